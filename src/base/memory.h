@@ -1,0 +1,10 @@
+// The library's only way to the heap, so that tests can fail each allocation in turn.
+#pragma once
+
+#include <stddef.h>
+
+// Each returns NULL when memory runs out or count * size overflows.
+void *ing_calloc(size_t count, size_t size);
+void *ing_realloc(void *block, size_t count, size_t size);
+void *ing_aligned_alloc(size_t bytes);  // 64-byte aligned, not cleared
+void ing_free(void *block);
