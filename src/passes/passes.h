@@ -1,0 +1,27 @@
+// The passes that turn an imported graph into the one that is scheduled. They change what is computed only by
+// rounding, and narrow a type only where the options allow it.
+#pragma once
+
+#include "base/log.h"
+#include "ir/graph.h"
+
+// The user's choice of type for the model's nodes whose names match `pattern`, in which '*' stands for any text.
+typedef struct ing_layer_type {
+  const char *pattern;
+  ing_dtype dtype;  // ING_F32, ING_F16 or ING_BF16
+} ing_layer_type;
+
+// Starts as {0}, which keeps every type as the model states it.
+typedef struct ing_pass_options {
+  bool fp16, bf16;      // float32 activations and weights may be narrowed; with both, float16 where its range will do
+  bool strongly_typed;  // overrides the two above, and the lists below
+  const ing_layer_type *layer_precisions;  // the type that a node multiplies in; the last match wins
+  int layer_precision_count;
+  const ing_layer_type *layer_output_types;  // the type that a node's result is stored in
+  int layer_output_type_count;
+  const ing_log *log;  // may be NULL; its `dump` gets the graph as imported and after each pass
+} ing_pass_options;
+
+// Raises in the graph's arena. Nodes are replaced: find them again through graph->inputs and graph->outputs, whose
+// order, types and shapes stay as they were.
+void ing_run_passes(ing_graph *graph, const ing_pass_options *options);
