@@ -1,0 +1,81 @@
+// The interface between kernel families and the rest of the CUDA back end.
+//
+// A family looks at a task and offers candidates. A candidate is cheap until the tuner asks it to emit its launches:
+// source text, arguments and grids, all in terms of the schedule's buffers and symbols. Everything here lives in the
+// schedule's arena, and raises there.
+#pragma once
+
+#include "schedule/backend.h"
+
+typedef struct ing_gpu {
+  int sm;          // compute capability, as in 90
+  bool has_wgmma;  // and TMA: sm_90 only, unless the mma.sync path is forced
+  bool has_clusters, has_dependent_launch;
+  int multiprocessors;
+  int shared_per_block, shared_per_multiprocessor;  // bytes
+  size_t l2_bytes;
+} ing_gpu;
+
+// Constants in the form that a kernel reads. Equal keys are packed and uploaded once, and only for the winners.
+typedef struct ing_weights {
+  ing_key key;  // names the source access and the packing; it need not cover the bytes
+  size_t bytes;
+  ing_dtype dtype;  // so that the tuner can stand in plausible values
+  // Called for each part, from any thread; together the calls write all of `out`.
+  int part_count;
+  void (*pack)(const void *state, int part, void *out);
+  const void *state;
+} ing_weights;
+
+// A TMA descriptor over a buffer. Axes are listed fastest first, as in cuTensorMapEncodeTiled and ...Im2col.
+typedef struct ing_tensor_map {
+  int buffer;
+  ing_dtype dtype;
+  ing_dim offset;  // in elements, like the strides
+  int rank;
+  ing_dim extents[5], strides[5];  // strides[0] is 1
+  int box[5];                      // im2col: channels a pixel, then pixels a column
+  int element_strides[5];
+  int swizzle;  // 0, 32, 64 or 128 bytes
+  bool im2col;
+  ing_dim lower_corner[3], upper_corner[3];
+} ing_tensor_map;
+
+// One launch. `source` defines `extern "C" __global__ void ing_kernel(const __grid_constant__ Params p)`, usually by
+// including a skeleton last. The back end puts "common.cuh" and the definition of Params before it.
+typedef struct ing_launch {
+  const struct ing_offer *offer;
+  ing_text source;
+  ing_dim grid[3];  // NULL is 1. A launch with an empty grid is skipped
+  int threads;
+  int cluster[3];  // 0 is 1
+  int shared_bytes;
+  struct ing_params *params;  // built up by cuda/emit.h, which also notes the buffers that are read and written
+} ing_launch;
+
+typedef struct ing_candidate {
+  const char *name;    // spells out every parameter: it is what the tuner remembers
+  int task_count;      // it covers this many tasks, from the offered one on; 0 is 1
+  double estimate_us;  // ranks a family's candidates: the best few are timed, or the best is taken untimed
+  void (*emit)(struct ing_offer *offer, const void *state);  // calls ing_add_launch for each launch, in order
+  const void *state;
+} ing_candidate;
+
+typedef struct ing_offer {
+  ing_arena *arena;
+  const ing_gpu *gpu;
+  const ing_compile_options *options;
+  ing_schedule *schedule;
+  int task_index;
+  const ing_task *task;
+  struct ing_offer_state *state;  // the back end's own
+} ing_offer;
+
+void ing_add_candidate(ing_offer *offer, ing_candidate candidate);
+ing_launch *ing_add_launch(ing_offer *offer);
+// Memory for the candidate being emitted, live while it runs. The result is a buffer index like any other.
+int ing_add_scratch(ing_offer *offer, ing_dtype dtype, ing_dim count);
+
+// The families. Each is asked about every task, and offers nothing for those that it cannot run.
+void ing_offer_gemm(ing_offer *offer);       // floating-point matmul and convolution
+void ing_offer_attention(ing_offer *offer);  //
