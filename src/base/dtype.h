@@ -30,6 +30,8 @@ typedef enum ing_dtype {
   ING_F8E8M0 = 24,
   ING_U2 = 25,
   ING_I2 = 26,
+  ING_F6E2M3 = 27,
+  ING_F6E3M2 = 28,
   ING_DTYPE_COUNT,
 } ing_dtype;
 

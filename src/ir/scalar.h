@@ -11,7 +11,7 @@
 #define ING_SCALAR_H
 
 #ifdef __CUDACC__
-#define ING_SCALAR static __device__ __forceinline__
+#define ING_SCALAR __device__ __forceinline__
 typedef long long ing_i64;
 typedef unsigned long long ing_u64;
 #else
@@ -158,6 +158,8 @@ ING_BINARY(max, f32, a > b || a != a ? a : b)
   X(F8E5M2, f8e5m2, unsigned char, f32)         \
   X(F8E5M2FNUZ, f8e5m2fnuz, unsigned char, f32) \
   X(F4E2M1, f4e2m1, unsigned char, f32)         \
+  X(F6E2M3, f6e2m3, unsigned char, f32)         \
+  X(F6E3M2, f6e3m2, unsigned char, f32)         \
   X(F8E8M0, f8e8m0, unsigned char, f32)
 
 // Every type. X takes (enumerator, suffix, storage type, compute suffix, ...).
@@ -296,14 +298,20 @@ ING_SCALAR ing_storage_f8e4m3 ing_store_f8e4m3(float x) {
   return (ing_storage_f8e4m3)(ing_sign_bit(x) << 7 | (code < 0x7f ? code : 0x7f));
 }
 
-// It has neither infinity nor NaN: large values saturate, and NaN becomes negative zero.
-ING_SCALAR float ing_load_f4e2m1(ing_storage_f4e2m1 bits) {
-  return ing_with_sign(ing_decode_magnitude(bits & 7U, 1, 1), (bits >> 3) & 1U);
-}
-ING_SCALAR ing_storage_f4e2m1 ing_store_f4e2m1(float x) {
-  const unsigned code = ing_encode_magnitude(x, 1, 1);
-  return (ing_storage_f4e2m1)(x != x ? 8 : ing_sign_bit(x) << 3 | (code < 7 ? code : 7));
-}
+// Formats with neither infinity nor NaN: large values saturate, and NaN becomes negative zero.
+#define ING_FINITE_STORAGE(S, sign_at, mantissa_bits, bias)                                             \
+  ING_SCALAR float ing_load_##S(ing_storage_##S bits) {                                                 \
+    return ing_with_sign(ing_decode_magnitude(bits & ((1U << (sign_at)) - 1), mantissa_bits, bias),     \
+                         (bits >> (sign_at)) & 1U);                                                     \
+  }                                                                                                     \
+  ING_SCALAR ing_storage_##S ing_store_##S(float x) {                                                   \
+    const unsigned sign = 1U << (sign_at);                                                              \
+    const unsigned code = ing_encode_magnitude(x, mantissa_bits, bias);                                 \
+    return (ing_storage_##S)(x != x ? sign : ing_sign_bit(x) * sign | (code < sign ? code : sign - 1)); \
+  }
+ING_FINITE_STORAGE(f4e2m1, 3, 1, 1)
+ING_FINITE_STORAGE(f6e2m3, 5, 3, 1)
+ING_FINITE_STORAGE(f6e3m2, 5, 2, 3)
 
 // A bare exponent, from 2^-127 to 2^127. The sign is dropped, and ties round up.
 ING_SCALAR float ing_load_f8e8m0(ing_storage_f8e8m0 bits) {
