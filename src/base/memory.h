@@ -3,8 +3,14 @@
 
 #include <stddef.h>
 
+#include "base/status.h"
+
 // Each returns NULL when memory runs out or count * size overflows.
 void *ing_calloc(size_t count, size_t size);
 void *ing_realloc(void *block, size_t count, size_t size);
 void *ing_aligned_alloc(size_t bytes);  // 64-byte aligned, not cleared
 void ing_free(void *block);
+
+// A new string on the heap, or NULL.
+char *ing_heap_format(const char *format, ...) ING_PRINTF(1, 2);
+char *ing_heap_vformat(const char *format, va_list args) ING_PRINTF(1, 0);

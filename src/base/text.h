@@ -10,4 +10,5 @@ typedef struct ing_text {
 } ing_text;
 
 void ing_text_add(ing_text *text, const char *format, ...) ING_PRINTF(2, 3);
+void ing_text_append(ing_text *text, const void *bytes, size_t size);
 const char *ing_text_string(const ing_text *text);  // "" while it is empty

@@ -1,0 +1,135 @@
+// A bump allocator with deferred calls, and the unwinding that it makes safe.
+#include "base/arena.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <setjmp.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "base/memory.h"
+
+enum { CHUNK_BYTES = 64 * 1024 };
+
+// Under AddressSanitizer each allocation gets a block of its own, so that overruns are seen.
+#ifdef __SANITIZE_ADDRESS__
+enum { LARGEST_SHARED = 0 };
+#else
+enum { LARGEST_SHARED = CHUNK_BYTES / 4 };
+#endif
+
+typedef struct block {
+  struct block *previous;
+} block;
+
+typedef struct deferred {
+  struct deferred *previous;
+  void (*release)(void *);
+  void *resource;
+} deferred;
+
+struct ing_arena {
+  block *blocks;
+  char *next;   // the unused part of the current chunk
+  size_t left;  // and its size
+  deferred *deferred;
+  jmp_buf *catcher;
+  ing_status raised;
+};
+
+ing_status ing_arena_create(ing_arena **out_arena) {
+  *out_arena = ing_calloc(1, sizeof(ing_arena));
+  return *out_arena ? ING_OK : ing_out_of_memory();
+}
+
+void ing_arena_destroy(ing_arena *arena) {
+  if (!arena) return;
+  for (const deferred *call = arena->deferred; call; call = call->previous) call->release(call->resource);
+  while (arena->blocks) {
+    block *previous = arena->blocks->previous;
+    ing_free(arena->blocks);
+    arena->blocks = previous;
+  }
+  ing_free(arena);
+}
+
+ing_status ing_catch(ing_arena *arena, void (*body)(void *state), void *state) {
+  jmp_buf *outer = arena->catcher;
+  jmp_buf here;
+  arena->catcher = &here;
+  if (!setjmp(here)) body(state);
+  arena->catcher = outer;
+  ing_status raised = arena->raised;
+  arena->raised = ING_OK;
+  return raised;
+}
+
+_Noreturn void ing_raise(ing_arena *arena, ing_status status) {
+  assert(arena->catcher && "raised outside ing_catch");
+  arena->raised = status;
+  longjmp(*arena->catcher, 1);
+}
+
+void ing_raise_if(ing_arena *arena, ing_status status) {
+  if (status) ing_raise(arena, status);
+}
+
+static size_t padding_for(const void *address, size_t alignment) { return -(uintptr_t)address & (alignment - 1); }
+
+// Cleared and aligned to 64 bytes, or NULL.
+static char *add_block(ing_arena *arena, size_t bytes) {
+  block *added = bytes < PTRDIFF_MAX / 2 ? ing_calloc(1, sizeof(block) + 63 + bytes) : NULL;
+  if (!added) return NULL;
+  added->previous = arena->blocks;
+  arena->blocks = added;
+  return (char *)(added + 1) + padding_for(added + 1, 64);
+}
+
+static void *try_alloc(ing_arena *arena, size_t bytes) {
+  if (bytes == 0) bytes = 1;
+  if (bytes > LARGEST_SHARED) return add_block(arena, bytes);
+  size_t padding = padding_for(arena->next, bytes >= 256 ? 64 : 16);
+  if (padding + bytes > arena->left) {
+    char *chunk = add_block(arena, CHUNK_BYTES);
+    if (!chunk) return NULL;
+    arena->next = chunk;
+    arena->left = CHUNK_BYTES;
+    padding = 0;
+  }
+  char *start = arena->next + padding;
+  arena->next = start + bytes;
+  arena->left -= padding + bytes;
+  return start;
+}
+
+void *ing_arena_alloc(ing_arena *arena, size_t count, size_t size) {
+  size_t bytes = 0;
+  void *memory = __builtin_mul_overflow(count, size, &bytes) ? NULL : try_alloc(arena, bytes);
+  if (!memory) ing_raise(arena, ing_error(ING_OUT_OF_MEMORY, "out of memory for %zu items of %zu bytes", count, size));
+  return memory;
+}
+
+void *ing_arena_copy(ing_arena *arena, const void *source, size_t count, size_t size) {
+  void *copy = ing_arena_alloc(arena, count, size);
+  return count && size ? memcpy(copy, source, count * size) : copy;
+}
+
+void ing_arena_defer(ing_arena *arena, void (*release)(void *), void *resource) {
+  deferred *call = try_alloc(arena, sizeof *call);
+  if (!call) {
+    release(resource);
+    ing_raise(arena, ing_out_of_memory());
+  }
+  *call = (deferred){arena->deferred, release, resource};
+  arena->deferred = call;
+}
+
+void *ing_arena_grow(ing_arena *arena, void *items, int count, int *capacity, size_t size) {
+  if (count < *capacity) return items;
+  if (count > INT_MAX / 2) ing_raise(arena, ing_error(ING_LIMIT, "a list has more than %d items", INT_MAX / 2));
+  const int larger = count < 2 ? 4 : 2 * count;
+  void *moved = ing_arena_alloc(arena, (size_t)larger, size);
+  if (count) memcpy(moved, items, (size_t)count * size);
+  *capacity = larger;
+  return moved;
+}

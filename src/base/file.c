@@ -1,0 +1,180 @@
+// Mapping, reading and safely replacing files.
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+
+static ing_status file_error(const char *verb, const char *path, int code) {
+  char buffer[128];
+  ing_status status =
+      ing_error(ING_FILE_ERROR, "cannot %s '%s': %s", verb, path, strerror_r(code, buffer, sizeof buffer));
+  switch (code) {
+    case ENOENT:
+    case ENOTDIR: return ing_with_remedy(status, "check the path; a relative one starts at the current folder");
+    case EISDIR: return ing_with_remedy(status, "name a file, not a folder");
+    case EACCES:
+    case EROFS: return ing_with_remedy(status, "check the permissions of the file and its folder");
+    case ENOSPC:
+    case EDQUOT: return ing_with_remedy(status, "free some space, or choose another disk");
+    default: return status;
+  }
+}
+
+static ing_status read_all(int descriptor, const char *path, size_t expected, ing_file *file) {
+  size_t capacity = 0;
+  for (;;) {
+    if (file->size + 1 >= capacity) {
+      capacity = capacity ? 2 * capacity : expected + 4096;
+      void *larger = ing_aligned_alloc(capacity);
+      if (!larger) return ing_out_of_memory();
+      if (file->size) memcpy(larger, file->bytes, file->size);
+      ing_free((void *)file->bytes);
+      file->bytes = larger;
+    }
+    char *end = (char *)file->bytes + file->size;
+    const ssize_t got = read(descriptor, end, capacity - 1 - file->size);
+    if (got == 0) {
+      *end = '\0';
+      return ING_OK;
+    }
+    if (got < 0 && errno != EINTR) return file_error("read", path, errno);
+    if (got > 0) file->size += (size_t)got;
+  }
+}
+
+static ing_status load(const char *path, bool may_map, ing_file *out_file) {
+  *out_file = (ing_file){0};
+  const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return file_error("open", path, errno);
+  struct stat info = {0};
+  const size_t size = fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode) ? (size_t)info.st_size : 0;
+  void *mapping = may_map && size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : MAP_FAILED;
+  ing_status status = ING_OK;
+  if (mapping != MAP_FAILED) {
+    *out_file = (ing_file){.bytes = mapping, .size = size, .mapped = size};
+  } else if (S_ISCHR(info.st_mode) || S_ISBLK(info.st_mode)) {
+    status = ing_error(ING_FILE_ERROR, "cannot read '%s': it is a device, not a file", path);
+  } else {
+    status = read_all(descriptor, path, size, out_file);
+  }
+  close(descriptor);
+  if (status) ing_file_close(out_file);
+  return status;
+}
+
+ing_status ing_file_map(const char *path, ing_file *out_file) { return load(path, true, out_file); }
+ing_status ing_file_read(const char *path, ing_file *out_file) { return load(path, false, out_file); }
+
+void ing_file_close(ing_file *file) {
+  if (file->mapped) {
+    munmap((void *)file->bytes, file->mapped);
+  } else {
+    ing_free((void *)file->bytes);
+  }
+  *file = (ing_file){0};
+}
+
+static void close_deferred(void *file) { ing_file_close(file); }
+
+static ing_file load_in_arena(ing_arena *arena, const char *path, bool may_map) {
+  ing_file *file = ING_NEW(arena, ing_file, 1);
+  ing_arena_defer(arena, close_deferred, file);
+  ing_raise_if(arena, load(path, may_map, file));
+  return *file;
+}
+
+ing_file ing_arena_map_file(ing_arena *arena, const char *path) { return load_in_arena(arena, path, true); }
+ing_file ing_arena_read_file(ing_arena *arena, const char *path) { return load_in_arena(arena, path, false); }
+
+struct ing_file_writer {
+  FILE *stream;
+  int error;  // the first errno
+  char path[PATH_MAX];
+  char temporary[PATH_MAX + 64];  // "" when the path is written directly
+};
+
+static FILE *open_temporary(ing_file_writer *writer) {
+  const char *slash = strrchr(writer->path, '/');
+  const int folder_length = slash ? (int)(slash + 1 - writer->path) : 0;
+  for (unsigned attempt = 0;; attempt++) {
+    snprintf(writer->temporary, sizeof writer->temporary, "%.*s.ingot-%d-%u.tmp", folder_length, writer->path, getpid(),
+             attempt);
+    FILE *stream = fopen(writer->temporary, "wbxe");
+    if (stream || errno != EEXIST) return stream;
+  }
+}
+
+ing_status ing_file_writer_open(const char *path, ing_file_writer **out_writer) {
+  *out_writer = NULL;
+  if (!*path || strlen(path) >= PATH_MAX) return file_error("write", path, *path ? ENAMETOOLONG : ENOENT);
+  ing_file_writer *writer = ing_calloc(1, sizeof *writer);
+  if (!writer) return ing_out_of_memory();
+  struct stat info;
+  const bool exists = stat(path, &info) == 0;
+  const bool replaces = exists && S_ISREG(info.st_mode);
+  if (!replaces || !realpath(path, writer->path)) snprintf(writer->path, sizeof writer->path, "%s", path);
+  if (!replaces || access(path, W_OK) == 0) {
+    writer->stream = exists && !replaces ? fopen(path, "wbe") : open_temporary(writer);
+  }
+  if (!writer->stream) {
+    ing_status status = file_error("write", path, errno);
+    ing_free(writer);
+    return status;
+  }
+  if (replaces) fchmod(fileno(writer->stream), info.st_mode & 0777);
+  *out_writer = writer;
+  return ING_OK;
+}
+
+void ing_file_writer_add(ing_file_writer *writer, const void *bytes, size_t size) {
+  if (!writer->error && size && fwrite(bytes, 1, size, writer->stream) != size) writer->error = errno;
+}
+
+ing_status ing_file_writer_commit(ing_file_writer *writer) {
+  if (fclose(writer->stream) != 0 && !writer->error) writer->error = errno;
+  writer->stream = NULL;
+  if (!writer->error && *writer->temporary && rename(writer->temporary, writer->path) != 0) writer->error = errno;
+  ing_status status = writer->error ? file_error("write", writer->path, writer->error) : ING_OK;
+  if (!status) *writer->temporary = '\0';
+  ing_file_writer_discard(writer);
+  return status;
+}
+
+void ing_file_writer_discard(ing_file_writer *writer) {
+  if (!writer) return;
+  if (writer->stream) fclose(writer->stream);
+  if (*writer->temporary) unlink(writer->temporary);
+  ing_free(writer);
+}
+
+ing_status ing_file_write(const char *path, const void *bytes, size_t size) {
+  ing_file_writer *writer = NULL;
+  ing_status status = ing_file_writer_open(path, &writer);
+  if (!writer) return status;
+  ing_file_writer_add(writer, bytes, size);
+  return ing_file_writer_commit(writer);
+}
+
+ing_status ing_make_folder(const char *path) {
+  char *prefix = ing_heap_format("%s/", path);
+  if (!prefix) return ing_out_of_memory();
+  int error = ENOENT;
+  for (char *slash = strchr(prefix + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    *slash = '\0';
+    error = mkdir(prefix, 0777) == 0 ? 0 : errno;
+    *slash = '/';
+  }
+  ing_free(prefix);
+  struct stat info;
+  return stat(path, &info) == 0 && S_ISDIR(info.st_mode) ? ING_OK : file_error("create the folder", path, error);
+}

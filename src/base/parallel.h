@@ -1,0 +1,12 @@
+// Spreads one batch of build-time work over threads. Runs use a pool that stays alive instead.
+#pragma once
+
+#include "base/status.h"
+
+// The cores that this process may use: its affinity mask, cut down to its container's quota. At least 1.
+int ing_usable_cores(void);
+
+// Calls task(state, i) for each i below `count`, on up to `threads` threads (0: every usable core), the caller's among
+// them. Items start in order, and none starts after one has failed. Returns the failure with the lowest index.
+// A task must not touch the caller's arena or log.
+ing_status ing_parallel_for(int threads, int count, ing_status (*task)(void *state, int index), void *state);
