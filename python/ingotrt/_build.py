@@ -1,0 +1,149 @@
+"""Making engines: from an ONNX model, or from a saved engine."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from . import _native
+from ._dtypes import dtype_code
+from ._engine import Engine
+from ._errors import InvalidArgumentError
+from ._info import DeviceInfo
+
+Path = str | os.PathLike[str]
+Bytes = bytes | bytearray | memoryview
+Progress = Callable[[str, int, int], bool | None]
+# By input name: one shape, or the smallest, the typical and the largest.
+Ranges = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
+
+_LOGGER = logging.getLogger("ingotrt")
+_LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)
+
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
+@dataclass
+class _Observer:
+    on_progress: Progress | None
+    dump: Callable[[str, str], object] | None = None
+
+    def message(self, severity: int, text: str) -> None:
+        _LOGGER.log(_LEVELS[severity], "%s", text)
+
+    def progress(self, phase: str, done: int, total: int) -> bool | None:
+        return self.on_progress(phase, done, total) if self.on_progress else True
+
+
+def _open_device(device: str | int | None, threads: int) -> _native.Handle:
+    """Also takes PyTorch's names: "cuda" and "cuda:1"."""
+    name = None if device is None else str(device).removeprefix("cuda:")
+    return _native.device_open("gpu" if name == "cuda" else name, threads)
+
+
+def describe_device(device: str | int | None = None) -> DeviceInfo:
+    """Describes a device, named as for :func:`build`. Raises an :class:`Error` if this machine lacks it."""
+    return DeviceInfo(*_native.device_describe(_open_device(device, 0)))
+
+
+def _set_ranges(options: _native.Handle, profile: int, ranges: Ranges, *, of_values: bool) -> None:
+    for name, given in ranges.items():
+        shapes: Sequence[Any] = given if len(given) and hasattr(given[0], "__len__") else (given,) * 3
+        if len(shapes) != 3:
+            raise InvalidArgumentError(f"input '{name}' has {len(shapes)} shapes", "give one, or (min, opt, max)")
+        _native.options_set_range(options, profile, name, of_values, *shapes)
+
+
+def _read_model(model: Path | Bytes | ModelProto) -> _native.Handle:
+    if isinstance(model, str | os.PathLike):
+        return _native.model_open(os.fsencode(model))
+    return _native.model_parse(model.SerializeToString() if hasattr(model, "SerializeToString") else model)
+
+
+def build(
+    model: Path | Bytes | ModelProto,
+    *,
+    device: str | int | None = None,
+    threads: int = 0,
+    target: str | None = None,
+    fp16: bool = False,
+    bf16: bool = False,
+    tf32: bool = True,
+    int8: bool = False,
+    shapes: Ranges | None = None,
+    profiles: Sequence[Ranges] = (),
+    values: Ranges | None = None,
+    input_types: Mapping[str, Any] | None = None,
+    output_types: Mapping[str, Any] | None = None,
+    node_precisions: Mapping[str, Any] | None = None,
+    optimization_level: int = 3,
+    workspace: int = 0,
+    timing_cache: Path | None = None,
+    disk_cache: bool = True,
+    progress: Progress | None = None,
+    dump: Callable[[str, str], object] | None = None,
+) -> Engine:
+    """Compiles an ONNX model. Messages go to the ``logging`` logger named "ingotrt".
+
+    Args:
+        model: The path of an ONNX file, its bytes, or an ``onnx.ModelProto``.
+        device: "cpu" or a GPU's index. The default is GPU 0, or the CPU where there is no NVIDIA GPU. "avx512",
+            "avx2" and "portable" choose the CPU's instruction set, and "reference" is a slow, plain evaluator.
+        threads: CPU threads for each run; 0 is every core that the process may use.
+        target: A GPU that need not be present, such as "sm_90". The engine can be saved, but not run.
+        fp16: Lets matrix operands and stored tensors be float16 on a GPU.
+        bf16: Likewise for bfloat16.
+        tf32: Lets a GPU round float32 matrix operands to TF32.
+        int8: Lets tensors that have a scale be int8.
+        shapes: For dynamic inputs, by name: a shape, or ``(min, opt, max)``. Without one, any size runs.
+        profiles: Further sets of ``shapes``, which ``Engine.run`` chooses by number.
+        values: For small integer inputs that decide shapes: their values, or ``(min, opt, max)``.
+        input_types: The element types in which the engine takes inputs, by name. A name may hold one ``*``.
+        output_types: Likewise for outputs.
+        node_precisions: The floating-point types that nodes must work in, by name. A name may hold one ``*``.
+        optimization_level: From 0, where no kernel is timed, to 5.
+        workspace: The most scratch memory that one kernel may take, in bytes; 0 is no limit.
+        timing_cache: A file of kernel timings, which is read if it exists and then written.
+        disk_cache: Whether to keep kernel timings and code in the user's cache folder.
+        progress: Called as ``progress(phase, done, total)``. Returning False cancels the build.
+        dump: Called as ``dump(name, text)`` with the IR after each pass, and with each kernel's source.
+    """
+    if target is not None and device is not None:
+        raise InvalidArgumentError("both a device and a target were given", "leave out one of them")
+    opened = _open_device(target or device, threads)
+    options = _native.options_create()
+    numbers = {"fp16": fp16, "bf16": bf16, "tf32": tf32, "int8": int8, "disk_cache": disk_cache}
+    for name, number in {**numbers, "optimization_level": optimization_level, "workspace": workspace}.items():
+        _native.options_set(options, name, number)
+    for index, ranges in enumerate([shapes, *profiles] if shapes else profiles or [{}]):
+        _set_ranges(options, index, ranges, of_values=False)
+        _set_ranges(options, index, values or {}, of_values=True)
+    for role, types in (("input", input_types), ("output", output_types), ("node", node_precisions)):
+        for name, dtype in (types or {}).items():
+            _native.options_set_type(options, role, name, dtype_code(dtype))
+    cache = _native.cache_create()
+    if timing_cache is not None:
+        _native.cache_load(cache, os.fsencode(timing_cache))
+        _native.options_set_cache(options, cache)
+    engine = Engine(_native.engine_build(opened, options, _Observer(progress, dump), _read_model(model)), opened)
+    if timing_cache is not None:
+        _native.cache_save(cache, os.fsencode(timing_cache))
+    return engine
+
+
+def load(
+    engine: Path | Bytes, *, device: str | int | None = None, threads: int = 0, progress: Progress | None = None
+) -> Engine:
+    """Loads a saved engine from its path or its bytes. The other arguments are those of :func:`build`.
+
+    An engine that was built for another device, or by another release, is compiled again from the model inside it.
+    """
+    opened, options, observer = _open_device(device, threads), _native.options_create(), _Observer(progress)
+    if isinstance(engine, str | os.PathLike):
+        return Engine(_native.engine_load(opened, options, observer, os.fsencode(engine)), opened)
+    return Engine(_native.engine_deserialize(opened, options, observer, engine), opened)

@@ -1,0 +1,121 @@
+"""Tensors that are already on the GPU: their addresses, their library's stream, and outputs from its allocator."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from . import _arrays, _native
+from ._dtypes import NAMES
+from ._info import TensorInfo
+
+_LEGACY_STREAM = 1  # DLPack's name for the default stream
+
+
+class Library:
+    """Any producer of DLPack tensors. Outputs come back as NumPy arrays."""
+
+    allocates = False
+
+    def __init__(self, gpu: int) -> None:
+        self.gpu = gpu
+        self.held: list[object] = []  # what the addresses given out point into
+
+    def stream(self) -> int:
+        return 0
+
+    def empty(self, shape: tuple[int, ...], code: int) -> object:
+        return _arrays.empty(shape, code)
+
+    def bind(self, value: Any, tensor: TensorInfo, stream: int) -> object:
+        """The address and shape of a dense tensor on this GPU, or else a host copy of it."""
+        if tensor.is_shape_tensor or not is_on_gpu(value, self.gpu):
+            return _arrays.host_value(value, tensor)
+        capsule = value.__dlpack__(stream=stream or _LEGACY_STREAM)
+        address, code, shape, strides = _native.dlpack_describe(capsule)
+        if code != tensor.dtype_code:
+            raise _arrays.wrong_type(tensor, NAMES.get(code, "a type that ONNX lacks"))
+        self.held.append(capsule)
+        return _arrays.host_value(value, tensor) if strides else (address, shape)
+
+    def use_stream(self, stream: int) -> Any:
+        """A context manager under which this library works on the stream, or None if it has no such notion."""
+        return None
+
+
+class Torch(Library):
+    allocates = True
+
+    def __init__(self, gpu: int) -> None:
+        super().__init__(gpu)
+        self.torch = sys.modules["torch"]
+
+    def stream(self) -> int:
+        return int(self.torch.cuda.current_stream(self.gpu).cuda_stream)
+
+    def empty(self, shape: tuple[int, ...], code: int) -> object:
+        output = self.torch.empty(shape, dtype=getattr(self.torch, NAMES[code]), device=self.gpu)
+        return output, output.data_ptr()
+
+    def bind(self, value: Any, tensor: TensorInfo, stream: int) -> object:
+        if tensor.is_shape_tensor or not isinstance(value, self.torch.Tensor):
+            return super().bind(value, tensor, stream)
+        if value.dtype != getattr(self.torch, NAMES[tensor.dtype_code], None):
+            raise _arrays.wrong_type(tensor, value.dtype)
+        if value.get_device() != self.gpu or not value.is_contiguous() or value.is_neg():
+            value = value.detach().cuda(self.gpu).resolve_neg().contiguous()
+            self.held.append(value)
+        return value.data_ptr(), value.shape
+
+    def use_stream(self, stream: int) -> Any:
+        cuda = self.torch.cuda
+        return cuda.stream(cuda.ExternalStream(stream, self.gpu) if stream else cuda.default_stream(self.gpu))
+
+
+class CuPy(Library):
+    allocates = True
+
+    def __init__(self, gpu: int) -> None:
+        super().__init__(gpu)
+        self.cupy = sys.modules["cupy"]
+
+    def stream(self) -> int:
+        return int(self.cupy.cuda.get_current_stream(self.gpu).ptr)
+
+    def empty(self, shape: tuple[int, ...], code: int) -> object:
+        with self.cupy.cuda.Device(self.gpu):
+            output = self.cupy.empty(shape, NAMES[code])
+        return output, output.data.ptr
+
+    def bind(self, value: Any, tensor: TensorInfo, stream: int) -> object:
+        if isinstance(value, self.cupy.ndarray):
+            value = value.get() if tensor.is_shape_tensor else self.cupy.asarray(value, order="C")
+        return super().bind(value, tensor, stream)
+
+    def use_stream(self, stream: int) -> Any:
+        return self.cupy.cuda.ExternalStream(stream, self.gpu)
+
+
+def is_on_gpu(value: Any, gpu: int) -> bool:
+    locate = getattr(value, "__dlpack_device__", None)
+    return locate is not None and locate() == (_arrays.CUDA, gpu)
+
+
+def library_of(values: Sequence[object], gpu: int) -> Library | None:
+    """The library of the first value that is on this GPU."""
+    for value in values:
+        if is_on_gpu(value, gpu):
+            for module, tensor_type, library in (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy)):
+                if isinstance(value, getattr(sys.modules.get(module), tensor_type, ())):
+                    return library(gpu)
+            return Library(gpu)
+    return None
+
+
+def stream_handle(stream: Any) -> int:
+    """The CUDA handle of a stream of PyTorch, CuPy, pycuda or cuda-python, or of a plain int."""
+    for name in ("cuda_stream", "ptr", "handle"):
+        if hasattr(stream, name):
+            return int(getattr(stream, name))
+    return int(stream)

@@ -1,0 +1,164 @@
+// What a build starts from: devices, models, timing caches and options.
+#include "native.h"
+
+FUNCTION(device_open) {
+  const char *name = NULL;
+  int threads = 0;
+  if (!PyArg_ParseTuple(args, "zi", &name, &threads)) return NULL;
+  ingot_device *device = NULL;
+  ingot_error *error = NULL;
+  WITHOUT_GIL(error = ingot_device_open(name, threads, &device));
+  return error ? raise_error(error) : from_device(device);
+}
+
+FUNCTION(device_describe) {
+  ingot_device *device = NULL;
+  if (!PyArg_ParseTuple(args, "O&", to_device, &device)) return NULL;
+  const ingot_device_info *info = ingot_device_describe(device);
+  return Py_BuildValue("NNNiK", from_text(info->name), PyBool_FromLong(info->is_host), PyBool_FromLong(info->can_run),
+                       info->gpu_index, (unsigned long long)info->memory_bytes);
+}
+
+FUNCTION(model_open) {
+  const char *path = NULL;
+  if (!PyArg_ParseTuple(args, "y", &path)) return NULL;
+  ingot_model *model = NULL;
+  ingot_error *error = NULL;
+  WITHOUT_GIL(error = ingot_model_open(path, &model));
+  return error ? raise_error(error) : from_model(model);
+}
+
+FUNCTION(model_parse) {
+  Py_buffer bytes;
+  if (!PyArg_ParseTuple(args, "y*", &bytes)) return NULL;
+  ingot_model *model = NULL;
+  ingot_error *error = NULL;
+  WITHOUT_GIL(error = ingot_model_parse(bytes.buf, (size_t)bytes.len, NULL, &model));
+  PyBuffer_Release(&bytes);
+  return error ? raise_error(error) : from_model(model);
+}
+
+FUNCTION(cache_create) {
+  (void)args;
+  ingot_timing_cache *cache = NULL;
+  ingot_error *error = ingot_timing_cache_create(&cache);
+  return error ? raise_error(error) : from_cache(cache);
+}
+
+FUNCTION(cache_load) {
+  ingot_timing_cache *cache = NULL;
+  const char *path = NULL;
+  if (!PyArg_ParseTuple(args, "O&y", to_cache, &cache, &path)) return NULL;
+  return none_or_raise(ingot_timing_cache_load(cache, path));
+}
+
+FUNCTION(cache_save) {
+  ingot_timing_cache *cache = NULL;
+  const char *path = NULL;
+  if (!PyArg_ParseTuple(args, "O&y", to_cache, &cache, &path)) return NULL;
+  return none_or_raise(ingot_timing_cache_save(cache, path));
+}
+
+FUNCTION(options_create) {
+  (void)args;
+  ingot_options *options = NULL;
+  ingot_error *error = ingot_options_create(&options);
+  return error ? raise_error(error) : from_options(options);
+}
+
+FUNCTION(options_set) {
+  static const char *const names[INGOT_OPTION_COUNT] = {
+      [INGOT_OPTION_FP16] = "fp16",
+      [INGOT_OPTION_BF16] = "bf16",
+      [INGOT_OPTION_TF32] = "tf32",
+      [INGOT_OPTION_INT8] = "int8",
+      [INGOT_OPTION_OPTIMIZATION_LEVEL] = "optimization_level",
+      [INGOT_OPTION_WORKSPACE_BYTES] = "workspace",
+      [INGOT_OPTION_DISK_CACHE] = "disk_cache",
+      [INGOT_OPTION_INT32_IO] = "int32_io",
+  };
+  ingot_options *options = NULL;
+  const char *name = NULL;
+  long long value = 0;
+  if (!PyArg_ParseTuple(args, "O&sL", to_options, &options, &name, &value)) return NULL;
+  for (int option = 0; option < INGOT_OPTION_COUNT; option++) {
+    if (names[option] && strcmp(names[option], name) == 0) {
+      return none_or_raise(ingot_options_set(options, (ingot_option)option, value));
+    }
+  }
+  return PyErr_Format(PyExc_TypeError, "there is no option '%s'", name);
+}
+
+FUNCTION(options_set_cache) {
+  ingot_options *options = NULL;
+  ingot_timing_cache *cache = NULL;
+  if (!PyArg_ParseTuple(args, "O&O&", to_options, &options, to_cache, &cache)) return NULL;
+  ingot_options_set_timing_cache(options, cache);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(options_set_range) {
+  ingot_options *options = NULL;
+  int profile = 0;
+  const char *name = NULL;
+  int of_values = 0;
+  ingot_range range;
+  if (!PyArg_ParseTuple(args, "O&ispO&O&O&", to_options, &options, &profile, &name, &of_values, to_shape, &range.min,
+                        to_shape, &range.opt, to_shape, &range.max)) {
+    return NULL;
+  }
+  return none_or_raise((of_values ? ingot_options_set_values : ingot_options_set_shapes)(
+      options, profile, name, &range.min, &range.opt, &range.max));
+}
+
+FUNCTION(options_set_type) {
+  ingot_options *options = NULL;
+  const char *role = NULL;
+  const char *name = NULL;
+  int dtype = 0;
+  if (!PyArg_ParseTuple(args, "O&ssi", to_options, &options, &role, &name, &dtype)) return NULL;
+  if (strcmp(role, "node") == 0) return none_or_raise(ingot_options_set_node_precision(options, name, dtype));
+  return none_or_raise((strcmp(role, "input") == 0 ? ingot_options_set_input_format : ingot_options_set_output_format)(
+      options, name, (ingot_dtype)dtype, INGOT_CHW));
+}
+
+// A callback's exception stays set, which silences later callbacks and cancels the work at its next step.
+
+static void observe_message(void *observer, int severity, const char *text) {
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  if (!PyErr_Occurred()) Py_XDECREF(PyObject_CallMethod(observer, "message", "iN", severity, from_text(text)));
+  PyGILState_Release(gil);
+}
+
+static bool observe_progress(void *observer, const char *phase, int done, int total) {
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  PyObject *answer = NULL;
+  if (!PyErr_Occurred() && PyErr_CheckSignals() == 0) {
+    answer = PyObject_CallMethod(observer, "progress", "Nii", from_text(phase), done, total);
+  }
+  const bool keep_going = answer && answer != Py_False;
+  Py_XDECREF(answer);
+  PyGILState_Release(gil);
+  return keep_going;
+}
+
+static void observe_dump(void *observer, const char *name, const char *text) {
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  if (!PyErr_Occurred()) Py_XDECREF(PyObject_CallMethod(observer, "dump", "NN", from_text(name), from_text(text)));
+  PyGILState_Release(gil);
+}
+
+ingot_callbacks observer_callbacks(PyObject *observer) {
+  // Printing the IR costs time, so the library must be able to see that nobody wants it.
+  PyObject *dump = PyObject_GetAttrString(observer, "dump");
+  const bool wants_dumps = dump && dump != Py_None;
+  Py_XDECREF(dump);
+  return (ingot_callbacks){observe_message, observe_progress, wants_dumps ? observe_dump : NULL, observer};
+}
+
+PyMethodDef options_functions[] = {
+    ENTRY(device_open),       ENTRY(device_describe),   ENTRY(model_open),       ENTRY(model_parse),
+    ENTRY(cache_create),      ENTRY(cache_load),        ENTRY(cache_save),       ENTRY(options_create),
+    ENTRY(options_set),       ENTRY(options_set_cache), ENTRY(options_set_range), ENTRY(options_set_type),
+    {0},
+};

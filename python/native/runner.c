@@ -1,0 +1,233 @@
+// Engine.run: lends each call a context of its own, so that threads share an engine, and binds its tensors.
+//
+// Everything here but the library's calls holds the GIL, which is what guards the pool.
+#include "native.h"
+
+#define MAX_IDLE_CONTEXTS 16
+
+typedef struct lease {
+  ingot_context *context;
+  bool is_busy_on_stream;  // its last run was not waited for, so only that stream may use its scratch memory next
+  void *stream;
+} lease;
+
+typedef struct runner {
+  ingot_engine *engine;
+  ingot_device *device;
+  int input_count, tensor_count;
+  bool is_plain;  // every input and output is a row-major tensor of numbers, which can be bound by address
+  unsigned generation;
+  lease idle[MAX_IDLE_CONTEXTS];
+  int idle_count;
+} runner;
+
+// One call of Engine.run.
+typedef struct run {
+  runner *runner;
+  lease lease;
+  PyObject *inputs;   // a list: host values, or (address, shape) for tensors on the GPU
+  PyObject *outputs;  // a list, filled in as outputs are made
+  PyObject *empty;    // makes an output
+  PyObject *keep;     // holds temporary memory
+  void *stream;
+  bool writes_in_place;  // `empty` gives memory on the engine's device
+  void **uploads;        // for each input, the device copy of a host tensor; NULL until there is one
+} run;
+
+static void runner_destroy(runner *self) {
+  for (int i = 0; i < self->idle_count; i++) ingot_context_destroy(self->idle[i].context);
+  PyMem_Free(self);
+}
+
+DEFINE_HANDLE(runner, runner, runner_destroy)
+
+// The caller keeps the engine alive for as long as it uses the runner.
+FUNCTION(runner_create) {
+  ingot_engine *engine = NULL;
+  if (!PyArg_ParseTuple(args, "O&", to_engine, &engine)) return NULL;
+  runner *self = PyMem_Malloc(sizeof(*self));
+  if (!self) return PyErr_NoMemory();
+  const ingot_engine_info *info = ingot_engine_describe(engine);
+  *self = (runner){.engine = engine,
+                   .device = ingot_engine_device(engine),
+                   .input_count = info->input_count,
+                   .tensor_count = info->tensor_count,
+                   .is_plain = true,
+                   .generation = fork_generation()};
+  for (int i = 0; i < self->tensor_count; i++) {
+    const ingot_tensor_info *tensor = ingot_engine_tensor(engine, i);
+    self->is_plain &= tensor->kind == INGOT_TENSOR && !tensor->is_optional && tensor->dtype != INGOT_STRING &&
+                      tensor->layout == INGOT_CHW;
+  }
+  return from_runner(self);
+}
+
+static bool succeeded(ingot_error *error) {
+  if (error) raise_error(error);
+  return !error && !PyErr_Occurred();
+}
+
+static bool borrow_context(runner *self, void *stream, lease *out) {
+  if (self->generation != fork_generation()) {
+    if (!ingot_device_describe(self->device)->is_host) {
+      PyErr_SetString(PyExc_RuntimeError, "a GPU engine cannot run in a forked process, since CUDA does not survive "
+                                          "a fork; start processes with multiprocessing.get_context('spawn')");
+      return false;
+    }
+    self->idle_count = 0;  // their worker threads stayed in the parent
+    self->generation = fork_generation();
+  }
+  for (int i = self->idle_count - 1; i >= 0; i--) {
+    if (self->idle[i].is_busy_on_stream && self->idle[i].stream != stream) continue;
+    *out = self->idle[i];
+    self->idle_count--;
+    memmove(&self->idle[i], &self->idle[i + 1], (size_t)(self->idle_count - i) * sizeof(lease));
+    return true;
+  }
+  *out = (lease){0};
+  if (!succeeded(ingot_context_create(self->engine, &out->context))) return false;
+  ingot_context_set_poll(out->context, check_signals, NULL);
+  return true;
+}
+
+static void return_context(runner *self, lease used) {
+  if (self->idle_count == MAX_IDLE_CONTEXTS) {
+    ingot_context_destroy(self->idle[0].context);
+    memmove(&self->idle[0], &self->idle[1], (size_t)--self->idle_count * sizeof(lease));
+  }
+  self->idle[self->idle_count++] = used;
+}
+
+static bool run_on_values(run *call) {
+  const runner *self = call->runner;
+  ingot_value *inputs = PyMem_Calloc((size_t)self->input_count + 1, sizeof(*inputs));
+  bool ok = inputs || PyErr_NoMemory();
+  for (int i = 0; ok && i < self->input_count; i++) {
+    ok = read_host_value(PyList_GetItem(call->inputs, i), ingot_engine_tensor(self->engine, i), call->keep, &inputs[i]);
+  }
+  const ingot_value *outputs = NULL;
+  if (ok) {
+    ingot_error *error = NULL;
+    WITHOUT_GIL(error = ingot_context_run(call->lease.context, inputs, &outputs));
+    ok = succeeded(error);
+  }
+  for (int i = 0; ok && i < self->tensor_count - self->input_count; i++) {
+    PyObject *output = write_host_value(&outputs[i], call->empty);
+    ok = output && PyList_SetItem(call->outputs, i, output) == 0;
+  }
+  PyMem_Free(inputs);
+  return ok;
+}
+
+static bool upload(run *call, int index, void **address, size_t bytes) {
+  ingot_device *device = call->runner->device;
+  if (!call->uploads) call->uploads = (void **)PyMem_Calloc((size_t)call->runner->input_count, sizeof(void *));
+  if (!call->uploads) return PyErr_NoMemory() != NULL;
+  const void *source = *address;
+  if (!succeeded(ingot_allocate(device, INGOT_DEVICE_MEMORY, bytes, &call->uploads[index]))) return false;
+  *address = call->uploads[index];
+  return succeeded(ingot_copy(device, INGOT_TO_DEVICE, *address, source, bytes, call->stream));
+}
+
+static bool bind_input(run *call, int index) {
+  const ingot_tensor_info *tensor = ingot_engine_tensor(call->runner->engine, index);
+  PyObject *input = PyList_GetItem(call->inputs, index);
+  const bool is_on_host = !PyTuple_Check(input);
+  ingot_value value;
+  void *address = NULL;
+  if (is_on_host ? !read_host_value(input, tensor, call->keep, &value)
+                 : !PyArg_ParseTuple(input, "O&O&", to_address, &address, to_shape, &value.shape)) {
+    return false;
+  }
+  if (is_on_host) address = (void *)value.data;
+  if (!succeeded(ingot_context_set_shape(call->lease.context, index, &value.shape))) return false;
+  const size_t bytes = ingot_tensor_bytes(tensor, &value.shape);
+  const bool needs_upload =
+      is_on_host && bytes && !tensor->is_shape_tensor && !ingot_device_describe(call->runner->device)->is_host;
+  if (needs_upload && !upload(call, index, &address, bytes)) return false;
+  return succeeded(ingot_context_set_address(call->lease.context, index, address, bytes));
+}
+
+static bool make_output(run *call, int index, const ingot_shape *shape, void **out_address) {
+  PyObject *output = new_tensor(call->empty, shape, ingot_engine_tensor(call->runner->engine, index)->dtype, out_address);
+  return output && PyList_SetItem(call->outputs, index - call->runner->input_count, output) == 0;
+}
+
+// An output whose shape depends on data stays in the context's memory, and is fetched after the run.
+static bool bind_output(run *call, int index) {
+  ingot_shape shape;
+  if (!succeeded(ingot_context_shape(call->lease.context, index, &shape))) return false;
+  void *address = NULL;
+  const size_t bytes = ingot_tensor_bytes(ingot_engine_tensor(call->runner->engine, index), &shape);
+  if (call->writes_in_place && bytes != SIZE_MAX && !make_output(call, index, &shape, &address)) return false;
+  return succeeded(ingot_context_set_address(call->lease.context, index, address, address ? bytes : 0));
+}
+
+static bool fetch_output(run *call, int index) {
+  ingot_shape shape;
+  void *address = NULL;
+  if (!succeeded(ingot_context_shape(call->lease.context, index, &shape))) return false;
+  if (!make_output(call, index, &shape, &address)) return false;
+  const size_t bytes = ingot_tensor_bytes(ingot_engine_tensor(call->runner->engine, index), &shape);
+  if (!bytes) return true;
+  ingot_error *error = NULL;
+  WITHOUT_GIL(error = ingot_copy(call->runner->device, call->writes_in_place ? INGOT_ON_DEVICE : INGOT_TO_HOST, address,
+                                 ingot_context_address(call->lease.context, index), bytes, call->stream));
+  return succeeded(error);
+}
+
+static bool run_in_place(run *call) {
+  const runner *self = call->runner;
+  ingot_context *context = call->lease.context;
+  for (int i = 0; i < self->tensor_count; i++) {
+    if (!(i < self->input_count ? bind_input : bind_output)(call, i)) return false;
+  }
+  const bool is_host = ingot_device_describe(self->device)->is_host;
+  call->lease.is_busy_on_stream = !is_host;
+  call->lease.stream = call->stream;
+  ingot_error *error = NULL;
+  WITHOUT_GIL(error = ingot_context_enqueue(context, call->stream));
+  if (!succeeded(error)) return false;
+  for (int i = self->input_count; i < self->tensor_count; i++) {
+    if (PyList_GetItem(call->outputs, i - self->input_count) == Py_None && !fetch_output(call, i)) return false;
+  }
+  if (is_host) return succeeded(ingot_context_wait(context, call->stream));
+  if (call->writes_in_place && !call->uploads) return true;
+  WITHOUT_GIL(error = ingot_context_wait(context, call->stream));
+  call->lease.is_busy_on_stream = false;
+  return succeeded(error);
+}
+
+// runner_run(runner, inputs, empty, profile, stream, has_gpu_inputs, has_gpu_outputs) gives the list of outputs.
+FUNCTION(runner_run) {
+  run call = {0};
+  int profile = 0;
+  int has_gpu_inputs = 0;
+  int has_gpu_outputs = 0;
+  if (!PyArg_ParseTuple(args, "O&O!OiO&pp", to_runner, &call.runner, &PyList_Type, &call.inputs, &call.empty, &profile,
+                        to_address, &call.stream, &has_gpu_inputs, &has_gpu_outputs)) {
+    return NULL;
+  }
+  runner *self = call.runner;
+  if (PyList_Size(call.inputs) != self->input_count) return PyErr_Format(PyExc_ValueError, "wrong number of inputs");
+  if (!borrow_context(self, call.stream, &call.lease)) return NULL;
+  const bool is_host = ingot_device_describe(self->device)->is_host;
+  call.writes_in_place = is_host || has_gpu_outputs;
+  call.keep = PyList_New(0);
+  call.outputs = call.keep ? PyList_New(self->tensor_count - self->input_count) : NULL;
+  bool ok = call.outputs && succeeded(ingot_context_set_profile(call.lease.context, profile));
+  for (int i = 0; ok && i < self->tensor_count - self->input_count; i++) {
+    PyList_SetItem(call.outputs, i, Py_NewRef(Py_None));
+  }
+  ok = ok && (self->is_plain && (is_host || has_gpu_inputs) ? run_in_place : run_on_values)(&call);
+  for (int i = 0; call.uploads && i < self->input_count; i++) {
+    if (call.uploads[i]) ingot_release(self->device, INGOT_DEVICE_MEMORY, call.uploads[i]);
+  }
+  PyMem_Free((void *)call.uploads);
+  return_context(self, call.lease);
+  Py_XDECREF(call.keep);
+  if (!ok) Py_CLEAR(call.outputs);
+  return call.outputs;
+}
+
+PyMethodDef runner_functions[] = {ENTRY(runner_create), ENTRY(runner_run), {0}};
