@@ -22,7 +22,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._info import DeviceInfo, Step, TensorInfo
-from ._native import VERSION as ingot_version  # noqa: N811
+from ._native import VERSION as ingot_version
 
 __all__ = [
     "CancelledError",

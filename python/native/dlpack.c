@@ -1,7 +1,7 @@
 // Reads the description of a DLPack tensor.
-#include "native.h"
-
 #include <dlpack/dlpack.h>
+
+#include "native.h"
 
 // Type codes of DLPack 1.1, which the headers that distributions ship do not all have.
 enum { CODE_BOOL = 6, CODE_E4M3 = 10, CODE_E4M3_FNUZ = 11, CODE_E5M2 = 12, CODE_E5M2_FNUZ = 13, CODE_E8M0 = 14 };

@@ -58,8 +58,8 @@ FUNCTION(engine_deserialize) {
   Py_buffer bytes;
   if (!begin_request(args, &request) || !PyArg_Parse(request.source, "y*", &bytes)) return NULL;
   ingot_error *error = NULL;
-  WITHOUT_GIL(error = ingot_engine_deserialize(request.device, bytes.buf, (size_t)bytes.len, request.options,
-                                               &request.engine));
+  WITHOUT_GIL(
+      error = ingot_engine_deserialize(request.device, bytes.buf, (size_t)bytes.len, request.options, &request.engine));
   PyBuffer_Release(&bytes);
   return error ? raise_error(error) : from_engine(request.engine);
 }
@@ -118,6 +118,7 @@ FUNCTION(engine_range) {
 }
 
 PyMethodDef engine_functions[] = {
-    ENTRY(engine_build),    ENTRY(engine_load),  ENTRY(engine_deserialize), ENTRY(engine_save), ENTRY(engine_serialize),
-    ENTRY(engine_describe), ENTRY(engine_steps), ENTRY(engine_range),       {0},
+    ENTRY(engine_build), ENTRY(engine_load),      ENTRY(engine_deserialize),
+    ENTRY(engine_save),  ENTRY(engine_serialize), ENTRY(engine_describe),
+    ENTRY(engine_steps), ENTRY(engine_range),     {0},
 };

@@ -1,8 +1,8 @@
 // The module ingotrt._native: its start, its errors, and the conversions that all of its functions need.
-#include "native.h"
-
 #include <pthread.h>
 #include <time.h>
+
+#include "native.h"
 
 #define SIGNAL_CHECK_NS 50000000
 
@@ -30,9 +30,9 @@ bool check_signals(void *unused) {
 PyObject *raise_error(ingot_error *error) {
   PyObject *errors = PyErr_Occurred() ? NULL : PyImport_ImportModule("ingotrt._errors");
   if (errors) {
-    PyObject *exception = PyObject_CallMethod(errors, "from_code", "iNN", (int)ingot_error_code(error),
-                                              from_text(ingot_error_message(error)),
-                                              from_text(ingot_error_remedy(error)));
+    PyObject *exception =
+        PyObject_CallMethod(errors, "from_code", "iNN", (int)ingot_error_code(error),
+                            from_text(ingot_error_message(error)), from_text(ingot_error_remedy(error)));
     if (exception) PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     Py_XDECREF(exception);
     Py_DECREF(errors);
@@ -130,9 +130,9 @@ int append_new(PyObject *list, PyObject *item) {
   return failed;
 }
 
-PyMODINIT_FUNC PyInit__native(void);  // NOLINT(readability-identifier-naming): Python dictates the name
+PyMODINIT_FUNC PyInit__native(void);
 
-PyMODINIT_FUNC PyInit__native(void) {  // NOLINT(readability-identifier-naming)
+PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "ingotrt._native", .m_size = -1};
   PyMethodDef *const tables[] = {options_functions, engine_functions, dlpack_functions, runner_functions, NULL};
   if (pthread_atfork(NULL, NULL, count_fork)) return PyErr_NoMemory();

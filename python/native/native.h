@@ -4,17 +4,18 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <ingot.h>
+#include <string.h>
 
 // Takes ownership of `pointer`, also when it fails or an exception is already set.
 PyObject *wrap_handle(void *pointer, const char *kind, void (*destroy)(void *));
 
 // Objects of the C API travel as capsules, named after their type so that a mix-up is an exception. For each, this
 // defines from_NAME, which owns the object, and the converter to_NAME.
-#define DEFINE_HANDLE(name, type, destructor)                                                        \
-  static inline void destroy_##name(void *pointer) { destructor(pointer); }                          \
+#define DEFINE_HANDLE(name, type, destructor)                                                                \
+  static inline void destroy_##name(void *pointer) { destructor(pointer); }                                  \
   static inline PyObject *from_##name(void *pointer) { return wrap_handle(pointer, #type, destroy_##name); } \
-  static inline int to_##name(PyObject *object, void *out) {                                         \
-    return (*(void **)out = PyCapsule_GetPointer(object, #type)) != NULL;                            \
+  static inline int to_##name(PyObject *object, void *out) {                                                 \
+    return (*(void **)out = PyCapsule_GetPointer(object, #type)) != NULL;                                    \
   }
 
 DEFINE_HANDLE(device, ingot_device, ingot_device_close)
@@ -24,16 +25,17 @@ DEFINE_HANDLE(cache, ingot_timing_cache, ingot_timing_cache_destroy)
 DEFINE_HANDLE(engine, ingot_engine, ingot_engine_destroy)
 
 // Runs a statement with the GIL released.
-#define WITHOUT_GIL(statement)                    \
-  do {                                            \
+#define WITHOUT_GIL(statement)                      \
+  do {                                              \
     PyThreadState *suspended = PyEval_SaveThread(); \
-    statement;                                    \
-    PyEval_RestoreThread(suspended);              \
+    statement;                                      \
+    PyEval_RestoreThread(suspended);                \
   } while (0)
 
 // Begins a function of the module, and lists it in a table.
 #define FUNCTION(name) static PyObject *name(PyObject *Py_UNUSED(module), PyObject *args)
-#define ENTRY(name) {#name, name, METH_VARARGS, NULL}
+#define ENTRY(name) \
+  { #name, name, METH_VARARGS, NULL }
 
 // Converters for PyArg_ParseTuple's "O&".
 int to_shape(PyObject *object, void *out);    // any sequence of integers, as an ingot_shape

@@ -70,8 +70,9 @@ static bool succeeded(ingot_error *error) {
 static bool borrow_context(runner *self, void *stream, lease *out) {
   if (self->generation != fork_generation()) {
     if (!ingot_device_describe(self->device)->is_host) {
-      PyErr_SetString(PyExc_RuntimeError, "a GPU engine cannot run in a forked process, since CUDA does not survive "
-                                          "a fork; start processes with multiprocessing.get_context('spawn')");
+      PyErr_SetString(PyExc_RuntimeError,
+                      "a GPU engine cannot run in a forked process, since CUDA does not survive "
+                      "a fork; start processes with multiprocessing.get_context('spawn')");
       return false;
     }
     self->idle_count = 0;  // their worker threads stayed in the parent
@@ -149,7 +150,8 @@ static bool bind_input(run *call, int index) {
 }
 
 static bool make_output(run *call, int index, const ingot_shape *shape, void **out_address) {
-  PyObject *output = new_tensor(call->empty, shape, ingot_engine_tensor(call->runner->engine, index)->dtype, out_address);
+  PyObject *output =
+      new_tensor(call->empty, shape, ingot_engine_tensor(call->runner->engine, index)->dtype, out_address);
   return output && PyList_SetItem(call->outputs, index - call->runner->input_count, output) == 0;
 }
 

@@ -1,0 +1,70 @@
+"""Runs one suite on every device.
+
+A test that takes the `device` fixture runs on the reference evaluator, on each instruction set that this CPU has, and
+on the GPU. `--device=cpu,gpu` chooses others. The fixture's value is a name for `graphs.build` and `graphs.check`.
+"""
+
+import functools
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(os.environ.get("INGOT_BUILD", Path(__file__).resolve().parents[1] / "build"))
+INSTRUCTION_SETS = ("portable", "avx2", "avx512")
+
+# A package that PYTHONPATH names comes first; the checkout's own build comes before an installed one.
+if "python" not in os.environ.get("PYTHONPATH", ""):
+    sys.path.insert(0, str(BUILD / "python"))
+pytest.register_assert_rewrite("graphs")
+
+
+@functools.cache
+def is_present(name):
+    import ingotrt
+
+    try:
+        return ingotrt.describe_device(name).can_run
+    except ingotrt.Error:
+        return False
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device", help="devices to test, separated by commas: reference, cpu, portable, avx2, avx512, gpu"
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "device" not in metafunc.fixturenames:
+        return
+    chosen = metafunc.config.getoption("device")
+    names = chosen.split(",") if chosen else ["reference", *filter(is_present, INSTRUCTION_SETS), "gpu"]
+    if marker := metafunc.definition.get_closest_marker("devices"):
+        # "cpu" stands for one run on the CPU; "each_cpu" keeps one for each instruction set.
+        on_cpu = [name for name in names if name in (*INSTRUCTION_SETS, "cpu")]
+        kept = {*marker.args, *(on_cpu if "each_cpu" in marker.args else on_cpu[-1:] if "cpu" in marker.args else ())}
+        names = [name for name in names if name in kept]
+    metafunc.parametrize("device", names, indirect=True)
+
+
+@pytest.fixture
+def device(request):
+    name = request.param
+    if is_present(name):
+        return name
+    if name == "gpu" and request.node.get_closest_marker("compile_gpu"):
+        return "sm_90"
+    pytest.skip(f"this machine has no device '{name}'")
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return BUILD
+
+
+@pytest.fixture(autouse=True)
+def _same_random_numbers():
+    if "graphs" in sys.modules:
+        sys.modules["graphs"].reseed()
