@@ -36,6 +36,8 @@ static const dtype_facts table[ING_DTYPE_COUNT] = {
     [ING_F8E8M0] = {"float8e8m0", "f8e8m0", 8, ING_F32, FLOAT},
     [ING_U2] = {"uint2", "u2", 2, ING_I32, 0},
     [ING_I2] = {"int2", "i2", 2, ING_I32, SIGNED},
+    [ING_F6E2M3] = {"float6e2m3", "f6e2m3", 6, ING_F32, FLOAT | SIGNED},
+    [ING_F6E3M2] = {"float6e3m2", "f6e3m2", 6, ING_F32, FLOAT | SIGNED},
 };
 
 bool ing_dtype_is_valid(int code) { return code > 0 && code < ING_DTYPE_COUNT && table[code].name; }
