@@ -1,0 +1,9 @@
+# The ingot command. It reaches the compiler through the public API only, and has its own copy of the base utilities.
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+set(cli_utilities arena file memory parallel status table text)
+list(TRANSFORM cli_utilities REPLACE ".+" "src/base/\\0.c")
+add_executable(ingot_cli ${cli_sources} ${cli_utilities})
+target_include_directories(ingot_cli PRIVATE src)
+target_link_libraries(ingot_cli PRIVATE ingot ingot_dependencies)
+set_target_properties(ingot_cli PROPERTIES OUTPUT_NAME ingot)
+target_link_options(ingot_cli PRIVATE LINKER:--unresolved-symbols=ignore-all)

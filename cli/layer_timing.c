@@ -1,0 +1,61 @@
+// Times each layer over several runs, and sets its time beside the device's limits.
+#include <math.h>
+
+#include "timing.h"
+
+// Medians settle long before these are reached.
+enum { LONGEST_MS = 1000, MOST_RUNS = 1000 };
+
+typedef ING_LIST(float) samples;
+
+static const char *keep(const char *text) { return FORMAT("%s", text ? text : ""); }
+
+static layer new_layer(const ingot_step *step) {
+  return (layer){.step = {.name = keep(step->name),
+                          .kind = keep(step->kind),
+                          .kernel = keep(step->kernel),
+                          .inputs = keep(step->inputs),
+                          .outputs = keep(step->outputs),
+                          .flops = step->flops,
+                          .bytes = step->bytes}};
+}
+
+static void summarise(layer *result, samples times, const ingot_device_info *device) {
+  const statistics stats = describe_samples(times.items, (size_t)times.count);
+  result->total_ms = stats.sum;
+  result->median_ms = stats.median;
+  const double compute_s = device->peak_flops > 0 ? result->step.flops / device->peak_flops : 0;
+  const double memory_s = device->peak_bytes_per_second > 0 ? result->step.bytes / device->peak_bytes_per_second : 0;
+  result->roofline = stats.median > 0 ? fmax(compute_s, memory_s) * 1e3 / stats.median : 0;
+}
+
+layer_profile time_layers(const settings *s, lane *l) {
+  if (l->host_inputs) fail(NULL, "an engine that takes or gives strings, sequences or optionals cannot be profiled");
+  layer_profile profile = {0};
+  samples *times = NULL;
+  samples totals = {0};
+  const double end = now_ms() + (s->duration < 0 ? LONGEST_MS : fmin(s->duration * 1e3, LONGEST_MS));
+  do {
+    const ingot_step *steps = NULL;
+    int count = 0;
+    check(ingot_context_profile(l->context, l->streams[STAGE_COMPUTE], &steps, &count));
+    if (!times) {
+      profile = (layer_profile){.layers = NEW(layer, count), .count = count};
+      times = NEW(samples, count);
+      for (int i = 0; i < count; i++) profile.layers[i] = new_layer(&steps[i]);
+    }
+    float total = 0;
+    for (int i = 0; i < count && i < profile.count; i++) {
+      PUSH(times[i], steps[i].ms);
+      total += steps[i].ms;
+    }
+    PUSH(totals, total);
+  } while (!was_interrupted() && totals.count < MOST_RUNS && (totals.count < s->iterations || now_ms() < end));
+
+  for (int i = 0; i < profile.count; i++) summarise(&profile.layers[i], times[i], ingot_device_describe(l->device));
+  const statistics stats = describe_samples(totals.items, (size_t)totals.count);
+  profile.runs = totals.count;
+  profile.total_ms = stats.sum;
+  profile.median_ms = stats.median;
+  return profile;
+}

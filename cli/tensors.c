@@ -1,0 +1,143 @@
+// Makes, converts, prints and finds tensors in host memory.
+#include "tensors.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+size_t value_count(const ingot_value *value) { return (size_t)ingot_shape_count(&value->shape); }
+size_t value_bytes(const ingot_value *value) { return value_count(value) * ingot_dtype_size(value->dtype); }
+
+ingot_value new_value(ingot_dtype dtype, const ingot_shape *shape) {
+  const double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+  const int64_t count = ingot_shape_count(shape);
+  if (count < 0 || (double)count * (double)ingot_dtype_size(dtype) > memory) {
+    fail("use a smaller shape, with every dimension given", "a tensor of shape %s does not fit in this machine's %s",
+         shape_text(shape, "x"), size_text(memory));
+  }
+  return (ingot_value){
+      .dtype = dtype, .shape = *shape, .data = ing_arena_alloc(arena, (size_t)count, ingot_dtype_size(dtype))};
+}
+
+ingot_value convert_value(const ingot_value *value, ingot_dtype dtype) {
+  if (value->dtype == dtype) return *value;
+  const ingot_value result = new_value(dtype, &value->shape);
+  check(ingot_convert(dtype, (void *)result.data, value->dtype, value->data, value_count(value)));
+  return result;
+}
+
+// SplitMix64, scaled to [0, 1).
+static double next_random(uint64_t *seed) {
+  uint64_t bits = *seed += 0x9e3779b97f4a7c15U;
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
+  return (double)((bits ^ (bits >> 31)) >> 40) * 0x1p-24;
+}
+
+ingot_value random_value(ingot_dtype dtype, const ingot_shape *shape, uint64_t *seed, double low, double high) {
+  const ingot_value value = new_value(dtype, shape);
+  if (dtype == INGOT_STRING) return value;
+  const bool is_real = is_float(dtype);
+  if (!is_real) {
+    low = dtype == INGOT_INT8 ? -128 : 0;
+    high = low + (dtype == INGOT_INT8 || dtype == INGOT_UINT8 ? 256 : 2);
+  }
+  enum { BLOCK = 1024 };
+  float block[BLOCK];
+  for (size_t done = 0, total = value_count(&value); done < total; done += BLOCK) {
+    const size_t count = total - done < BLOCK ? total - done : BLOCK;
+    for (size_t i = 0; i < count; i++) {
+      const double drawn = low + (high - low) * next_random(seed);
+      block[i] = (float)(is_real ? drawn : floor(drawn));
+    }
+    check(ingot_convert(dtype, (char *)value.data + done * ingot_dtype_size(dtype), INGOT_FLOAT32, block, count));
+  }
+  return value;
+}
+
+const char *json_quoted(const char *text) {
+  json_t *string = json_string(text);
+  if (!string) {  // not UTF-8
+    char *ascii = FORMAT("%s", text);
+    for (char *at = ascii; *at; at++) *at = *at & 0x80 ? '?' : *at;
+    string = json_string(ascii);
+  }
+  char *dumped = json_dumps(string, JSON_ENCODE_ANY);
+  json_decref(string);
+  if (!dumped) check_status(ing_out_of_memory());
+  ing_arena_defer(arena, free, dumped);
+  ing_text safe = {.arena = arena};
+  for (const char *at = dumped; *at; at++) ing_text_append(&safe, *at == '<' ? "\\u003c" : at, *at == '<' ? 6 : 1);
+  return ing_text_string(&safe);
+}
+
+static void add_real(ing_text *text, double number, int digits, bool as_json) {
+  if (as_json && !isfinite(number)) {
+    ing_text_add(text, "%s", isnan(number) ? "NaN" : number < 0 ? "-Infinity" : "Infinity");
+  } else {
+    ing_text_add(text, "%.*g", digits, number);
+  }
+}
+
+void add_elements(ing_text *text, const ingot_value *value, bool as_json) {
+  const bool as_is = value->dtype == INGOT_STRING || value->dtype == INGOT_UINT64;
+  const ingot_value wide = as_is ? *value : convert_value(value, is_float(value->dtype) ? INGOT_FLOAT64 : INGOT_INT64);
+  for (size_t i = 0, count = value_count(value); i < count; i++) {
+    if (i) ing_text_add(text, "%s", as_json ? ", " : " ");
+    if (wide.dtype == INGOT_FLOAT64) {
+      add_real(text, ((const double *)wide.data)[i], value->dtype == INGOT_FLOAT64 ? 17 : 9, as_json);
+    } else if (wide.dtype == INGOT_INT64) {
+      ing_text_add(text, "%" PRId64, ((const int64_t *)wide.data)[i]);
+    } else if (wide.dtype == INGOT_UINT64) {
+      ing_text_add(text, "%" PRIu64, ((const uint64_t *)wide.data)[i]);
+    } else {
+      const ingot_string item = ((const ingot_string *)wide.data)[i];
+      ing_text_add(text, "%s", json_quoted(FORMAT("%.*s", (int)item.size, item.size ? item.chars : "")));
+    }
+  }
+}
+
+bool has_suffix(const char *text, const char *suffix) {
+  return strlen(text) >= strlen(suffix) && strcasecmp(text + strlen(text) - strlen(suffix), suffix) == 0;
+}
+
+const char *as_file_name(const char *name) {
+  char *safe = FORMAT("%.180s", name);
+  for (char *at = safe; *at; at++) {
+    if (!isalnum((unsigned char)*at) && !strchr("._-,", *at)) *at = '_';
+  }
+  return safe;
+}
+
+bool is_folder(const char *path) {
+  struct stat info;
+  return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+bool is_tensor_file(const char *path) { return has_suffix(path, ".npy") || has_suffix(path, ".pb"); }
+
+static void destroy_value(void *value) { ingot_value_destroy(value); }
+
+ingot_value read_tensor_file(const char *path) {
+  const ing_file file = ing_arena_read_file(arena, path);
+  if (has_suffix(path, ".npy")) return parse_npy(path, file);
+  ingot_value *value = NULL;
+  check_status(ing_with_context(adopt(ingot_value_parse(file.bytes, file.size, &value)), "'%s'", path));
+  ing_arena_defer(arena, destroy_value, value);
+  return *value;
+}
+
+const char *find_numbered_file(const char *folder, const char *stem, int index) {
+  const char *npy = FORMAT("%s/%s_%d.npy", folder, stem, index);
+  const char *pb = FORMAT("%s/%s_%d.pb", folder, stem, index);
+  return access(npy, F_OK) == 0 ? npy : access(pb, F_OK) == 0 ? pb : NULL;
+}
+
+void write_text_file(const char *path, const ing_text *text) {
+  check_status(ing_file_write(path, ing_text_string(text), text->length));
+}

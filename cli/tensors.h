@@ -1,0 +1,39 @@
+// Tensors in host memory: their files, their layouts and their text.
+#pragma once
+
+#include "base/file.h"
+#include "specs.h"
+
+// Values are always row-major, whatever layout the engine uses.
+typedef struct tensor {
+  const char *name;
+  ingot_value value;
+} tensor;
+typedef ING_LIST(tensor) tensors;
+
+size_t value_count(const ingot_value *value);
+size_t value_bytes(const ingot_value *value);
+// With cleared data, which the caller may write.
+ingot_value new_value(ingot_dtype dtype, const ingot_shape *shape);
+ingot_value convert_value(const ingot_value *value, ingot_dtype dtype);
+// Floats are drawn from [low, high), 8-bit integers from their whole range, and other integers from 0 and 1.
+ingot_value random_value(ingot_dtype dtype, const ingot_shape *shape, uint64_t *seed, double low, double high);
+// The elements, with enough digits to restore them. As JSON, strings are quoted and NaN is spelt as Python reads it.
+void add_elements(ing_text *text, const ingot_value *value, bool as_json);
+const char *json_quoted(const char *text);  // safe inside an HTML script too
+
+// Copy between row-major order and the tensor's layout. Padding is left as it is.
+void pack_layout(const ingot_tensor_info *info, const ingot_value *value, void *packed);
+ingot_value unpack_layout(const ingot_tensor_info *info, const ingot_shape *shape, const void *packed);
+
+bool has_suffix(const char *text, const char *suffix);
+const char *as_file_name(const char *name);  // with _ for each character that is unsafe in one
+bool is_folder(const char *path);
+bool is_tensor_file(const char *path);  // by its name: .npy or .pb
+ingot_value read_tensor_file(const char *path);
+// FOLDER/STEM_INDEX.npy or .pb, or NULL if neither exists.
+const char *find_numbered_file(const char *folder, const char *stem, int index);
+void write_text_file(const char *path, const ing_text *text);
+
+ingot_value parse_npy(const char *path, ing_file file);
+void write_npy(const char *path, const ingot_value *value);  // types that NumPy lacks are widened
