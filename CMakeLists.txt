@@ -21,9 +21,10 @@ target_link_libraries(ingot_objects PUBLIC ingot_dependencies)
 add_library(ingot SHARED)
 target_link_libraries(ingot PRIVATE ingot_objects)
 target_include_directories(ingot PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/ingot>)
 target_link_options(ingot PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(ingot PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(ingot PROPERTIES BUILD_RPATH "$ORIGIN")  # where scripts/setup.sh puts NVRTC
 
 # What tests link, to reach the internals.
 add_library(ingot_static STATIC EXCLUDE_FROM_ALL)
@@ -42,3 +43,7 @@ file(GLOB parts CONFIGURE_DEPENDS src/*/*.cmake cli/*.cmake python/python.cmake 
 foreach(part ${parts})
   include(${part})
 endforeach()
+
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()

@@ -1,0 +1,51 @@
+# Each target installs what it is missing first. CMake does the real work, in $(BUILD).
+#
+#   make            build/ingot, build/libingot.so and the Python package in build/python
+#   make run        compile and run the example, or your own model: make run MODEL=file.onnx FLAGS=--fp16
+#   make test       the C and Python tests (FLAGS go to pytest); make lint checks the style
+#   make bench      Ingot beside its peers (FLAGS=--help for the choices)
+#   make bundle     build/bundle, a folder that runs wherever it is copied
+#   make install    into PREFIX, with files for pkg-config and CMake
+BUILD ?= build
+VENV ?= .venv
+PREFIX ?= /usr/local
+export BUILD VENV
+
+.PHONY: all run test lint bench bundle install clean
+
+all:
+	@scripts/setup.sh build
+	@test -f $(BUILD)/build.ninja || cmake -G Ninja -B $(BUILD) $(CMAKE_FLAGS)
+	@cmake --build $(BUILD)
+
+run: all
+ifdef MODEL
+	$(BUILD)/ingot --onnx="$(MODEL)" $(FLAGS)
+else
+	$(BUILD)/ingot --onnx=examples/digits.onnx --shapes=image:1x1x8x8 --duration=1 $(FLAGS)
+	$(BUILD)/examples/classify examples/digits.onnx
+endif
+
+test:
+	@scripts/setup.sh test
+	@$(MAKE) --no-print-directory all
+	@cmake --build $(BUILD) --target c_tests
+	ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
+	INGOT_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -n auto $(FLAGS)
+
+lint: all
+	@scripts/setup.sh lint
+	scripts/lint.sh
+
+bench: all
+	@scripts/setup.sh bench
+	PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -m bench --ingot $(BUILD)/ingot $(FLAGS)
+
+bundle: all
+	scripts/bundle.sh
+
+install: all
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+clean:
+	rm -rf $(BUILD)

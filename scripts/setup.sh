@@ -1,0 +1,87 @@
+#!/usr/bin/env bash
+# Installs what is missing for one job: build, test, lint or bench.
+#
+# System packages come from apt, on Debian and Ubuntu; elsewhere this names them and carries on. Python packages go
+# into $VENV. Nothing is touched when all is there.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+BUILD=${BUILD:-build}
+VENV=${VENV:-.venv}
+
+system_packages() {
+  if ! command -v apt-get >/dev/null; then
+    [ -d "$BUILD" ] || echo "This system has no apt. Ingot needs its equivalents of: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Abbrev}' "$package" 2>/dev/null) == *[ih]i* ]] || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  echo "Installing ${missing[*]}"
+  [ "$(id -u)" = 0 ] || as_root=(sudo)
+  if ! { "${as_root[@]}" apt-get update -qq &&
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"; }; then
+    echo "That failed. As root, run: apt-get install ${missing[*]}" >&2
+    exit 1
+  fi
+}
+
+make_venv() {
+  [ ! -x "$VENV/bin/pip" ] || return 0
+  system_packages python3-venv
+  python3 -m venv "$VENV"
+}
+
+# A copy of the list inside the environment records that it has been installed.
+python_packages() {
+  local list=scripts/requirements-$1.txt
+  make_venv
+  cmp -s "$list" "$VENV/${list##*/}" && return
+  echo "Installing $list into $VENV"
+  "$VENV/bin/pip" install --quiet --disable-pip-version-check -r "$list"
+  cp "$list" "$VENV/"
+}
+
+has_gpu() { [ -e /dev/nvidiactl ] || [ -e /dev/dxg ]; }
+
+has_nvrtc() {
+  compgen -G "$BUILD/libnvrtc.so.*" >/dev/null || compgen -G "${CUDA_HOME:-/usr/local/cuda}/lib64/libnvrtc.so.*" >/dev/null ||
+    [[ $(/sbin/ldconfig -p) == *libnvrtc.so.* ]]
+}
+
+# NVIDIA's wheel of NVRTC, for the driver's release of CUDA. It goes beside libingot, which looks there.
+nvrtc() {
+  has_nvrtc && return
+  local wheel="nvidia-cuda-nvrtc>=13"
+  case $(nvidia-smi 2>/dev/null || true) in
+    *"CUDA Version: 11."*) wheel=nvidia-cuda-nvrtc-cu11 ;;
+    *"CUDA Version: 12."*) wheel=nvidia-cuda-nvrtc-cu12 ;;
+  esac
+  echo "Installing $wheel into $BUILD"
+  make_venv
+  "$VENV/bin/pip" install --quiet --disable-pip-version-check --no-deps --upgrade --target "$BUILD/nvrtc" "$wheel"
+  find "$BUILD/nvrtc" -name 'libnvrtc*.so.*' ! -name '*.alt.*' -exec mv -t "$BUILD" {} +
+}
+
+case ${1:-build} in
+  build)
+    system_packages build-essential cmake ninja-build pkg-config python3-dev libdlpack-dev libjansson-dev \
+      libnanopb-dev libpthreadpool-dev libstb-dev libxxhash-dev libcmocka-dev
+    if has_gpu; then nvrtc; fi
+    ;;
+  test)
+    python_packages test
+    nvrtc # without a GPU, the tests still compile the device code
+    ;;
+  lint)
+    system_packages clang-format clang-tidy
+    python_packages test
+    python_packages lint
+    ;;
+  bench) python_packages bench ;;
+  *)
+    echo "usage: $0 build|test|lint|bench" >&2
+    exit 2
+    ;;
+esac
