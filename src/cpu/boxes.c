@@ -1,0 +1,127 @@
+// Cuts a product's input into boxes, and copies them where that is needed.
+#include "cpu/boxes.h"
+
+#include <string.h>
+
+int ing_cpu_find_sweeps(const ing_cpu_binder *binder, const ing_task *task, const ing_cpu_view *x,
+                        ing_cpu_sweep *sweeps) {
+  const ing_window *window = &task->window;
+  sweeps[0] = (ing_cpu_sweep){x->shape[0], x->shape[0], 1, 1, 1, 0, x->strides[0]};
+  for (int k = 0; k < window->rank; k++) {
+    sweeps[k + 1] = (ing_cpu_sweep){.outputs = ing_dim_eval(task->space.dims[k + 1], binder->symbols),
+                                    .inputs = x->shape[k + 1],
+                                    .taps = window->kernel[k],
+                                    .stride = window->strides[k],
+                                    .dilation = window->dilations[k],
+                                    .padding = ing_dim_eval(window->pad_before[k], binder->symbols),
+                                    .distance = x->strides[k + 1]};
+  }
+  return window->rank + 1;
+}
+
+static bool needs_copy(const ing_cpu_boxes *boxes) {
+  bool is_padded = false;
+  for (int axis = 0; axis < boxes->rank; axis++) {
+    const ing_cpu_sweep *sweep = &boxes->sweeps[axis];
+    is_padded |= sweep->padding > 0 || ing_cpu_span(sweep, sweep->outputs) - sweep->padding > sweep->inputs;
+  }
+  return is_padded || boxes->stored != boxes->computed || (boxes->depth > 1 && boxes->depth_stride != boxes->size);
+}
+
+// The offsets of all the positions in a grid, in row-major order.
+static int64_t *list_offsets(ing_arena *arena, const int64_t *extents, const int64_t *strides, int rank) {
+  int64_t *offsets = ING_NEW(arena, int64_t, (size_t)ing_cpu_product(extents, rank));
+  int64_t count = 1;
+  for (int axis = rank - 1; axis >= 0; count *= extents[axis--]) {
+    for (int64_t i = count; i < count * extents[axis]; i++) {
+      offsets[i] = offsets[i - count] + strides[axis];
+    }
+  }
+  return offsets;
+}
+
+static void list_segments(ing_arena *arena, ing_cpu_boxes *boxes) {
+  int64_t taps[ING_MAX_RANK], strides[ING_MAX_RANK];
+  for (int axis = 0; axis < boxes->rank; axis++) {
+    taps[axis] = boxes->sweeps[axis].taps;
+    strides[axis] = boxes->sweeps[axis].dilation * boxes->distances[axis];
+  }
+  // Taps that follow one another in memory make one segment.
+  int rank = boxes->rank;
+  boxes->segment_depth = boxes->depth;
+  while (rank > 0 && (taps[rank - 1] == 1 || strides[rank - 1] == boxes->segment_depth * boxes->size)) {
+    boxes->segment_depth *= taps[--rank];
+  }
+  boxes->segments = ing_cpu_product(taps, rank);
+  boxes->segment_offsets = list_offsets(arena, taps, strides, rank);
+}
+
+void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t most_rows) {
+  const ing_cpu_sweep *sweeps = boxes->sweeps;
+  boxes->size = (int64_t)ing_dtype_size(boxes->computed);
+  boxes->inner_rows = 1;
+  for (boxes->cut = boxes->rank - 1; boxes->cut > 0 && boxes->inner_rows * sweeps[boxes->cut].outputs <= most_rows;) {
+    boxes->inner_rows *= sweeps[boxes->cut--].outputs;
+  }
+  boxes->length = ing_cpu_even_part(sweeps[boxes->cut].outputs, most_rows / boxes->inner_rows);
+  boxes->count = boxes->boxes_along = ing_cpu_ceil_div(sweeps[boxes->cut].outputs, boxes->length);
+  boxes->copy = needs_copy(boxes) ? ing_cpu_find_copy(binder->kernels, boxes->computed, boxes->stored) : NULL;
+
+  int64_t extents[ING_MAX_RANK], strides[ING_MAX_RANK], bytes = boxes->depth * boxes->size;
+  for (int axis = boxes->rank - 1; axis >= 0; axis--) {
+    extents[axis] = axis < boxes->cut ? 1 : axis == boxes->cut ? boxes->length : sweeps[axis].outputs;
+    boxes->count *= axis < boxes->cut ? sweeps[axis].outputs : 1;
+    boxes->copy_extents[axis] = ing_cpu_span(&sweeps[axis], extents[axis]);
+    boxes->distances[axis] = boxes->copy ? bytes : sweeps[axis].distance;
+    strides[axis] = sweeps[axis].stride * boxes->distances[axis];
+    if (boxes->copy && __builtin_mul_overflow(bytes, boxes->copy_extents[axis], &bytes)) {
+      ing_raise(binder->arena, ing_error(ING_LIMIT, "a convolution's window spans more than memory can hold"));
+    }
+  }
+  boxes->copy_bytes = boxes->copy ? bytes : 0;
+  boxes->row_offsets = list_offsets(binder->arena, extents, strides, boxes->rank);
+  list_segments(binder->arena, boxes);
+}
+
+static void copy_box(const ing_cpu_boxes *boxes, int axis, const int64_t *starts, const char *input, char *out) {
+  const ing_cpu_sweep *sweep = &boxes->sweeps[axis];
+  const int64_t extent = boxes->copy_extents[axis], distance = boxes->distances[axis];
+  const int64_t low = ing_cpu_clamp(-starts[axis], 0, extent);
+  const int64_t high = ing_cpu_clamp(sweep->inputs - starts[axis], low, extent);
+  memset(out, 0, (size_t)(low * distance));
+  memset(out + high * distance, 0, (size_t)((extent - high) * distance));
+  input += (starts[axis] + low) * sweep->distance;
+  out += low * distance;
+  if (axis < boxes->rank - 1) {
+    for (int64_t i = 0; i < high - low; i++) {
+      copy_box(boxes, axis + 1, starts, input + i * sweep->distance, out + i * distance);
+    }
+    return;
+  }
+  const ing_cpu_block to = {out, distance, boxes->size}, from = {(char *)input, sweep->distance, boxes->depth_stride};
+  const bool is_one_line = from.pitch == boxes->depth * from.step;
+  ing_cpu_copy(boxes->copy, to, from, is_one_line ? 1 : high - low, boxes->depth * (is_one_line ? high - low : 1));
+}
+
+ing_cpu_box ing_cpu_open_box(const ing_cpu_boxes *boxes, const char *input, int64_t box, char *spare, bool is_copied) {
+  const int64_t along = box % boxes->boxes_along * boxes->length, outputs = boxes->sweeps[boxes->cut].outputs;
+  int64_t outer = box / boxes->boxes_along, starts[ING_MAX_RANK], offset = 0;
+  ing_cpu_box opened = {spare, (outer * outputs + along) * boxes->inner_rows,
+                        ing_cpu_min(outputs - along, boxes->length) * boxes->inner_rows};
+  for (int axis = boxes->rank - 1; axis >= 0; axis--) {
+    const ing_cpu_sweep *sweep = &boxes->sweeps[axis];
+    int64_t position = axis == boxes->cut ? along : 0;
+    if (axis < boxes->cut) {
+      position = outer % sweep->outputs;
+      outer /= sweep->outputs;
+    }
+    starts[axis] = position * sweep->stride - sweep->padding;
+    offset += starts[axis] * sweep->distance;
+  }
+  if (!boxes->copy) {
+    opened.data = input + offset;
+  } else if (!is_copied) {
+    copy_box(boxes, 0, starts, input, spare);
+  }
+  return opened;
+}

@@ -1,0 +1,47 @@
+// The left-hand operand of a product, cut into boxes: runs of consecutive output positions.
+//
+// A convolution's input is read where it lies if it needs no padding or conversion. Otherwise the part under a box is
+// copied once, with its padding, and not once for each tap as im2col would. A matrix is the case of one axis.
+#pragma once
+
+#include "cpu/step.h"
+
+// Output position o and tap t read input position o * stride + t * dilation - padding.
+typedef struct ing_cpu_sweep {
+  int64_t outputs, inputs, taps, stride, dilation, padding;
+  int64_t distance;  // between input positions
+} ing_cpu_sweep;
+
+// How many input positions lie under some neighbouring outputs.
+static inline int64_t ing_cpu_span(const ing_cpu_sweep *sweep, int64_t outputs) {
+  return (outputs - 1) * sweep->stride + (sweep->taps - 1) * sweep->dilation + 1;
+}
+
+// Describes the batch axis and the spatial axes of a convolution or a pool, and returns their number.
+int ing_cpu_find_sweeps(const ing_cpu_binder *binder, const ing_task *task, const ing_cpu_view *x,
+                        ing_cpu_sweep *sweeps);
+
+typedef struct ing_cpu_boxes {
+  int rank;
+  ing_cpu_sweep sweeps[ING_MAX_RANK];
+  int64_t depth, depth_stride;
+  ing_dtype stored, computed;
+
+  // The rest is set by ing_cpu_cut_boxes. A box has one position on the axes before `cut`, and all on those after it.
+  int cut;
+  int64_t length, boxes_along, inner_rows, count;
+  ing_cpu_op *copy;  // NULL if the input is read where it lies
+  int64_t size, copy_bytes, copy_extents[ING_MAX_RANK], distances[ING_MAX_RANK];
+  const int64_t *row_offsets, *segment_offsets;  // as in ing_cpu_gemm
+  int64_t segments, segment_depth;
+} ing_cpu_boxes;
+
+void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t most_rows);
+
+typedef struct ing_cpu_box {
+  const char *data;
+  int64_t row, rows;
+} ing_cpu_box;
+
+// `spare` has room for copy_bytes. `is_copied` says that it holds this box already.
+ing_cpu_box ing_cpu_open_box(const ing_cpu_boxes *boxes, const char *input, int64_t box, char *spare, bool is_copied);

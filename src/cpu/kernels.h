@@ -1,0 +1,104 @@
+// The kernels of one instruction set, and the arguments that they take. All distances are in bytes.
+#pragma once
+
+#include <stdint.h>
+
+#include "ir/graph.h"
+
+#define ING_CPU_MAX_LANES 16
+
+// Element (r, c) lies at data + r * pitch + c * step.
+typedef struct ing_cpu_block {
+  char *data;
+  int64_t pitch, step;
+} ing_cpu_block;
+
+// Computes blocks[0] from the blocks after it, element by element. The result may lie exactly over an operand.
+typedef void ing_cpu_op(const ing_cpu_block *blocks, int64_t rows, int64_t cols);
+
+typedef enum ing_cpu_activation {
+  ING_CPU_IDENTITY,
+  ING_CPU_SILU,
+  ING_CPU_GELU,
+  ING_CPU_SIGMOID,
+  ING_CPU_HARD_SWISH,  // x * min(max(x * slope + 0.5, 0), 1)
+} ing_cpu_activation;
+
+// Where a kernel puts its sums, with adjacent columns. ING_F32 kernels store activation(clamp(sum + bias + residual)).
+typedef struct ing_cpu_output {
+  char *data;
+  int64_t pitch;
+  const float *bias;     // by column, or NULL
+  const char *residual;  // or NULL
+  int64_t residual_pitch;
+  bool clamps;
+  float low, high, slope;
+  ing_cpu_activation activation;
+} ing_cpu_output;
+
+// Multiplies rows of `a` by one panel of packed weights. A row is made of segments: the taps of a convolution.
+typedef struct ing_cpu_gemm {
+  const char *a;
+  const int64_t *row_offsets, *segment_offsets;
+  int64_t rows, segments, depth;  // `depth` counts the elements of one segment
+  const char *b;                  // [segments * depth, cols rounded up to whole vectors]
+  int64_t cols;                   // at most panel_vectors vectors
+  bool resumes;                   // the sums start from what the output holds
+  const char *upcoming;           // weights to fetch into the cache meanwhile
+  int64_t upcoming_bytes;
+  ing_cpu_output out;
+} ing_cpu_gemm;
+typedef void ing_cpu_gemm_kernel(const ing_cpu_gemm *gemm);
+
+// A window kernel works on this many positions at once, and may read the input of those past the last.
+#define ING_CPU_SLIDE_WIDTH 8
+
+// One output row of a depthwise convolution or a pool, for a block of ING_F32 channels.
+typedef struct ing_cpu_slide {
+  const char *const *rows;  // the padded input row under each row of the window
+  int64_t pitch;            // between positions in those rows, and between taps in `weights`; in whole vectors
+  const char *weights;      // NULL for a pool
+  bool takes_maximum;
+  int64_t height, width, stride, dilation;
+  int64_t positions, channels;
+  ing_cpu_output out;
+} ing_cpu_slide;
+
+typedef struct ing_cpu_kernels {
+  const char *name;
+  int lanes;          // of 32 bits, in a vector
+  int panel_vectors;  // the width of the widest panel
+
+  // Each of these returns NULL where the plain kernel is all there is. They want adjacent columns in the result, and
+  // a step of one element or of 0 in operands; only `find_copy` takes any.
+  ing_cpu_op *(*find_op)(ing_expr_op op, ing_dtype dtype);
+  ing_cpu_op *(*find_cast)(ing_dtype target, ing_dtype source);
+  ing_cpu_op *(*find_copy)(ing_dtype to, ing_dtype from);
+  // Folds blocks[1] into blocks[0], which has a step of 0 or a pitch of 0.
+  ing_cpu_op *(*find_fold)(ing_reducer reducer, ing_dtype dtype);
+
+  ing_cpu_gemm_kernel *(*find_gemm)(ing_dtype dtype);
+  void (*slide)(const ing_cpu_slide *slide);
+  // Replaces x by exp(x - its maximum), and returns the sum of that.
+  float (*exponentiate)(float *x, int64_t count);
+} ing_cpu_kernels;
+
+extern const ing_cpu_kernels ing_cpu_kernels_portable, ing_cpu_kernels_avx2, ing_cpu_kernels_avx512;
+
+// The best kernels that this processor can run, or those that `name` asks for.
+ing_status ing_cpu_choose_kernels(const char *name, const ing_cpu_kernels **out_kernels);
+
+// The plain kernels take any steps and any alignment, and work through the elements in order.
+ing_cpu_op *ing_cpu_plain_op(ing_expr_op op, ing_dtype dtype);
+ing_cpu_op *ing_cpu_plain_cast(ing_dtype target, ing_dtype source);
+ing_cpu_op *ing_cpu_plain_copy(ing_dtype to, ing_dtype from);
+
+// The fastest kernel there is. `dtype` is that of the last operand. A copy is within one type, or between a type and
+// its compute type.
+ing_cpu_op *ing_cpu_find_op(const ing_cpu_kernels *kernels, ing_expr_op op, ing_dtype dtype);
+ing_cpu_op *ing_cpu_find_cast(const ing_cpu_kernels *kernels, ing_dtype target, ing_dtype source);
+ing_cpu_op *ing_cpu_find_copy(const ing_cpu_kernels *kernels, ing_dtype to, ing_dtype from);
+
+// The operation that a reducer repeats, and the value that it starts from.
+ing_expr_op ing_cpu_reducer_op(ing_reducer reducer);
+void ing_cpu_fill_identity(ing_reducer reducer, ing_dtype dtype, void *data, int64_t count);

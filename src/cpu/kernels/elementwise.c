@@ -1,0 +1,195 @@
+// The scalar operations and casts that are worth having as vector loops.
+#include "cpu/kernels/functions.h"
+#include "cpu/kernels/parts.h"
+#include "ir/scalar.h"
+
+INLINE void map_unary(ing_cpu_block out, ing_cpu_block in, int64_t rows, int64_t cols, vf (*function)(vf, float),
+                      float parameter) {
+  for (int64_t r = 0; r < rows; r++) {
+    float *y = (float *)(out.data + r * out.pitch);
+    const float *x = (const float *)(in.data + r * in.pitch);
+    int64_t c = 0;
+    for (; c + LANES <= cols; c += LANES) {
+      store(y + c, function(load(x + c), parameter));
+    }
+    if (c < cols) {
+      store_part(y + c, function(load_part(x + c, cols - c), parameter), cols - c);
+    }
+  }
+}
+
+#define UNARY(name, result)                                                         \
+  INLINE vf name##_of(vf x, float parameter) {                                      \
+    (void)parameter;                                                                \
+    return result;                                                                  \
+  }                                                                                 \
+  static void name##_f32(const ing_cpu_block *blocks, int64_t rows, int64_t cols) { \
+    map_unary(blocks[0], blocks[1], rows, cols, name##_of, 0);                      \
+  }
+UNARY(neg, -x)
+UNARY(abs, magnitude(x))
+UNARY(exp, vector_exp(x))
+UNARY(log, vector_log(x))
+UNARY(tanh, vector_tanh(x))
+UNARY(erf, vector_erf(x))
+UNARY(sigmoid, vector_sigmoid(x))
+UNARY(silu, vector_silu(x))
+UNARY(gelu, vector_gelu(x))
+
+INLINE vf hard_swish(vf x, float slope) {
+  return x * at_most(at_least(fused(x, splat(slope), splat(0.5F)), splat(0)), splat(1));
+}
+
+void KERNEL(activate)(const ing_cpu_output *out, char *data, int64_t pitch, int64_t rows, int64_t cols) {
+  const ing_cpu_block blocks[] = {{data, pitch, 4}, {data, pitch, 4}};
+  switch (out->activation) {
+    case ING_CPU_IDENTITY: break;
+    case ING_CPU_SILU: silu_f32(blocks, rows, cols); break;
+    case ING_CPU_GELU: gelu_f32(blocks, rows, cols); break;
+    case ING_CPU_SIGMOID: sigmoid_f32(blocks, rows, cols); break;
+    case ING_CPU_HARD_SWISH: map_unary(blocks[0], blocks[1], rows, cols, hard_swish, out->slope); break;
+  }
+}
+
+// `count` lanes of an operand from column c on, or its one value in every lane.
+INLINE vf operand(const char *row, bool varies, int64_t c, int64_t count) {
+  if (varies) {
+    return count == LANES ? load(row + c * 4) : load_part(row + c * 4, count);
+  }
+  float x;
+  memcpy(&x, row, sizeof x);
+  return splat(x);
+}
+
+INLINE void map_binary(const ing_cpu_block *blocks, int64_t rows, int64_t cols, vf (*function)(vf, vf), bool a_varies,
+                       bool b_varies) {
+  const ing_cpu_block out = blocks[0], left = blocks[1], right = blocks[2];
+  for (int64_t r = 0; r < rows; r++) {
+    char *y = out.data + r * out.pitch;
+    const char *a = left.data + r * left.pitch, *b = right.data + r * right.pitch;
+    int64_t c = 0;
+    for (; c + LANES <= cols; c += LANES) {
+      store(y + c * 4, function(operand(a, a_varies, c, LANES), operand(b, b_varies, c, LANES)));
+    }
+    if (c < cols) {
+      store_part(y + c * 4, function(operand(a, a_varies, c, cols - c), operand(b, b_varies, c, cols - c)), cols - c);
+    }
+  }
+}
+
+#define BINARY(name, result)                                                  \
+  INLINE vf name##_of(vf a, vf b) { return (vf)(result); }                    \
+  static void name(const ing_cpu_block *blocks, int64_t rows, int64_t cols) { \
+    if (blocks[1].step && blocks[2].step) {                                   \
+      map_binary(blocks, rows, cols, name##_of, true, true);                  \
+    } else if (blocks[1].step) {                                              \
+      map_binary(blocks, rows, cols, name##_of, true, false);                 \
+    } else {                                                                  \
+      map_binary(blocks, rows, cols, name##_of, false, blocks[2].step);       \
+    }                                                                         \
+  }
+// clang-format off
+BINARY(add_f32, a + b)                   BINARY(sub_f32, a - b)                  BINARY(mul_f32, a * b)
+BINARY(div_f32, a / b)                   BINARY(min_f32, minimum(a, b))          BINARY(max_f32, maximum(a, b))
+BINARY(eq_f32, (a == b) & 1)             BINARY(lt_f32, (a < b) & 1)             BINARY(le_f32, (a <= b) & 1)
+BINARY(add_i32, (vu)a + (vu)b)           BINARY(sub_i32, (vu)a - (vu)b)          BINARY(mul_i32, (vu)a * (vu)b)
+BINARY(and_i32, (vi)a & (vi)b)           BINARY(or_i32, (vi)a | (vi)b)           BINARY(xor_i32, (vi)a ^ (vi)b)
+BINARY(eq_i32, ((vi)a == (vi)b) & 1)     BINARY(lt_i32, ((vi)a < (vi)b) & 1)     BINARY(le_i32, ((vi)a <= (vi)b) & 1)
+BINARY(min_i32, blend((vi)a < (vi)b, a, b))                                BINARY(max_i32, blend((vi)a > (vi)b, a, b))
+
+static void select_32(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
+  // clang-format on
+  const ing_cpu_block out = blocks[0], test = blocks[1], yes = blocks[2], no = blocks[3];
+  for (int64_t r = 0; r < rows; r++) {
+    for (int64_t c = 0; c < cols; c += LANES) {
+      const int64_t count = smaller(cols - c, LANES);
+      const vi mask = (vi)operand(test.data + r * test.pitch, test.step, c, count) != 0;
+      store_part(out.data + r * out.pitch + c * 4,
+                 blend(mask, operand(yes.data + r * yes.pitch, yes.step, c, count),
+                       operand(no.data + r * no.pitch, no.step, c, count)),
+                 count);
+    }
+  }
+}
+
+// The compiler turns the loops below into vector code by itself.
+#define ROW(type, index) ((type *)(blocks[index].data + r * blocks[index].pitch))
+#define EACH_COLUMN for (int64_t c = 0; c < cols; c++)
+
+#define LOOP_1(name, to, from)                                                \
+  static void name(const ing_cpu_block *blocks, int64_t rows, int64_t cols) { \
+    for (int64_t r = 0; r < rows; r++) {                                      \
+      ing_##to *y = ROW(ing_##to, 0);                                         \
+      const ing_##from *x = ROW(ing_##from, 1);                               \
+      EACH_COLUMN { y[c] = ing_##name(x[c]); }                                \
+    }                                                                         \
+  }
+
+#define LOOP_2(name, to, from)                                                \
+  static void name(const ing_cpu_block *blocks, int64_t rows, int64_t cols) { \
+    for (int64_t r = 0; r < rows; r++) {                                      \
+      ing_##to *y = ROW(ing_##to, 0);                                         \
+      const ing_##from *a = ROW(ing_##from, 1), *b = ROW(ing_##from, 2);      \
+      const ing_##from first_a = a[0], first_b = b[0];                        \
+      if (!blocks[1].step) {                                                  \
+        EACH_COLUMN { y[c] = ing_##name(first_a, b[c]); }                     \
+      } else if (!blocks[2].step) {                                           \
+        EACH_COLUMN { y[c] = ing_##name(a[c], first_b); }                     \
+      } else {                                                                \
+        EACH_COLUMN { y[c] = ing_##name(a[c], b[c]); }                        \
+      }                                                                       \
+    }                                                                         \
+  }
+
+// clang-format off
+LOOP_1(floor_f32, f32, f32)     LOOP_1(ceil_f32, f32, f32)      LOOP_1(round_f32, f32, f32)
+LOOP_1(sqrt_f32, f32, f32)
+LOOP_2(add_i64, i64, i64)       LOOP_2(sub_i64, i64, i64)       LOOP_2(mul_i64, i64, i64)
+LOOP_2(min_i64, i64, i64)       LOOP_2(max_i64, i64, i64)       LOOP_2(eq_i64, i32, i64)
+LOOP_2(lt_i64, i32, i64)        LOOP_2(le_i64, i32, i64)
+LOOP_2(add_f64, f64, f64)       LOOP_2(sub_f64, f64, f64)       LOOP_2(mul_f64, f64, f64)
+LOOP_1(cast_f32_i32, f32, i32)  LOOP_1(cast_f32_i64, f32, i64)  LOOP_1(cast_i32_f32, i32, f32)
+LOOP_1(cast_i64_f32, i64, f32)  LOOP_1(cast_i64_i32, i64, i32)  LOOP_1(cast_i32_i64, i32, i64)
+LOOP_1(cast_u8_f32, i32, f32)   LOOP_1(cast_i8_f32, i32, f32)   LOOP_1(cast_u8_i32, i32, i32)
+LOOP_1(cast_i8_i32, i32, i32)   LOOP_1(cast_f16_f32, f32, f32)  LOOP_1(cast_bf16_f32, f32, f32)
+
+ing_cpu_op *KERNEL(find_op)(ing_expr_op op, ing_dtype dtype) {
+  static ing_cpu_op *const f32[ING_X_COUNT] = {
+      [ING_X_NEG] = neg_f32,   [ING_X_ABS] = abs_f32,     [ING_X_FLOOR] = floor_f32,     [ING_X_CEIL] = ceil_f32,
+      [ING_X_EXP] = exp_f32,   [ING_X_LOG] = log_f32,     [ING_X_ROUND] = round_f32,     [ING_X_SQRT] = sqrt_f32,
+      [ING_X_ERF] = erf_f32,   [ING_X_TANH] = tanh_f32,   [ING_X_SIGMOID] = sigmoid_f32, [ING_X_SILU] = silu_f32,
+      [ING_X_GELU] = gelu_f32, [ING_X_ADD] = add_f32,     [ING_X_SUB] = sub_f32,         [ING_X_MUL] = mul_f32,
+      [ING_X_DIV] = div_f32,   [ING_X_MIN] = min_f32,     [ING_X_MAX] = max_f32,         [ING_X_EQ] = eq_f32,
+      [ING_X_LT] = lt_f32,     [ING_X_LE] = le_f32,       [ING_X_SELECT] = select_32};
+  static ing_cpu_op *const i32[ING_X_COUNT] = {
+      [ING_X_ADD] = add_i32,   [ING_X_SUB] = sub_i32,     [ING_X_MUL] = mul_i32,         [ING_X_MIN] = min_i32,
+      [ING_X_MAX] = max_i32,   [ING_X_AND] = and_i32,     [ING_X_OR] = or_i32,           [ING_X_XOR] = xor_i32,
+      [ING_X_EQ] = eq_i32,     [ING_X_LT] = lt_i32,       [ING_X_LE] = le_i32,           [ING_X_SELECT] = select_32};
+  static ing_cpu_op *const i64[ING_X_COUNT] = {
+      [ING_X_ADD] = add_i64,   [ING_X_SUB] = sub_i64,     [ING_X_MUL] = mul_i64,         [ING_X_MIN] = min_i64,
+      [ING_X_MAX] = max_i64,   [ING_X_EQ] = eq_i64,       [ING_X_LT] = lt_i64,           [ING_X_LE] = le_i64};
+  static ing_cpu_op *const f64[ING_X_COUNT] = {[ING_X_ADD] = add_f64, [ING_X_SUB] = sub_f64, [ING_X_MUL] = mul_f64};
+  // clang-format on
+  switch (dtype) {
+    case ING_F32: return f32[op];
+    case ING_I32: return i32[op];
+    case ING_I64: return i64[op];
+    case ING_F64: return f64[op];
+    default: return NULL;
+  }
+}
+
+ing_cpu_op *KERNEL(find_cast)(ing_dtype target, ing_dtype source) {
+  static ing_cpu_op *const from_f32[ING_DTYPE_COUNT] = {
+      [ING_I32] = cast_i32_f32, [ING_I64] = cast_i64_f32, [ING_U8] = cast_u8_f32,
+      [ING_I8] = cast_i8_f32,   [ING_F16] = cast_f16_f32, [ING_BF16] = cast_bf16_f32};
+  static ing_cpu_op *const from_i32[ING_DTYPE_COUNT] = {
+      [ING_F32] = cast_f32_i32, [ING_I64] = cast_i64_i32, [ING_U8] = cast_u8_i32, [ING_I8] = cast_i8_i32};
+  static ing_cpu_op *const from_i64[ING_DTYPE_COUNT] = {[ING_F32] = cast_f32_i64, [ING_I32] = cast_i32_i64};
+  switch (source) {
+    case ING_F32: return from_f32[target];
+    case ING_I32: return from_i32[target];
+    case ING_I64: return from_i64[target];
+    default: return NULL;
+  }
+}

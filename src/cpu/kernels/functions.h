@@ -1,0 +1,84 @@
+// Elementary functions on vectors. The polynomials are minimax fits; docs/cpu.md gives the error bounds.
+#pragma once
+
+#include <math.h>
+
+#include "base/status.h"
+#include "cpu/kernels/vector.h"
+
+// The highest power comes first.
+INLINE vf polynomial(vf x, const float *terms, int count) {
+  vf sum = splat(terms[0]);
+  UNROLL for (int i = 1; i < count; i++) { sum = fused(sum, x, splat(terms[i])); }
+  return sum;
+}
+#define POLYNOMIAL(x, ...) polynomial(x, (const float[]){__VA_ARGS__}, ING_COUNT_OF(((const float[]){__VA_ARGS__})))
+
+#define LOG2_E 1.44269504F
+#define LN2_HIGH 0.693359375F  // short enough that its multiples are exact
+#define LN2_LOW (-2.12194440e-4F)
+#define ROUNDER 12582912.0F  // 1.5 * 2^23: adding it leaves no fraction
+
+INLINE vf vector_exp(vf x) {
+  x = at_most(at_least(x, splat(-110)), splat(90));
+  const vf n = fused(x, splat(LOG2_E), splat(ROUNDER)) - ROUNDER;
+  const vf r = fused(n, splat(-LN2_LOW), fused(n, splat(-LN2_HIGH), x));
+  return times_power_of_two(
+      POLYNOMIAL(r, 0.00138146213F, 0.00836872717F, 0.0416683885F, 0.166665205F, 0.499999934F, 1, 1), n);
+}
+
+// 2^x. Cheaper than vector_exp, for callers that can bear the rounding of x.
+INLINE vf vector_exp2(vf x) {
+#if LANES == 16
+  // The reduction gives 0 for an infinity, and the scaling saturates, so nothing needs clamping.
+  const vf r = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+  const vf n = x - r;
+#else
+  x = at_most(at_least(x, splat(-160)), splat(130));
+  const vf n = (x + ROUNDER) - ROUNDER;
+  const vf r = x - n;
+#endif
+  return times_power_of_two(POLYNOMIAL(r, 0.00132647314F, 0.00967153285F, 0.0555073392F, 0.240222418F, 0.693146977F, 1),
+                            n);
+}
+
+INLINE vf vector_log(vf x) {
+  const vi is_tiny = x < 0x1p-126F;
+  const vu bits = (vu)blend(is_tiny, x * 0x1p23F, x);
+  const vi exponent = (vi)(bits - 0x3f3504f3U) >> 23;  // leaves a mantissa within a factor sqrt(2) of 1
+  const vf r = (vf)(bits - ((vu)exponent << 23)) - 1;
+  const vf n = __builtin_convertvector(exponent - (is_tiny & 23), vf);
+  const vf tail = POLYNOMIAL(r, -0.0785975755F, 0.128820324F, -0.131288752F, 0.141811478F, -0.166245386F, 0.200022877F,
+                             -0.250008108F, 0.333333167F, -0.5F);
+  const vf y = fused(n, splat(LN2_HIGH), r + fused(r * r, tail, n * LN2_LOW));
+  const vf special = blend(x == 0, splat(-INFINITY), blend(x < 0, splat(NAN), x));
+  return blend((x > 0) & (x < INFINITY), y, special);
+}
+
+INLINE vf vector_sigmoid(vf x) { return 1 / (1 + vector_exp2(x * -LOG2_E)); }
+INLINE vf vector_silu(vf x) { return x / (1 + vector_exp2(x * -LOG2_E)); }
+
+INLINE vf vector_tanh(vf x) {
+  const vf a = magnitude(x);
+  const vf square = a * a;
+  const vf tail = POLYNOMIAL(square, -0.00571682687F, 0.0206504051F, -0.0537434465F, 0.133314907F, -0.333332839F);
+  const vf large = 1 - 2 / (1 + vector_exp2(a * (2 * LOG2_E)));
+  return with_sign_of(blend(a < 0.625F, fused(a * square, tail, a), large), x);
+}
+
+INLINE vf vector_erf(vf x) {
+  const vf a = at_most(magnitude(x), splat(4));
+  const vf small =
+      a * POLYNOMIAL(a * a, -0.000599921902F, 0.00499479477F, -0.0267676964F, 0.112818453F, -0.376124964F, 1.12837915F);
+  const vf log2_erfc = POLYNOMIAL(a, 0.000281257699F, -0.00437678214F, 0.032013441F, -0.149833834F, -0.919379264F,
+                                  -1.62682299F, -0.000298520231F);
+  return with_sign_of(blend(a < 0.92F, small, 1 - vector_exp2(log2_erfc)), x);
+}
+
+// max(x, 0) - |x| * Q(|x|), where Q is the normal distribution's tail.
+INLINE vf vector_gelu(vf x) {
+  const vf a = at_most(magnitude(x), splat(16));
+  const vf log2_tail = POLYNOMIAL(a, -1.10977254e-06F, 1.92624351e-05F, -9.56017454e-05F, -0.000338523378F,
+                                  0.00729837001F, -0.0526355171F, -0.459171006F, -1.15110838F, -1);
+  return fused(-a, vector_exp2(log2_tail), at_least(x, splat(0)));
+}

@@ -1,0 +1,88 @@
+// Depthwise convolutions and pools: a window slides along a row, with one vector of channels in each register.
+#include <math.h>
+
+#include "cpu/kernels/parts.h"
+
+#define WIDTH ING_CPU_SLIDE_WIDTH
+#define MAX_UNROLLED_TAPS 7
+
+typedef enum slide_kind { WEIGHTED, SUM, MAXIMUM } slide_kind;
+
+// With the taps and the stride known, each input is loaded once and goes to every sum that wants it.
+INLINE void add_unrolled_row(vf sums[WIDTH], const char *x, const char *w, int64_t pitch, int taps, int stride) {
+  vf weights[MAX_UNROLLED_TAPS];
+  UNROLL for (int tap = 0; tap < taps; tap++) { weights[tap] = load(w + tap * pitch); }
+  UNROLL for (int at = 0; at < (WIDTH - 1) * stride + taps; at++) {
+    const vf input = load(x);
+    x += pitch;
+    UNROLL for (int tap = 0; tap < taps; tap++) {
+      if (at >= tap && (at - tap) % stride == 0 && (at - tap) / stride < WIDTH) {
+        sums[(at - tap) / stride] = fused(input, weights[tap], sums[(at - tap) / stride]);
+      }
+    }
+  }
+}
+
+INLINE void add_any_row(vf sums[WIDTH], const char *x, const char *w, const ing_cpu_slide *slide, slide_kind kind) {
+  const int64_t pitch = slide->pitch, distance = slide->stride * pitch;
+  for (int64_t tap = 0; tap < slide->width; tap++, x += slide->dilation * pitch) {
+    const vf weight = kind == WEIGHTED ? load(w + tap * pitch) : splat(0);
+    UNROLL for (int i = 0; i < WIDTH; i++) {
+      const vf input = load(x + i * distance);
+      sums[i] = kind == WEIGHTED ? fused(input, weight, sums[i])
+                : kind == SUM    ? sums[i] + input
+                                 : maximum(sums[i], input);
+    }
+  }
+}
+
+// `taps` is 0 where it is not known at compile time.
+INLINE void slide_row(const ing_cpu_slide *slide, slide_kind kind, int taps, int stride) {
+  const ing_cpu_output out = slide->out;
+  const int64_t pitch = slide->pitch;
+  for (int64_t at = 0; at < slide->positions; at += WIDTH) {
+    const int64_t positions = smaller(slide->positions - at, WIDTH);
+    for (int64_t channel = 0; channel < slide->channels; channel += LANES) {
+      vf sums[WIDTH];
+      UNROLL for (int i = 0; i < WIDTH; i++) { sums[i] = splat(kind == MAXIMUM ? -INFINITY : 0); }
+      for (int64_t y = 0; y < slide->height; y++) {
+        const char *x = slide->rows[y] + at * slide->stride * pitch + channel * 4;
+        const char *w = kind == WEIGHTED ? slide->weights + y * slide->width * pitch + channel * 4 : NULL;
+        if (taps) {
+          add_unrolled_row(sums, x, w, pitch, taps, stride);
+        } else {
+          add_any_row(sums, x, w, slide, kind);
+        }
+      }
+      const int64_t count = smaller(slide->channels - channel, LANES);
+      UNROLL for (int i = 0; i < WIDTH; i++) {
+        if (i < positions) {
+          finish(&out, sums[i], at + i, channel, count);
+        }
+      }
+    }
+    if (out.activation) {
+      KERNEL(activate)(&out, out.data + at * out.pitch, out.pitch, positions, slide->channels);
+    }
+  }
+}
+
+void KERNEL(slide)(const ing_cpu_slide *slide) {
+#define UNROLLED(taps, step)                                                       \
+  if (slide->width == (taps) && slide->stride == (step) && slide->dilation == 1) { \
+    slide_row(slide, WEIGHTED, taps, step);                                        \
+    return;                                                                        \
+  }
+  if (slide->weights) {
+    UNROLLED(3, 1)
+    UNROLLED(3, 2)
+    UNROLLED(5, 1)
+    UNROLLED(5, 2)
+    UNROLLED(7, 1)
+    slide_row(slide, WEIGHTED, 0, 0);
+  } else if (slide->takes_maximum) {
+    slide_row(slide, MAXIMUM, 0, 0);
+  } else {
+    slide_row(slide, SUM, 0, 0);
+  }
+}

@@ -1,0 +1,18 @@
+// Gathers one instruction set's kernels.
+#include "cpu/kernels/parts.h"
+
+#define QUOTE(name) #name
+#define NAME_OF(isa) QUOTE(isa)
+
+const ing_cpu_kernels KERNEL(kernels) = {
+    .name = NAME_OF(ING_ISA),
+    .lanes = LANES,
+    .panel_vectors = PANEL_VECTORS,
+    .find_op = KERNEL(find_op),
+    .find_cast = KERNEL(find_cast),
+    .find_copy = KERNEL(find_copy),
+    .find_fold = KERNEL(find_fold),
+    .find_gemm = KERNEL(find_gemm),
+    .slide = KERNEL(slide),
+    .exponentiate = KERNEL(exponentiate),
+};

@@ -1,0 +1,198 @@
+// Vectors of 32-bit lanes, as wide as the instruction set that this file is being compiled for.
+//
+// Arithmetic is written with the compiler's vector operators. Only what those cannot say is here.
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#define LANES 16
+#define REGISTERS 32
+#elif defined(__AVX2__)
+#define LANES 8
+#define REGISTERS 16
+#elif defined(__aarch64__)
+#define LANES 4
+#define REGISTERS 32
+#else
+#define LANES 4
+#define REGISTERS 16
+#endif
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define VECTOR_BYTES ((int64_t)LANES * 4)
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 32")
+
+typedef float vf __attribute__((vector_size(LANES * 4)));
+typedef int32_t vi __attribute__((vector_size(LANES * 4)));
+typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
+
+INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+// Subtracting zero changes no value, so the compiler leaves only the broadcast.
+INLINE vf splat(float x) { return x - (vf){0}; }
+
+INLINE vf load(const void *from) {
+  vf x;
+  memcpy(&x, from, sizeof x);
+  return x;
+}
+
+INLINE void store(void *to, vf x) { memcpy(to, &x, sizeof x); }
+
+// Masks come from comparisons.
+INLINE vf blend(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
+
+INLINE vi first_lanes(int64_t count) {
+  static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return (vi)load(numbers) < (int32_t)count;
+}
+
+// These touch only the first `count` lanes in memory, where 0 <= count <= LANES. The other lanes are loaded as 0.
+INLINE vf load_part(const void *from, int64_t count) {
+#if LANES == 16
+  return _mm512_maskz_loadu_ps((__mmask16)_bzhi_u32(0xffff, (unsigned)count), from);
+#elif LANES == 8
+  return count == LANES ? load(from) : (vf)_mm256_maskload_ps(from, (__m256i)first_lanes(count));
+#else
+  if (count == LANES) {
+    return load(from);
+  }
+  const float *x = from;
+  return (vf){count > 0 ? x[0] : 0, count > 1 ? x[1] : 0, count > 2 ? x[2] : 0, 0};
+#endif
+}
+
+INLINE void store_part(void *to, vf x, int64_t count) {
+#if LANES == 16
+  _mm512_mask_storeu_ps(to, (__mmask16)_bzhi_u32(0xffff, (unsigned)count), x);
+#else
+  if (count == LANES) {
+    store(to, x);
+    return;
+  }
+#if LANES == 8
+  _mm256_maskstore_ps(to, (__m256i)first_lanes(count), x);
+#else
+  memcpy(to, &x, (size_t)count * 4);
+#endif
+#endif
+}
+
+// a * b + c
+INLINE vf fused(vf a, vf b, vf c) {
+#if LANES == 16
+  return _mm512_fmadd_ps(a, b, c);
+#elif LANES == 8
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+  return (vf)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+#else
+  return a * b + c;
+#endif
+}
+
+// Both keep a NaN in x; the bound must not be one.
+INLINE vf at_least(vf x, vf bound) {
+#if LANES == 16
+  return _mm512_max_ps(bound, x);
+#elif LANES == 8
+  return _mm256_max_ps(bound, x);
+#elif defined(__x86_64__)
+  return _mm_max_ps(bound, x);
+#else
+  return blend(bound > x, bound, x);
+#endif
+}
+
+INLINE vf at_most(vf x, vf bound) {
+#if LANES == 16
+  return _mm512_min_ps(bound, x);
+#elif LANES == 8
+  return _mm256_min_ps(bound, x);
+#elif defined(__x86_64__)
+  return _mm_min_ps(bound, x);
+#else
+  return blend(bound < x, bound, x);
+#endif
+}
+
+// NaN in, NaN out.
+INLINE vf maximum(vf a, vf b) {
+#if LANES == 16
+  return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+#else
+  return blend(a == a, at_least(b, a), a);  // NOLINT(misc-redundant-expression): false for NaN
+#endif
+}
+
+INLINE vf minimum(vf a, vf b) {
+#if LANES == 16
+  return _mm512_mask_min_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+#else
+  return blend(a == a, at_most(b, a), a);   // NOLINT(misc-redundant-expression): false for NaN
+#endif
+}
+
+INLINE vf magnitude(vf x) { return (vf)((vi)x & INT32_MAX); }
+INLINE vf with_sign_of(vf positive, vf x) { return (vf)((vi)positive | ((vi)x & INT32_MIN)); }
+
+// x * 2^n, for a whole n in -250..250.
+INLINE vf times_power_of_two(vf x, vf n) {
+#if LANES == 16
+  return _mm512_scalef_ps(x, n);
+#else
+  const vi whole = __builtin_convertvector(n, vi);
+  const vi half = whole >> 1;
+  return x * (vf)(((vu)half + 127) << 23) * (vf)(((vu)whole - (vu)half + 127) << 23);
+#endif
+}
+
+// Interleaves the low or the high halves of two vectors.
+#if LANES == 16
+#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#elif LANES == 8
+#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
+#else
+#define ZIP_LOW 0, 4, 1, 5
+#endif
+#ifdef __clang__
+#if LANES == 16
+#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#elif LANES == 8
+#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
+#else
+#define ZIP_HIGH 2, 6, 3, 7
+#endif
+INLINE vf zip_low(vf a, vf b) { return __builtin_shufflevector(a, b, ZIP_LOW); }
+INLINE vf zip_high(vf a, vf b) { return __builtin_shufflevector(a, b, ZIP_HIGH); }
+#else
+INLINE vf zip_low(vf a, vf b) { return __builtin_shuffle(a, b, (vi){ZIP_LOW}); }
+INLINE vf zip_high(vf a, vf b) { return __builtin_shuffle(a, b, (vi){ZIP_LOW} + LANES / 2); }
+#endif
+
+INLINE void transpose(vf rows[LANES]) {
+  UNROLL for (int round = 1; round < LANES; round *= 2) {
+    vf zipped[LANES];
+    UNROLL for (int i = 0; i < LANES / 2; i++) {
+      zipped[2 * i] = zip_low(rows[i], rows[i + LANES / 2]);
+      zipped[2 * i + 1] = zip_high(rows[i], rows[i + LANES / 2]);
+    }
+    UNROLL for (int i = 0; i < LANES; i++) { rows[i] = zipped[i]; }
+  }
+}
+
+INLINE vf add(vf a, vf b) { return a + b; }
+
+// Combines the lanes of x, as a tree.
+INLINE float fold_lanes(vf x, vf (*combine)(vf, vf)) {
+  UNROLL for (int round = 1; round < LANES; round *= 2) { x = combine(zip_low(x, x), zip_high(x, x)); }
+  return x[0];
+}

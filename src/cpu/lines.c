@@ -1,0 +1,278 @@
+// The tasks that work through lines of elements in order: scans, scatters, sorts and suppression.
+#include <math.h>
+#include <string.h>
+
+#include "cpu/step.h"
+#include "ir/scalar.h"
+
+#define CHUNK 1024
+
+typedef struct bound_lines bound_lines;
+typedef void line_work(const bound_lines *lines, ing_cpu_worker *worker, int64_t line);
+
+struct bound_lines {
+  const ing_task *task;
+  const ing_cpu_kernels *kernels;
+  ing_cpu_view operands[4], out;
+  ing_dtype dtype;  // the first operand's compute type
+  int64_t size;     // of that
+  line_work *work;
+  int64_t count, job_lines;
+};
+
+static void run_lines(const void *state, ing_cpu_worker *worker, int64_t job) {
+  const bound_lines *lines = state;
+  for (int64_t line = job * lines->job_lines; line < ing_cpu_min((job + 1) * lines->job_lines, lines->count); line++) {
+    lines->work(lines, worker, line);
+  }
+}
+
+// Returns NULL if there is nothing to write.
+static bound_lines *bind_lines(ing_cpu_binder *binder, const ing_task *task) {
+  bound_lines *lines = ING_NEW(binder->arena, bound_lines, 1);
+  *lines = (bound_lines){task, binder->kernels, .out = ing_cpu_bind_view(binder, &task->writes.items[0].to)};
+  for (int i = 0; i < task->operands.count; i++) {
+    lines->operands[i] = ing_cpu_bind_view(binder, &task->operands.items[i]);
+  }
+  lines->dtype = ing_compute_type(lines->operands[0].dtype);
+  lines->size = (int64_t)ing_dtype_size(lines->dtype);
+  lines->count = ing_cpu_product(lines->out.shape, lines->out.rank - 1);
+  return ing_cpu_product(lines->out.shape, lines->out.rank) > 0 ? lines : NULL;
+}
+
+static void add_lines(ing_cpu_binder *binder, bound_lines *lines, line_work *work, double line_cycles,
+                      int64_t scratch) {
+  int64_t used = 0;
+  ing_cpu_reserve(binder, &used, scratch);
+  const double cycles = line_cycles * (double)lines->count;
+  lines->work = work;
+  lines->job_lines = ing_cpu_ceil_div(lines->count, ing_cpu_job_target(binder, cycles));
+  ing_cpu_add_phase(binder, (ing_cpu_phase){run_lines, lines, ing_cpu_ceil_div(lines->count, lines->job_lines)},
+                    cycles);
+}
+
+static int64_t line_length(const ing_cpu_view *view) { return view->shape[view->rank - 1]; }
+
+static ing_cpu_block find_line(const ing_cpu_worker *worker, const ing_cpu_view *view, int64_t line, int64_t first) {
+  const int64_t step = view->strides[view->rank - 1];
+  const int64_t offset = ing_cpu_offset(line, view->shape, view->strides, view->rank - 1) + first * step;
+  return (ing_cpu_block){ing_cpu_address(worker, view) + offset, 0, step};
+}
+
+// These two move part of a line between a tensor and dense values of its compute type.
+static void read_line(const bound_lines *lines, const ing_cpu_worker *worker, const ing_cpu_view *view, int64_t line,
+                      int64_t first, int64_t count, void *values) {
+  const ing_dtype dtype = ing_compute_type(view->dtype);
+  ing_cpu_copy(ing_cpu_find_copy(lines->kernels, dtype, view->dtype),
+               (ing_cpu_block){values, 0, (int64_t)ing_dtype_size(dtype)}, find_line(worker, view, line, first), 1,
+               count);
+}
+
+static void write_line(const bound_lines *lines, const ing_cpu_worker *worker, int64_t line, int64_t first,
+                       int64_t count, void *values) {
+  const ing_dtype dtype = ing_compute_type(lines->out.dtype);
+  ing_cpu_copy(ing_cpu_find_copy(lines->kernels, lines->out.dtype, dtype), find_line(worker, &lines->out, line, first),
+               (ing_cpu_block){values, 0, (int64_t)ing_dtype_size(dtype)}, 1, count);
+}
+
+static void scan_line(const bound_lines *lines, ing_cpu_worker *worker, int64_t line) {
+  const int64_t length = line_length(&lines->out), size = lines->size;
+  const ing_cpu_block before = {worker->scratch, 0, size}, values = {worker->scratch + size, 0, size};
+  ing_cpu_op *combine = ing_cpu_plain_op(ing_cpu_reducer_op(lines->task->reducer), lines->dtype);
+  ing_cpu_fill_identity(lines->task->reducer, lines->dtype, before.data, 1);
+  for (int64_t first = 0; first < length; first += CHUNK) {
+    const int64_t count = ing_cpu_min(length - first, CHUNK);
+    read_line(lines, worker, &lines->operands[0], line, first, count, values.data);
+    combine((ing_cpu_block[]){values, before, values}, 1, count);
+    write_line(lines, worker, line, first, count, values.data);
+    memcpy(before.data, before.data + count * size, (size_t)size);
+  }
+}
+
+static void bind_scan(ing_cpu_binder *binder, const void *task) {
+  bound_lines *lines = bind_lines(binder, task);
+  if (lines) {
+    add_lines(binder, lines, scan_line, 100 + 8 * (double)line_length(&lines->out), (CHUNK + 1) * 8);
+  }
+}
+
+// A scatter's lines are strips of columns, since rows must take their updates in order.
+static void scatter_strip(const bound_lines *lines, ing_cpu_worker *worker, int64_t strip) {
+  const ing_cpu_view *data = &lines->operands[0], *updates = &lines->operands[2], *out = &lines->out;
+  const int64_t first = strip * CHUNK, count = ing_cpu_min(out->shape[1] - first, CHUNK);
+  ing_cpu_op *move = ing_cpu_find_copy(lines->kernels, out->dtype, out->dtype);
+  ing_cpu_op *combine = ing_cpu_find_op(lines->kernels, ing_cpu_reducer_op(lines->task->reducer), lines->dtype);
+  ing_cpu_block to = find_line(worker, out, 0, first), from = find_line(worker, data, 0, first);
+  to.pitch = out->strides[0];
+  from.pitch = data->strides[0];
+  ing_cpu_copy(move, to, from, out->shape[0], count);
+
+  const ing_cpu_block rows = find_line(worker, &lines->operands[1], 0, 0);
+  const ing_cpu_block total = {worker->scratch, 0, lines->size}, update = {worker->scratch + CHUNK * 8, 0, lines->size};
+  for (int64_t u = 0; u < updates->shape[0]; u++) {
+    const int64_t row = *(const int64_t *)(rows.data + u * rows.step);
+    if (row < 0 || row >= out->shape[0]) {
+      continue;
+    }
+    if (lines->task->reducer == ING_REDUCE_REPLACE) {
+      ing_cpu_copy(move, find_line(worker, out, row, first), find_line(worker, updates, u, first), 1, count);
+      continue;
+    }
+    read_line(lines, worker, out, row, first, count, total.data);
+    read_line(lines, worker, updates, u, first, count, update.data);
+    combine((ing_cpu_block[]){total, total, update}, 1, count);
+    write_line(lines, worker, row, first, count, total.data);
+  }
+}
+
+static void bind_scatter(ing_cpu_binder *binder, const void *task) {
+  bound_lines *lines = bind_lines(binder, task);
+  if (lines) {
+    const int64_t *shape = lines->out.shape;
+    lines->count = ing_cpu_ceil_div(shape[1], CHUNK);
+    add_lines(binder, lines, scatter_strip, (double)(shape[0] + lines->operands[2].shape[0]) * CHUNK / 2,
+              2 * CHUNK * 8);
+  }
+}
+
+typedef struct entry {
+  uint64_t key;  // ordered as the values are wanted
+  int64_t position;
+} entry;
+
+static uint64_t find_key(ing_dtype dtype, const void *values, int64_t i) {
+  const uint64_t sign = (uint64_t)1 << 63;
+  switch (dtype) {
+    case ING_I32: return (uint64_t)((const int32_t *)values)[i] ^ sign;
+    case ING_I64: return ((const uint64_t *)values)[i] ^ sign;
+    case ING_U64: return ((const uint64_t *)values)[i];
+    default: {
+      const double x = dtype == ING_F32 ? ((const float *)values)[i] : ((const double *)values)[i];
+      const uint64_t bits = ing_f64_bits(x == 0 ? 0 : x);
+      return isnan(x) ? UINT64_MAX : bits & sign ? ~bits : bits | sign;
+    }
+  }
+}
+
+// A stable merge sort. `spare` has as much room as `entries`.
+static void sort_entries(entry *entries, entry *spare, int64_t count) {
+  entry *from = entries, *to = spare;
+  for (int64_t run = 1; run < count; run *= 2) {
+    for (int64_t start = 0; start < count; start += 2 * run) {
+      const int64_t middle = ing_cpu_min(start + run, count), end = ing_cpu_min(start + 2 * run, count);
+      int64_t left = start, right = middle, at = start;
+      while (left < middle && right < end) {
+        const bool takes_right = from[right].key < from[left].key;
+        to[at++] = from[takes_right ? right : left];
+        right += takes_right;
+        left += !takes_right;
+      }
+      while (at < end) {
+        to[at++] = from[left < middle ? left++ : right++];
+      }
+    }
+    entry *sorted = to;
+    to = from;
+    from = sorted;
+  }
+  if (from != entries) {
+    memcpy(entries, from, (size_t)count * sizeof *entries);
+  }
+}
+
+static int64_t sort_capacity(const bound_lines *lines) {
+  return ing_cpu_min(2 * line_length(&lines->out) + 32, line_length(&lines->operands[0]) + 1);
+}
+
+// Candidates gather until there are twice as many as are wanted. The better half then sets the bar for the rest.
+static void sort_line(const bound_lines *lines, ing_cpu_worker *worker, int64_t line) {
+  const int64_t length = line_length(&lines->operands[0]), wanted = line_length(&lines->out);
+  const int64_t capacity = sort_capacity(lines);
+  entry *entries = (entry *)(worker->scratch + CHUNK * 8), *spare = entries + capacity;
+  const uint64_t flip = lines->task->descending ? UINT64_MAX : 0;
+  int64_t count = 0;
+  bool has_bar = false;
+  for (int64_t i = 0; i < length; i++) {
+    if (i % CHUNK == 0) {
+      read_line(lines, worker, &lines->operands[0], line, i, ing_cpu_min(length - i, CHUNK), worker->scratch);
+    }
+    const uint64_t key = find_key(lines->dtype, worker->scratch, i % CHUNK) ^ flip;
+    if (has_bar && key >= entries[wanted - 1].key) {
+      continue;
+    }
+    entries[count++] = (entry){key, i};
+    if (count == capacity) {
+      sort_entries(entries, spare, count);
+      count = wanted;
+      has_bar = true;
+    }
+  }
+  sort_entries(entries, spare, count);
+  const ing_cpu_block out = find_line(worker, &lines->out, line, 0);
+  for (int64_t i = 0; i < wanted; i++) {
+    *(int64_t *)(out.data + i * out.step) = i < count ? entries[i].position : 0;
+  }
+}
+
+static void bind_sort(ing_cpu_binder *binder, const void *task) {
+  bound_lines *lines = bind_lines(binder, task);
+  if (lines) {
+    const double cycles = 5 * (double)line_length(&lines->operands[0]) + 200 * (double)line_length(&lines->out);
+    add_lines(binder, lines, sort_line, cycles, CHUNK * 8 + 2 * sort_capacity(lines) * (int64_t)sizeof(entry));
+  }
+}
+
+typedef struct box {
+  float low_y, low_x, high_y, high_x;
+} box;
+
+static bool overlaps(const box *a, const box *b, float limit) {
+  const float height = ing_min_f32(a->high_y, b->high_y) - ing_max_f32(a->low_y, b->low_y);
+  const float width = ing_min_f32(a->high_x, b->high_x) - ing_max_f32(a->low_x, b->low_x);
+  if (height <= 0 || width <= 0) {
+    return false;
+  }
+  const float areas = (a->high_y - a->low_y) * (a->high_x - a->low_x) + (b->high_y - b->low_y) * (b->high_x - b->low_x);
+  return height * width / (areas - height * width) > limit;
+}
+
+static void suppress_group(const bound_lines *lines, ing_cpu_worker *worker, int64_t group) {
+  const int64_t length = line_length(&lines->out);
+  const ing_cpu_block eligible = find_line(worker, &lines->operands[1], group, 0);
+  const ing_cpu_block marks = find_line(worker, &lines->out, group, 0);
+  const float overlap = *(const float *)ing_cpu_address(worker, &lines->operands[2]);
+  const int64_t limit = *(const int64_t *)ing_cpu_address(worker, &lines->operands[3]);
+  box *kept = (box *)worker->scratch;
+  for (int64_t i = 0, count = 0; i < length; i++) {
+    bool is_kept = count < limit && eligible.data[i * eligible.step];
+    if (is_kept) {
+      read_line(lines, worker, &lines->operands[0], group * length + i, 0, 4, &kept[count]);
+    }
+    for (int64_t k = 0; is_kept && k < count; k++) {
+      is_kept = !overlaps(&kept[k], &kept[count], overlap);
+    }
+    marks.data[i * marks.step] = (char)is_kept;
+    count += is_kept;
+  }
+}
+
+static void bind_nms(ing_cpu_binder *binder, const void *task) {
+  bound_lines *lines = bind_lines(binder, task);
+  if (lines) {
+    const int64_t length = line_length(&lines->out);
+    add_lines(binder, lines, suppress_group, 200 * (double)length, length * (int64_t)sizeof(box));
+  }
+}
+
+ing_cpu_step ing_cpu_plan_lines(ing_cpu_planner *planner, const ing_task *task) {
+  if (task->kind < ING_TASK_SCAN) {
+    return (ing_cpu_step){0};
+  }
+  ing_cpu_use_operands(planner, task);
+  switch (task->kind) {
+    case ING_TASK_SCAN: return ing_cpu_make_step(planner, bind_scan, task, "scan");
+    case ING_TASK_SCATTER: return ing_cpu_make_step(planner, bind_scatter, task, "scatter");
+    case ING_TASK_SORT: return ing_cpu_make_step(planner, bind_sort, task, "sort");
+    default: return ing_cpu_make_step(planner, bind_nms, task, "nms");
+  }
+}

@@ -1,0 +1,86 @@
+// Packs weights into panels.
+#include "cpu/panels.h"
+
+#include <string.h>
+
+ing_cpu_weights ing_cpu_describe_weights(const ing_task *task, const ing_cpu_view *view) {
+  const int last = view->rank - 1;
+  ing_cpu_weights weights;
+  memset(&weights, 0, sizeof weights);  // it serves as a key, padding and all
+  weights.dtype = view->dtype;
+  const bool is_conv = task->kind == ING_TASK_CONV;
+  const int depth_axis = is_conv ? last : last - 1, col_axis = is_conv ? 0 : last;
+  weights.depth = view->shape[depth_axis];
+  weights.depth_stride = view->strides[depth_axis];
+  weights.cols = view->shape[col_axis] / (is_conv ? task->groups : 1);
+  weights.col_stride = view->strides[col_axis];
+  if (is_conv) {
+    weights.batch_rank = 1;
+    weights.batch_extents[0] = task->groups;
+    weights.batch_strides[0] = weights.cols * weights.col_stride;
+    weights.tap_rank = view->rank - 2;
+    memcpy(weights.tap_extents, view->shape + 1, (size_t)weights.tap_rank * sizeof(int64_t));
+    memcpy(weights.tap_strides, view->strides + 1, (size_t)weights.tap_rank * sizeof(int64_t));
+  } else {
+    weights.batch_rank = view->rank - 2;
+    memcpy(weights.batch_extents, view->shape, (size_t)weights.batch_rank * sizeof(int64_t));
+    memcpy(weights.batch_strides, view->strides, (size_t)weights.batch_rank * sizeof(int64_t));
+  }
+  return weights;
+}
+
+ing_cpu_panels ing_cpu_lay_out_panels(const ing_cpu_kernels *kernels, ing_dtype dtype, int64_t rows, int64_t cols) {
+  ing_cpu_panels panels = {dtype, (int64_t)ing_dtype_size(dtype), kernels->lanes, rows, cols};
+  const int64_t vectors = ing_cpu_ceil_div(cols, panels.lanes);
+  panels.width = ing_cpu_even_part(ing_cpu_max(vectors, 1), kernels->panel_vectors) * panels.lanes;
+  panels.count = ing_cpu_ceil_div(cols, panels.width);
+  panels.panel_bytes = rows * panels.width * panels.size;
+  panels.matrix_bytes = rows * vectors * panels.lanes * panels.size;
+  return panels;
+}
+
+void ing_cpu_pack_panel(const ing_cpu_kernels *kernels, const ing_cpu_weights *weights, const ing_cpu_panels *panels,
+                        const char *matrix, int64_t panel, char *out) {
+  const int64_t cols = ing_cpu_panel_cols(panels, panel), pitch = ing_cpu_panel_pitch(panels, panel);
+  if (cols * panels->size < pitch) {
+    memset(out, 0, (size_t)(panels->rows * pitch));
+  }
+  ing_cpu_op *copy = ing_cpu_find_copy(kernels, panels->dtype, weights->dtype);
+  const int64_t taps = ing_cpu_product(weights->tap_extents, weights->tap_rank);
+  for (int64_t tap = 0; tap < taps; tap++) {
+    const int64_t offset = panel * panels->width * weights->col_stride +
+                           ing_cpu_offset(tap, weights->tap_extents, weights->tap_strides, weights->tap_rank);
+    ing_cpu_copy(copy, (ing_cpu_block){out + tap * weights->depth * pitch, pitch, panels->size},
+                 (ing_cpu_block){(char *)matrix + offset, weights->depth_stride, weights->col_stride}, weights->depth,
+                 cols);
+  }
+}
+
+void **ing_cpu_packed_slot(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
+                           int way) {
+  struct {
+    int64_t buffer, offset, way;
+    ing_cpu_weights weights;
+  } key = {view->buffer, view->offset, way};
+  memcpy(&key.weights, weights, sizeof *weights);
+  return ing_table_slot(&planner->packed, &key, sizeof key);
+}
+
+const char *ing_cpu_pack_constant(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
+                                  const ing_cpu_panels *panels) {
+  void **slot = ing_cpu_packed_slot(planner, view, weights, 0);
+  if (*slot) {
+    return *slot;
+  }
+  const int64_t matrices = ing_cpu_product(weights->batch_extents, weights->batch_rank);
+  char *packed = *slot = ing_cpu_allocate_weights(planner, matrices * panels->matrix_bytes);
+  for (int64_t i = 0; i < matrices && panels->rows > 0; i++) {
+    const char *matrix = view->constant + view->offset +
+                         ing_cpu_offset(i, weights->batch_extents, weights->batch_strides, weights->batch_rank);
+    for (int64_t panel = 0; panel < panels->count; panel++) {
+      ing_cpu_pack_panel(planner->kernels, weights, panels, matrix, panel,
+                         packed + i * panels->matrix_bytes + panel * panels->panel_bytes);
+    }
+  }
+  return packed;
+}

@@ -1,0 +1,216 @@
+// Matrix products and direct convolutions, of any type.
+//
+// A job multiplies one box of rows by a range of panels. The box stays in the L2 cache while each panel passes through
+// it, and the next panel is fetched meanwhile, so weights that come from memory cost no time.
+#include "cpu/boxes.h"
+#include "cpu/epilogue.h"
+#include "cpu/panels.h"
+
+#define BLOCK_BYTES (192 << 10)  // of weights in use at once; as much again is on its way
+#define BOX_BYTES (256 << 10)
+#define FEWEST_BOX_ROWS 24
+
+typedef struct product_plan {
+  ing_dtype dtype;  // of the sums
+  ing_cpu_epilogue_plan epilogue;
+  const char *packed;  // NULL if the weights are packed during the run
+  ing_cpu_view packed_view;
+} product_plan;
+
+typedef struct bound_product {
+  const ing_cpu_kernels *kernels;
+  ing_cpu_gemm_kernel *gemm;
+  ing_cpu_epilogue epilogue;
+  ing_cpu_view a, b;
+  ing_cpu_boxes boxes;
+  ing_cpu_weights weights;  // with the strides of `packed`, if there is that
+  ing_cpu_panels panels;
+  const char *packed;
+  // A batch is a matmul's position on its batch axes, or a convolution's group.
+  int64_t a_batch_strides[ING_MAX_RANK], batch_rows, batch_cols;
+  int64_t block_depth;
+  int64_t job_panels, panel_ranges;
+  bool is_panel_major;                // neighbouring jobs share their weights, rather than their rows
+  int64_t box_at, sums_at, panel_at;  // in scratch
+} bound_product;
+
+// Multiplies by one panel, a block at a time. `limit` is where the weights that this thread may want next end.
+static void multiply_panel(const bound_product *product, ing_cpu_gemm gemm, int64_t pitch, const char *limit) {
+  const ing_cpu_boxes *boxes = &product->boxes;
+  const ing_cpu_output out = gemm.out;
+  const char *a = gemm.a;
+  const int64_t depth = boxes->segment_depth, part = ing_cpu_min(depth, product->block_depth);
+  const int64_t together = part == depth ? product->block_depth / ing_cpu_max(depth, 1) : 1;
+  for (int64_t segment = 0; segment < boxes->segments; segment += together) {
+    gemm.segment_offsets = boxes->segment_offsets + segment;
+    gemm.segments = ing_cpu_min(boxes->segments - segment, together);
+    int64_t k = 0;
+    do {
+      gemm.a = a + k * boxes->size;
+      gemm.depth = ing_cpu_min(depth - k, part);
+      k += gemm.depth;
+      const bool is_last = k == depth && segment + gemm.segments == boxes->segments;
+      const int64_t bytes = gemm.segments * gemm.depth * pitch;
+      gemm.out = is_last ? out : (ing_cpu_output){out.data, out.pitch};
+      gemm.upcoming = gemm.b + bytes;
+      gemm.upcoming_bytes = ing_cpu_min(limit - gemm.upcoming, bytes);
+      product->gemm(&gemm);
+      gemm.b += bytes;
+      gemm.resumes = true;
+    } while (k < depth);
+  }
+}
+
+static void run_product(const void *state, ing_cpu_worker *worker, int64_t job) {
+  const bound_product *product = state;
+  const ing_cpu_weights *weights = &product->weights;
+  const ing_cpu_panels *panels = &product->panels;
+  const int64_t boxes = product->boxes.count, ranges = product->panel_ranges;
+  const int64_t batch = job / (boxes * ranges), rest = job % (boxes * ranges);
+  const int64_t number = product->is_panel_major ? rest % boxes : rest / ranges;
+  const int64_t first = (product->is_panel_major ? rest / boxes : rest % ranges) * product->job_panels;
+
+  const char *a = ing_cpu_address(worker, &product->a) +
+                  ing_cpu_offset(batch, weights->batch_extents, product->a_batch_strides, weights->batch_rank);
+  const char *b = (product->packed ? product->packed : ing_cpu_address(worker, &product->b)) +
+                  ing_cpu_offset(batch, weights->batch_extents, weights->batch_strides, weights->batch_rank);
+  const ing_cpu_box box = ing_cpu_open_box(&product->boxes, a, number, worker->scratch + product->box_at,
+                                           worker->prepared == batch * boxes + number);
+  worker->prepared = batch * boxes + number;
+
+  for (int64_t panel = first; panel < ing_cpu_min(first + product->job_panels, panels->count); panel++) {
+    const ing_cpu_region region = {batch * product->batch_rows + box.row, box.rows,
+                                   batch * product->batch_cols + panel * panels->width,
+                                   ing_cpu_panel_cols(panels, panel)};
+    const int64_t pitch = ing_cpu_panel_pitch(panels, panel);
+    ing_cpu_gemm gemm = {.a = box.data,
+                         .row_offsets = product->boxes.row_offsets,
+                         .rows = box.rows,
+                         .b = product->packed ? b + panel * panels->panel_bytes : worker->scratch + product->panel_at,
+                         .cols = region.cols,
+                         .out = ing_cpu_open_output(&product->epilogue, worker, region.row, region.col,
+                                                    worker->scratch + product->sums_at, region.cols * panels->size)};
+    if (!product->packed) {
+      ing_cpu_pack_panel(product->kernels, weights, panels, b, panel, worker->scratch + product->panel_at);
+    }
+    multiply_panel(product, gemm, pitch, product->packed ? b + panels->matrix_bytes : gemm.b);
+    ing_cpu_close_output(&product->epilogue, worker, &gemm.out, region);
+  }
+}
+
+static void describe_input(const ing_cpu_binder *binder, const ing_task *task, bound_product *product) {
+  const ing_cpu_view *a = &product->a;
+  ing_cpu_boxes *boxes = &product->boxes;
+  const int last = a->rank - 1;
+  boxes->depth = product->weights.depth;
+  boxes->depth_stride = a->strides[last];
+  boxes->stored = a->dtype;
+  boxes->computed = product->panels.dtype;
+  if (task->kind == ING_TASK_CONV) {
+    boxes->rank = ing_cpu_find_sweeps(binder, task, a, boxes->sweeps);
+    product->a_batch_strides[0] = boxes->depth * boxes->depth_stride;
+    product->batch_cols = product->weights.cols;
+    return;
+  }
+  boxes->rank = 1;
+  boxes->sweeps[0] = (ing_cpu_sweep){a->shape[last - 1], a->shape[last - 1], 1, 1, 1, 0, a->strides[last - 1]};
+  product->batch_rows = a->shape[last - 1];
+  for (int axis = 0; axis < last - 1; axis++) {
+    product->a_batch_strides[axis] = a->strides[axis];
+  }
+}
+
+static ing_cpu_panels lay_out(const ing_cpu_kernels *kernels, ing_dtype dtype, const ing_cpu_weights *weights) {
+  const int64_t rows = ing_cpu_product(weights->tap_extents, weights->tap_rank) * weights->depth;
+  return ing_cpu_lay_out_panels(kernels, dtype, rows, weights->cols);
+}
+
+static void describe_weights(const ing_cpu_binder *binder, const product_plan *plan, bound_product *product) {
+  const ing_task *task = plan->epilogue.code->task;
+  ing_cpu_weights *weights = &product->weights;
+  *weights = ing_cpu_describe_weights(task, &product->b);
+  product->panels = lay_out(binder->kernels, plan->dtype, weights);
+  product->packed = plan->packed;
+  if (plan->packed) {
+    const ing_cpu_weights packed = ing_cpu_describe_weights(task, &plan->packed_view);
+    for (int64_t axis = weights->batch_rank - 1, bytes = product->panels.matrix_bytes; axis >= 0; axis--) {
+      weights->batch_strides[axis] = packed.batch_extents[axis] > 1 ? bytes : 0;
+      bytes *= packed.batch_extents[axis];
+    }
+  }
+}
+
+// Returns the number of jobs in a batch.
+static int64_t cut_jobs(ing_cpu_binder *binder, bound_product *product, int64_t rows, int64_t wanted) {
+  const ing_cpu_panels *panels = &product->panels;
+  const int64_t row_bytes = (product->boxes.depth + panels->width) * panels->size;
+  // Weights that do not fit the cache are fetched again for each box, so boxes are then as large as is useful.
+  const bool is_heavy = panels->matrix_bytes > 2 * BLOCK_BYTES || !product->packed;
+  int64_t most_rows = is_heavy ? 256 : ing_cpu_clamp(BOX_BYTES / 8 / row_bytes, 48, 240);
+  // Threads divide the larger operand between them.
+  product->is_panel_major = wanted > 1 && rows * product->boxes.depth < panels->rows * panels->cols;
+  const int64_t wanted_boxes = product->is_panel_major ? wanted / 2 / panels->count : wanted;
+  most_rows = ing_cpu_clamp(ing_cpu_ceil_div(rows, ing_cpu_max(wanted_boxes, 1)), FEWEST_BOX_ROWS, most_rows);
+  ing_cpu_cut_boxes(binder, &product->boxes, most_rows);
+  const int64_t ranges = ing_cpu_ceil_div(wanted, product->boxes.count);
+  product->job_panels = ing_cpu_ceil_div(panels->count, ranges);
+  product->panel_ranges = ing_cpu_ceil_div(panels->count, product->job_panels);
+  const int64_t depth = ing_cpu_max(product->boxes.segment_depth, 1);
+  const int64_t deepest = BLOCK_BYTES / (panels->width * panels->size);
+  product->block_depth = depth > deepest ? ing_cpu_even_part(depth, deepest) : deepest;
+  return product->boxes.count * product->panel_ranges;
+}
+
+static void bind_product(ing_cpu_binder *binder, const void *state) {
+  const product_plan *plan = state;
+  const ing_task *task = plan->epilogue.code->task;
+  int64_t extents[ING_MAX_RANK];
+  ing_cpu_bind_shape(binder, &task->space, extents);
+  const int64_t count = ing_cpu_product(extents, task->space.rank);
+  if (count == 0) {
+    return;
+  }
+  bound_product *product = ING_NEW(binder->arena, bound_product, 1);
+  product->kernels = binder->kernels;
+  product->gemm = binder->kernels->find_gemm(plan->dtype);
+  product->epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, plan->dtype);
+  product->a = ing_cpu_bind_view(binder, &task->operands.items[0]);
+  product->b = ing_cpu_bind_view(binder, &task->operands.items[1]);
+  describe_weights(binder, plan, product);
+  describe_input(binder, task, product);
+
+  const ing_cpu_panels *panels = &product->panels;
+  const int64_t batches = ing_cpu_product(product->weights.batch_extents, product->weights.batch_rank);
+  const double cycles = (double)count * ((double)panels->rows / (2.0 * (double)panels->lanes) + 0.5) +
+                        (double)batches * (double)panels->matrix_bytes / 8;
+  const int64_t wanted = ing_cpu_ceil_div(ing_cpu_job_target(binder, cycles), batches);
+  const int64_t jobs = batches * cut_jobs(binder, product, count / batches / panels->cols, wanted);
+
+  int64_t used = 0;
+  const int64_t box_rows = product->boxes.length * product->boxes.inner_rows;
+  product->box_at = ing_cpu_reserve(binder, &used, product->boxes.copy_bytes);
+  product->sums_at = ing_cpu_reserve(binder, &used, product->epilogue.vm ? box_rows * panels->width * panels->size : 0);
+  product->panel_at = ing_cpu_reserve(binder, &used, product->packed ? 0 : panels->panel_bytes);
+  ing_cpu_add_phase(binder, (ing_cpu_phase){run_product, product, jobs}, cycles);
+}
+
+ing_cpu_step ing_cpu_plan_product(ing_cpu_planner *planner, const ing_task *task) {
+  if (task->kind != ING_TASK_MATMUL && task->kind != ING_TASK_CONV) {
+    return (ing_cpu_step){0};
+  }
+  const ing_access *a = &task->operands.items[0], *b = &task->operands.items[1];
+  product_plan *plan = ING_NEW(planner->arena, product_plan, 1);
+  plan->dtype = ing_compute_type(a->dtype);
+  plan->epilogue = ing_cpu_plan_epilogue(planner, task, plan->dtype == ING_F32);
+  ing_cpu_use(planner, a);
+  if (ing_cpu_view_constant(planner, b, task->kind == ING_TASK_MATMUL ? b->rank - 2 : 0, &plan->packed_view)) {
+    const ing_cpu_weights weights = ing_cpu_describe_weights(task, &plan->packed_view);
+    const ing_cpu_panels panels = lay_out(planner->kernels, plan->dtype, &weights);
+    plan->packed = ing_cpu_pack_constant(planner, &plan->packed_view, &weights, &panels);
+  } else {
+    ing_cpu_use(planner, b);
+  }
+  const char *kernel = ing_arena_format(planner->arena, "%s_%s%s", task->kind == ING_TASK_CONV ? "conv" : "gemm",
+                                        ing_dtype_suffix(plan->dtype), plan->epilogue.is_usual ? "" : "_program");
+  return ing_cpu_make_step(planner, bind_product, plan, kernel);
+}

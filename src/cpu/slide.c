@@ -1,0 +1,191 @@
+// Depthwise convolutions and pools of floats on two spatial axes.
+//
+// A job takes one block of channels down a patch of the image. The input rows under the window are kept, padded and
+// dense, in a ring.
+#include <math.h>
+#include <string.h>
+
+#include "cpu/boxes.h"
+#include "cpu/epilogue.h"
+#include "cpu/panels.h"
+
+#define MAX_HEIGHT 64
+#define MAX_SPAN 4096
+#define RING_BYTES (96 << 10)
+
+typedef struct slide_plan {
+  ing_cpu_epilogue_plan epilogue;
+  ing_cpu_panels blocks;  // of channels; a panel holds one block's weights
+  const char *weights;    // NULL for a pool
+} slide_plan;
+
+typedef struct bound_slide {
+  const slide_plan *plan;
+  const ing_cpu_kernels *kernels;
+  ing_cpu_view x;
+  ing_cpu_op *read, *fill;
+  ing_cpu_epilogue epilogue;
+  ing_cpu_sweep down, across;
+  float padding;
+  int64_t patch_height, patch_width, patches_down, patches_across;
+  int64_t ring_rows, row_bytes, sums_at;
+} bound_slide;
+
+typedef struct patch {
+  int64_t item, block, top, bottom, left, width;
+  int64_t channels, pitch;
+} patch;
+
+static void fill(const bound_slide *slide, char *to, int64_t bytes) {
+  ing_cpu_copy(slide->fill, (ing_cpu_block){to, 0, 4}, (ing_cpu_block){(char *)&slide->padding, 0, 0}, 1, bytes / 4);
+}
+
+static void fetch_row(const bound_slide *slide, const ing_cpu_worker *worker, const patch *at, int64_t y, char *row) {
+  const ing_cpu_view *x = &slide->x;
+  const int64_t start = at->left * slide->across.stride - slide->across.padding;
+  const int64_t length = ing_cpu_span(&slide->across, at->width), low = ing_cpu_clamp(-start, 0, length);
+  const int64_t high = ing_cpu_clamp(slide->across.inputs - start, low, length);
+  char *from = ing_cpu_address(worker, x) + at->item * x->strides[0] + y * x->strides[1] +
+               (start + low) * x->strides[2] + at->block * slide->plan->blocks.width * x->strides[3];
+  ing_cpu_copy(slide->read, (ing_cpu_block){row + low * at->pitch, at->pitch, 4},
+               (ing_cpu_block){from, x->strides[2], x->strides[3]}, high - low, at->channels);
+}
+
+static patch find_patch(const bound_slide *slide, int64_t job) {
+  const ing_cpu_panels *blocks = &slide->plan->blocks;
+  patch at = {.block = job % blocks->count};
+  job /= blocks->count;
+  at.left = job % slide->patches_across * slide->patch_width;
+  job /= slide->patches_across;
+  at.top = job % slide->patches_down * slide->patch_height;
+  at.item = job / slide->patches_down;
+  at.bottom = ing_cpu_min(at.top + slide->patch_height, slide->down.outputs);
+  at.width = ing_cpu_min(slide->across.outputs - at.left, slide->patch_width);
+  at.channels = ing_cpu_panel_cols(blocks, at.block);
+  at.pitch = ing_cpu_panel_pitch(blocks, at.block);
+  return at;
+}
+
+static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
+  const bound_slide *slide = state;
+  const slide_plan *plan = slide->plan;
+  const ing_cpu_sweep *down = &slide->down, *across = &slide->across;
+  const patch at = find_patch(slide, job);
+  // The padding lies in the same places for all the patches of a column that are equally wide in channels.
+  const int64_t layout = at.left * (plan->blocks.width + 1) + at.channels;
+  char *ring = worker->scratch, *outside = ring + slide->ring_rows * slide->row_bytes;
+  if (worker->prepared != layout) {
+    fill(slide, ring, (slide->ring_rows + 1) * slide->row_bytes);
+    worker->prepared = layout;
+  }
+  const char *rows[MAX_HEIGHT];
+  ing_cpu_slide line = {.rows = rows,
+                        .pitch = at.pitch,
+                        .weights = plan->weights ? plan->weights + at.block * plan->blocks.panel_bytes : NULL,
+                        .takes_maximum = slide->padding < 0,
+                        .height = down->taps,
+                        .width = across->taps,
+                        .stride = across->stride,
+                        .dilation = across->dilation,
+                        .positions = at.width,
+                        .channels = at.channels};
+  for (int64_t y = at.top, fetched = 0; y < at.bottom; y++) {
+    const int64_t start = y * down->stride - down->padding,
+                  end = ing_cpu_min(start + ing_cpu_span(down, 1), down->inputs);
+    for (fetched = ing_cpu_max(fetched, start); fetched < end; fetched++) {
+      fetch_row(slide, worker, &at, fetched, ring + fetched % slide->ring_rows * slide->row_bytes);
+    }
+    for (int64_t tap = 0, row = start; tap < down->taps; tap++, row += down->dilation) {
+      rows[tap] = row >= 0 && row < end ? ring + row % slide->ring_rows * slide->row_bytes : outside;
+    }
+    const ing_cpu_region region = {(at.item * down->outputs + y) * across->outputs + at.left, at.width,
+                                   at.block * plan->blocks.width, at.channels};
+    line.out = ing_cpu_open_output(&slide->epilogue, worker, region.row, region.col, worker->scratch + slide->sums_at,
+                                   at.channels * 4);
+    slide->kernels->slide(&line);
+    ing_cpu_close_output(&slide->epilogue, worker, &line.out, region);
+  }
+}
+
+static void cut_patches(ing_cpu_binder *binder, bound_slide *slide, int64_t wanted) {
+  const ing_cpu_sweep *down = &slide->down, *across = &slide->across;
+  const int64_t pitch = slide->plan->blocks.width * 4;
+  slide->ring_rows = ing_cpu_span(down, 1);
+  const int64_t widest =
+      ing_cpu_max(RING_BYTES / (slide->ring_rows * across->stride * pitch), 4 * ing_cpu_span(across, 1));
+  slide->patch_width = ing_cpu_round_up(ing_cpu_even_part(across->outputs, widest), ING_CPU_SLIDE_WIDTH);
+  slide->patches_across = ing_cpu_ceil_div(across->outputs, slide->patch_width);
+  const int64_t bands = ing_cpu_ceil_div(wanted, slide->patches_across * slide->plan->blocks.count);
+  slide->patch_height = ing_cpu_max(ing_cpu_ceil_div(down->outputs, bands), 4);
+  slide->patches_down = ing_cpu_ceil_div(down->outputs, slide->patch_height);
+  slide->row_bytes = ing_cpu_span(across, slide->patch_width) * pitch;
+
+  int64_t used = 0;
+  ing_cpu_reserve(binder, &used, (slide->ring_rows + 1) * slide->row_bytes);
+  slide->sums_at = ing_cpu_reserve(binder, &used, slide->patch_width * pitch);
+}
+
+static void bind_slide(ing_cpu_binder *binder, const void *state) {
+  const slide_plan *plan = state;
+  const ing_task *task = plan->epilogue.code->task;
+  int64_t extents[ING_MAX_RANK];
+  ing_cpu_bind_shape(binder, &task->space, extents);
+  const int64_t count = ing_cpu_product(extents, task->space.rank);
+  if (count == 0) {
+    return;
+  }
+  bound_slide *slide = ING_NEW(binder->arena, bound_slide, 1);
+  slide->plan = plan;
+  slide->kernels = binder->kernels;
+  slide->x = ing_cpu_bind_view(binder, &task->operands.items[0]);
+  slide->read = ing_cpu_find_copy(binder->kernels, ING_F32, slide->x.dtype);
+  slide->fill = ing_cpu_find_copy(binder->kernels, ING_F32, ING_F32);
+  slide->epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, ING_F32);
+  slide->padding = !plan->weights && task->reducer == ING_REDUCE_MAX ? -INFINITY : 0;
+  ing_cpu_sweep sweeps[3];
+  ing_cpu_find_sweeps(binder, task, &slide->x, sweeps);
+  slide->down = sweeps[1];
+  slide->across = sweeps[2];
+
+  const double cycles = (double)count * (0.5 + (double)plan->blocks.rows / (2.0 * binder->kernels->lanes));
+  cut_patches(binder, slide, ing_cpu_ceil_div(ing_cpu_job_target(binder, cycles), extents[0]));
+  const int64_t jobs = extents[0] * slide->patches_down * slide->patches_across * plan->blocks.count;
+  ing_cpu_add_phase(binder, (ing_cpu_phase){run_slide, slide, jobs}, cycles);
+}
+
+static bool can_slide(const ing_task *task) {
+  const ing_window *window = &task->window;
+  if ((task->kind != ING_TASK_CONV && task->kind != ING_TASK_WINDOW) || window->rank != 2) {
+    return false;
+  }
+  const ing_access *x = &task->operands.items[0];
+  if (ing_compute_type(x->dtype) != ING_F32 || !ing_dim_is_const(x->shape[3]) || window->strides[1] > MAX_HEIGHT ||
+      window->kernel[0] > MAX_HEIGHT || window->dilations[0] > MAX_SPAN || window->kernel[1] > MAX_SPAN ||
+      window->dilations[1] > MAX_SPAN) {
+    return false;
+  }
+  const int64_t area = ((window->kernel[0] - 1) * window->dilations[0] + 1) * window->kernel[1] * window->dilations[1];
+  const bool is_depthwise = ing_dim_is(x->shape[3], task->groups) && ing_dim_is(task->space.dims[3], task->groups);
+  return area <= MAX_SPAN && (task->kind == ING_TASK_WINDOW || (is_depthwise && task->groups > 1));
+}
+
+ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *task) {
+  ing_cpu_view w;
+  const bool is_conv = task->kind == ING_TASK_CONV;
+  if (!can_slide(task) || (is_conv && !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &w))) {
+    return (ing_cpu_step){0};
+  }
+  slide_plan *plan = ING_NEW(planner->arena, slide_plan, 1);
+  plan->epilogue = ing_cpu_plan_epilogue(planner, task, true);
+  plan->blocks = ing_cpu_lay_out_panels(planner->kernels, ING_F32, ing_cpu_product(task->window.kernel, 2),
+                                        ing_dim_value(task->operands.items[0].shape[3]));
+  if (is_conv) {
+    // The groups become the columns of one matrix.
+    ing_cpu_weights weights = ing_cpu_describe_weights(task, &w);
+    weights.cols = task->groups;
+    weights.batch_rank = 0;
+    plan->weights = ing_cpu_pack_constant(planner, &w, &weights, &plan->blocks);
+  }
+  ing_cpu_use(planner, &task->operands.items[0]);
+  return ing_cpu_make_step(planner, bind_slide, plan, is_conv ? "depthwise_f32" : "pool_f32");
+}

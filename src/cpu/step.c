@@ -1,0 +1,151 @@
+// What all the steps' planners and binders share.
+#include "cpu/step.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/memory.h"
+
+#define HUGE_PAGE ((size_t)2 << 20)
+#define LARGEST_SHARED_BLOCK (8 * HUGE_PAGE)
+#define CYCLES_WORTH_A_JOB 8000  // handing a job to another core costs about a tenth of this
+#define JOBS_A_THREAD 4          // so that a slow core can leave some of its share to the others
+
+int64_t ing_cpu_product(const int64_t *extents, int count) {
+  uint64_t product = 1;  // may wrap on the way to an extent of 0
+  for (int i = 0; i < count; i++) {
+    product *= (uint64_t)extents[i];
+  }
+  return (int64_t)product;
+}
+
+int64_t ing_cpu_offset(int64_t index, const int64_t *extents, const int64_t *strides, int count) {
+  int64_t offset = 0;
+  for (int axis = count - 1; axis > 0; axis--) {
+    offset += index % extents[axis] * strides[axis];
+    index /= extents[axis];
+  }
+  return count > 0 ? offset + index * strides[0] : 0;
+}
+
+void ing_cpu_prefer_huge_pages(void *memory, size_t bytes) {
+  const size_t skipped = (HUGE_PAGE - (uintptr_t)memory % HUGE_PAGE) % HUGE_PAGE;
+  if (bytes >= skipped + HUGE_PAGE) {
+    (void)madvise((char *)memory + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+  }
+}
+
+// Blocks grow with the model, so a small one stays small.
+static void add_weight_block(ing_cpu_planner *planner, size_t wanted) {
+  const size_t usual = (size_t)ing_cpu_min((int64_t)planner->weight_bytes, LARGEST_SHARED_BLOCK);
+  const size_t bytes = wanted > usual ? wanted : usual;
+  const size_t alignment = bytes >= HUGE_PAGE ? HUGE_PAGE : 64;
+  char *block = ing_calloc(bytes + alignment, 1);
+  if (!block) {
+    ing_raise(planner->arena, ing_out_of_memory());
+  }
+  ing_arena_defer(planner->arena, ing_free, block);
+  planner->spare = block + (alignment - (uintptr_t)block % alignment) % alignment;
+  planner->spare_bytes = bytes;
+  ing_cpu_prefer_huge_pages(planner->spare, bytes);
+}
+
+void *ing_cpu_allocate_weights(ing_cpu_planner *planner, int64_t bytes) {
+  const size_t rounded = (size_t)ing_cpu_round_up(ing_cpu_max(bytes, 1), 64);
+  if (rounded > planner->spare_bytes) {
+    add_weight_block(planner, rounded);
+  }
+  char *memory = planner->spare;
+  planner->spare += rounded;
+  planner->spare_bytes -= rounded;
+  planner->weight_bytes += rounded;
+  return memory;
+}
+
+void ing_cpu_use(ing_cpu_planner *planner, const ing_access *access) {
+  const ing_buffer *buffer = &planner->schedule->buffers.items[access->buffer];
+  if (buffer->kind != ING_BUFFER_CONSTANT || planner->constants[access->buffer]) {
+    return;
+  }
+  const int64_t bytes = ing_dim_value(buffer->count) * (int64_t)ing_dtype_size(buffer->dtype);
+  char *copy = ing_cpu_allocate_weights(planner, bytes);
+  if (bytes > 0) {
+    memcpy(copy, buffer->data, (size_t)bytes);
+  }
+  planner->constants[access->buffer] = copy;
+}
+
+void ing_cpu_use_operands(ing_cpu_planner *planner, const ing_task *task) {
+  for (int i = 0; i < task->operands.count; i++) {
+    ing_cpu_use(planner, &task->operands.items[i]);
+  }
+}
+
+bool ing_cpu_view_constant(const ing_cpu_planner *planner, const ing_access *access, int repeatable_axes,
+                           ing_cpu_view *out_view) {
+  const ing_buffer *buffer = &planner->schedule->buffers.items[access->buffer];
+  if (buffer->kind != ING_BUFFER_CONSTANT || !ing_dim_is_const(access->offset)) {
+    return false;
+  }
+  const int64_t size = (int64_t)ing_dtype_size(access->dtype);
+  *out_view = (ing_cpu_view){buffer->data, access->buffer, access->dtype,
+                             access->rank, size,           .offset = ing_dim_value(access->offset) * size};
+  for (int axis = 0; axis < access->rank; axis++) {
+    const bool repeats = axis < repeatable_axes && ing_dim_is(access->strides[axis], 0);
+    if (!ing_dim_is_const(access->strides[axis]) || !(repeats || ing_dim_is_const(access->shape[axis]))) {
+      return false;
+    }
+    out_view->shape[axis] = repeats ? 1 : ing_dim_value(access->shape[axis]);
+    out_view->strides[axis] = ing_dim_value(access->strides[axis]) * size;
+  }
+  return true;
+}
+
+ing_cpu_step ing_cpu_make_step(ing_cpu_planner *planner, void (*bind)(ing_cpu_binder *, const void *), const void *plan,
+                               const char *kernel) {
+  return (ing_cpu_step){bind, plan, ing_arena_format(planner->arena, "%s__%s", kernel, planner->kernels->name), 1};
+}
+
+ing_cpu_view ing_cpu_bind_view(const ing_cpu_binder *binder, const ing_access *access) {
+  const int64_t size = (int64_t)ing_dtype_size(access->dtype);
+  ing_cpu_view view = {binder->constants[access->buffer],
+                       access->buffer,
+                       access->dtype,
+                       access->rank,
+                       size,
+                       .offset = ing_dim_eval(access->offset, binder->symbols) * size};
+  for (int axis = 0; axis < access->rank; axis++) {
+    view.shape[axis] = ing_dim_eval(access->shape[axis], binder->symbols);
+    view.strides[axis] = view.shape[axis] > 1 ? ing_dim_eval(access->strides[axis], binder->symbols) * size : 0;
+  }
+  return view;
+}
+
+void ing_cpu_bind_shape(const ing_cpu_binder *binder, const ing_shape *shape, int64_t *extents) {
+  for (int axis = 0; axis < shape->rank; axis++) {
+    extents[axis] = ing_dim_eval(shape->dims[axis], binder->symbols);
+  }
+}
+
+int64_t ing_cpu_job_target(const ing_cpu_binder *binder, double cycles) {
+  const int64_t threads = binder->threads;
+  if (threads == 1 || cycles >= (double)(threads * JOBS_A_THREAD * CYCLES_WORTH_A_JOB)) {
+    return threads == 1 ? 1 : threads * JOBS_A_THREAD;
+  }
+  const int64_t jobs = (int64_t)(cycles / CYCLES_WORTH_A_JOB);
+  return jobs > threads ? jobs / threads * threads : ing_cpu_max(jobs, 1);
+}
+
+void ing_cpu_add_phase(ing_cpu_binder *binder, ing_cpu_phase phase, double cycles) {
+  if (phase.jobs > 0) {
+    ING_PUSH(binder->arena, binder->phases, phase);
+    binder->shared_cycles += phase.jobs > 1 ? cycles : 0;
+  }
+}
+
+int64_t ing_cpu_reserve(ing_cpu_binder *binder, int64_t *used, int64_t bytes) {
+  const int64_t offset = *used;
+  *used += ing_cpu_round_up(bytes, 64);
+  binder->scratch_bytes = ing_cpu_max(binder->scratch_bytes, *used);
+  return offset;
+}

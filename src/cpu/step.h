@@ -1,0 +1,120 @@
+// How a step of a CPU program is planned, bound and run.
+//
+// Planning happens once, and packs the weights. Binding knows every size, and leaves phases: sets of jobs that may run
+// in any order on any thread. A phase starts when the one before it has ended. Both raise in their own arena.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "cpu/kernels.h"
+#include "schedule/backend.h"
+
+// What one thread has to work with. Its memory is aligned to 64 bytes.
+typedef struct ing_cpu_worker {
+  void *const *buffers;
+  char *scratch;    // for the step
+  char *registers;  // for the vector programs that it runs
+  atomic_int *fault;
+  int64_t prepared;  // -1 as a phase starts; a job may note here what it has left in `scratch` for the next
+} ing_cpu_worker;
+
+typedef void ing_cpu_job(const void *state, ing_cpu_worker *worker, int64_t job);
+
+typedef struct ing_cpu_phase {
+  ing_cpu_job *run;
+  const void *state;
+  int64_t jobs;
+} ing_cpu_phase;
+
+typedef struct ing_cpu_planner {
+  ing_arena *arena;
+  ing_schedule *schedule;
+  const ing_cpu_kernels *kernels;
+  const char **constants;  // by buffer: the program's own copy, of those that kernels read as they are
+  ing_table packed;        // weights that several tasks use are packed once
+  char *spare;             // what is left of the last block of weight memory
+  size_t spare_bytes, weight_bytes;
+} ing_cpu_planner;
+
+typedef struct ing_cpu_binder {
+  ing_arena *arena;
+  const ing_cpu_kernels *kernels;
+  const char *const *constants;
+  const int64_t *symbols;
+  int threads;
+  ING_LIST(ing_cpu_phase) phases;
+  int64_t scratch_bytes, register_bytes;  // the most that a worker needs
+  double shared_cycles;                   // of the phases that have several jobs
+} ing_cpu_binder;
+
+typedef struct ing_cpu_step {
+  void (*bind)(ing_cpu_binder *binder, const void *plan);
+  const void *plan;
+  const char *kernel;
+  int task_count;  // 0 where a planner declines
+} ing_cpu_step;
+
+// Each plans a step that starts at `task`, if it can.
+typedef ing_cpu_step ing_cpu_plan(ing_cpu_planner *planner, const ing_task *task);
+ing_cpu_plan ing_cpu_plan_map, ing_cpu_plan_rows, ing_cpu_plan_product, ing_cpu_plan_slide, ing_cpu_plan_pool,
+    ing_cpu_plan_attention, ing_cpu_plan_lines;
+
+// An access with its numbers worked out. The offset and the strides are in bytes.
+typedef struct ing_cpu_view {
+  const char *constant;  // if it is not NULL, it stands in for the buffer
+  int buffer;
+  ing_dtype dtype;
+  int rank;
+  int64_t size;  // of an element
+  int64_t offset, shape[ING_MAX_RANK], strides[ING_MAX_RANK];
+} ing_cpu_view;
+
+static inline char *ing_cpu_address(const ing_cpu_worker *worker, const ing_cpu_view *view) {
+  return (view->constant ? (char *)view->constant : (char *)worker->buffers[view->buffer]) + view->offset;
+}
+
+static inline int64_t ing_cpu_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t ing_cpu_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t ing_cpu_clamp(int64_t x, int64_t low, int64_t high) {
+  return ing_cpu_max(low, ing_cpu_min(x, high));
+}
+static inline int64_t ing_cpu_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t ing_cpu_round_up(int64_t a, int64_t b) { return ing_cpu_ceil_div(a, b) * b; }
+// The length of the equal parts, of at most `limit`, that a positive `total` falls into.
+static inline int64_t ing_cpu_even_part(int64_t total, int64_t limit) {
+  return ing_cpu_ceil_div(total, ing_cpu_ceil_div(total, ing_cpu_max(limit, 1)));
+}
+
+static inline void ing_cpu_copy(ing_cpu_op *copy, ing_cpu_block to, ing_cpu_block from, int64_t rows, int64_t cols) {
+  if (rows > 0 && cols > 0) {
+    copy((ing_cpu_block[]){to, from}, rows, cols);
+  }
+}
+
+// Data that streams past once a run would otherwise miss the TLB every 4 KiB.
+void ing_cpu_prefer_huge_pages(void *memory, size_t bytes);
+
+int64_t ing_cpu_product(const int64_t *extents, int count);
+// The offset of element `index`, counted in row-major order.
+int64_t ing_cpu_offset(int64_t index, const int64_t *extents, const int64_t *strides, int count);
+
+// For planners.
+// Says that kernels will read this access as it is.
+void ing_cpu_use(ing_cpu_planner *planner, const ing_access *access);
+void ing_cpu_use_operands(ing_cpu_planner *planner, const ing_task *task);
+// Memory for weights: aligned to 64 bytes, cleared, and owned by the program.
+void *ing_cpu_allocate_weights(ing_cpu_planner *planner, int64_t bytes);
+// The view of a constant, if all of it is known now. Axes that only repeat it get an extent of 1.
+bool ing_cpu_view_constant(const ing_cpu_planner *planner, const ing_access *access, int repeatable_axes,
+                           ing_cpu_view *out_view);
+ing_cpu_step ing_cpu_make_step(ing_cpu_planner *planner, void (*bind)(ing_cpu_binder *, const void *), const void *plan,
+                               const char *kernel);
+
+// For binders.
+ing_cpu_view ing_cpu_bind_view(const ing_cpu_binder *binder, const ing_access *access);
+void ing_cpu_bind_shape(const ing_cpu_binder *binder, const ing_shape *shape, int64_t *extents);
+// How many jobs work of about this many cycles is best cut into.
+int64_t ing_cpu_job_target(const ing_cpu_binder *binder, double cycles);
+void ing_cpu_add_phase(ing_cpu_binder *binder, ing_cpu_phase phase, double cycles);
+// Lays out a step's scratch memory: returns the offset of `bytes` more after `*used`, which starts as 0.
+int64_t ing_cpu_reserve(ing_cpu_binder *binder, int64_t *used, int64_t bytes);

@@ -1,0 +1,108 @@
+// Loads at computed indices: as runs where the indices grow evenly along the columns, else element by element.
+#include <string.h>
+
+#include "cpu/vm_instruction.h"
+
+#define BATCH 128
+#define FAR_AWAY ((int64_t)1 << 61)
+#define OUTSIDE INT64_MIN
+
+typedef struct index_line {
+  const int64_t *values;
+  int64_t step;   // in `values`: 0 or 1
+  int64_t slope;  // added for each column, where the step is 0
+} index_line;
+
+// Narrows low..high to the columns c where 0 <= start + slope * c < extent.
+static void clip(int64_t start, int64_t slope, int64_t extent, int64_t *low, int64_t *high) {
+  if (start < -FAR_AWAY || start > FAR_AWAY || (slope == 0 && (start < 0 || start >= extent))) {
+    *high = 0;
+  } else if (slope != 0) {
+    const int64_t first = slope > 0 ? start : extent - 1 - start, pace = slope > 0 ? slope : -slope;
+    *low = first < 0 ? ing_cpu_max(*low, ing_cpu_ceil_div(-first, pace)) : *low;
+    *high = first < extent ? ing_cpu_min(*high, ing_cpu_ceil_div(extent - first, pace)) : 0;
+  }
+}
+
+static void load_run(const instruction *load, const index_line *indices, const char *source, char *out, int64_t count) {
+  const ing_cpu_view *view = load->view;
+  int64_t low = 0, high = count, offset = 0, step = 0;
+  for (int axis = 0; axis < view->rank; axis++) {
+    clip(indices[axis].values[0], indices[axis].slope, view->shape[axis], &low, &high);
+  }
+  if (low > 0 || high < count) {
+    memset(out, 0, (size_t)(count * load->size));
+  }
+  if (low >= high) {
+    return;
+  }
+  for (int axis = 0; axis < view->rank; axis++) {
+    offset += (indices[axis].values[0] + indices[axis].slope * low) * view->strides[axis];
+    step += indices[axis].slope * view->strides[axis];
+  }
+  ing_cpu_copy(load->op, (ing_cpu_block){out + low * load->size, 0, load->size},
+               (ing_cpu_block){(char *)source + offset, 0, step}, 1, high - low);
+}
+
+static void locate(const ing_cpu_view *view, const index_line *indices, int64_t first, int64_t count,
+                   int64_t *offsets) {
+  memset(offsets, 0, (size_t)count * sizeof *offsets);
+  for (int axis = 0; axis < view->rank; axis++) {
+    const index_line line = indices[axis];
+    const uint64_t extent = (uint64_t)view->shape[axis];
+    const int64_t stride = view->strides[axis];
+    for (int64_t i = 0; i < count; i++) {
+      const uint64_t index = (uint64_t)line.values[(first + i) * line.step] + (uint64_t)((first + i) * line.slope);
+      offsets[i] = index < extent && offsets[i] != OUTSIDE ? offsets[i] + (int64_t)index * stride : OUTSIDE;
+    }
+  }
+}
+
+static inline void gather(char *to, const char *source, const int64_t *offsets, int64_t count, size_t size) {
+  static const char zeros[8];
+  for (int64_t i = 0; i < count; i++) {
+    memcpy(to + (size_t)i * size, offsets[i] == OUTSIDE ? zeros : source + offsets[i], size);
+  }
+}
+
+static void load_elements(const instruction *load, const index_line *indices, const char *source, char *out,
+                          int64_t count) {
+  const ing_cpu_view *view = load->view;
+  for (int64_t first = 0; first < count; first += BATCH, out += BATCH * load->size) {
+    const int64_t batch = ing_cpu_min(count - first, BATCH);
+    int64_t offsets[BATCH], stored[BATCH];
+    char *to = view->dtype == load->dtype ? out : (char *)stored;
+    locate(view, indices, first, batch, offsets);
+    switch (view->size) {
+      case 1: gather(to, source, offsets, batch, 1); break;
+      case 2: gather(to, source, offsets, batch, 2); break;
+      case 4: gather(to, source, offsets, batch, 4); break;
+      default: gather(to, source, offsets, batch, 8); break;
+    }
+    if (to != out) {
+      ing_cpu_copy(load->op, (ing_cpu_block){out, 0, load->size}, (ing_cpu_block){to, 0, view->size}, 1, batch);
+    }
+    // This is the one type whose zero bits do not mean 0.
+    for (int64_t i = 0; view->dtype == ING_F8E8M0 && i < batch; i++) {
+      ((float *)out)[i] = offsets[i] == OUTSIDE ? 0 : ((float *)out)[i];
+    }
+  }
+}
+
+void ing_cpu_run_load(const ing_cpu_vm *vm, const instruction *load, const ing_cpu_block *values, const char *source,
+                      ing_cpu_block out, int64_t rows, int64_t cols) {
+  // Values that vary only by row lie side by side, and so make one line.
+  const bool is_column = load->form == ING_CPU_BY_ROW;
+  for (int64_t row = 0; row < (is_column ? 1 : rows); row++) {
+    index_line indices[ING_MAX_RANK];
+    bool is_run = true;
+    for (int axis = 0; axis < load->view->rank; axis++) {
+      const ing_cpu_block index = values[load->args[axis]];
+      indices[axis] =
+          (index_line){(const int64_t *)(index.data + row * index.pitch), (is_column ? index.pitch : index.step) != 0,
+                       vm->instructions[load->args[axis]].slope};
+      is_run &= !indices[axis].step;
+    }
+    (is_run ? load_run : load_elements)(load, indices, source, out.data + row * out.pitch, is_column ? rows : cols);
+  }
+}
