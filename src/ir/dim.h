@@ -28,6 +28,7 @@ typedef struct ing_symbol {
   int64_t min, max;
   int64_t typical;              // the value to tune for
   const struct ing_expr *expr;  // ING_SYMBOL_COMPUTED
+  ing_dim value;                // set by the graph: the symbol itself, or what a guard has made it equal to
 } ing_symbol;
 
 ing_dim ing_dim_const(ing_graph *graph, int64_t value);
@@ -48,6 +49,10 @@ ing_dim ing_dim_addi(ing_dim a, int64_t b);
 ing_dim ing_dim_muli(ing_dim a, int64_t b);
 ing_dim ing_dim_divi(ing_dim a, int64_t b);
 ing_dim ing_dim_product(ing_graph *graph, int count, const ing_dim *dims);
+ing_dim ing_dim_exact_div(ing_dim a, ing_dim b);  // NULL unless b provably divides a
+// The same value wherever the guards hold, with one symbol standing for all that they make equal.
+ing_dim ing_dim_resolve(ing_dim dim);
+bool ing_dim_at_most(ing_dim a, ing_dim b);  // whether a <= b can be proved
 
 ing_graph *ing_dim_graph(ing_dim dim);
 bool ing_dim_is_const(ing_dim dim);

@@ -9,20 +9,20 @@
 #include "ir/dim.h"
 
 // X(enumerator, name, operands, domain). The domain is ANY, FLOAT or INT; TEST takes any type and gives a truth value.
-#define ING_SCALAR_OPS(X)                                                                                           \
-  X(NEG, neg, 1, ANY) X(ABS, abs, 1, ANY) X(FLOOR, floor, 1, FLOAT) X(CEIL, ceil, 1, FLOAT)                         \
-  X(ROUND, round, 1, FLOAT) /* ties to even */                                                                      \
-  X(SQRT, sqrt, 1, FLOAT) X(EXP, exp, 1, FLOAT) X(EXPM1, expm1, 1, FLOAT) X(LOG, log, 1, FLOAT)                     \
-  X(LOG1P, log1p, 1, FLOAT) X(SIN, sin, 1, FLOAT) X(COS, cos, 1, FLOAT) X(TAN, tan, 1, FLOAT)                       \
-  X(ASIN, asin, 1, FLOAT) X(ACOS, acos, 1, FLOAT) X(ATAN, atan, 1, FLOAT) X(SINH, sinh, 1, FLOAT)                   \
-  X(COSH, cosh, 1, FLOAT) X(TANH, tanh, 1, FLOAT) X(ASINH, asinh, 1, FLOAT) X(ACOSH, acosh, 1, FLOAT)               \
-  X(ATANH, atanh, 1, FLOAT) X(ERF, erf, 1, FLOAT) X(SIGMOID, sigmoid, 1, FLOAT) X(SILU, silu, 1, FLOAT)             \
-  X(GELU, gelu, 1, FLOAT) /* the exact one, by erf */                                                               \
-  X(ADD, add, 2, ANY) X(SUB, sub, 2, ANY) X(MUL, mul, 2, ANY) /* integers wrap */                                   \
-  X(DIV, div, 2, ANY) X(REM, rem, 2, ANY)                     /* as in C; an integer over 0 gives 0 */              \
-  X(POW, pow, 2, ANY) X(MIN, min, 2, ANY) X(MAX, max, 2, ANY) /* NaN in, NaN out */                                 \
-  X(AND, and, 2, INT) X(OR, or, 2, INT) X(XOR, xor, 2, INT) X(SHL, shl, 2, INT) X(SHR, shr, 2, INT)                 \
-  X(EQ, eq, 2, TEST) X(LT, lt, 2, TEST) X(LE, le, 2, TEST)
+#define ING_SCALAR_OPS(X)                                                                                             \
+  X(NEG, neg, 1, ANY)                                                                                                 \
+  X(ABS, abs, 1, ANY) X(FLOOR, floor, 1, FLOAT) X(CEIL, ceil, 1, FLOAT) X(ROUND, round, 1, FLOAT) /* ties to even */  \
+      X(SQRT, sqrt, 1, FLOAT) X(EXP, exp, 1, FLOAT) X(EXPM1, expm1, 1, FLOAT) X(LOG, log, 1, FLOAT)                   \
+          X(LOG1P, log1p, 1, FLOAT) X(SIN, sin, 1, FLOAT) X(COS, cos, 1, FLOAT) X(TAN, tan, 1, FLOAT)                 \
+              X(ASIN, asin, 1, FLOAT) X(ACOS, acos, 1, FLOAT) X(ATAN, atan, 1, FLOAT) X(SINH, sinh, 1, FLOAT)         \
+                  X(COSH, cosh, 1, FLOAT) X(TANH, tanh, 1, FLOAT) X(ASINH, asinh, 1, FLOAT) X(ACOSH, acosh, 1, FLOAT) \
+                      X(ATANH, atanh, 1, FLOAT) X(ERF, erf, 1, FLOAT) X(SIGMOID, sigmoid, 1, FLOAT)                   \
+                          X(SILU, silu, 1, FLOAT) X(GELU, gelu, 1, FLOAT) /* the exact one, by erf */                 \
+      X(ADD, add, 2, ANY) X(SUB, sub, 2, ANY) X(MUL, mul, 2, ANY)         /* integers wrap */                         \
+      X(DIV, div, 2, ANY) X(REM, rem, 2, ANY)                             /* as in C; an integer over 0 gives 0 */    \
+      X(POW, pow, 2, ANY) X(MIN, min, 2, ANY) X(MAX, max, 2, ANY)         /* NaN in, NaN out */                       \
+      X(AND, and, 2, INT) X(OR, or, 2, INT) X(XOR, xor, 2, INT) X(SHL, shl, 2, INT) X(SHR, shr, 2, INT)               \
+          X(EQ, eq, 2, TEST) X(LT, lt, 2, TEST) X(LE, le, 2, TEST)
 
 typedef enum ing_expr_op {
   ING_X_CONST,    // `constant`
@@ -38,11 +38,11 @@ typedef enum ing_expr_op {
 #define ING_ENUMERATE(upper, lower, operands, domain) ING_X_##upper,
   ING_SCALAR_OPS(ING_ENUMERATE)
 #undef ING_ENUMERATE
-  ING_X_COUNT
+      ING_X_COUNT
 } ing_expr_op;
 
 typedef union ing_scalar {
-  double f;  // ING_F32 (exactly representable) and ING_F64
+  double f;   // ING_F32 (exactly representable) and ING_F64
   int64_t i;  // ING_I32, ING_I64, and the bits of ING_U64
 } ing_scalar;
 
@@ -57,12 +57,19 @@ typedef struct ing_expr {
   ing_dim dim;
   int arg_count;
   const struct ing_expr *const *args;
+  uint64_t ops;  // a bit for each operation in it; see ing_x_has
+  int size;      // of its tree, with shared parts counted each time; saturates
 } ing_expr;
+
+static inline bool ing_x_has(const ing_expr *x, ing_expr_op op) { return (x->ops >> op) & 1; }
+// Whether it is made of constants and dimensions alone, and so is the same at every position.
+bool ing_x_is_uniform(const ing_expr *x);
+bool ing_x_is(const ing_expr *x, double value);  // whether it is that constant
 
 // A dtype given to a constructor may be any type: the expression gets its compute type.
 const ing_expr *ing_x_number(ing_graph *graph, ing_dtype dtype, double value);
 const ing_expr *ing_x_const(ing_graph *graph, ing_dtype dtype, ing_scalar value);
-const ing_expr *ing_x_int(ing_graph *graph, int64_t value);       // ING_I64
+const ing_expr *ing_x_int(ing_graph *graph, int64_t value);      // ING_I64
 const ing_expr *ing_x_like(const ing_expr *like, double value);  // a constant of the same type
 const ing_expr *ing_x_dim(ing_dim dim);
 const ing_expr *ing_x_index(ing_graph *graph, int axis);

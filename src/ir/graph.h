@@ -8,6 +8,7 @@
 #include "ir/expr.h"
 
 #define ING_MAX_SPATIAL (ING_MAX_RANK - 2)
+#define ING_MAX_ELEMENTS 64  // of a tensor whose `elements` are tracked
 
 typedef struct ing_shape {
   int rank;
@@ -63,6 +64,9 @@ typedef struct ing_node {
   ing_prim prim;
   ing_dtype dtype;
   ing_dtype stored;  // the type it has in memory, if it is stored: `dtype` unless the precision pass narrows it
+  // ING_MATMUL, ING_CONV, ING_ATTENTION: the narrowest type that operands may be rounded to. It is that of the first
+  // operand unless the precision pass narrows it.
+  ing_dtype multiply_type;
   ing_shape shape;
   int input_count;
   struct ing_node **inputs;
@@ -72,6 +76,9 @@ typedef struct ing_node {
   // For a small tensor that depends on shapes and constants alone: its elements, row-major, as expressions of
   // constants and dimensions. This is how shape arithmetic vanishes at build time. Else NULL.
   const ing_expr *const *elements;
+  // If it depends on constants alone and is cheap enough to evaluate, the number of their elements; else -1.
+  int64_t constant_sources;
+  const void *folded;  // what ing_node_data has given
 
   // ING_MAP. Also ING_ATTENTION, where ING_X_RESULT is the score, positions are [batch..., m, n], and inputs from
   // the fourth on may be read.
@@ -120,6 +127,7 @@ struct ing_graph {
   const ing_origin *origin;  // given to new nodes, guards and faults
   ing_table interned_dims, interned_exprs, interned_nodes;
   int expr_count;
+  bool has_aliases;  // some symbol's `value` is not the symbol itself
 };
 
 ing_graph *ing_graph_create(ing_arena *arena);
@@ -144,6 +152,8 @@ ing_node *ing_constant(ing_graph *graph, ing_dtype dtype, const ing_shape *shape
 ing_node *ing_reshape(ing_node *x, const ing_shape *shape);
 ing_node *ing_view(ing_node *x, const ing_shape *shape, const ing_dim *starts, const ing_dim *steps);
 // Inputs that `expr` reads by ING_X_ARG are broadcast to `shape`. The result is `expr` cast to `dtype`.
+// The node's own `expr` includes that cast, so it can stand in for the node; only a rounding to ING_F16 or ING_BF16
+// that `expr` does not ask for is left to the store. Inputs are renumbered, and each is read in one way, ARG or LOAD.
 ing_node *ing_map(ing_dtype dtype, const ing_shape *shape, const ing_expr *expr, int input_count,
                   ing_node *const *inputs);
 ing_node *ing_pad(ing_node *x, ing_node *value, const ing_dim *before, const ing_dim *after);
@@ -182,11 +192,19 @@ ing_node *ing_cast(ing_node *x, ing_dtype dtype);
 ing_node *ing_unary(ing_expr_op op, ing_node *x);
 ing_node *ing_binary(ing_expr_op op, ing_node *a, ing_node *b);  // broadcasts; tests give ING_BOOL
 
+// The one value of all its elements, as an expression of constants and dimensions; or NULL.
+const ing_expr *ing_uniform_value(const ing_node *x);
+// Whether a view only reorders the axes of its source, or adds and drops unit ones. If so, `out_axes` gets the source
+// axis of each of its axes, or -1 for those of extent 1.
+bool ing_view_permutes(const ing_node *view, int *out_axes);
+
 // Rebuilds the graph in order, as every pass does. `rewrite` sees each live node with its inputs already rewritten,
-// along with the node as it was, and returns it or its replacement. Dead nodes are dropped, and ids renumbered.
+// along with the node as it was, and returns it or its replacement. Dead nodes are dropped, and ids renumbered,
+// at the end: until then the old nodes keep their ids, and new ones get higher ids. A null `rewrite` changes nothing.
 void ing_graph_rewrite(ing_graph *graph, ing_node *(*rewrite)(void *state, ing_node *node, const ing_node *old),
                        void *state);
-int *ing_count_uses(const ing_graph *graph);  // by id; being an output counts as a use
+bool *ing_find_live(ing_arena *arena, const ing_graph *graph);  // by id: what outputs and sizes need, and inputs
+int *ing_count_uses(const ing_graph *graph);                    // by id; being an output counts as a use
 
 void ing_graph_print(ing_text *text, const ing_graph *graph);
 void ing_graph_verify(ing_graph *graph);  // raises ING_INTERNAL at the first ill-formed node

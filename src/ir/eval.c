@@ -1,0 +1,237 @@
+// Drives the evaluator: over the constants that a node depends on, or over a whole graph.
+#include "ir/eval.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "ir/node.h"
+#include "ir/tensor.h"
+
+// A folded node up to this size is remembered, so that no chain of them is evaluated again and again.
+enum { REMEMBERED_BYTES = 1 << 16 };
+
+static ing_tensor describe(ing_arena *arena, const ing_node *node, const int64_t *symbols, const void *data) {
+  int64_t shape[ING_MAX_RANK];
+  double count = 1;
+  for (int axis = 0; axis < node->shape.rank; axis++) {
+    shape[axis] = ing_dim_eval(node->shape.dims[axis], symbols);
+    count *= (double)shape[axis];
+  }
+  if (count > 0x1p59) {
+    ing_raise(arena, ing_with_origin(ing_error(ING_LIMIT, "the size of a tensor overflows 64 bits"), node->origin));
+  }
+  return ing_dense_tensor(node->dtype, node->shape.rank, shape, data);
+}
+
+static void *allocate(ing_arena *arena, const ing_tensor *tensor) {
+  return ing_arena_alloc(arena, tensor->count > 0 ? tensor->count : 1, ing_dtype_size(tensor->dtype));
+}
+
+static const void *dense_copy(ing_arena *arena, const ing_tensor *tensor) {
+  const ing_tensor copy = ing_dense_tensor(tensor->dtype, tensor->rank, tensor->shape, allocate(arena, tensor));
+  ing_tensor_copy(&copy, tensor);
+  return copy.data;
+}
+
+static const void *dense_data(ing_arena *arena, const ing_tensor *tensor) {
+  return ing_tensor_is_dense(tensor) ? tensor->data : dense_copy(arena, tensor);
+}
+
+static ing_tensor eval_view(const ing_evaluation *e) {
+  const ing_tensor *source = &e->inputs[0];
+  ing_tensor view = e->result;
+  view.data = source->data;
+  for (int k = 0; k < view.rank; k++) {
+    view.strides[k] = 0;
+  }
+  for (int a = 0; a < source->rank && view.count > 0; a++) {
+    const int64_t start = ing_dim_eval(e->node->view.starts[a], e->symbols);
+    double reach[2] = {(double)start, (double)start};
+    for (int k = 0; k < view.rank; k++) {
+      const int64_t step = view.shape[k] > 1 ? ing_dim_eval(e->node->view.steps[k * source->rank + a], e->symbols) : 0;
+      reach[step > 0] += (double)step * (double)(view.shape[k] - 1);
+      view.strides[k] += step * source->strides[a];
+    }
+    if (reach[0] < 0 || reach[1] >= (double)source->shape[a]) {
+      ing_raise(e->arena,
+                ing_with_origin(ing_error(ING_INTERNAL, "a view reaches outside its source"), e->node->origin));
+    }
+    view.data += start * source->strides[a] * (int64_t)ing_dtype_size(view.dtype);
+  }
+  return view;
+}
+
+// A result that needs memory of its own gets it from `home`.
+static ing_tensor eval_node(ing_evaluation e, ing_arena *home) {
+  e.result = describe(e.arena, e.node, e.symbols, NULL);
+  switch (e.node->prim) {
+    case ING_CONSTANT: e.result.data = e.node->data; break;
+    case ING_VIEW: return eval_view(&e);
+    case ING_RESHAPE:
+    case ING_SIZE: e.result.data = dense_data(home, &e.inputs[0]); break;
+    default: e.result.data = e.out = allocate(home, &e.result); ing_eval_primitive(&e);
+  }
+  return e.result;
+}
+
+typedef struct folding {
+  ing_node *root;
+  ing_arena *scratch;
+  ing_table tensors;  // by node id
+} folding;
+
+static const void *known_data(const ing_node *node) { return node->prim == ING_CONSTANT ? node->data : node->folded; }
+
+static int by_id(const void *a, const void *b) { return (*(ing_node *const *)a)->id - (*(ing_node *const *)b)->id; }
+
+static ing_tensor *tensor_of(const folding *f, const ing_node *node) {
+  return ing_table_find(&f->tensors, &node->id, sizeof(node->id));
+}
+
+// The root and all that it needs, in order.
+static ing_node_list list_needs(folding *f) {
+  ing_node_list needs = {0};
+  ING_PUSH(f->scratch, needs, f->root);
+  for (int at = 0; at < needs.count; at++) {
+    const ing_node *node = needs.items[at];
+    for (int i = 0; i < node->input_count && !known_data(node); i++) {
+      void **slot = ing_table_slot(&f->tensors, &node->inputs[i]->id, sizeof(node->id));
+      if (!*slot) {
+        *slot = ING_NEW(f->scratch, ing_tensor, 1);
+        ING_PUSH(f->scratch, needs, node->inputs[i]);
+      }
+    }
+  }
+  qsort(needs.items, needs.count, sizeof(ing_node *), by_id);
+  return needs;
+}
+
+static bool is_alias(const ing_node *node) { return node->prim == ING_VIEW || node->prim == ING_RESHAPE; }
+
+static void fold_node(folding *f, ing_node *node) {
+  ing_tensor result = describe(f->scratch, node, NULL, known_data(node));
+  if (!result.data) {
+    ing_tensor *inputs = ING_NEW(f->scratch, ing_tensor, node->input_count + 1);
+    for (int i = 0; i < node->input_count; i++) {
+      inputs[i] = *tensor_of(f, node->inputs[i]);
+    }
+    const bool keep =
+        node == f->root || (!is_alias(node) && result.count * ing_dtype_size(node->dtype) <= REMEMBERED_BYTES);
+    ing_arena *home = node->graph->arena;
+    result = eval_node((ing_evaluation){.arena = f->scratch, .node = node, .inputs = inputs},
+                       keep && !is_alias(node) ? home : f->scratch);
+    // A view may point into scratch memory, which is about to go.
+    if (keep && is_alias(node)) {
+      const bool lasts = known_data(node->inputs[0]) && node->prim == ING_VIEW;
+      result.data = lasts ? dense_data(home, &result) : dense_copy(home, &result);
+    }
+    node->folded = keep ? result.data : NULL;
+  }
+  if (node != f->root) {
+    *tensor_of(f, node) = result;
+  }
+}
+
+static void fold_needs(void *state) {
+  folding *f = state;
+  const ing_node_list needs = list_needs(f);
+  for (int i = 0; i < needs.count; i++) {
+    fold_node(f, needs.items[i]);
+  }
+}
+
+// Either arena may raise.
+static void fold_in_scratch(void *state) {
+  folding *f = state;
+  ing_raise_if(f->root->graph->arena, ing_catch(f->scratch, fold_needs, f));
+}
+
+const void *ing_node_data(ing_node *node) {
+  if (node->constant_sources >= 0 && !known_data(node)) {
+    ing_arena *arena = node->graph->arena;
+    folding f = {.root = node};
+    ing_raise_if(arena, ing_arena_create(&f.scratch));
+    f.tensors.arena = f.scratch;
+    ing_status status = ing_catch(arena, fold_in_scratch, &f);
+    ing_arena_destroy(f.scratch);
+    ing_raise_if(arena, status);
+  }
+  return known_data(node);
+}
+
+static ing_status check_symbol(const ing_symbol *symbol, int64_t value) {
+  if (symbol->kind == ING_SYMBOL_READ && (value < symbol->min || value > symbol->max) &&
+      !(value < symbol->min && symbol->min == -ING_UNBOUNDED)) {
+    ing_status status =
+        ing_error(ING_INVALID_ARGUMENT, "node '%s': a size is %" PRId64 ", but must be at %s %" PRId64, symbol->name,
+                  value, value < symbol->min ? "least" : "most", value < symbol->min ? symbol->min : symbol->max);
+    return ing_with_remedy(status, "check the values of the inputs that this size comes from");
+  }
+  return ING_OK;
+}
+
+ing_status ing_resolve_symbols(const ing_graph *graph, int first, int end, int64_t *symbols) {
+  for (int i = first; i < end; i++) {
+    const ing_symbol *symbol = &graph->symbols.items[i];
+    if (symbol->kind == ING_SYMBOL_COMPUTED) {
+      symbols[i] = ing_x_eval(symbol->expr, symbols).i;
+    }
+    ING_TRY(check_symbol(symbol, symbols[i]));
+  }
+  for (int i = 0; i < graph->guards.count; i++) {
+    const ing_guard *guard = &graph->guards.items[i];
+    const int last = ing_dim_last_symbol(guard->holds);
+    if (last < first || last >= end || ing_dim_eval(guard->holds, symbols) != 0) {
+      continue;
+    }
+    ing_status status = ing_error(ING_INVALID_ARGUMENT, "%s", guard->what);
+    if (ing_dim_last_symbol(guard->a) < end && ing_dim_last_symbol(guard->b) < end) {
+      ing_status_free(status);
+      status = ing_error(ING_INVALID_ARGUMENT, "%s, but they are %" PRId64 " and %" PRId64, guard->what,
+                         ing_dim_eval(guard->a, symbols), ing_dim_eval(guard->b, symbols));
+    }
+    return ing_with_remedy(ing_with_origin(status, guard->origin), "give inputs whose shapes and values fit the model");
+  }
+  return ING_OK;
+}
+
+ing_status ing_fault_error(const ing_graph *graph, int fault) {
+  const ing_fault *entry = &graph->faults.items[fault];
+  ing_status status = ing_with_origin(ing_error(ING_FAULT, "%s", entry->what), entry->origin);
+  return entry->remedy ? ing_with_remedy(status, "%s", entry->remedy) : status;
+}
+
+// Resolves the symbols from `first` up to the next one that has to be read.
+static void resolve_known(ing_arena *arena, const ing_graph *graph, int first, int end, int64_t *symbols) {
+  while (end < graph->symbols.count && graph->symbols.items[end].kind != ING_SYMBOL_READ) {
+    end++;
+  }
+  ing_raise_if(arena, ing_resolve_symbols(graph, first, end, symbols));
+}
+
+void ing_graph_eval(ing_arena *arena, const ing_graph *graph, int64_t *symbols, const void *const *inputs,
+                    const void **out_outputs) {
+  const bool *live = ing_find_live(arena, graph);
+  ing_tensor *tensors = ING_NEW(arena, ing_tensor, graph->nodes.count + 1);
+  resolve_known(arena, graph, 0, 0, symbols);
+  for (int id = 0; id < graph->nodes.count; id++) {
+    const ing_node *node = graph->nodes.items[id];
+    if (node->prim == ING_INPUT) {
+      tensors[id] = describe(arena, node, symbols, inputs[node->input_index]);
+    } else if (live[id]) {
+      ing_tensor *operands = ING_NEW(arena, ing_tensor, node->input_count + 1);
+      for (int i = 0; i < node->input_count; i++) {
+        operands[i] = tensors[node->inputs[i]->id];
+      }
+      tensors[id] =
+          eval_node((ing_evaluation){.arena = arena, .symbols = symbols, .node = node, .inputs = operands}, arena);
+    }
+    if (node->prim == ING_SIZE) {
+      symbols[node->symbol] = ing_read_element(ING_I64, tensors[id].data, 0).i;
+      resolve_known(arena, graph, node->symbol, node->symbol + 1, symbols);
+    }
+  }
+  for (int i = 0; i < graph->outputs.count; i++) {
+    out_outputs[i] = dense_copy(arena, &tensors[graph->outputs.items[i]->id]);
+  }
+}

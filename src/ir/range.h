@@ -1,0 +1,16 @@
+// Interval analysis of expressions. A range holds every value that is not NaN.
+#pragma once
+
+#include "ir/expr.h"
+
+typedef struct ing_range {
+  double lower, upper;  // may be infinite
+} ing_range;
+
+ing_range ing_range_of_type(ing_dtype dtype);
+ing_range ing_range_union(ing_range a, ing_range b);
+ing_range ing_range_product(ing_range a, ing_range b);
+double ing_range_magnitude(ing_range range);
+
+// `leaf` gives the range of each ING_X_INDEX, ING_X_ARG, ING_X_LOAD and ING_X_RESULT; NULL allows any value.
+ing_range ing_x_range(const ing_expr *x, ing_range (*leaf)(void *state, const ing_expr *x), void *state);
