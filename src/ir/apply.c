@@ -49,7 +49,7 @@ static operation *const operations[ING_X_COUNT][ING_U64 + 1] = {ING_SCALAR_OPS(L
 
 // The suffix travels with "cast_" before it, since that of ING_BOOL is a macro too.
 #define DEFINE_CAST(type, C, unused, cast, R) DEFINE_LOOP(apply_##cast##_##C, PUT_##R(ing_##cast##_##C(GET_##C(a[i]))))
-#define DEFINE_CONVERSIONS(upper, S, storage, C, ...)                                      \
+#define DEFINE_CONVERSIONS(upper, S, storage, C, lowest, highest)                          \
   FOR_ANY(DEFINE_CAST, cast_##S, C)                                                        \
   static void read_##S(const char *data, int64_t stride, ing_scalar *out, int64_t count) { \
     for (int64_t i = 0; i < count; i++) {                                                  \
@@ -115,7 +115,7 @@ void ing_write_element(ing_dtype dtype, void *data, int64_t index, ing_scalar va
 }
 
 #define LIST_LIMITS(upper, S, storage, C, lowest, highest) [ING_##upper] = {lowest, (int64_t)(highest)},
-static const int64_t integer_limits[ING_DTYPE_COUNT][2] = {[ING_BOOL] = {0, 1}, ING_INTEGER_TYPES(LIST_LIMITS)};
+static const int64_t integer_limits[ING_DTYPE_COUNT][2] = {ING_ALL_TYPES(LIST_LIMITS)};
 
 ing_scalar ing_lowest_value(ing_dtype dtype) {
   return ing_dtype_is_float(dtype) ? PUT_f64(-INFINITY) : PUT_i64(integer_limits[dtype][0]);

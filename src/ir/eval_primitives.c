@@ -253,7 +253,7 @@ static void eval_pool(const ing_evaluation *e) {
   }
 }
 
-static void softmax(ing_scalar *row, int64_t length) {
+static void softmax(ing_scalar *row, int64_t length, bool zero_if_masked) {
   const double top = reduce_row(ING_REDUCE_MAX, ING_F64, row, length).f;
   double sum = 0;
   for (int64_t i = 0; i < length; i++) {
@@ -261,7 +261,7 @@ static void softmax(ing_scalar *row, int64_t length) {
     sum += row[i].f;
   }
   for (int64_t i = 0; i < length; i++) {
-    row[i].f /= sum;
+    row[i].f = zero_if_masked && top == -INFINITY ? 0 : row[i].f / sum;
   }
 }
 
@@ -286,7 +286,7 @@ static void eval_attention(const ing_evaluation *e) {
       const int count = (int)smaller(ING_CHUNK, n - j);
       ing_write_elements(ING_F64, scores + j, ing_run_expr(runner, row * n + j, count, scores + j), count);
     }
-    softmax(scores, n);
+    softmax(scores, n, e->node->zero_if_masked);
     for (int64_t column = 0; column < width; column++) {
       put(e, row * width + column, dot(ING_F64, scores, v + (row / m * width + column) * n, n));
     }

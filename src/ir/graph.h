@@ -97,8 +97,9 @@ typedef struct ing_node {
       const ing_window *window;
       int64_t groups;
     };
-    bool descending;  // ING_SORT
-    int symbol;       // ING_SIZE
+    bool zero_if_masked;  // ING_ATTENTION: a row whose scores are all -infinity gives 0, not NaN
+    bool descending;      // ING_SORT
+    int symbol;           // ING_SIZE
   };
 } ing_node;
 
@@ -165,6 +166,7 @@ ing_node *ing_matmul(ing_node *a, ing_node *b);
 ing_node *ing_conv(ing_node *x, ing_node *w, const ing_window *window, int64_t groups, const ing_dim *out_spatial);
 ing_node *ing_pool(ing_reducer reducer, ing_node *x, const ing_window *window, const ing_dim *out_spatial);
 ing_node *ing_attention(const ing_expr *score, int input_count, ing_node *const *inputs);
+ing_node *ing_masked_attention(const ing_expr *score, bool zero_if_masked, int input_count, ing_node *const *inputs);
 ing_node *ing_scatter(ing_reducer reducer, ing_node *data, ing_node *rows, ing_node *updates);
 ing_node *ing_sort(ing_node *x, ing_dim k, bool descending);
 // boxes [g, n, 4] are ING_F32 (low y, low x, high y, high x), best first; eligible [g, n] is ING_BOOL; `overlap` is

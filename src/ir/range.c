@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "ir/apply.h"
+#include "ir/graph.h"
 
 static const ing_range everything = {-INFINITY, INFINITY};
 

@@ -149,24 +149,24 @@ ING_BINARY(max, f32, a > b || a != a ? a : b)
   X(I64, i64, ing_i64, i64, -9223372036854775807LL - 1, 9223372036854775807LL) \
   X(STRING, string, ing_i64, i64, -9223372036854775807LL - 1, 9223372036854775807LL)
 
-// X(enumerator, suffix, storage type, compute suffix), for the floating-point types narrower than ING_F32.
-#define ING_NARROW_FLOAT_TYPES(X)               \
-  X(F16, f16, unsigned short, f32)              \
-  X(BF16, bf16, unsigned short, f32)            \
-  X(F8E4M3, f8e4m3, unsigned char, f32)         \
-  X(F8E4M3FNUZ, f8e4m3fnuz, unsigned char, f32) \
-  X(F8E5M2, f8e5m2, unsigned char, f32)         \
-  X(F8E5M2FNUZ, f8e5m2fnuz, unsigned char, f32) \
-  X(F4E2M1, f4e2m1, unsigned char, f32)         \
-  X(F6E2M3, f6e2m3, unsigned char, f32)         \
-  X(F6E3M2, f6e3m2, unsigned char, f32)         \
-  X(F8E8M0, f8e8m0, unsigned char, f32)
+// The same, with no limits, for the floating-point types narrower than ING_F32.
+#define ING_NARROW_FLOAT_TYPES(X)                     \
+  X(F16, f16, unsigned short, f32, 0, 0)              \
+  X(BF16, bf16, unsigned short, f32, 0, 0)            \
+  X(F8E4M3, f8e4m3, unsigned char, f32, 0, 0)         \
+  X(F8E4M3FNUZ, f8e4m3fnuz, unsigned char, f32, 0, 0) \
+  X(F8E5M2, f8e5m2, unsigned char, f32, 0, 0)         \
+  X(F8E5M2FNUZ, f8e5m2fnuz, unsigned char, f32, 0, 0) \
+  X(F4E2M1, f4e2m1, unsigned char, f32, 0, 0)         \
+  X(F6E2M3, f6e2m3, unsigned char, f32, 0, 0)         \
+  X(F6E3M2, f6e3m2, unsigned char, f32, 0, 0)         \
+  X(F8E8M0, f8e8m0, unsigned char, f32, 0, 0)
 
-// Every type. X takes (enumerator, suffix, storage type, compute suffix, ...).
-#define ING_ALL_TYPES(X)            \
-  X(F32, f32, float, f32)           \
-  X(F64, f64, double, f64)          \
-  X(BOOL, bool, unsigned char, i32) \
+// Every type.
+#define ING_ALL_TYPES(X)                  \
+  X(F32, f32, float, f32, 0, 0)           \
+  X(F64, f64, double, f64, 0, 0)          \
+  X(BOOL, bool, unsigned char, i32, 0, 1) \
   ING_NARROW_FLOAT_TYPES(X) ING_INTEGER_TYPES(X)
 
 #define ING_STORAGE_TYPE(upper, S, storage, ...) typedef storage ing_storage_##S;
@@ -344,7 +344,7 @@ ING_SCALAR float ing_round_to_odd(double x) {
   ING_CAST(S, C, f32, of_f32)     ING_CAST(S, C, f64, of_f64)     ING_CAST(S, C, i32, of_integer) \
   ING_CAST(S, C, i64, of_integer) ING_CAST(S, C, u64, of_integer)
 // clang-format on
-#define ING_NARROW_FLOAT_CASTS(upper, S, storage, C)                                                \
+#define ING_NARROW_FLOAT_CASTS(upper, S, storage, C, ...)                                           \
   ING_CASTS(S, C, ing_load_##S(ing_store_##S(x)), ing_load_##S(ing_store_##S(ing_round_to_odd(x))), \
             ing_load_##S(ing_store_##S(ing_round_to_odd((double)x))))
 // A bound that the floating-point type cannot hold rounds outward, so what lies between the bounds always fits.
