@@ -1,0 +1,193 @@
+// Places a segment's temporaries in one block. This runs for each new set of shapes.
+//
+// The largest temporary is placed first, each in the lowest gap left by those that are live along with it. Where so
+// many are live at once that comparing them in pairs would take quadratic time, slots of like sizes are reused instead.
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+#include "schedule/schedule.h"
+
+enum { ALIGNMENT = 256, PAIRS_PER_BLOCK = 256, CLASSES_PER_OCTAVE = 8, CLASS_COUNT = 64 * CLASSES_PER_OCTAVE };
+#define MAX_BYTES ((size_t)1 << 48)
+#define UNPLACED SIZE_MAX
+
+typedef struct block {
+  int buffer, first, last;
+  size_t bytes, offset;
+  size_t neighbours;  // where its list starts
+  int neighbour_count;
+  struct block *next_free;
+} block;
+
+typedef struct planner {
+  block *blocks;  // by first task
+  block **sorted, **nearby;
+  int count;
+} planner;
+
+static int compare(size_t a, size_t b) { return (a > b) - (a < b); }
+
+static int by_first_task(const void *left, const void *right) {
+  const block *a = left;
+  const block *b = right;
+  return a->first != b->first ? a->first - b->first : a->buffer - b->buffer;
+}
+
+static int by_last_task(const void *left, const void *right) {
+  const block *a = *(block *const *)left;
+  const block *b = *(block *const *)right;
+  return a->last != b->last ? a->last - b->last : a->buffer - b->buffer;
+}
+
+static int by_falling_size(const void *left, const void *right) {
+  const block *a = *(block *const *)left;
+  const block *b = *(block *const *)right;
+  return a->bytes != b->bytes ? compare(b->bytes, a->bytes) : by_first_task(a, b);
+}
+
+static int by_offset(const void *left, const void *right) {
+  return compare((*(block *const *)left)->offset, (*(block *const *)right)->offset);
+}
+
+static void sort_blocks(planner *p, int (*order)(const void *, const void *)) {
+  for (int i = 0; i < p->count; i++) p->sorted[i] = &p->blocks[i];
+  qsort((void *)p->sorted, p->count, sizeof *p->sorted, order);
+}
+
+// Counts the pairs that are live together, and lists them if there are lists. Gives up past a linear number.
+static bool pair_up(planner *p, block **lists, size_t *out_pairs) {
+  size_t pairs = 0;
+  for (int i = 0; i < p->count; i++) {
+    block *a = &p->blocks[i];
+    for (block *b = a + 1; b < p->blocks + p->count && b->first <= a->last; b++) {
+      if (++pairs > (size_t)PAIRS_PER_BLOCK * p->count) return false;
+      if (lists) {
+        lists[a->neighbours + a->neighbour_count] = b;
+        lists[b->neighbours + b->neighbour_count] = a;
+      }
+      a->neighbour_count++;
+      b->neighbour_count++;
+    }
+  }
+  *out_pairs = pairs;
+  return true;
+}
+
+static void place_in_lowest_gap(planner *p, block *b, block *const *neighbours) {
+  int count = 0;
+  for (int i = 0; i < b->neighbour_count; i++) {
+    if (neighbours[i]->offset != UNPLACED) p->nearby[count++] = neighbours[i];
+  }
+  qsort((void *)p->nearby, count, sizeof *p->nearby, by_offset);
+  size_t offset = 0;
+  for (int i = 0; i < count && p->nearby[i]->offset < offset + b->bytes; i++) {
+    const size_t end = p->nearby[i]->offset + p->nearby[i]->bytes;
+    if (end > offset) offset = end;
+  }
+  b->offset = offset;
+}
+
+static ing_status place_by_size(planner *p, size_t pairs) {
+  block **lists = (block **)ing_calloc(2 * pairs + 1, sizeof *lists);
+  if (!lists) return ing_out_of_memory();
+  size_t start = 0;
+  for (int i = 0; i < p->count; i++) {
+    p->blocks[i].neighbours = start;
+    start += p->blocks[i].neighbour_count;
+    p->blocks[i].neighbour_count = 0;
+  }
+  pair_up(p, lists, &pairs);
+  sort_blocks(p, by_falling_size);
+  for (int i = 0; i < p->count; i++) place_in_lowest_gap(p, p->sorted[i], lists + p->sorted[i]->neighbours);
+  ing_free((void *)lists);
+  return ING_OK;
+}
+
+// Rounds a size up by at most an eighth, and numbers the sizes that result.
+static int size_class(size_t *bytes) {
+  size_t units = *bytes / ALIGNMENT;
+  int octave = 0;
+  for (; units >= (size_t)2 * CLASSES_PER_OCTAVE; octave++) units = (units + 1) / 2;
+  *bytes = (units << octave) * ALIGNMENT;
+  return octave * CLASSES_PER_OCTAVE + (int)units;
+}
+
+static void place_in_slots(planner *p) {
+  block *free_slots[CLASS_COUNT] = {0};
+  sort_blocks(p, by_last_task);
+  size_t end = 0;
+  int released = 0;
+  for (block *b = p->blocks; b < p->blocks + p->count; b++) {
+    for (; p->sorted[released]->last < b->first; released++) {
+      block **slots = &free_slots[size_class(&p->sorted[released]->bytes)];
+      p->sorted[released]->next_free = *slots;
+      *slots = p->sorted[released];
+    }
+    block **slots = &free_slots[size_class(&b->bytes)];
+    b->offset = *slots ? (*slots)->offset : end;
+    if (*slots) {
+      *slots = (*slots)->next_free;
+    } else {
+      end += b->bytes;
+    }
+  }
+}
+
+static bool starts_in(const ing_buffer *buffer, const ing_segment *segment) {
+  return buffer->kind == ING_BUFFER_TEMPORARY && buffer->first_task >= segment->first_task &&
+         buffer->first_task < segment->end_task;
+}
+
+static ing_status list_blocks(planner *p, const ing_schedule *schedule, int segment, const int64_t *symbols) {
+  size_t total = 0;
+  for (int i = 0; i < schedule->buffers.count; i++) {
+    const ing_buffer *buffer = &schedule->buffers.items[i];
+    if (!starts_in(buffer, &schedule->segments.items[segment])) continue;
+    const int64_t count = ing_dim_eval(buffer->count, symbols);
+    const size_t bytes =
+        count > (int64_t)MAX_BYTES ? MAX_BYTES : (count < 0 ? 0 : count) * ing_dtype_size(buffer->dtype);
+    total += bytes;
+    if (bytes >= MAX_BYTES || total >= SIZE_MAX / 4) {
+      return ing_with_remedy(ing_error(ING_LIMIT, "tensor '%s' needs more memory than any device has",
+                                       buffer->name ? buffer->name : schedule->tasks.items[buffer->first_task].name),
+                             "use smaller inputs");
+    }
+    p->blocks[p->count++] = (block){.buffer = i,
+                                    .first = buffer->first_task,
+                                    .last = buffer->last_task,
+                                    .bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT,
+                                    .offset = UNPLACED};
+  }
+  qsort(p->blocks, p->count, sizeof *p->blocks, by_first_task);
+  return ING_OK;
+}
+
+static ing_status plan(planner *p, const ing_schedule *schedule, int segment, const int64_t *symbols) {
+  if (!p->blocks || !p->sorted) return ing_out_of_memory();
+  ING_TRY(list_blocks(p, schedule, segment, symbols));
+  p->nearby = p->sorted + p->count;
+  size_t pairs = 0;
+  if (pair_up(p, NULL, &pairs)) return place_by_size(p, pairs);
+  place_in_slots(p);
+  return ING_OK;
+}
+
+ing_status ing_plan_memory(const ing_schedule *schedule, int segment, const int64_t *symbols, size_t *offsets,
+                           size_t *out_bytes) {
+  size_t count = 1;
+  for (int i = 0; i < schedule->buffers.count; i++) {
+    count += starts_in(&schedule->buffers.items[i], &schedule->segments.items[segment]);
+  }
+  planner p = {.blocks = ing_calloc(count, sizeof(block)), .sorted = (block **)ing_calloc(2 * count, sizeof(block *))};
+  const ing_status status = plan(&p, schedule, segment, symbols);
+  *out_bytes = 0;
+  for (int i = 0; i < p.count && !status; i++) {
+    const block *b = &p.blocks[i];
+    offsets[b->buffer] = b->offset;
+    if (b->offset + b->bytes > *out_bytes) *out_bytes = b->offset + b->bytes;
+  }
+  ing_free(p.blocks);
+  ing_free((void *)p.sorted);
+  return status;
+}
