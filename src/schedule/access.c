@@ -113,7 +113,7 @@ static ing_key key_expr(ing_key key, const ing_expr_list *all, const ing_expr *x
 ing_key ing_task_key(const ing_schedule *schedule, const ing_task *task) {
   const int64_t facts[] = {task->kind,         task->operands.count, task->reads.count,   task->writes.count,
                            task->reduced_rank, task->batch_rank,     task->multiply_type, task->overflow_fault >= 0,
-                           task->groups,       task->reducer,        task->descending};
+                           task->groups,       task->reducer,        task->descending,    task->zero_if_masked};
   ing_key key = ing_key_add((ing_key){0}, facts, sizeof facts);
   for (int k = 0; k < task->window.rank; k++) {
     const int64_t window[] = {task->window.kernel[k], task->window.strides[k], task->window.dilations[k]};

@@ -33,7 +33,7 @@ static ing_group *new_anchor(ing_scheduler *s, const ing_node *node, ing_task_ki
   group->anchor = node;
   group->task.reducer = node->reducer;
   if (node->prim == ING_MATMUL || node->prim == ING_CONV || node->prim == ING_ATTENTION) {
-    group->task.multiply_type = node->multiply_type ? node->multiply_type : node->inputs[0]->dtype;
+    group->task.multiply_type = node->multiply_type;
   }
   return group;
 }
@@ -58,6 +58,7 @@ static ing_group *start_attention(ing_scheduler *s, const ing_node *node) {
   for (int i = 0; i < 3; i++) {
     add_operand(s, group, i, NULL, ING_COVER_ALL, last_axes(&node->inputs[i]->shape, 2), ING_NEED_LAST_DENSE);
   }
+  group->task.zero_if_masked = node->zero_if_masked;
   ing_shape scores = *shape;
   scores.dims[shape->rank - 1] = node->inputs[1]->shape.dims[shape->rank - 2];
   const ing_shape matrix = last_axes(&scores, 2);
@@ -169,8 +170,8 @@ void ing_start_anchor(ing_scheduler *s, ing_value *value) {
     const ing_dim stored[] = {node->shape.dims[0], spatial_count(&node->shape), node->shape.dims[1]};
     ing_layout_remap(&position, ing_remap_permute(3, stored, (int[]){0, 2, 1}));
   }
-  const ing_expr *result = ing_x_result(s->graph, 0, node->dtype);
-  if (group->task.kind <= ING_TASK_ATTENTION) result = ing_as_value_of(node, result);
+  const bool has_epilogue = group->task.kind <= ING_TASK_ATTENTION;
+  const ing_expr *result = has_epilogue ? ing_result_of(node, 0) : ing_x_result(s->graph, 0, node->dtype);
   ing_add_member(s, group, value, result, &position, false);
 }
 

@@ -1,5 +1,4 @@
 // Turns maps, pads and small concats into forms, inlining the maps that feed them where that is cheaper than memory.
-#include "ir/eval.h"
 #include "schedule/scheduler.h"
 
 enum {
@@ -112,14 +111,9 @@ const ing_expr *ing_replace_reads(const ing_expr *expr, const ing_expr *const *v
   return ing_x_rewrite(expr, replace_read, &(replacement){values, slots, NULL});
 }
 
-// Arithmetic in a 16-bit float is not rounded between fused nodes; a conversion to one is.
-const ing_expr *ing_as_value_of(const ing_node *node, const ing_expr *expr) {
-  if ((node->dtype == ING_F16 || node->dtype == ING_BF16) && expr->dtype == ING_F32) {
-    for (int i = 0; i < node->input_count; i++) {
-      if (node->inputs[i]->dtype == node->dtype) return expr;
-    }
-  }
-  return ing_x_cast(expr, node->dtype);
+const ing_expr *ing_result_of(const ing_node *node, int slot) {
+  const ing_expr *result = ing_x_result(node->graph, slot, node->dtype);
+  return node->dtype == ING_F16 || node->dtype == ING_BF16 ? result : ing_x_cast(result, node->dtype);
 }
 
 static int cost_of_op(ing_expr_op op) {
@@ -192,9 +186,7 @@ static const ing_expr *inline_map(ing_scheduler *s, ing_form *form, const ing_le
 static const ing_expr *read_leaf(ing_scheduler *s, ing_form *form, const ing_leaf *leaf) {
   const ing_node *node = leaf->base->node;
   if (leaf->base->floats) return inline_map(s, form, leaf);
-  if (node->prim == ING_CONSTANT && ing_dim_is(leaf->base->count, 1)) {
-    return ing_x_const(s->graph, node->dtype, ing_read_element(node->dtype, node->data, 0));
-  }
+  if (ing_uniform_value(node)) return ing_uniform_value(node);
   return ing_x_arg(s->graph, ing_add_leaf(s->arena, &form->leaves, leaf), node->dtype);
 }
 
@@ -260,12 +252,6 @@ ing_form ing_form_of_input(ing_scheduler *s, const ing_value *input, const ing_r
   return form;
 }
 
-static bool is_positive_zero(const ing_node *scalar) {
-  const ing_expr *value = scalar->elements ? scalar->elements[0] : NULL;
-  if (value) return value->op == ING_X_CONST && value->constant.i == 0;
-  return scalar->prim == ING_CONSTANT && ing_read_element(scalar->dtype, scalar->data, 0).i == 0;
-}
-
 ing_form ing_form_of_pad(ing_scheduler *s, const ing_node *node) {
   ing_graph *graph = s->graph;
   const ing_node *x = node->inputs[0];
@@ -283,13 +269,13 @@ ing_form ing_form_of_pad(ing_scheduler *s, const ing_node *node) {
   }
   const ing_expr *expr = ing_x_load(graph, 0, x->dtype, node->shape.rank, indices);
   const ing_node *filler = node->inputs[1];
-  if (!is_positive_zero(filler)) {
+  const ing_expr *fill = ing_uniform_value(filler);
+  if (!fill) {
     const ing_expr *origin[ING_MAX_RANK];
     for (int k = 0; k < filler->shape.rank; k++) origin[k] = ing_x_int(graph, 0);
-    const ing_expr *fill =
-        filler->elements ? filler->elements[0] : ing_x_load(graph, 1, x->dtype, filler->shape.rank, origin);
-    expr = ing_x_select(inside, expr, fill);
+    fill = ing_x_load(graph, 1, x->dtype, filler->shape.rank, origin);
   }
+  if (fill->op != ING_X_CONST || fill->constant.i != 0) expr = ing_x_select(inside, expr, fill);
   return ing_form_of(s, node, expr, &node->shape);
 }
 

@@ -4,7 +4,7 @@
 // any order. Otherwise it floats, until a user either inlines it or asks for it to be placed in a group of its own.
 #include "schedule/scheduler.h"
 
-enum { MAX_GROUP_LEAVES = 32, MAX_GROUP_SIZE = 512, MAX_SHARED_MEMBERS = 16, MAX_REDUCTIONS = 4, MAX_ELEMENTS = 32 };
+enum { MAX_GROUP_LEAVES = 32, MAX_GROUP_SIZE = 512, MAX_SHARED_MEMBERS = 16, MAX_REDUCTIONS = 4 };
 
 void ing_stamp(ing_scheduler *s, ing_group *group) {
   if (group->stamp >= 0) s->stamped.items[group->stamp] = NULL;
@@ -269,7 +269,7 @@ static void start_reduction(ing_scheduler *s, ing_value *value) {
   adopt_input(s, group, &input->seen, to_rows, reduction.value);
   const int slot = ING_PUSH(s->arena, group->task.reductions, reduction);
   const ing_layout position = ing_layout_dense(value->count);
-  ing_add_member(s, group, value, ing_as_value_of(node, ing_x_result(s->graph, slot, node->dtype)), &position, true);
+  ing_add_member(s, group, value, ing_result_of(node, slot), &position, true);
 }
 
 static void consume(ing_scheduler *s, ing_value *value) {
@@ -280,14 +280,14 @@ static void consume(ing_scheduler *s, ing_value *value) {
 static void start_value(ing_scheduler *s, ing_value *value) {
   const ing_node *node = value->node;
   ing_form form;
-  if (node->elements && ing_dim_value(value->count) <= MAX_ELEMENTS) {
+  if (node->elements) {
     start_map(s, value, ing_form_of_elements(s, value));
   } else if (node->prim == ING_RESHAPE || node->prim == ING_VIEW || node->prim == ING_SIZE) {
     if (ing_follow_view(s, value)) return;
     start_map(s, value, ing_form_of_input(s, value, NULL));
     ing_place_value(s, value);
   } else if (node->prim == ING_MAP) {
-    start_map(s, value, ing_form_of(s, node, ing_as_value_of(node, node->expr), &node->shape));
+    start_map(s, value, ing_form_of(s, node, node->expr, &node->shape));
   } else if (node->prim == ING_PAD) {
     start_map(s, value, ing_form_of_pad(s, node));
   } else if (node->prim == ING_REDUCE) {

@@ -12,12 +12,6 @@ static bool any_is_zero(int rank, const ing_dim *dims) {
   return false;
 }
 
-// a / b if that is known to leave no remainder, else NULL.
-static ing_dim exact_quotient(ing_dim a, ing_dim b) {
-  const ing_dim quotient = ing_dim_div(a, b);
-  return ing_dim_mul(quotient, b) == a ? quotient : NULL;
-}
-
 // Adds a faster piece, and fails if there is no room for it.
 static bool append_piece(ing_layout *layout, ing_dim extent, ing_dim stride) {
   if (ing_dim_is(extent, 1)) return true;
@@ -122,9 +116,9 @@ static bool take_axis(cutter *c, ing_dim extent, bool is_slowest) {
       take(c, extent);
       return true;
     }
-    const ing_dim rest = is_slowest ? ing_dim_div(extent, c->left) : exact_quotient(extent, c->left);
+    const ing_dim rest = is_slowest ? ing_dim_div(extent, c->left) : ing_dim_exact_div(extent, c->left);
     if (!rest) {
-      c->left = exact_quotient(c->left, extent);
+      c->left = ing_dim_exact_div(c->left, extent);
       if (c->left) take(c, extent);
       return c->left != NULL;
     }
@@ -183,8 +177,8 @@ static bool append_walk(ing_layout *result, const ing_pieces *pieces, const ing_
   const int end = pieces->first[source + 1];
   const ing_dim run = ing_dim_product(ing_dim_graph(result->offset), end - first - 1, &pieces->extents[first + 1]);
   const bool is_whole = remap->shape[axis] == remap->source[source];
-  const ing_dim runs = is_whole ? pieces->extents[first] : exact_quotient(remap->shape[axis], run);
-  if (!runs || !exact_quotient(remap->starts[source], run)) return false;
+  const ing_dim runs = is_whole ? pieces->extents[first] : ing_dim_exact_div(remap->shape[axis], run);
+  if (!runs || !ing_dim_exact_div(remap->starts[source], run)) return false;
   for (int p = first; p < end; p++) {
     if (!append_piece(result, p == first ? runs : pieces->extents[p], pieces->strides[p])) return false;
   }

@@ -44,6 +44,7 @@ static void print_attributes(ing_text *text, const ing_task *task) {
   if (task->kind == ING_TASK_WINDOW || task->kind == ING_TASK_SCAN || task->kind == ING_TASK_SCATTER) {
     ing_text_add(text, " %s", reducer_names[task->reducer]);
   }
+  if (task->zero_if_masked) ing_text_add(text, " zero_if_masked");
   if (task->descending) ing_text_add(text, " descending");
 }
 

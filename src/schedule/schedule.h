@@ -94,6 +94,7 @@ typedef struct ing_task {
   ing_reducer reducer;    // window, scan, scatter
   bool descending;        // sort
   const ing_expr *score;  // attention
+  bool zero_if_masked;    // attention: a row whose scores are all -infinity gives 0, not NaN
 } ing_task;
 
 // A value that the host reads after a segment, to give a symbol its value.

@@ -152,8 +152,8 @@ ing_form ing_form_of_input(ing_scheduler *s, const ing_value *input, const ing_r
 int ing_add_leaf(ing_arena *arena, ing_leaf_list *leaves, const ing_leaf *leaf);
 // Replaces each ING_X_ARG that has an entry in `values`, and moves the other reads to their entries in `slots`.
 const ing_expr *ing_replace_reads(const ing_expr *expr, const ing_expr *const *values, const int *slots);
-// An expression as a node of this type holds it.
-const ing_expr *ing_as_value_of(const ing_node *node, const ing_expr *expr);
+// A primitive's result as its node holds it. As with maps, rounding to a 16-bit float is left to the store.
+const ing_expr *ing_result_of(const ing_node *node, int slot);
 bool ing_form_is_cheap(const ing_form *form, ing_dim count, const ing_leaf **out_large_leaf);
 // Whether a leaf has each element of its base once. The second order is the base's.
 bool ing_leaf_is_whole(const ing_leaf *leaf, ing_reorder *out_reorder);
