@@ -280,12 +280,12 @@ static void consume(ing_scheduler *s, ing_value *value) {
 static void start_value(ing_scheduler *s, ing_value *value) {
   const ing_node *node = value->node;
   ing_form form;
-  if (node->elements) {
-    start_map(s, value, ing_form_of_elements(s, value));
-  } else if (node->prim == ING_RESHAPE || node->prim == ING_VIEW || node->prim == ING_SIZE) {
+  if (node->prim == ING_RESHAPE || node->prim == ING_VIEW || node->prim == ING_SIZE) {
     if (ing_follow_view(s, value)) return;
     start_map(s, value, ing_form_of_input(s, value, NULL));
     ing_place_value(s, value);
+  } else if (node->elements) {
+    start_map(s, value, ing_form_of_elements(s, value));
   } else if (node->prim == ING_MAP) {
     start_map(s, value, ing_form_of(s, node, node->expr, &node->shape));
   } else if (node->prim == ING_PAD) {
