@@ -145,11 +145,7 @@ static void cut_queries(ing_cpu_binder *binder, bound_attention *attention, int6
   const int64_t fitting = ing_cpu_min(SCORE_BYTES / attention->score_pitch, ing_cpu_ceil_div(count, wanted));
   ing_cpu_cut_boxes(binder, &attention->queries, ing_cpu_clamp(fitting, 24, 48));
   const int64_t rows = attention->queries.length;
-  int64_t *offsets = ING_NEW(binder->arena, int64_t, rows);
-  for (int64_t r = 0; r < rows; r++) {
-    offsets[r] = r * attention->score_pitch;
-  }
-  attention->score_offsets = offsets;
+  attention->score_offsets = ing_cpu_list_offsets(binder->arena, &rows, &attention->score_pitch, 1);
   attention->box_at = ing_cpu_reserve(binder, used, attention->queries.copy_bytes);
   attention->scores_at = ing_cpu_reserve(binder, used, rows * attention->score_pitch);
   attention->scales_at = ing_cpu_reserve(binder, used, rows * size);

@@ -66,9 +66,9 @@ static void close_device(ing_device *device) { ing_free(device); }
 
 static ing_cpu_step plan_step(ing_cpu_planner *planner, const ing_task *task) {
   // The most specialised come first.
-  static ing_cpu_plan *const planners[] = {ing_cpu_plan_slide, ing_cpu_plan_product, ing_cpu_plan_pool,
-                                           ing_cpu_plan_map,   ing_cpu_plan_rows,    ing_cpu_plan_attention,
-                                           ing_cpu_plan_lines};
+  static ing_cpu_plan *const planners[] = {ing_cpu_plan_slide,     ing_cpu_plan_winograd, ing_cpu_plan_product,
+                                           ing_cpu_plan_pool,      ing_cpu_plan_map,      ing_cpu_plan_rows,
+                                           ing_cpu_plan_attention, ing_cpu_plan_lines};
   for (int i = 0; i < ING_COUNT_OF(planners); i++) {
     const ing_cpu_step step = planners[i](planner, task);
     if (step.task_count > 0) {

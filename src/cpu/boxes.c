@@ -28,8 +28,7 @@ static bool needs_copy(const ing_cpu_boxes *boxes) {
   return is_padded || boxes->stored != boxes->computed || (boxes->depth > 1 && boxes->depth_stride != boxes->size);
 }
 
-// The offsets of all the positions in a grid, in row-major order.
-static int64_t *list_offsets(ing_arena *arena, const int64_t *extents, const int64_t *strides, int rank) {
+int64_t *ing_cpu_list_offsets(ing_arena *arena, const int64_t *extents, const int64_t *strides, int rank) {
   int64_t *offsets = ING_NEW(arena, int64_t, (size_t)ing_cpu_product(extents, rank));
   int64_t count = 1;
   for (int axis = rank - 1; axis >= 0; count *= extents[axis--]) {
@@ -53,7 +52,7 @@ static void list_segments(ing_arena *arena, ing_cpu_boxes *boxes) {
     boxes->segment_depth *= taps[--rank];
   }
   boxes->segments = ing_cpu_product(taps, rank);
-  boxes->segment_offsets = list_offsets(arena, taps, strides, rank);
+  boxes->segment_offsets = ing_cpu_list_offsets(arena, taps, strides, rank);
 }
 
 void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t most_rows) {
@@ -79,7 +78,7 @@ void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t mos
     }
   }
   boxes->copy_bytes = boxes->copy ? bytes : 0;
-  boxes->row_offsets = list_offsets(binder->arena, extents, strides, boxes->rank);
+  boxes->row_offsets = ing_cpu_list_offsets(binder->arena, extents, strides, boxes->rank);
   list_segments(binder->arena, boxes);
 }
 

@@ -21,6 +21,9 @@ static inline int64_t ing_cpu_span(const ing_cpu_sweep *sweep, int64_t outputs) 
 int ing_cpu_find_sweeps(const ing_cpu_binder *binder, const ing_task *task, const ing_cpu_view *x,
                         ing_cpu_sweep *sweeps);
 
+// The offsets of all the positions in a grid, in row-major order.
+int64_t *ing_cpu_list_offsets(ing_arena *arena, const int64_t *extents, const int64_t *strides, int rank);
+
 typedef struct ing_cpu_boxes {
   int rank;
   ing_cpu_sweep sweeps[ING_MAX_RANK];

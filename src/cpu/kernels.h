@@ -64,10 +64,32 @@ typedef struct ing_cpu_slide {
   ing_cpu_output out;
 } ing_cpu_slide;
 
+// A run of Winograd tiles in their transformed form. Points are numbered column by column.
+typedef struct ing_cpu_winograd_tiles {
+  char *points;
+  int64_t count, channels;
+  int64_t tile_stride, point_stride;
+} ing_cpu_winograd_tiles;
+
+typedef struct ing_cpu_winograd_input {
+  ing_cpu_winograd_tiles tiles;
+  const char *image;
+  int64_t row_stride, col_stride, height, width;
+  int64_t top, left;  // of the first tile; whatever lies outside the image is 0
+} ing_cpu_winograd_input;
+
+typedef struct ing_cpu_winograd_output {
+  ing_cpu_winograd_tiles tiles;
+  int64_t height, width;  // of the part of the run that is stored
+  int64_t line;           // position (y, x) is row y * line + x of `out`
+  ing_cpu_output out;
+} ing_cpu_winograd_output;
+
 typedef struct ing_cpu_kernels {
   const char *name;
-  int lanes;          // of 32 bits, in a vector
-  int panel_vectors;  // the width of the widest panel
+  int lanes;                // of 32 bits, in a vector
+  int panel_vectors;        // the width of the widest panel
+  const int *tile_heights;  // the rows that a product does at once, by its panel's width in vectors
 
   // Each of these returns NULL where the plain kernel is all there is. They want adjacent columns in the result, and
   // a step of one element or of 0 in operands; only `find_copy` takes any.
@@ -79,6 +101,10 @@ typedef struct ing_cpu_kernels {
 
   ing_cpu_gemm_kernel *(*find_gemm)(ing_dtype dtype);
   void (*slide)(const ing_cpu_slide *slide);
+  // For tiles of m by m outputs. `taps` holds nine matrices of `bytes` each, and `points` receives one for each point.
+  void (*winograd_weights)(int m, const char *taps, int64_t bytes, char *points);
+  void (*winograd_input)(int m, const ing_cpu_winograd_input *input);
+  void (*winograd_output)(int m, const ing_cpu_winograd_output *output);
   // Replaces x by exp(x - its maximum), and returns the sum of that.
   float (*exponentiate)(float *x, int64_t count);
 } ing_cpu_kernels;

@@ -65,16 +65,16 @@ typedef void tile_kernel(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcomi
 #define UP_TO_6(X, vectors) X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
 #if PANEL_VECTORS == 4
 #define TILES(X) UP_TO_6(X, 1) X(8, 1) X(10, 1) UP_TO_6(X, 2) X(8, 2) UP_TO_6(X, 3) X(8, 3) UP_TO_6(X, 4)
-static const int tallest[] = {0, 10, 8, 8, 6};
+const int KERNEL(tile_heights)[] = {0, 10, 8, 8, 6};
 #else
 #define TILES(X) UP_TO_6(X, 1) X(8, 1) X(10, 1) UP_TO_6(X, 2)
-static const int tallest[] = {0, 10, 6};
+const int KERNEL(tile_heights)[] = {0, 10, 6};
 #endif
 TILES(TILE)
 static tile_kernel *const tiles[PANEL_VECTORS + 1][MAX_TILE_ROWS + 1] = {TILES(ENTRY)};
 
 static void gemm_f32(const ing_cpu_gemm *gemm) {
-  const int64_t vectors = (gemm->cols + LANES - 1) / LANES, most = tallest[vectors];
+  const int64_t vectors = (gemm->cols + LANES - 1) / LANES, most = KERNEL(tile_heights)[vectors];
   prefetch upcoming = {gemm->b, 0};
   if (gemm->upcoming_bytes > 0 && gemm->depth > 0) {
     const int64_t turns = (gemm->rows + most - 1) / most * gemm->segments * gemm->depth;

@@ -16,21 +16,38 @@ ing_cpu_op *KERNEL(find_copy)(ing_dtype to, ing_dtype from);
 ing_cpu_op *KERNEL(find_fold)(ing_reducer reducer, ing_dtype dtype);
 ing_cpu_gemm_kernel *KERNEL(find_gemm)(ing_dtype dtype);
 void KERNEL(slide)(const ing_cpu_slide *slide);
+void KERNEL(winograd_weights)(int m, const char *taps, int64_t bytes, char *points);
+void KERNEL(winograd_input)(int m, const ing_cpu_winograd_input *input);
+void KERNEL(winograd_output)(int m, const ing_cpu_winograd_output *output);
+extern const int KERNEL(tile_heights)[PANEL_VECTORS + 1];
 float KERNEL(exponentiate)(float *x, int64_t count);
 
 // Applies the output's activation in place. Inlined after a tile of sums, it would push them out of the registers.
 void KERNEL(activate)(const ing_cpu_output *out, char *data, int64_t pitch, int64_t rows, int64_t cols);
 
-// The part of an output's work that comes before the activation, for `count` lanes at `row`, `col`.
-INLINE void finish(const ing_cpu_output *out, vf sum, int64_t row, int64_t col, int64_t count) {
+// The part of an output's work that comes before the activation. `sums` holds `most` rows from `row` on, of which the
+// first `rows` are wanted, with `count` lanes from `col` on.
+INLINE void finish(const ing_cpu_output *out, vf *sums, int most, int64_t rows, int64_t row, int64_t col,
+                   int64_t count) {
   if (out->bias) {
-    sum += load_part(out->bias + col, count);
+    const vf bias = load_part(out->bias + col, count);
+    UNROLL for (int i = 0; i < most; i++) { sums[i] += bias; }
   }
   if (out->residual) {
-    sum += load_part(out->residual + row * out->residual_pitch + col * 4, count);
+    const char *from = out->residual + row * out->residual_pitch + col * 4;
+    UNROLL for (int i = 0; i < most; i++) {
+      if (i < rows) {
+        sums[i] += load_part(from + i * out->residual_pitch, count);
+      }
+    }
   }
   if (out->clamps) {
-    sum = at_most(at_least(sum, splat(out->low)), splat(out->high));
+    UNROLL for (int i = 0; i < most; i++) { sums[i] = at_most(at_least(sums[i], splat(out->low)), splat(out->high)); }
   }
-  store_part(out->data + row * out->pitch + col * 4, sum, count);
+  char *to = out->data + row * out->pitch + col * 4;
+  UNROLL for (int i = 0; i < most; i++) {
+    if (i < rows) {
+      store_part(to + i * out->pitch, sums[i], count);
+    }
+  }
 }

@@ -54,12 +54,7 @@ INLINE void slide_row(const ing_cpu_slide *slide, slide_kind kind, int taps, int
           add_any_row(sums, x, w, slide, kind);
         }
       }
-      const int64_t count = smaller(slide->channels - channel, LANES);
-      UNROLL for (int i = 0; i < WIDTH; i++) {
-        if (i < positions) {
-          finish(&out, sums[i], at + i, channel, count);
-        }
-      }
+      finish(&out, sums, WIDTH, positions, at, channel, smaller(slide->channels - channel, LANES));
     }
     if (out.activation) {
       KERNEL(activate)(&out, out.data + at * out.pitch, out.pitch, positions, slide->channels);

@@ -13,6 +13,10 @@ const ing_cpu_kernels KERNEL(kernels) = {
     .find_copy = KERNEL(find_copy),
     .find_fold = KERNEL(find_fold),
     .find_gemm = KERNEL(find_gemm),
+    .tile_heights = KERNEL(tile_heights),
+    .winograd_weights = KERNEL(winograd_weights),
+    .winograd_input = KERNEL(winograd_input),
+    .winograd_output = KERNEL(winograd_output),
     .slide = KERNEL(slide),
     .exponentiate = KERNEL(exponentiate),
 };

@@ -1,0 +1,265 @@
+// 3x3 convolutions by Winograd's method, which needs 2.25 to 5 times fewer products.
+//
+// A job transforms a block of tiles, multiplies each of their points by that point's weights, and transforms the sums
+// back, a panel at a time. All of that stays in the L2 cache; only the weights stream through.
+#include "base/memory.h"
+#include "cpu/boxes.h"
+#include "cpu/epilogue.h"
+#include "cpu/panels.h"
+#include "schedule/access.h"
+
+#define FEWEST_CHANNELS 16
+#define BLOCK_BYTES (400 << 10)
+#define BYTES_A_CYCLE 8  // from memory, to one core
+
+typedef struct winograd_plan {
+  ing_cpu_epilogue_plan epilogue;
+  int side;  // of a tile's outputs
+  int64_t points, channels;
+  ing_cpu_panels panels;  // rows count through the points, then the channels
+  const char *weights;
+} winograd_plan;
+
+typedef struct bound_winograd {
+  const winograd_plan *plan;
+  const ing_cpu_kernels *kernels;
+  ing_cpu_gemm_kernel *gemm;
+  ing_cpu_epilogue epilogue;
+  ing_cpu_view x;
+  ing_cpu_sweep down, across;
+  int64_t tiles_down, tiles_across, tiles, block_tiles;
+  int64_t job_panels, panel_ranges;
+  ing_cpu_winograd_tiles inputs, sums;  // with no addresses
+  const int64_t *tile_offsets;
+  int64_t sums_at, spare_at;
+} bound_winograd;
+
+// Tiles that lie side by side.
+typedef struct tile_run {
+  int64_t item, top, left, count;
+} tile_run;
+
+static tile_run find_run(const bound_winograd *conv, int64_t tile, int64_t end) {
+  const int64_t row = tile / conv->tiles_across, col = tile % conv->tiles_across;
+  return (tile_run){row / conv->tiles_down, row % conv->tiles_down * conv->plan->side, col * conv->plan->side,
+                    ing_cpu_min(end - tile, conv->tiles_across - col)};
+}
+
+static void transform_inputs(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t first, int64_t end) {
+  ing_cpu_winograd_input input = {conv->inputs, .row_stride = conv->down.distance, .col_stride = conv->across.distance,
+                                  .height = conv->down.inputs, .width = conv->across.inputs};
+  for (int64_t tile = first; tile < end; tile += input.tiles.count) {
+    const tile_run run = find_run(conv, tile, end);
+    input.tiles.points = worker->scratch + (tile - first) * input.tiles.tile_stride;
+    input.tiles.count = run.count;
+    input.image = ing_cpu_address(worker, &conv->x) + run.item * conv->x.strides[0];
+    input.top = run.top - conv->down.padding;
+    input.left = run.left - conv->across.padding;
+    conv->kernels->winograd_input(conv->plan->side, &input);
+  }
+}
+
+static void multiply_points(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t tiles, int64_t panel) {
+  static const int64_t whole_row = 0;
+  const winograd_plan *plan = conv->plan;
+  const int64_t pitch = ing_cpu_panel_pitch(&plan->panels, panel), bytes = plan->channels * pitch;
+  ing_cpu_gemm gemm = {.a = worker->scratch,
+                       .row_offsets = conv->tile_offsets,
+                       .segment_offsets = &whole_row,
+                       .rows = tiles,
+                       .segments = 1,
+                       .depth = plan->channels,
+                       .b = plan->weights + panel * plan->panels.panel_bytes,
+                       .cols = pitch / 4,
+                       .upcoming_bytes = plan->panels.matrix_bytes > BLOCK_BYTES ? bytes : 0,
+                       .out = {worker->scratch + conv->sums_at, conv->sums.tile_stride}};
+  for (int64_t point = 0; point < plan->points; point++) {
+    gemm.upcoming = gemm.b + bytes;
+    conv->gemm(&gemm);
+    gemm.a += conv->inputs.point_stride;
+    gemm.b += bytes;
+    gemm.out.data += conv->sums.point_stride;
+  }
+}
+
+static void transform_sums(const bound_winograd *conv, ing_cpu_worker *worker, int64_t first, int64_t end,
+                           int64_t panel) {
+  const winograd_plan *plan = conv->plan;
+  const int64_t line = conv->across.outputs, cols = ing_cpu_panel_cols(&plan->panels, panel);
+  ing_cpu_winograd_output output = {conv->sums};
+  output.tiles.channels = cols;
+  for (int64_t tile = first; tile < end; tile += output.tiles.count) {
+    const tile_run run = find_run(conv, tile, end);
+    output.tiles.points = worker->scratch + conv->sums_at + (tile - first) * output.tiles.tile_stride;
+    output.tiles.count = run.count;
+    output.height = ing_cpu_min(conv->down.outputs - run.top, plan->side);
+    output.width = ing_cpu_min(line - run.left, run.count * plan->side);
+    output.line = conv->epilogue.vm ? output.width : line;
+    ing_cpu_region region = {(run.item * conv->down.outputs + run.top) * line + run.left, output.width,
+                             panel * plan->panels.width, cols};
+    output.out = ing_cpu_open_output(&conv->epilogue, worker, region.row, region.col, worker->scratch + conv->spare_at,
+                                     cols * 4);
+    conv->kernels->winograd_output(plan->side, &output);
+    for (int64_t row = 0; row < output.height; row++, region.row += line) {
+      ing_cpu_close_output(&conv->epilogue, worker, &output.out, region);
+      output.out.data += output.line * output.out.pitch;
+    }
+  }
+}
+
+static void run_winograd(const void *state, ing_cpu_worker *worker, int64_t job) {
+  const bound_winograd *conv = state;
+  const int64_t block = job / conv->panel_ranges, first_panel = job % conv->panel_ranges * conv->job_panels;
+  const int64_t first = block * conv->block_tiles, end = ing_cpu_min(first + conv->block_tiles, conv->tiles);
+  if (worker->prepared != block) {
+    transform_inputs(conv, worker, first, end);
+    worker->prepared = block;
+  }
+  const int64_t end_panel = ing_cpu_min(first_panel + conv->job_panels, conv->plan->panels.count);
+  for (int64_t panel = first_panel; panel < end_panel; panel++) {
+    multiply_points(conv, worker, end - first, panel);
+    transform_sums(conv, worker, first, end, panel);
+  }
+}
+
+// The points lie an odd number of cache lines apart, or they would all compete for one set.
+static ing_cpu_winograd_tiles lay_out_tiles(const bound_winograd *conv, int64_t channels) {
+  const int64_t tile_stride = ing_cpu_round_up(channels, conv->kernels->lanes) * 4;
+  return (ing_cpu_winograd_tiles){.channels = channels,
+                                  .tile_stride = tile_stride,
+                                  .point_stride = ing_cpu_round_up(conv->block_tiles * tile_stride, 64) | 64};
+}
+
+static void cut_blocks(ing_cpu_binder *binder, bound_winograd *conv, int64_t wanted) {
+  const winograd_plan *plan = conv->plan;
+  const ing_cpu_panels *panels = &plan->panels;
+  const int64_t height = binder->kernels->tile_heights[panels->width / panels->lanes];
+  const int64_t fitting = BLOCK_BYTES / (plan->points * (plan->channels + panels->width) * 4);
+  // Weights that do not stay in the cache need enough rows to pay for their fetching.
+  const bool is_heavy = panels->matrix_bytes > BLOCK_BYTES;
+  int64_t most = ing_cpu_clamp(fitting, is_heavy ? 24 : height, 40);
+  most = is_heavy && conv->tiles <= 64 ? conv->tiles : most;
+  most = ing_cpu_min(most, ing_cpu_ceil_div(conv->tiles * (is_heavy ? panels->count : 1), wanted));
+  conv->block_tiles = ing_cpu_min(ing_cpu_round_up(ing_cpu_even_part(conv->tiles, most), height), conv->tiles);
+  const int64_t blocks = ing_cpu_ceil_div(conv->tiles, conv->block_tiles);
+  conv->job_panels = ing_cpu_ceil_div(panels->count, ing_cpu_ceil_div(wanted, blocks));
+  conv->panel_ranges = ing_cpu_ceil_div(panels->count, conv->job_panels);
+
+  conv->inputs = lay_out_tiles(conv, plan->channels);
+  conv->sums = lay_out_tiles(conv, panels->width);
+  conv->tile_offsets = ing_cpu_list_offsets(binder->arena, &conv->block_tiles, &conv->inputs.tile_stride, 1);
+  int64_t used = 0;
+  ing_cpu_reserve(binder, &used, plan->points * conv->inputs.point_stride);
+  conv->sums_at = ing_cpu_reserve(binder, &used, plan->points * conv->sums.point_stride);
+  conv->spare_at = ing_cpu_reserve(binder, &used, conv->epilogue.vm ? plan->points * conv->sums.point_stride : 0);
+}
+
+// For a side of 1, this is the direct convolution.
+static double estimate_cycles(int lanes, int side, const int64_t *extents, int64_t channels) {
+  const double tiles = (double)(extents[0] * ing_cpu_ceil_div(extents[1], side) * ing_cpu_ceil_div(extents[2], side));
+  const double points = (side + 2) * (side + 2), weights = points * (double)(channels * extents[3]);
+  const double multiplying = tiles * weights / (2 * lanes), fetching = weights * 4 / BYTES_A_CYCLE;
+  const double transforming =
+      side == 1 ? 0 : tiles * points * (double)(channels + extents[3]) / lanes * (2 + side / 2.0);
+  return (multiplying > fetching ? multiplying + fetching / 4 : fetching + multiplying / 4) + transforming;
+}
+
+static void bind_winograd(ing_cpu_binder *binder, const void *state) {
+  const winograd_plan *plan = state;
+  const ing_task *task = plan->epilogue.code->task;
+  int64_t extents[ING_MAX_RANK];
+  ing_cpu_bind_shape(binder, &task->space, extents);
+  if (ing_cpu_product(extents, 4) == 0) {
+    return;
+  }
+  bound_winograd *conv = ING_NEW(binder->arena, bound_winograd, 1);
+  conv->plan = plan;
+  conv->kernels = binder->kernels;
+  conv->gemm = binder->kernels->find_gemm(ING_F32);
+  conv->epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, ING_F32);
+  conv->x = ing_cpu_bind_view(binder, &task->operands.items[0]);
+  ing_cpu_sweep sweeps[3];
+  ing_cpu_find_sweeps(binder, task, &conv->x, sweeps);
+  conv->down = sweeps[1];
+  conv->across = sweeps[2];
+  conv->tiles_down = ing_cpu_ceil_div(extents[1], plan->side);
+  conv->tiles_across = ing_cpu_ceil_div(extents[2], plan->side);
+  conv->tiles = extents[0] * conv->tiles_down * conv->tiles_across;
+
+  const double cycles = estimate_cycles(binder->kernels->lanes, plan->side, extents, plan->channels);
+  cut_blocks(binder, conv, ing_cpu_min(ing_cpu_job_target(binder, cycles), 2 * binder->threads - 1));
+  const int64_t jobs = ing_cpu_ceil_div(conv->tiles, conv->block_tiles) * conv->panel_ranges;
+  ing_cpu_add_phase(binder, (ing_cpu_phase){run_winograd, conv, jobs}, cycles);
+}
+
+static bool suits_winograd(const ing_task *task) {
+  const ing_window *window = &task->window;
+  if (task->kind != ING_TASK_CONV || window->rank != 2 || task->groups != 1) {
+    return false;
+  }
+  for (int k = 0; k < 2; k++) {
+    if (window->kernel[k] != 3 || window->strides[k] != 1 || window->dilations[k] != 1) {
+      return false;
+    }
+  }
+  const ing_access *x = &task->operands.items[0];
+  return x->dtype == ING_F32 && ing_access_is_dense(x, 3) && ing_dim_lower(x->shape[3]) >= FEWEST_CHANNELS &&
+         ing_dim_lower(task->space.dims[3]) >= FEWEST_CHANNELS;
+}
+
+static int choose_side(const ing_cpu_planner *planner, const ing_task *task, int64_t channels) {
+  int64_t extents[4];
+  for (int axis = 0; axis < 4; axis++) {
+    extents[axis] = ing_dim_typical(task->space.dims[axis]);
+  }
+  // Larger tiles take more memory and round more, so each has to win clearly.
+  int best = 1;
+  for (int side = 2; side <= 6; side += 2) {
+    const int lanes = planner->kernels->lanes;
+    if (estimate_cycles(lanes, side, extents, channels) < 0.9 * estimate_cycles(lanes, best, extents, channels)) {
+      best = side;
+    }
+  }
+  return best;
+}
+
+static const char *transform_weights(ing_cpu_planner *planner, const winograd_plan *plan, const ing_cpu_view *w,
+                                     const ing_cpu_weights *weights) {
+  void **slot = ing_cpu_packed_slot(planner, w, weights, plan->side);
+  if (*slot) {
+    return *slot;
+  }
+  char *packed = *slot = ing_cpu_allocate_weights(planner, plan->panels.matrix_bytes);
+  const ing_cpu_panels direct = ing_cpu_lay_out_panels(planner->kernels, ING_F32, 9 * plan->channels, weights->cols);
+  char *taps = ing_aligned_alloc((size_t)direct.panel_bytes);
+  if (!taps) {
+    ing_raise(planner->arena, ing_out_of_memory());
+  }
+  for (int64_t panel = 0; panel < direct.count; panel++) {
+    ing_cpu_pack_panel(planner->kernels, weights, &direct, w->constant + w->offset, panel, taps);
+    planner->kernels->winograd_weights(plan->side, taps, plan->channels * ing_cpu_panel_pitch(&direct, panel),
+                                       packed + panel * plan->panels.panel_bytes);
+  }
+  ing_free(taps);
+  return packed;
+}
+
+ing_cpu_step ing_cpu_plan_winograd(ing_cpu_planner *planner, const ing_task *task) {
+  ing_cpu_view w;
+  if (!suits_winograd(task) || !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &w)) {
+    return (ing_cpu_step){0};
+  }
+  const ing_cpu_weights weights = ing_cpu_describe_weights(task, &w);
+  const int side = choose_side(planner, task, weights.depth);
+  if (side == 1) {
+    return (ing_cpu_step){0};
+  }
+  winograd_plan *plan = ING_NEW(planner->arena, winograd_plan, 1);
+  *plan = (winograd_plan){ing_cpu_plan_epilogue(planner, task, true), side, (side + 2) * (side + 2), weights.depth};
+  plan->panels = ing_cpu_lay_out_panels(planner->kernels, ING_F32, plan->points * plan->channels, weights.cols);
+  plan->weights = transform_weights(planner, plan, &w, &weights);
+  ing_cpu_use(planner, &task->operands.items[0]);
+  return ing_cpu_make_step(
+      planner, bind_winograd, plan,
+      ing_arena_format(planner->arena, "winograd_f32_%dx%d%s", side, side, plan->epilogue.is_usual ? "" : "_program"));
+}
