@@ -8,7 +8,10 @@
 #include "cuda/kernel.h"
 
 void ing_emit(ing_launch *launch, const char *format, ...) ING_PRINTF(2, 3);  // appends to the source
+const char *ing_format(ing_launch *launch, const char *format, ...) ING_PRINTF(2, 3);  // a string in the arena
 
+bool ing_has_wide_indices(const ing_launch *launch);             // whether index_t is long long
+const char *ing_emit_wide_dim(ing_launch *launch, ing_dim dim);  // of type long long
 const char *ing_emit_dim(ing_launch *launch, ing_dim dim);  // of type index_t: int, or long long where sizes need it
 // `value` (an int from 0 to 2^31 - 1, or an index_t) over a positive dimension, without a division instruction.
 const char *ing_emit_quotient(ing_launch *launch, const char *value, ing_dim divisor);
@@ -17,6 +20,7 @@ const char *ing_emit_pointer(ing_launch *launch, const ing_access *access, bool 
 const char *ing_emit_weights(ing_launch *launch, const ing_weights *weights);  // const char *, aligned to 1024
 const char *ing_emit_tensor_map(ing_launch *launch, const ing_tensor_map *map, bool written);  // const TensorMap *
 const char *ing_emit_fault(ing_launch *launch, int fault);                                     // a call that raises it
+const char *ing_emit_has_faulted(ing_launch *launch);  // bool; to be read after the wait
 
 // What the leaves of an expression are called where it is emitted. Each is of its compute type.
 typedef struct ing_leaves {
@@ -24,6 +28,7 @@ typedef struct ing_leaves {
   const char *const *results;  // by slot
   const char *const *indices;  // by axis
   bool fast;                   // the results go to 16 bits or fewer, so fast forms of functions may be used
+  const char *exists;  // false for a padding lane, which never faults; NULL is true
 } ing_leaves;
 
 // Emits statements that compute the roots, and gives the name of each. ING_X_LOAD reads task->reads.

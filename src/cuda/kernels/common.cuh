@@ -1,0 +1,201 @@
+// What every kernel starts with: scalar operations, their fast forms, vectors of stored elements, and faults.
+#pragma once
+
+// clang-format off
+#include "scalar.h"
+#include "machine.cuh"
+// clang-format on
+
+typedef ING_INDEX index_t;
+
+struct alignas(64) TensorMap {
+  ing_u64 opaque[16];
+};
+
+// A divisor as the host prepared it, for numerators below 2^31.
+struct Divisor {
+  unsigned multiplier, shift;
+};
+
+ING_DEVICE int ing_quotient(int value, Divisor by) {
+  return (int)(__umulhi(2U * (unsigned)value, by.multiplier) >> by.shift);
+}
+
+// A context's sticky fault. Kernels read `site`; the host reads its copy, without waiting.
+struct Fault {
+  ing_u64 site;
+  ing_u64 *host_site;
+};
+
+ING_DEVICE void ing_raise(Fault *fault, ing_u64 site) {
+  if (atomicCAS(&fault->site, 0ULL, site) == 0) {
+    *(volatile ing_u64 *)fault->host_site = site;
+  }
+}
+
+// Fast forms, for results that are stored in 16 bits or fewer. Each is within 2^-11 of the larger of its result and
+// its operand.
+
+ING_DEVICE float ing_fast_exp(float x) { return ing_approximate_exp2(x * 1.44269504F); }
+ING_DEVICE float ing_fast_div(float a, float b) { return __fdividef(a, b); }
+ING_DEVICE float ing_fast_sqrt(float x) { return ing_approximate_sqrt(x); }
+ING_DEVICE float ing_fast_tanh(float x) { return ing_approximate_tanh(x); }
+ING_DEVICE float ing_fast_sigmoid(float x) { return ing_approximate_reciprocal(1 + ing_fast_exp(-x)); }
+
+ING_DEVICE float ing_fast_silu(float x) {
+  const float half = 0.5F * x;
+  return fmaf(half, ing_approximate_tanh(half), half);
+}
+
+// The polynomial is a minimax fit of the erf form, good to 3e-5. It turns back past the clamp, where tanh is flat.
+ING_DEVICE float ing_fast_gelu(float x) {
+  const float square = fminf(x * x, 50.0F);
+  const float slope = fmaf(fmaf(-3.51517e-4F, square, 3.70057e-2F), square, 0.797508F);
+  const float half = 0.5F * x;
+  return fmaf(half, ing_approximate_tanh(x * slope), half);
+}
+
+// Element types, as arguments of templates.
+
+#define ING_ELEMENT_TYPE(upper, S, storage, C, ...)                             \
+  struct Type_##S {                                                             \
+    typedef ing_storage_##S Stored;                                             \
+    typedef ing_##C Value;                                                      \
+    static ING_DEVICE Value load(Stored bits) { return ing_load_##S(bits); }    \
+    static ING_DEVICE Stored store(Value value) { return ing_store_##S(value); } \
+  };
+ING_ALL_TYPES(ING_ELEMENT_TYPE)
+
+template <class A, class B>
+constexpr bool ing_same = false;
+template <class A>
+constexpr bool ing_same<A, A> = true;
+
+template <class To, class From>
+ING_DEVICE To ing_bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(to));
+  return to;
+}
+
+template <int BYTES>
+struct alignas(BYTES) Words {
+  unsigned word[BYTES / 4];
+};
+template <>
+struct alignas(2) Words<2> {
+  unsigned short word[1];
+};
+template <>
+struct Words<1> {
+  unsigned char word[1];
+};
+
+// N neighbouring elements that move with one instruction. They stay packed in registers.
+template <class T, int N>
+struct Vector {
+  typedef typename T::Stored Stored;
+  typedef typename T::Value Value;
+  static constexpr int SIZE = sizeof(Stored);
+  typedef Words<SIZE * N> Bits;
+  Bits bits;
+
+  ING_DEVICE void load(const Stored *from) { bits = *reinterpret_cast<const Bits *>(from); }
+  ING_DEVICE void load_early(const Stored *from) { ing_load_early(bits.word, from); }
+  ING_DEVICE void store(Stored *to) const { *reinterpret_cast<Bits *>(to) = bits; }
+
+  ING_DEVICE Value operator[](int i) const {
+    if constexpr (SIZE == 8) {
+      return T::load(ing_bit_cast<Stored>(bits.word[2 * i] | (ing_u64)bits.word[2 * i + 1] << 32));
+    } else if constexpr (SIZE == 4) {
+      return T::load(ing_bit_cast<Stored>(bits.word[i]));
+    } else if constexpr (ing_same<T, Type_f16> && N > 1) {
+      return ing_unpack_f16(bits.word[i / 2], i % 2);
+    } else {
+      return T::load((Stored)(bits.word[i * SIZE / 4] >> (i * SIZE % 4 * 8)));
+    }
+  }
+
+  static ING_DEVICE Vector of(const Value *values) {
+    Vector vector = {};
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+      if constexpr (SIZE == 8) {
+        const ing_u64 wide = ing_bit_cast<ing_u64>(T::store(values[i]));
+        vector.bits.word[2 * i] = (unsigned)wide;
+        vector.bits.word[2 * i + 1] = (unsigned)(wide >> 32);
+      } else if constexpr (SIZE == 4) {
+        vector.bits.word[i] = ing_bit_cast<unsigned>(T::store(values[i]));
+      } else if constexpr (ing_same<T, Type_f16> && N > 1) {
+        vector.bits.word[i / 2] = ing_pack_f16(values[i & ~1], values[i | 1]);
+      } else {
+        vector.bits.word[i * SIZE / 4] |= ((unsigned)T::store(values[i]) & ((1U << 8 * SIZE) - 1)) << (i * SIZE % 4 * 8);
+      }
+    }
+    return vector;
+  }
+};
+
+// WIDTH elements along one axis, in vectors of N. Only the first `valid` exist; that number, where it is below
+// WIDTH, is a multiple of GRAIN. A load takes whole vectors, and gives 0 for those past the end.
+template <class T, int WIDTH, int N, int GRAIN>
+struct Lanes {
+  typedef typename T::Stored Stored;
+  typedef typename T::Value Value;
+  Vector<T, N> vectors[WIDTH / N];
+
+  ING_DEVICE Value operator[](int i) const { return vectors[i / N][i % N]; }
+
+  template <bool EARLY = false>
+  ING_DEVICE void load(const Stored *from, index_t stride, index_t valid) {
+#pragma unroll
+    for (int i = 0; i < WIDTH; i += N) {
+      vectors[i / N] = {};
+      if (i / GRAIN * GRAIN < valid) {
+        EARLY ? vectors[i / N].load_early(from + i * stride) : vectors[i / N].load(from + i * stride);
+      }
+    }
+  }
+
+  static ING_DEVICE void store(Stored *to, index_t stride, index_t valid, const Value *values) {
+#pragma unroll
+    for (int i = 0; i < WIDTH; i += N) {
+      if (GRAIN >= N ? i / GRAIN * GRAIN < valid : i + N <= valid) {
+        Vector<T, N>::of(values + i).store(to + i * stride);
+      } else if constexpr (GRAIN < N) {
+#pragma unroll
+        for (int j = i; j < i + N - GRAIN; j += GRAIN) {
+          if (j < valid) {
+            Vector<T, GRAIN>::of(values + j).store(to + j);
+          }
+        }
+      }
+    }
+  }
+};
+
+// Whether storing one of the first `valid` values as T makes a finite number infinite. It costs one instruction a
+// value until something comes near.
+template <class T, int WIDTH>
+ING_DEVICE bool ing_overflows(const float (&values)[WIDTH], index_t valid) {
+  constexpr float LIMIT = 65520.0F;
+  if constexpr (ing_same<T, Type_f16>) {
+    float largest = fabsf(values[0]);
+#pragma unroll
+    for (int i = 1; i < WIDTH; i++) {
+      largest = fmaxf(largest, fabsf(values[i]));
+    }
+    if (__builtin_expect(!(largest >= LIMIT), 1)) {
+      return false;
+    }
+  }
+  const float infinity = ing_f32_from_bits(ING_F32_INFINITY_BITS);
+  bool overflows = false;
+#pragma unroll
+  for (int i = 0; i < WIDTH; i++) {
+    const bool lost = ing_same<T, Type_f16> ? fabsf(values[i]) >= LIMIT : !(fabsf(T::load(T::store(values[i]))) < infinity);
+    overflows |= i < valid && lost && fabsf(values[i]) < infinity;
+  }
+  return overflows;
+}

@@ -1,0 +1,109 @@
+// The PTX instructions that common.cuh and the plain kernels rest on. Everything above this file is portable C++.
+#pragma once
+
+#define ING_DEVICE __device__ __forceinline__
+
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1107
+#define __grid_constant__
+#endif
+
+// Before this, a kernel may read only constants, and write nothing.
+ING_DEVICE void ing_wait_for_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets the next kernel start, as far as its own wait.
+ING_DEVICE void ing_release_next() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Loads of constants. They are volatile so that the compiler leaves them before the wait.
+ING_DEVICE void ing_load_early(unsigned char (&to)[1], const void *from) {
+  unsigned short wide;
+  asm volatile("ld.global.nc.u8 %0, [%1];" : "=h"(wide) : "l"(from));
+  to[0] = (unsigned char)wide;
+}
+ING_DEVICE void ing_load_early(unsigned short (&to)[1], const void *from) {
+  asm volatile("ld.global.nc.u16 %0, [%1];" : "=h"(to[0]) : "l"(from));
+}
+ING_DEVICE void ing_load_early(unsigned (&to)[1], const void *from) {
+  asm volatile("ld.global.nc.u32 %0, [%1];" : "=r"(to[0]) : "l"(from));
+}
+ING_DEVICE void ing_load_early(unsigned (&to)[2], const void *from) {
+  asm volatile("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from));
+}
+ING_DEVICE void ing_load_early(unsigned (&to)[4], const void *from) {
+  asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "l"(from));
+}
+
+// Half `which` of a word that holds two float16 values.
+ING_DEVICE float ing_unpack_f16(unsigned word, int which) {
+  unsigned short halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+  return ing_load_f16(which ? halves[1] : halves[0]);
+}
+
+ING_DEVICE unsigned ing_pack_f16(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  unsigned word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+#else
+  return ing_store_f16(low) | (unsigned)ing_store_f16(high) << 16;
+#endif
+}
+
+#define ING_APPROXIMATION(name, instruction)             \
+  ING_DEVICE float ing_approximate_##name(float x) {     \
+    float y;                                             \
+    asm(instruction ".f32 %0, %1;" : "=f"(y) : "f"(x)); \
+    return y;                                            \
+  }
+ING_APPROXIMATION(exp2, "ex2.approx.ftz")
+ING_APPROXIMATION(reciprocal, "rcp.approx.ftz")
+ING_APPROXIMATION(sqrt, "sqrt.approx")
+#if __CUDA_ARCH__ >= 750
+ING_APPROXIMATION(tanh, "tanh.approx")
+#else
+ING_DEVICE float ing_approximate_tanh(float x) { return tanhf(x); }
+#endif
+
+ING_DEVICE ing_u64 ing_nanoseconds() {
+  ing_u64 time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)::"memory");
+  return time;
+}
+
+// The block's dynamic shared memory.
+template <class T>
+ING_DEVICE T &ing_shared() {
+  extern __shared__ __align__(16) unsigned char ing_shared_bytes[];
+  return *reinterpret_cast<T *>(ing_shared_bytes);
+}
+
+// A barrier among the cluster's threads, in two halves. What a thread wrote before it arrived is visible after it.
+ING_DEVICE void ing_cluster_arrive() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive.aligned;" ::: "memory");
+#endif
+}
+ING_DEVICE void ing_cluster_wait() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+#endif
+}
+
+// The same place in the shared memory of another block of the cluster.
+template <class T>
+ING_DEVICE T *ing_in_block(T *shared, unsigned rank) {
+#if __CUDA_ARCH__ >= 900
+  asm("mapa.u64 %0, %0, %1;" : "+l"(shared) : "r"(rank));
+#endif
+  return shared;
+}

@@ -1,0 +1,73 @@
+// The back end's own view of launches: what their parameters are made of, and the plan of one candidate.
+#pragma once
+
+#include "cuda/kernel.h"
+
+// Indices are 32-bit below this. The slack is for grids and tiles that hang over the end.
+#define ING_NARROW_INDEX_LIMIT ((INT64_C(1) << 31) - (INT64_C(1) << 24))
+
+// Memory that a launch uses: a buffer of the schedule, or else packed constants.
+typedef struct ing_memory {
+  int buffer;  // -1 for weights
+  ing_dtype dtype;
+  ing_dim count;  // of the buffer, which may be scratch that the schedule no longer lists
+  const ing_weights *weights;
+  int upload;  // weights: their place among the program's uploads
+  bool written;
+} ing_memory;
+
+// In order of falling alignment, which is their order in Params.
+typedef enum ing_member_kind {
+  ING_MEMBER_TENSOR_MAP,
+  ING_MEMBER_POINTER,
+  ING_MEMBER_FAULT,       // the queue's fault word
+  ING_MEMBER_FAULT_SITE,  // what to set it to
+  ING_MEMBER_WIDE_DIM,
+  ING_MEMBER_DIVISOR,
+  ING_MEMBER_DIM,
+  ING_MEMBER_KIND_COUNT,
+} ing_member_kind;
+
+typedef struct ing_member {
+  ing_member_kind kind;
+  const char *type;  // as the source spells it
+  ing_memory memory;
+  ing_dim dim;  // the value; or a pointer's offset, in elements of `dtype`
+  ing_dtype dtype;
+  const ing_tensor_map *map;
+  int fault;
+  int offset;  // in Params
+} ing_member;
+
+typedef struct ing_params {
+  ING_LIST(ing_member) members;
+  int size;        // of Params, once the source is complete
+  int name_count;  // of temporaries in the source
+} ing_params;
+
+typedef ING_LIST(ing_candidate) ing_candidate_list;
+
+// What one candidate does, once emitted.
+typedef struct ing_plan {
+  const ing_candidate *candidate;
+  int first_task;
+  ING_LIST(ing_launch *) launches;
+  bool wide;                  // index_t has 64 bits
+  ING_LIST(ing_dim) unbounded;  // otherwise: sizes that must turn out to be below ING_NARROW_INDEX_LIMIT
+} ing_plan;
+
+typedef struct ing_offer_state {
+  ing_candidate_list candidates;
+  ing_plan *plan;  // being emitted
+} ing_offer_state;
+
+static inline bool ing_member_has_memory(const ing_member *member) { return member->kind <= ING_MEMBER_POINTER; }
+
+// Asks every family about a task. Every task gets at least one candidate that covers it alone.
+ing_candidate_list ing_collect_candidates(const ing_offer *base, int task_index);
+
+// Emits a candidate. A trial leaves the schedule as it was; otherwise its scratch stays and its tasks are joined.
+ing_plan *ing_emit_plan(const ing_offer *base, int task_index, const ing_candidate *candidate, bool trial);
+
+// Lays out Params, and puts its definition and common.cuh before the source.
+void ing_finish_launch(ing_launch *launch);

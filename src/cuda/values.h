@@ -1,0 +1,27 @@
+// Emitting expressions when some of their parts have been computed already, as loads of whole vectors are.
+#pragma once
+
+#include "cuda/emit.h"
+
+typedef struct ing_known_value {
+  const ing_expr *x;
+  const char *name;
+} ing_known_value;
+
+typedef struct ing_value_options {
+  const ing_shape *space;  // what positions range over, if it is known: small ones get 32-bit arithmetic
+  ING_LIST(ing_known_value) known;
+} ing_value_options;
+
+void ing_emit_values_with(ing_launch *launch, const ing_task *task, const ing_leaves *leaves,
+                          const ing_value_options *options, int root_count, const ing_expr *const *roots,
+                          const char **out_names);
+
+// A name that the launch's source has not used.
+const char *ing_fresh_name(ing_launch *launch);
+
+// Where ING_I64 indices along the first `count` axes lead: a test that all are in range, and the offset.
+typedef struct ing_lookup {
+  const char *inside, *offset;
+} ing_lookup;
+ing_lookup ing_emit_lookup(ing_launch *launch, const ing_access *access, int count, const char *const *indices);
