@@ -26,20 +26,14 @@ void ing_emit(ing_launch *launch, const char *format, ...) {
 
 bool ing_has_wide_indices(const ing_launch *launch) { return launch->offer->state->plan->wide; }
 
-static bool same_memory(const ing_memory *a, const ing_memory *b) {
-  if (a->weights && b->weights) {
-    return a->weights->key.low == b->weights->key.low && a->weights->key.high == b->weights->key.high;
-  }
-  return a->buffer == b->buffer && a->written == b->written;
-}
-
 static const char *member_name(ing_launch *launch, ing_member wanted) {
   ing_params *params = launch->params;
   int index = 0;
   for (; index < params->members.count; index++) {
     const ing_member *member = &params->members.items[index];
     if (member->kind == wanted.kind && member->dim == wanted.dim && member->dtype == wanted.dtype &&
-        member->map == wanted.map && member->fault == wanted.fault && same_memory(&member->memory, &wanted.memory)) {
+        member->map == wanted.map && member->fault == wanted.fault && member->memory.written == wanted.memory.written &&
+        ing_same_memory(&member->memory, &wanted.memory)) {
       break;
     }
   }
@@ -149,7 +143,10 @@ const char *ing_emit_fault(ing_launch *launch, int fault) {
   return ing_format(launch, "ing_raise(%s, %s)", word, member_name(launch, site));
 }
 
-const char *ing_emit_has_faulted(ing_launch *launch) { return ing_format(launch, "(%s->site != 0)", fault_word(launch)); }
+const char *ing_emit_has_faulted(ing_launch *launch) {
+  launch->params->reads_fault = true;
+  return ing_format(launch, "(%s->site != 0)", fault_word(launch));
+}
 
 void ing_finish_launch(ing_launch *launch) {
   static const int sizes[ING_MEMBER_KIND_COUNT] = {128, 8, 8, 8, 8, 8, 4};

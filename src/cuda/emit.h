@@ -7,7 +7,7 @@
 
 #include "cuda/kernel.h"
 
-void ing_emit(ing_launch *launch, const char *format, ...) ING_PRINTF(2, 3);  // appends to the source
+void ing_emit(ing_launch *launch, const char *format, ...) ING_PRINTF(2, 3);           // appends to the source
 const char *ing_format(ing_launch *launch, const char *format, ...) ING_PRINTF(2, 3);  // a string in the arena
 
 bool ing_has_wide_indices(const ing_launch *launch);             // whether index_t is long long
@@ -28,7 +28,7 @@ typedef struct ing_leaves {
   const char *const *results;  // by slot
   const char *const *indices;  // by axis
   bool fast;                   // the results go to 16 bits or fewer, so fast forms of functions may be used
-  const char *exists;  // false for a padding lane, which never faults; NULL is true
+  const char *exists;          // false for a padding lane, which never faults; NULL is true
 } ing_leaves;
 
 // Emits statements that compute the roots, and gives the name of each. ING_X_LOAD reads task->reads.

@@ -14,6 +14,7 @@ typedef struct ing_gpu {
   int multiprocessors;
   int shared_per_block, shared_per_multiprocessor;  // bytes
   size_t l2_bytes;
+  double bytes_per_second;
 } ing_gpu;
 
 // Constants in the form that a kernel reads. Equal keys are packed and uploaded once, and only for the winners.
@@ -37,6 +38,7 @@ typedef struct ing_tensor_map {
   int box[5];                      // im2col: channels a pixel, then pixels a column
   int element_strides[5];
   int swizzle;  // 0, 32, 64 or 128 bytes
+  bool round_to_tf32;
   bool im2col;
   ing_dim lower_corner[3], upper_corner[3];
 } ing_tensor_map;
@@ -50,6 +52,7 @@ typedef struct ing_launch {
   int threads;
   int cluster[3];  // 0 is 1
   int shared_bytes;
+  bool prefers_cache;         // a large L1 cache matters more to it than overlapping its neighbours
   struct ing_params *params;  // built up by cuda/emit.h, which also notes the buffers that are read and written
 } ing_launch;
 
@@ -59,6 +62,7 @@ typedef struct ing_candidate {
   double estimate_us;  // ranks a family's candidates: the best few are timed, or the best is taken untimed
   void (*emit)(struct ing_offer *offer, const void *state);  // calls ing_add_launch for each launch, in order
   const void *state;
+  int rank;  // the back end's own: its place among its family's candidates that cover as many tasks
 } ing_candidate;
 
 typedef struct ing_offer {
@@ -71,6 +75,9 @@ typedef struct ing_offer {
   struct ing_offer_state *state;  // the back end's own
 } ing_offer;
 
+// The task this many places after the offered one, or NULL past the end of the segment.
+const ing_task *ing_later_task(const ing_offer *offer, int distance);
+
 void ing_add_candidate(ing_offer *offer, ing_candidate candidate);
 ing_launch *ing_add_launch(ing_offer *offer);
 // Memory for the candidate being emitted, live while it runs. The result is a buffer index like any other.
@@ -79,3 +86,12 @@ int ing_add_scratch(ing_offer *offer, ing_dtype dtype, ing_dim count);
 // The families. Each is asked about every task, and offers nothing for those that it cannot run.
 void ing_offer_gemm(ing_offer *offer);       // floating-point matmul and convolution
 void ing_offer_attention(ing_offer *offer);  //
+void ing_offer_map(ing_offer *offer);
+void ing_offer_rows(ing_offer *offer);
+void ing_offer_direct(ing_offer *offer);  // windows; and any matmul or convolution, slowly
+void ing_offer_depthwise(ing_offer *offer);
+void ing_offer_matvec(ing_offer *offer);  // matmuls of a few rows
+void ing_offer_scan(ing_offer *offer);
+void ing_offer_scatter(ing_offer *offer);
+void ing_offer_sort(ing_offer *offer);
+void ing_offer_nms(ing_offer *offer);

@@ -169,7 +169,8 @@ static const char *emit_read_members(const ing_lanes *lanes, read_place place) {
     const ing_access *access = &lanes->task->reads.items[slot];
     const char *stride = ing_emit_dim(launch, access->strides[lanes->last]);
     const bool early = place == READ_IN_COLUMNS;
-    ing_emit(launch, " %s read%d;", ing_lanes_type(launch, access, is_broadcast(access) ? 1 : lanes->width, false), slot);
+    ing_emit(launch, " %s read%d;", ing_lanes_type(launch, access, is_broadcast(access) ? 1 : lanes->width, false),
+             slot);
     ing_text_add(&loads, "    to.read%d.load<%s>(%s + (%s + column * %s), %s, %s);\n", slot, early ? "EARLY" : "false",
                  ing_emit_pointer(launch, access, false), early ? "0" : ing_format(launch, "row.read%d", slot), stride,
                  stride, lanes->valid);
@@ -217,8 +218,8 @@ static ing_leaves leaves_of_lane(const ing_lanes *lanes, const char *const *resu
   const char **indices = ING_NEW(launch->offer->arena, const char *, lanes->last + 1);
   for (int slot = 0; slot < lanes->task->reads.count; slot++) {
     if (lanes->places[slot] != READ_UNUSED) {
-      args[slot] = ing_format(launch, "%s.read%d[%s]", lanes->places[slot] == READ_IN_COLUMNS ? "columns" : "reads", slot,
-                              is_broadcast(&lanes->task->reads.items[slot]) ? "0" : lane);
+      args[slot] = ing_format(launch, "%s.read%d[%s]", lanes->places[slot] == READ_IN_COLUMNS ? "columns" : "reads",
+                              slot, is_broadcast(&lanes->task->reads.items[slot]) ? "0" : lane);
     }
   }
   for (int axis = 0; axis < lanes->last; axis++) {
@@ -325,7 +326,8 @@ static void emit_written_values(const ing_lanes *lanes, const char *const *resul
                          ing_dtype_suffix(write->value->dtype), value);
     }
     ing_emit(launch, "    out%d[i] = %s%s;\n", k,
-             turns_nan_after_fault(lanes, write) ? "reads.faulted ? ing_f32_from_bits(ING_F32_NAN_BITS) : " : "", value);
+             turns_nan_after_fault(lanes, write) ? "reads.faulted ? ing_f32_from_bits(ING_F32_NAN_BITS) : " : "",
+             value);
   }
   ing_emit(launch, "    }\n");
 }

@@ -10,7 +10,8 @@ typedef struct ing_lanes ing_lanes;
 ing_lanes *ing_begin_lanes(ing_launch *launch, const ing_task *task, const char *name, int width);
 
 // The parameters that the statements below need in scope.
-#define ING_LANE_PARAMETERS "const Params &p, const Row &row, index_t column, const Columns &columns, const Reads &reads"
+#define ING_LANE_PARAMETERS \
+  "const Params &p, const Row &row, index_t column, const Columns &columns, const Reads &reads"
 
 // Emits statements that set `array`[i] to the value of x in each lane. `results` names ING_X_RESULT's slots in lane i.
 void ing_emit_lane_values(const ing_lanes *lanes, const char *const *results, const ing_expr *x, const char *array);
@@ -23,6 +24,7 @@ const char *ing_lanes_type(ing_launch *launch, const ing_access *access, int wid
 int ing_vector_length(const ing_offer *offer, const ing_access *access, int width, bool written);
 
 // The offset of position `row`, which counts row-major through `rank` axes.
-const char *ing_emit_offset(ing_launch *launch, const char *row, int rank, const ing_dim *shape, const ing_dim *strides);
+const char *ing_emit_offset(ing_launch *launch, const char *row, int rank, const ing_dim *shape,
+                            const ing_dim *strides);
 // That position's coordinate along one of those axes.
 const char *ing_emit_coordinate(ing_launch *launch, const char *row, int rank, const ing_dim *shape, int axis);

@@ -12,7 +12,7 @@ typedef struct ing_memory {
   ing_dtype dtype;
   ing_dim count;  // of the buffer, which may be scratch that the schedule no longer lists
   const ing_weights *weights;
-  int upload;  // weights: their place among the program's uploads
+  size_t offset;  // weights: their place among the program's
   bool written;
 } ing_memory;
 
@@ -43,6 +43,8 @@ typedef struct ing_params {
   ING_LIST(ing_member) members;
   int size;        // of Params, once the source is complete
   int name_count;  // of temporaries in the source
+  bool reads_fault;
+  struct ing_module *module;
 } ing_params;
 
 typedef ING_LIST(ing_candidate) ing_candidate_list;
@@ -52,21 +54,29 @@ typedef struct ing_plan {
   const ing_candidate *candidate;
   int first_task;
   ING_LIST(ing_launch *) launches;
-  bool wide;                  // index_t has 64 bits
+  bool has_scratch;
+  double scratch_bytes;
+  bool wide;                    // index_t has 64 bits
   ING_LIST(ing_dim) unbounded;  // otherwise: sizes that must turn out to be below ING_NARROW_INDEX_LIMIT
 } ing_plan;
 
 typedef struct ing_offer_state {
   ing_candidate_list candidates;
   ing_plan *plan;  // being emitted
+  int end_task;    // of the segment
 } ing_offer_state;
 
 static inline bool ing_member_has_memory(const ing_member *member) { return member->kind <= ING_MEMBER_POINTER; }
+static inline bool ing_member_has_buffer(const ing_member *member) {
+  return ing_member_has_memory(member) && !member->memory.weights;
+}
+bool ing_same_memory(const ing_memory *a, const ing_memory *b);
+size_t ing_memory_bytes(const ing_memory *memory, const int64_t *symbols);
 
-// Asks every family about a task. Every task gets at least one candidate that covers it alone.
+// Asks every family about a task.
 ing_candidate_list ing_collect_candidates(const ing_offer *base, int task_index);
 
-// Emits a candidate. A trial leaves the schedule as it was; otherwise its scratch stays and its tasks are joined.
+// Emits a candidate. A trial leaves the schedule as it was; otherwise its scratch stays.
 ing_plan *ing_emit_plan(const ing_offer *base, int task_index, const ing_candidate *candidate, bool trial);
 
 // Lays out Params, and puts its definition and common.cuh before the source.

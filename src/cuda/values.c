@@ -147,6 +147,10 @@ static const char *operation(const emitter *e, const ing_expr *x, const char *co
   if (special) {
     return special;
   }
+  // This keeps the product from being fused with a sum, so a coordinate rounds as it does on every other device.
+  if (x->op == ING_X_MUL && x->dtype == ING_F32 && value_of(e, x)->exact) {
+    return ing_format(e->launch, "__fmul_rn(%s, %s)", args[0], args[1]);
+  }
   return ing_format(e->launch, "ing_%s_%s(%s%s%s)", ing_expr_op_name(x->op), ing_dtype_suffix(x->args[0]->dtype),
                     args[0], x->arg_count > 1 ? ", " : "", x->arg_count > 1 ? args[1] : "");
 }

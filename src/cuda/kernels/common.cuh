@@ -57,11 +57,11 @@ ING_DEVICE float ing_fast_gelu(float x) {
 
 // Element types, as arguments of templates.
 
-#define ING_ELEMENT_TYPE(upper, S, storage, C, ...)                             \
-  struct Type_##S {                                                             \
-    typedef ing_storage_##S Stored;                                             \
-    typedef ing_##C Value;                                                      \
-    static ING_DEVICE Value load(Stored bits) { return ing_load_##S(bits); }    \
+#define ING_ELEMENT_TYPE(upper, S, storage, C, ...)                              \
+  struct Type_##S {                                                              \
+    typedef ing_storage_##S Stored;                                              \
+    typedef ing_##C Value;                                                       \
+    static ING_DEVICE Value load(Stored bits) { return ing_load_##S(bits); }     \
     static ING_DEVICE Stored store(Value value) { return ing_store_##S(value); } \
   };
 ING_ALL_TYPES(ING_ELEMENT_TYPE)
@@ -130,7 +130,8 @@ struct Vector {
       } else if constexpr (ing_same<T, Type_f16> && N > 1) {
         vector.bits.word[i / 2] = ing_pack_f16(values[i & ~1], values[i | 1]);
       } else {
-        vector.bits.word[i * SIZE / 4] |= ((unsigned)T::store(values[i]) & ((1U << 8 * SIZE) - 1)) << (i * SIZE % 4 * 8);
+        vector.bits.word[i * SIZE / 4] |= ((unsigned)T::store(values[i]) & ((1U << 8 * SIZE) - 1))
+                                          << (i * SIZE % 4 * 8);
       }
     }
     return vector;
@@ -194,7 +195,8 @@ ING_DEVICE bool ing_overflows(const float (&values)[WIDTH], index_t valid) {
   bool overflows = false;
 #pragma unroll
   for (int i = 0; i < WIDTH; i++) {
-    const bool lost = ing_same<T, Type_f16> ? fabsf(values[i]) >= LIMIT : !(fabsf(T::load(T::store(values[i]))) < infinity);
+    const bool lost =
+        ing_same<T, Type_f16> ? fabsf(values[i]) >= LIMIT : !(fabsf(T::load(T::store(values[i]))) < infinity);
     overflows |= i < valid && lost && fabsf(values[i]) < infinity;
   }
   return overflows;

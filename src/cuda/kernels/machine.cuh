@@ -59,11 +59,11 @@ ING_DEVICE unsigned ing_pack_f16(float low, float high) {
 #endif
 }
 
-#define ING_APPROXIMATION(name, instruction)             \
-  ING_DEVICE float ing_approximate_##name(float x) {     \
-    float y;                                             \
+#define ING_APPROXIMATION(name, instruction)            \
+  ING_DEVICE float ing_approximate_##name(float x) {    \
+    float y;                                            \
     asm(instruction ".f32 %0, %1;" : "=f"(y) : "f"(x)); \
-    return y;                                            \
+    return y;                                           \
   }
 ING_APPROXIMATION(exp2, "ex2.approx.ftz")
 ING_APPROXIMATION(reciprocal, "rcp.approx.ftz")

@@ -1,0 +1,141 @@
+// Asks the kernel families for candidates, and has a candidate emit its launches.
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda/launch.h"
+#include "schedule/access.h"
+
+static const struct {
+  const char *name;
+  void (*offer)(ing_offer *offer);
+} families[] = {
+    {"gemm", ing_offer_gemm}, {"attention", ing_offer_attention}, {"map", ing_offer_map},
+    {"rows", ing_offer_rows}, {"direct", ing_offer_direct},
+};
+
+const ing_task *ing_later_task(const ing_offer *offer, int distance) {
+  return offer->task_index + distance < offer->state->end_task ? offer->task + distance : NULL;
+}
+
+void ing_add_candidate(ing_offer *offer, ing_candidate candidate) {
+  candidate.task_count = candidate.task_count > 0 ? candidate.task_count : 1;
+  if (ing_later_task(offer, candidate.task_count - 1)) {
+    ING_PUSH(offer->arena, offer->state->candidates, candidate);
+  }
+}
+
+static ing_offer *offer_for(const ing_offer *base, int task_index) {
+  ing_offer *offer = ing_arena_copy(base->arena, base, 1, sizeof(*base));
+  offer->task_index = task_index;
+  offer->task = &base->schedule->tasks.items[task_index];
+  offer->state = ING_NEW(base->arena, ing_offer_state, 1);
+  const ing_segment *segment = base->schedule->segments.items;
+  while (segment->end_task <= task_index) {
+    segment++;
+  }
+  offer->state->end_task = segment->end_task;
+  return offer;
+}
+
+static int compare_estimates(const void *left, const void *right) {
+  const ing_candidate *a = left;
+  const ing_candidate *b = right;
+  if (a->task_count != b->task_count) {
+    return a->task_count - b->task_count;
+  }
+  return a->estimate_us != b->estimate_us ? (a->estimate_us < b->estimate_us ? -1 : 1) : a->rank - b->rank;
+}
+
+static void rank_family(ing_candidate *candidates, int count) {
+  for (int i = 0; i < count; i++) {
+    candidates[i].rank = i;
+  }
+  qsort(candidates, (size_t)count, sizeof(*candidates), compare_estimates);
+  for (int i = 0; i < count; i++) {
+    candidates[i].rank =
+        i > 0 && candidates[i - 1].task_count == candidates[i].task_count ? candidates[i - 1].rank + 1 : 0;
+  }
+}
+
+ing_candidate_list ing_collect_candidates(const ing_offer *base, int task_index) {
+  ing_offer *offer = offer_for(base, task_index);
+  const char *skipped = getenv("INGOT_CUDA_SKIP");
+  const ing_candidate_list *list = &offer->state->candidates;
+  for (int f = 0; f < ING_COUNT_OF(families); f++) {
+    const int first = list->count;
+    if (!skipped || !strstr(skipped, families[f].name)) {
+      families[f].offer(offer);
+    }
+    if (list->count > first) {
+      rank_family(list->items + first, list->count - first);
+    }
+  }
+  return *list;
+}
+
+ing_launch *ing_add_launch(ing_offer *offer) {
+  ing_launch *launch = ING_NEW(offer->arena, ing_launch, 1);
+  *launch =
+      (ing_launch){.offer = offer, .source = {.arena = offer->arena}, .params = ING_NEW(offer->arena, ing_params, 1)};
+  ING_PUSH(offer->arena, offer->state->plan->launches, launch);
+  return launch;
+}
+
+int ing_add_scratch(ing_offer *offer, ing_dtype dtype, ing_dim count) {
+  ing_plan *plan = offer->state->plan;
+  const int64_t most = ing_dim_upper(count) < ING_UNBOUNDED ? ing_dim_upper(count) : ing_dim_typical(count);
+  plan->has_scratch = true;
+  plan->scratch_bytes += (double)most * (double)ing_dtype_size(dtype);
+  return ing_schedule_add_scratch(offer->schedule, dtype, count, plan->first_task,
+                                  plan->first_task + plan->candidate->task_count - 1);
+}
+
+static void note_size(ing_arena *arena, ing_plan *plan, ing_dim size) {
+  const int64_t upper = ing_dim_upper(size);
+  if (upper >= ING_NARROW_INDEX_LIMIT) {
+    plan->wide |= upper < ING_UNBOUNDED || ing_dim_typical(size) >= ING_NARROW_INDEX_LIMIT;
+    ING_PUSH(arena, plan->unbounded, size);
+  }
+}
+
+static void choose_index_type(const ing_offer *offer, ing_plan *plan) {
+  const ing_schedule *schedule = offer->schedule;
+  for (int t = 0; t < plan->candidate->task_count; t++) {
+    const ing_task *task = offer->task + t;
+    note_size(offer->arena, plan, ing_shape_count(schedule->graph, &task->space));
+    for (int i = 0; i < ing_task_access_count(task); i++) {
+      note_size(offer->arena, plan, schedule->buffers.items[ing_task_access(task, i)->buffer].count);
+    }
+  }
+  if (plan->wide) {
+    plan->unbounded.count = 0;
+  }
+}
+
+ing_plan *ing_emit_plan(const ing_offer *base, int task_index, const ing_candidate *candidate, bool trial) {
+  ing_offer *offer = offer_for(base, task_index);
+  ing_plan *plan = offer->state->plan = ING_NEW(base->arena, ing_plan, 1);
+  *plan = (ing_plan){.candidate = candidate, .first_task = task_index};
+  choose_index_type(offer, plan);
+  const int buffer_count = base->schedule->buffers.count;
+  candidate->emit(offer, candidate->state);
+  for (int i = 0; i < plan->launches.count; i++) {
+    ing_finish_launch(plan->launches.items[i]);
+  }
+  if (trial) {
+    base->schedule->buffers.count = buffer_count;
+  }
+  return plan;
+}
+
+size_t ing_memory_bytes(const ing_memory *memory, const int64_t *symbols) {
+  return memory->weights ? memory->weights->bytes
+                         : (size_t)ing_dim_at(memory->count, symbols) * ing_dtype_size(memory->dtype);
+}
+
+bool ing_same_memory(const ing_memory *a, const ing_memory *b) {
+  if (a->weights && b->weights) {
+    return a->weights->key.low == b->weights->key.low && a->weights->key.high == b->weights->key.high;
+  }
+  return a->buffer == b->buffer;
+}

@@ -1,0 +1,113 @@
+// Helpers for the plain kernel families.
+#include "cuda/plain/plain.h"
+
+#include <math.h>
+
+int64_t ing_power_of_two_above(int64_t value) {
+  return value <= 1 ? 1 : value > INT64_C(1) << 62 ? INT64_C(1) << 62 : INT64_C(1) << (64 - __builtin_clzll(value - 1));
+}
+
+static const ing_expr *move_index(void *state, const ing_expr *x) {
+  const int *new_axes = state;
+  return x->op == ING_X_INDEX ? ing_x_index(x->graph, new_axes[x->slot]) : x;
+}
+
+static void permute_access(ing_access *access, const int *order) {
+  const ing_access old = *access;
+  for (int k = 0; k < old.rank; k++) {
+    access->shape[k] = old.shape[order[k]];
+    access->strides[k] = old.strides[order[k]];
+  }
+}
+
+static uint64_t reads_over_space(ing_arena *arena, const ing_task *task) {
+  const ing_expr_list all = ing_task_exprs(arena, task);
+  return ing_x_uses(arena, all.count, all.items).args;
+}
+
+#define COPY_LIST(arena, list)     \
+  ((list).capacity = (list).count, \
+   (list).items = ing_arena_copy(arena, (list).items, (list).count, sizeof(*(list).items)))
+
+ing_task *ing_permute_task(const ing_offer *offer, const ing_task *task, const int *order) {
+  ing_task *copy = ing_arena_copy(offer->arena, task, 1, sizeof(*task));
+  COPY_LIST(offer->arena, copy->reads);
+  COPY_LIST(offer->arena, copy->writes);
+  COPY_LIST(offer->arena, copy->reductions);
+  int new_axes[ING_MAX_RANK];
+  for (int k = 0; k < task->space.rank; k++) {
+    new_axes[order[k]] = k;
+    copy->space.dims[k] = task->space.dims[order[k]];
+  }
+  const uint64_t over_space = reads_over_space(offer->arena, task);
+  for (int slot = 0; slot < copy->reads.count; slot++) {
+    if (over_space >> slot & 1) {
+      permute_access(&copy->reads.items[slot], order);
+    }
+  }
+  for (int i = 0; i < copy->writes.count; i++) {
+    permute_access(&copy->writes.items[i].to, order);
+    copy->writes.items[i].value = ing_x_rewrite(task->writes.items[i].value, move_index, new_axes);
+  }
+  for (int i = 0; i < copy->reductions.count; i++) {
+    copy->reductions.items[i].value = ing_x_rewrite(task->reductions.items[i].value, move_index, new_axes);
+  }
+  return copy;
+}
+
+int ing_natural_width(const ing_offer *offer, const ing_task *task) {
+  const uint64_t over_space = reads_over_space(offer->arena, task);
+  int width = 1;
+  int widest_type = 1;
+  for (int i = 0; i < task->reads.count + task->writes.count; i++) {
+    const bool written = i >= task->reads.count;
+    const ing_access *access = ing_task_access(task, task->operands.count + i);
+    if (written || over_space >> i & 1) {
+      const int length = ing_vector_length(offer, access, 16, written);
+      const int size = (int)ing_dtype_size(access->dtype);
+      width = length > width ? length : width;
+      widest_type = size > widest_type && !ing_access_is_uniform(access, access->rank - 1) ? size : widest_type;
+    }
+  }
+  const int64_t extent = ing_power_of_two_above(ing_dim_upper(task->space.dims[task->space.rank - 1]));
+  width = width * widest_type > 32 ? 32 / widest_type : width;
+  return width < extent ? width : (int)extent;
+}
+
+ing_dim ing_space_count(const ing_task *task, int first, int end) {
+  return ing_dim_product(ing_dim_graph(task->space.dims[0]), end - first, task->space.dims + first);
+}
+
+ing_access ing_scratch_access(ing_offer *offer, ing_dtype dtype, ing_dim count) {
+  ing_graph *graph = offer->schedule->graph;
+  return (ing_access){.buffer = ing_add_scratch(offer, dtype, count),
+                      .dtype = dtype,
+                      .rank = 1,
+                      .offset = ing_dim_const(graph, 0),
+                      .shape = {count},
+                      .strides = {ing_dim_const(graph, 1)}};
+}
+
+const char *ing_reducer_type(ing_launch *launch, ing_reducer reducer, ing_dtype dtype) {
+  static const char *const names[] = {
+      [ING_REDUCE_SUM] = "Sum",        [ING_REDUCE_PRODUCT] = "Product", [ING_REDUCE_MAX] = "Max",
+      [ING_REDUCE_MIN] = "Min",        [ING_REDUCE_ARGMAX] = "ArgMax",   [ING_REDUCE_ARGMIN] = "ArgMin",
+      [ING_REDUCE_REPLACE] = "Replace"};
+  return ing_format(launch, "%s<ing_%s>", names[reducer], ing_dtype_suffix(ing_compute_type(dtype)));
+}
+
+void ing_emit_size(ing_launch *launch, const char *name, ing_dim dim) {
+  ing_emit(launch, "ING_DEVICE index_t %s(const Params &p) { return %s; }\n", name, ing_emit_dim(launch, dim));
+}
+
+double ing_streaming_us(const ing_offer *offer, double bytes, double blocks) {
+  const double multiprocessor_bytes_per_us = 5e4;
+  const double launch_us = offer->gpu->has_dependent_launch ? 1.5 : 2.5;
+  return launch_us +
+         bytes / fmin(0.85e-6 * offer->gpu->bytes_per_second, fmax(blocks, 1) * multiprocessor_bytes_per_us);
+}
+
+bool ing_is_long(const ing_offer *offer, const ing_task *task) {
+  const double bytes = ing_task_estimate(offer->schedule, task, NULL).bytes;
+  return !offer->gpu->has_dependent_launch || ing_streaming_us(offer, bytes, INFINITY) > 20;
+}

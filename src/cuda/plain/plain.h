@@ -1,0 +1,35 @@
+// What the kernel families that need no tensor cores have in common.
+#pragma once
+
+#include "cuda/lanes.h"
+#include "schedule/access.h"
+
+static inline int64_t ing_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline ing_dim ing_blocks_of(ing_dim count, int64_t size) {
+  return ing_dim_divi(ing_dim_addi(count, size - 1), size);
+}
+int64_t ing_power_of_two_above(int64_t value);  // the least that is at least `value`
+
+// A copy of the task with its space's axes reordered: axis k of the copy is axis order[k] of the task.
+ing_task *ing_permute_task(const ing_offer *offer, const ing_task *task, const int *order);
+// How many neighbours along the last axis a thread should take, so that the narrowest type moves 16 bytes at a time.
+int ing_natural_width(const ing_offer *offer, const ing_task *task);
+
+ing_dim ing_space_count(const ing_task *task, int first, int end);  // of axes first..end-1
+// A dense access of rank 1 over new scratch memory.
+ing_access ing_scratch_access(ing_offer *offer, ing_dtype dtype, ing_dim count);
+const char *ing_reducer_type(ing_launch *launch, ing_reducer reducer, ing_dtype dtype);  // from kernels/reducers.cuh
+// Emits `index_t name(const Params &p)`.
+void ing_emit_size(ing_launch *launch, const char *name, ing_dim dim);
+
+// The time of a launch that moves this much with this many blocks, if nothing else holds it up.
+double ing_streaming_us(const ing_offer *offer, double bytes, double blocks);
+// Whether it runs long enough to gain more from a large L1 cache than from overlapping its neighbours.
+bool ing_is_long(const ing_offer *offer, const ing_task *task);
+
+// The launch of kernels/map.cuh. The caller emits Result and primitive() first.
+typedef struct ing_map_shape {
+  const ing_task *task;
+  int width, threads, items, row_tile_bits;
+} ing_map_shape;
+void ing_finish_map(ing_launch *launch, const ing_map_shape *shape);

@@ -1,0 +1,285 @@
+// Row tasks: reductions, softmax and normalisations. kernels/rows.cuh explains the terms.
+#include <math.h>
+
+#include "cuda/plain/plain.h"
+
+typedef struct layout {
+  const ing_task *task;  // with the axis of the vectors last
+  bool across;
+  int width;
+  int first_reduced, end_reduced;
+  ing_dim vectors;  // along the last axis
+  ing_dim group_count, item_count;
+  bool writes_all;
+} layout;
+
+typedef struct variant {
+  const layout *layout;
+  int groups, lanes, split, items;
+  bool held, staged;
+} variant;
+
+// Whether more of the bytes lie densely along the last kept axis than along the last reduced one.
+static bool runs_across(const ing_offer *offer) {
+  const ing_task *task = offer->task;
+  const int last = task->space.rank - 1;
+  const int kept = last - task->reduced_rank;
+  int balance = 0;
+  for (int i = 0; i < ing_task_access_count(task); i++) {
+    const ing_access *access = ing_task_access(task, i);
+    if (access->rank == task->space.rank && !ing_access_is_uniform(access, last) &&
+        !ing_access_is_uniform(access, kept)) {
+      const int size = (int)ing_dtype_size(access->dtype);
+      balance += ing_access_is_dense(access, last) ? -size : ing_access_is_dense(access, kept) ? size : 0;
+    }
+  }
+  return balance > 0;
+}
+
+// The task with only its per-row writes and no reduced extent, or with only the rest.
+static ing_task *part_of(const ing_offer *offer, const layout *l, bool per_row) {
+  ing_task *part = ing_arena_copy(offer->arena, l->task, 1, sizeof(ing_task));
+  part->writes.count = part->writes.capacity = 0;
+  part->writes.items = NULL;
+  for (int i = 0; i < l->task->writes.count; i++) {
+    if (l->task->writes.items[i].per_row == per_row) {
+      ING_PUSH(offer->arena, part->writes, l->task->writes.items[i]);
+    }
+  }
+  for (int k = l->first_reduced; per_row && k < l->end_reduced; k++) {
+    part->space.dims[k] = ing_dim_const(offer->schedule->graph, 1);
+    part->reductions.count = 0;
+  }
+  return part;
+}
+
+static const layout *lay_out(const ing_offer *offer) {
+  const ing_task *task = offer->task;
+  const int rank = task->space.rank;
+  const int kept_rank = rank - task->reduced_rank;
+  layout *l = ING_NEW(offer->arena, layout, 1);
+  *l = (layout){.task = task, .across = runs_across(offer), .first_reduced = kept_rank, .end_reduced = rank};
+  if (l->across) {
+    int order[ING_MAX_RANK];
+    for (int k = 0; k < rank; k++) {
+      order[k] = k == rank - 1 ? kept_rank - 1 : k + (k >= kept_rank - 1);
+    }
+    l->task = ing_permute_task(offer, task, order);
+    l->first_reduced--;
+    l->end_reduced--;
+  }
+  const ing_task *full = part_of(offer, l, false);
+  l->writes_all = full->writes.count > 0;
+  l->width = ing_natural_width(offer, full);
+  l->width = l->width > 8 ? 8 : l->width;
+  l->vectors = ing_blocks_of(l->task->space.dims[rank - 1], l->width);
+  l->group_count = ing_space_count(l->task, 0, l->first_reduced);
+  l->item_count = ing_space_count(l->task, l->first_reduced, rank - 1);
+  *(l->across ? &l->group_count : &l->item_count) = ing_dim_mul(l->across ? l->group_count : l->item_count, l->vectors);
+  return l;
+}
+
+static bool finds_position(const ing_reduction *reduction) {
+  return reduction->reducer == ING_REDUCE_ARGMAX || reduction->reducer == ING_REDUCE_ARGMIN;
+}
+
+static int largest_state_bytes(const ing_task *task) {
+  int bytes = 4;
+  for (int j = 0; j < task->reductions.count; j++) {
+    const ing_reduction *reduction = &task->reductions.items[j];
+    const int size = finds_position(reduction) ? 16 : (int)ing_dtype_size(reduction->value->dtype);
+    bytes = size > bytes ? size : bytes;
+  }
+  return bytes;
+}
+
+static int slot_count(const variant *v) { return v->groups * (v->layout->across ? v->layout->width : 1); }
+
+static int shared_step(const variant *v) {
+  const int warps = (int)ing_divide_up(v->layout->across ? v->groups * v->lanes : v->lanes, 32);
+  const int bytes = (warps + (v->staged ? 1 : v->split)) * slot_count(v) * largest_state_bytes(v->layout->task);
+  return (int)ing_divide_up(bytes, 16) * 16;
+}
+
+static void emit_structs(ing_launch *launch, const layout *l) {
+  const ing_task *task = l->task;
+  const int count = task->reductions.count;
+  const char **results = ING_NEW(launch->offer->arena, const char *, count);
+  const char **reducers = ING_NEW(launch->offer->arena, const char *, count);
+  const ing_lanes *full = ing_begin_lanes(launch, part_of(launch->offer, l, false), "Full", l->width);
+  ing_emit(launch, "  static constexpr bool WRITES = %d;\n  template <int J> struct Step;\n  struct Results {",
+           l->writes_all);
+  for (int j = 0; j < count; j++) {
+    results[j] = ing_format(launch, "results.result%d[%s]", j, l->across ? "i" : "0");
+    reducers[j] = ing_reducer_type(launch, task->reductions.items[j].reducer, task->reductions.items[j].value->dtype);
+    ing_emit(launch, " %s::Result result%d[%d];", reducers[j], j, l->across ? l->width : 1);
+  }
+  ing_emit(launch, " };\n  static ING_DEVICE void write(%s, const Results &results) {\n", ING_LANE_PARAMETERS);
+  ing_emit_lane_writes(full, results);
+  ing_emit(launch, "  }\n};\n");
+  for (int j = 0; j < count; j++) {
+    ing_emit(launch,
+             "template <> struct Full::Step<%d> {\n  typedef %s Reducer;\n"
+             "  static ING_DEVICE Reducer::Result *result(Results &results) { return results.result%d; }\n"
+             "  static ING_DEVICE void values(%s, const Results &results, Reducer::Value *values) {\n",
+             j, reducers[j], j, ING_LANE_PARAMETERS);
+    ing_emit_lane_values(full, results, task->reductions.items[j].value, "values");
+    ing_emit(launch, "  }\n};\n");
+  }
+  const ing_lanes *summary =
+      ing_begin_lanes(launch, part_of(launch->offer, l, true), "Summary", l->across ? l->width : 1);
+  ing_emit(launch, "  static ING_DEVICE void write(%s, const Full::Results &results) {\n", ING_LANE_PARAMETERS);
+  ing_emit_lane_writes(summary, results);
+  ing_emit(launch, "  }\n};\n");
+}
+
+static void emit_positions(ing_launch *launch, const layout *l) {
+  const int last = l->task->space.rank - 1;
+  const ing_dim outer = ing_space_count(l->task, l->first_reduced, last);
+  const ing_dim extent = l->task->space.dims[last];
+  ing_emit_size(launch, "group_count", l->group_count);
+  ing_emit_size(launch, "item_count", l->item_count);
+  ing_emit_size(launch, "extent", extent);
+  ing_emit_size(launch, "outer_count", outer);
+  ing_emit_size(launch, "vector_count", l->vectors);
+  ing_emit(launch, "ING_DEVICE index_t per_vector(const Params &p, index_t x) { return %s; }\n",
+           !l->across && ing_dim_is(outer, 1) ? "0" : ing_emit_quotient(launch, "x", l->vectors));
+  const int64_t bits = l->width | ing_dim_divisor(extent);
+  ing_emit(launch, "constexpr int GRAIN = %d;\n", (int)(bits & -bits));
+}
+
+static void emit_launch(ing_offer *offer, const variant *v, int stage, const ing_access *partials,
+                        ing_dim partials_step) {
+  const layout *l = v->layout;
+  const int reductions = l->task->reductions.count;
+  ing_launch *launch = ing_add_launch(offer);
+  ing_emit(launch, "#include \"reducers.cuh\"\n");
+  emit_structs(launch, l);
+  emit_positions(launch, l);
+  ing_emit(launch, "ING_DEVICE void *partials(const Params &p, int reduction) { return %s",
+           partials ? ing_emit_pointer(launch, partials, true) : "nullptr");
+  ing_emit(launch, "%s%s; }\n", partials ? " + reduction * " : "", partials ? ing_emit_dim(launch, partials_step) : "");
+  ing_emit(
+      launch,
+      "constexpr bool ACROSS = %d, HELD = %d;\n"
+      "constexpr int GROUPS = %d, LANES = %d, SPLIT = %d, ITEMS = %d, STAGE = %d, REDUCTIONS = %d, SHARED_STEP = %d;\n"
+      "#include \"rows.cuh\"\n",
+      l->across, v->held, v->groups, v->lanes, v->split, v->items, stage, reductions, shared_step(v));
+  const int blocks = stage == reductions && !l->writes_all ? 1 : v->split;
+  launch->grid[0] = ing_dim_muli(ing_blocks_of(l->group_count, v->groups), blocks);
+  launch->cluster[0] = v->staged ? 1 : v->split;
+  launch->threads = v->groups * v->lanes;
+  launch->shared_bytes = reductions * shared_step(v);
+  launch->prefers_cache = ing_is_long(offer, offer->task);
+}
+
+static void emit_rows(ing_offer *offer, const void *state) {
+  const variant *v = state;
+  if (!v->staged) {
+    emit_launch(offer, v, -1, NULL, NULL);
+    return;
+  }
+  const ing_task *task = v->layout->task;
+  const int64_t block_bytes = (int64_t)v->split * slot_count(v) * largest_state_bytes(task);
+  const ing_dim step = ing_dim_muli(ing_blocks_of(v->layout->group_count, v->groups), block_bytes);
+  const ing_access partials = ing_scratch_access(offer, ING_U8, ing_dim_muli(step, task->reductions.count));
+  for (int stage = 0; stage <= task->reductions.count; stage++) {
+    emit_launch(offer, v, stage, &partials, step);
+  }
+}
+
+static double estimate_us(const ing_offer *offer, const variant *v) {
+  const layout *l = v->layout;
+  const int reductions = l->task->reductions.count;
+  const int threads = v->groups * v->lanes;
+  const double groups = fmax(1, (double)ing_dim_typical(l->group_count));
+  const double items = fmax(1, (double)ing_dim_typical(l->item_count));
+  const double blocks = ceil(groups / v->groups) * v->split;
+  const double batches = ceil(items / (v->lanes * v->split * v->items));
+  const int passes = v->held ? 1 : reductions + l->writes_all;
+  // Rereading mostly hits a cache. A warp that reads short pieces wastes part of each line.
+  const int piece = (l->across ? v->groups : v->lanes) * l->width;
+  const double wanted = fmin(64, (double)ing_dim_typical(l->task->space.dims[l->task->space.rank - 1]));
+  const double waste = piece >= wanted ? 1 : 1 + 0.1 * (wanted / piece - 1);
+  const double bytes = ing_task_estimate(offer->schedule, offer->task, NULL).bytes * (0.7 + 0.3 * passes) * waste;
+
+  const int results = l->across ? l->width : 1;
+  const double shuffles = log2(l->across ? 32.0 / v->groups : fmin(v->lanes, 32));
+  const bool barrier = v->split > 1 || (l->across ? threads : v->lanes) > 32;
+  const double combining = reductions * (2 * shuffles * results + (barrier ? 20 + 2 * results : 0));
+  const double instructions =
+      40 + combining + batches * v->items * (l->width * 3 * (reductions + 2 * l->writes_all) + 8 * passes);
+  const double warps = ceil(blocks / offer->gpu->multiprocessors) * threads / 32;
+  const double issue_us = instructions * fmax(warps / 4, 3) / 1700;
+  const double waiting_us =
+      (0.4 * (batches * passes - 1) + reductions * (0.02 * shuffles + 0.05 * barrier)) * ceil(warps / 48);
+  const double joining_us = v->staged      ? reductions * ing_streaming_us(offer, 0, 1)
+                            : v->split > 1 ? 0.5 + 0.3 * reductions
+                                           : 0;
+  const double memory_us = ing_streaming_us(offer, bytes, blocks) - ing_streaming_us(offer, 0, 1);
+  return ing_streaming_us(offer, 0, 1) + joining_us + hypot(memory_us, issue_us + waiting_us);
+}
+
+static void add_variant(ing_offer *offer, variant v) {
+  const layout *l = v.layout;
+  const int threads = v.groups * v.lanes;
+  const int64_t sharing = (int64_t)v.lanes * v.split;
+  const int64_t upper = ing_dim_upper(l->item_count);
+  const int64_t typical = ing_dim_typical(l->item_count);
+  // What a thread holds, as 32-bit values, must leave it registers to work with.
+  const int reads = l->task->reads.count > 3 ? l->task->reads.count : 3;
+  const int room = (threads > 512   ? 24
+                    : threads > 256 ? 32
+                                    : 64) *
+                   3 / reads / (largest_state_bytes(l->task) > 4 ? 2 : 1);
+  const int most = (int)fmax(1, fmin(12, (double)room / l->width));
+  v.held = !v.staged && upper <= sharing * most;
+  v.items = (int)fmax(
+      1, v.held ? (double)ing_divide_up(upper, sharing) : fmin(fmin(most, 4), (double)ing_divide_up(typical, sharing)));
+  const bool too_many = sharing >= 2 * typical && (v.split > 1 || (l->across ? threads > 128 : v.lanes > 1));
+  if (too_many || l->task->reductions.count * shared_step(&v) > 48 << 10) {
+    return;
+  }
+  const char *split =
+      v.split == 1 ? "" : ing_arena_format(offer->arena, "_%s%d", v.staged ? "staged" : "cluster", v.split);
+  ing_add_candidate(offer, (ing_candidate){.name = ing_arena_format(offer->arena, "rows_%s_%dx%dx%dx%d%s%s",
+                                                                    l->across ? "across" : "along", v.groups, v.lanes,
+                                                                    v.items, l->width, v.held ? "_held" : "", split),
+                                           .estimate_us = estimate_us(offer, &v),
+                                           .emit = emit_rows,
+                                           .state = ing_arena_copy(offer->arena, &v, 1, sizeof(v))});
+}
+
+static void add_splits(ing_offer *offer, variant v) {
+  add_variant(offer, v);
+  const int64_t blocks = ing_divide_up(ing_dim_typical(v.layout->group_count), v.groups);
+  const int64_t wanted = INT64_C(8) * offer->gpu->multiprocessors;
+  if (v.groups * v.lanes < 256 || v.groups * v.lanes > 512 || (!v.layout->across && v.groups > 1)) {
+    return;
+  }
+  for (v.split = 2; offer->gpu->has_clusters && v.split <= 8 && blocks * v.split <= wanted; v.split *= 2) {
+    add_variant(offer, v);
+  }
+  v.staged = true;
+  for (v.split = 4; v.groups * v.lanes == 256 && v.split <= 1024 && blocks * v.split <= wanted; v.split *= 4) {
+    add_variant(offer, v);
+  }
+}
+
+void ing_offer_rows(ing_offer *offer) {
+  if (offer->task->kind != ING_TASK_ROWS) {
+    return;
+  }
+  const layout *l = lay_out(offer);
+  if (!l->across) {
+    for (int lanes = 1; lanes <= 1024; lanes *= 2) {
+      add_splits(offer, (variant){.layout = l, .groups = lanes < 128 ? 128 / lanes : 1, .lanes = lanes, .split = 1});
+    }
+    return;
+  }
+  for (int groups = 2; groups <= 32 && (groups == 2 || groups < 2 * ing_dim_typical(l->group_count)); groups *= 2) {
+    for (int threads = 64; threads <= 1024; threads *= 2) {
+      add_splits(offer, (variant){.layout = l, .groups = groups, .lanes = threads / groups, .split = 1});
+    }
+  }
+}

@@ -1,0 +1,142 @@
+// Compiles a schedule: has the tuner choose plans, loads their code, and packs and uploads their weights.
+#include "cuda/program.h"
+
+#include "base/memory.h"
+#include "base/parallel.h"
+#include "cuda/stopwatch.h"
+
+enum { WEIGHTS_ALIGNMENT = 1024 };
+
+typedef struct part {
+  const ing_weights *weights;
+  int index;
+  size_t offset;
+} part;
+
+typedef struct packing {
+  ING_LIST(part) parts;
+  size_t bytes;
+  char *staging;
+} packing;
+
+// Weights lie in the order in which they are first used.
+static void place_weights(ing_arena *arena, ing_table *placed, packing *p, ing_memory *memory) {
+  const ing_weights *weights = memory->weights;
+  const ing_memory *first = ing_table_find(placed, &weights->key, sizeof(weights->key));
+  memory->offset = first ? first->offset : p->bytes;
+  if (!first) {
+    *ing_table_slot(placed, &weights->key, sizeof(weights->key)) = memory;
+    for (int i = 0; i < weights->part_count; i++) {
+      ING_PUSH(arena, p->parts, (part){weights, i, p->bytes});
+    }
+    p->bytes += (weights->bytes + WEIGHTS_ALIGNMENT - 1) / WEIGHTS_ALIGNMENT * WEIGHTS_ALIGNMENT;
+  }
+}
+
+static ing_status pack_part(void *state, int index) {
+  const packing *p = state;
+  const part *item = &p->parts.items[index];
+  item->weights->pack(item->weights->state, item->index, p->staging + item->offset);
+  return ING_OK;
+}
+
+static ing_status upload_weights(ing_cuda_program *program, packing *p) {
+  ING_TRY(ing_cuda_allocate(&program->device->base, p->bytes + WEIGHTS_ALIGNMENT, false, &program->allocation));
+  program->weights = (char *)program->allocation + (0 - (uintptr_t)program->allocation) % WEIGHTS_ALIGNMENT;
+  p->staging = ing_calloc(p->bytes + 1, 1);
+  if (!p->staging) {
+    return ing_out_of_memory();
+  }
+  ing_status status = ing_parallel_for(0, p->parts.count, pack_part, p);
+  status = status ? status : ing_cuda_upload(program->device, program->weights, p->staging, p->bytes);
+  ing_free(p->staging);
+  return status;
+}
+
+static void release_weights(void *resource) {
+  ing_cuda_program *program = resource;
+  ing_cuda_release(&program->device->base, program->allocation, false);
+}
+
+static ing_status load_code(const ing_cuda_program *program) {
+  ING_TRY(ing_load_module(program->device, program->stamp, 0));
+  for (int i = 0; i < program->plans.count; i++) {
+    const ing_plan *plan = program->plans.items[i];
+    for (int l = 0; l < plan->launches.count; l++) {
+      const ing_launch *launch = plan->launches.items[l];
+      const ing_status status = ing_load_module(program->device, launch->params->module, launch->shared_bytes);
+      ING_TRY(ing_with_context(status, "%s", plan->candidate->name));
+    }
+  }
+  return ING_OK;
+}
+
+static void note_plan(const ing_compile_options *options, const ing_plan *plan, ing_table *placed, packing *p) {
+  for (int l = 0; l < plan->launches.count; l++) {
+    ing_params *params = plan->launches.items[l]->params;
+    if (!params->module->kept && options->log && options->log->dump) {
+      options->log->dump(options->log->user, plan->candidate->name, params->module->source);
+    }
+    params->module->kept = true;
+    ing_store_keep(options->store, ING_BLOB_CODE, params->module->key);
+    for (int m = 0; m < params->members.count; m++) {
+      if (params->members.items[m].memory.weights) {
+        place_weights(placed->arena, placed, p, &params->members.items[m].memory);
+      }
+    }
+  }
+}
+
+static void list_steps(ing_arena *arena, ing_cuda_program *program) {
+  const ing_schedule *schedule = program->schedule;
+  program->steps = ING_NEW(arena, ing_step, program->plans.count);
+  for (int i = 0; i < program->plans.count; i++) {
+    const ing_plan *plan = program->plans.items[i];
+    program->steps[i] = (ing_step){plan->first_task, plan->first_task + plan->candidate->task_count,
+                                   ing_arena_format(arena, "%s", plan->candidate->name)};
+  }
+  program->first_plans = ING_NEW(arena, int, schedule->segments.count + 1);
+  for (int s = 0, i = 0; s < schedule->segments.count; s++) {
+    while (i < program->plans.count && program->steps[i].first_task < schedule->segments.items[s].end_task) {
+      i++;
+    }
+    program->first_plans[s + 1] = i;
+  }
+  program->fault_sites = ING_NEW(arena, const void *, schedule->graph->faults.count);
+  for (int i = 0; i < schedule->graph->faults.count; i++) {
+    program->fault_sites[i] = program;
+  }
+}
+
+ing_program *ing_cuda_compile(ing_device *base, ing_schedule *schedule, const ing_compile_options *options) {
+  ing_arena *arena = schedule->graph->arena;
+  ing_cuda_device *device = ing_cuda_device_of(base);
+  ing_modules *modules = ing_create_modules(arena, device, options);
+  const ing_offer offer = {.arena = arena, .gpu = &device->gpu, .options = options, .schedule = schedule};
+  ing_cuda_program *program = ING_NEW(arena, ing_cuda_program, 1);
+  *program = (ing_cuda_program){.device = device, .schedule = schedule};
+  program->stamp = ing_find_module(modules, ING_STAMP_SOURCE, false);
+  program->plans = ing_choose_plans(&offer, modules, program->stamp);
+  ing_store_keep(options->store, ING_BLOB_CODE, program->stamp->key);
+  list_steps(arena, program);
+
+  ing_table placed = {.arena = arena};
+  packing p = {0};
+  for (int i = 0; i < program->plans.count; i++) {
+    note_plan(options, program->plans.items[i], &placed, &p);
+  }
+  if (base->can_run) {
+    ing_arena_defer(arena, release_weights, program);
+    ing_raise_if(arena, upload_weights(program, &p));
+    bool pushed = false;
+    ing_raise_if(arena, ing_cuda_enter(device, &pushed));
+    ing_raise_if(arena, ing_cuda_leave(device, pushed, load_code(program)));
+  }
+  return (ing_program *)program;
+}
+
+const ing_step *ing_cuda_steps(const ing_program *base, int *out_count) {
+  const ing_cuda_program *program = (const ing_cuda_program *)base;
+  *out_count = program->plans.count;
+  return program->steps;
+}

@@ -1,0 +1,65 @@
+// Times groups of calls by kernels that read the GPU's clock.
+#include "cuda/stopwatch.h"
+
+#include <math.h>
+
+#include "base/memory.h"
+
+// Stamps before the first group's, and after the last one's. The first holds the GPU until the host has handed over
+// the whole graph. Those at the end show what a stamp costs.
+enum { LEADING_STAMPS = 1, TRAILING_STAMPS = 4, LINGER_NS_PER_CALL = 3000 };
+
+typedef struct stamp_params {
+  uint64_t *time;
+  uint64_t linger;
+} stamp_params;
+
+static int stamp_count(int group_count) { return LEADING_STAMPS + group_count + 1 + TRAILING_STAMPS; }
+
+size_t ing_stopwatch_bytes(int group_count) { return (size_t)stamp_count(group_count) * sizeof(uint64_t); }
+
+static ing_status run_once(const ing_cuda_device *device, ing_call *calls, int count, void *stream) {
+  ing_call_graph graph;
+  ing_status status = ing_create_call_graph(device, calls, count, NULL, &graph);
+  status = status ? status : ING_CU(device, "uploading a graph", graph_upload, graph.executable, stream);
+  status = status ? status : ING_CU(device, "launching a graph", graph_launch, graph.executable, stream);
+  status = status ? status : ING_CU(device, "running on the GPU", stream_wait, stream);
+  ing_destroy_call_graph(device, &graph);
+  return status;
+}
+
+static ing_status read_times(const ing_cuda_device *device, const void *times, uint64_t *host, int group_count,
+                             void *stream, float *out_us) {
+  ING_TRY(ING_CU(device, "reading times", copy_to_host, host, times, ing_stopwatch_bytes(group_count), stream));
+  ING_TRY(ING_CU(device, "reading times", stream_wait, stream));
+  const uint64_t *starts = host + LEADING_STAMPS;
+  const double stamp_ns = (double)(starts[group_count + TRAILING_STAMPS] - starts[group_count]) / TRAILING_STAMPS;
+  for (int g = 0; g < group_count; g++) {
+    out_us[g] = (float)fmax(0, 1e-3 * ((double)(starts[g + 1] - starts[g]) - stamp_ns));
+  }
+  return ING_OK;
+}
+
+ing_status ing_time_groups(const ing_cuda_device *device, void *stamp, void *times, const ing_call *calls,
+                           const int *ends, int group_count, void *stream, float *out_us) {
+  const int stamps = stamp_count(group_count);
+  const int total = stamps + (group_count ? ends[group_count - 1] : 0);
+  ing_call *all = ing_calloc((size_t)total, sizeof(*all));
+  stamp_params *params = ing_calloc((size_t)stamps, sizeof(*params));
+  uint64_t *host = ing_calloc((size_t)stamps, sizeof(*host));
+  ing_status status = all && params && host ? ING_OK : ing_out_of_memory();
+  for (int s = 0, next = 0; !status && s < stamps; s++) {
+    params[s] = (stamp_params){(uint64_t *)times + s, s == 0 ? (uint64_t)total * LINGER_NS_PER_CALL : 0};
+    all[s + next] = (ing_call){.node = {stamp, {1, 1, 1}, {1, 1, 1}}, .params = &params[s]};
+    const int group = s - LEADING_STAMPS;
+    for (; group >= 0 && group < group_count && next < ends[group]; next++) {
+      all[s + next + 1] = calls[next];
+    }
+  }
+  status = status ? status : run_once(device, all, total, stream);
+  status = status ? status : read_times(device, times, host, group_count, stream, out_us);
+  ing_free(all);
+  ing_free(params);
+  ing_free(host);
+  return status;
+}

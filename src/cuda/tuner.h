@@ -1,0 +1,11 @@
+// Chooses the candidates that run a schedule.
+#pragma once
+
+#include "cuda/launch.h"
+#include "cuda/modules.h"
+
+typedef ING_LIST(ing_plan *) ing_plan_list;
+
+// The cheapest plans that cover the tasks, in order. Their modules are compiled, as is `stamp`; their scratch is in
+// the schedule, and their tasks are joined.
+ing_plan_list ing_choose_plans(const ing_offer *base, ing_modules *modules, ing_module *stamp);
