@@ -9,8 +9,9 @@ static const struct {
   const char *name;
   void (*offer)(ing_offer *offer);
 } families[] = {
-    {"gemm", ing_offer_gemm}, {"attention", ing_offer_attention}, {"map", ing_offer_map},
-    {"rows", ing_offer_rows}, {"direct", ing_offer_direct},
+    {"map", ing_offer_map},
+    {"rows", ing_offer_rows},
+    {"direct", ing_offer_direct},
 };
 
 const ing_task *ing_later_task(const ing_offer *offer, int distance) {
