@@ -170,7 +170,9 @@ def slice_axis(r, x):
     extent = tuple(len(range(size)[start:end:step]) for size in x.shape[axis])
     if min(extent) == 0:
         return None
-    return Tensor(r.graph.Slice(x.name, [start], [end], [axis], [step]), [*x.shape[:axis], extent, *x.shape[axis + 1 :]])
+    return Tensor(
+        r.graph.Slice(x.name, [start], [end], [axis], [step]), [*x.shape[:axis], extent, *x.shape[axis + 1 :]]
+    )
 
 
 def expand(r, x):
@@ -204,7 +206,9 @@ def gather(r, x):
     axis, count = r.axis(x), r.pick.choice(SIZES[:8])
     bound = min(x.shape[axis])
     indices = r.input([fixed(count)], lambda *shape: r.numbers.integers(-bound, bound, shape))
-    return Tensor(r.graph.Gather(x.name, indices.name, axis=axis), [*x.shape[:axis], fixed(count), *x.shape[axis + 1 :]])
+    return Tensor(
+        r.graph.Gather(x.name, indices.name, axis=axis), [*x.shape[:axis], fixed(count), *x.shape[axis + 1 :]]
+    )
 
 
 def compress(r, x):
@@ -330,7 +334,9 @@ def pool(r, x):
     attributes, extents = window(r, x) if 3 <= x.rank <= 5 else (None, None)
     if not attributes:
         return None
-    return Tensor(getattr(r.graph, r.pick.choice(("MaxPool", "AveragePool")))(x.name, **attributes), x.shape[:2] + extents)
+    return Tensor(
+        getattr(r.graph, r.pick.choice(("MaxPool", "AveragePool")))(x.name, **attributes), x.shape[:2] + extents
+    )
 
 
 def upsample(r, x):
