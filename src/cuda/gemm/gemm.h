@@ -1,0 +1,42 @@
+// The implicit-GEMM family: a matmul or a convolution, seen as `items` products of [rows, depth] by [depth, columns].
+//
+// The depth runs over kernel positions (taps) and channels; a matmul has one tap. An item is a matmul's batch item or
+// a convolution's group.
+#pragma once
+
+#include "cuda/gemm/operand.h"
+
+typedef struct ing_gemm {
+  const ing_task *task;
+  const ing_access *a, *b;
+  ing_operand operand;
+  int operand_bytes;
+  ing_dim items, rows, columns, channels;
+  int spatial_rank;  // 0 for a matmul
+  int64_t taps;
+  bool constant_b;              // it is packed at build time
+  double epilogue_ops;          // instructions for one output, roughly
+  int read_bytes, write_bytes;  // of the epilogue, for one output
+} ing_gemm;
+
+// How the depth is laid out in slabs of `row_bytes`.
+typedef enum ing_depth_order {
+  ING_BY_TAP,    // each tap's channels in turn, `pitch` apart
+  ING_BY_BLOCK,  // a slab for each tap, for one slab's worth of channels after another
+  ING_BY_CELL,   // for each kernel row, its pixels `pitch` apart, filled up to whole slabs
+} ing_depth_order;
+
+typedef struct ing_packing {
+  ing_depth_order order;
+  int row_bytes;
+  ing_dim pitch;
+} ing_packing;
+
+ing_dim ing_gemm_slabs(const ing_gemm *gemm, const ing_packing *packing);
+
+// Starts the multiplying launch, after one that packs b if it is not constant. Defines the operand type, ROW_BYTES,
+// ROWS, COLUMNS, SLABS, EARLY_B, B_SLAB, ON_OVERFLOW and Epilogue.
+ing_launch *ing_gemm_begin(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing);
+
+void ing_offer_gemm_mma(ing_offer *offer, const ing_gemm *gemm);
+void ing_offer_gemm_wgmma(ing_offer *offer, const ing_gemm *gemm);

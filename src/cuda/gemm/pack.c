@@ -1,0 +1,220 @@
+// Packs b as the multiply loops want it in shared memory, so that a tile of it is one contiguous copy:
+// [item][slab][column][row_bytes], swizzled, with the columns of each group of 32 shuffled (see gemm_fragment.cuh).
+// Weights are packed on the host, once; any other b by a launch of its own.
+#include <inttypes.h>
+#include <string.h>
+
+#include "cuda/gemm/gemm.h"
+#include "ir/eval.h"
+#include "ir/scalar.h"
+#include "schedule/access.h"
+
+enum {
+  COLUMN_GROUP = 32,
+  WIDEST_TILE = 256,  // a tile at the end reads on past the last column, so this many rows follow the last slab
+  LONGEST_ROW = 64,
+};
+
+static int row_elements(const ing_gemm *gemm, const ing_packing *packing) {
+  return packing->row_bytes / gemm->operand_bytes;
+}
+
+static int64_t slabs_of_kernel_row(const ing_gemm *gemm, const ing_packing *packing) {
+  return ing_ceil_div(gemm->task->window.kernel[1] * ing_dim_value(packing->pitch), row_elements(gemm, packing));
+}
+
+ing_dim ing_gemm_slabs(const ing_gemm *gemm, const ing_packing *packing) {
+  const int elements = row_elements(gemm, packing);
+  switch (packing->order) {
+    case ING_BY_TAP: return ing_dim_tiles(ing_dim_muli(packing->pitch, gemm->taps), elements);
+    case ING_BY_BLOCK: return ing_dim_muli(ing_dim_tiles(gemm->channels, elements), gemm->taps);
+    default:
+      return ing_dim_const(ing_dim_graph(gemm->rows),
+                           gemm->task->window.kernel[0] * slabs_of_kernel_row(gemm, packing));
+  }
+}
+
+static int column_axis(const ing_gemm *gemm) { return gemm->spatial_rank ? 0 : gemm->b->rank - 1; }
+static int channel_axis(const ing_gemm *gemm) { return gemm->b->rank - (gemm->spatial_rank ? 1 : 2); }
+
+typedef struct host_packer {
+  const ing_gemm *gemm;
+  ing_packing packing;
+  ing_strided b;
+  const char *data;
+  int64_t slabs, columns, packed_rows;
+  int part_count;
+} host_packer;
+
+// Finds where position k of the depth lies in a column of b. Padding lies nowhere.
+static bool locate_depth(const host_packer *packer, int64_t k, int64_t *out_offset) {
+  const ing_gemm *gemm = packer->gemm;
+  const int64_t elements = row_elements(gemm, &packer->packing), pitch = ing_dim_value(packer->packing.pitch);
+  int64_t tap = k / pitch, channel = k % pitch;
+  if (packer->packing.order == ING_BY_BLOCK) {
+    tap = k / elements % gemm->taps;
+    channel = k / (elements * gemm->taps) * elements + k % elements;
+  } else if (packer->packing.order == ING_BY_CELL) {
+    const int64_t width = gemm->task->window.kernel[1], line = slabs_of_kernel_row(gemm, &packer->packing) * elements;
+    if (k % line / pitch >= width) return false;
+    tap = k / line * width + k % line / pitch;
+  }
+  if (tap >= gemm->taps || channel >= ing_dim_value(gemm->channels)) return false;
+  *out_offset = channel * packer->b.strides[channel_axis(gemm)];
+  for (int axis = gemm->spatial_rank; axis > 0; axis--) {
+    *out_offset += tap % packer->b.shape[axis] * packer->b.strides[axis];
+    tap /= packer->b.shape[axis];
+  }
+  return true;
+}
+
+static float read_weight(const host_packer *packer, int64_t index) {
+  const ing_dtype dtype = packer->gemm->b->dtype;
+  if (dtype != ING_F32) return (float)ing_read_element(dtype, packer->data, index).f;
+  float value;
+  memcpy(&value, packer->data + index * sizeof value, sizeof value);
+  return value;
+}
+
+static uint32_t round_to_tf32(float value) {
+  const uint32_t bits = ing_f32_bits(value), rounded = (bits + 0x1000) & ~0x1fffU;
+  const bool would_be_infinite = (rounded & ING_F32_INFINITY_BITS) == ING_F32_INFINITY_BITS;
+  return isnan(value) ? ING_F32_NAN_BITS : would_be_infinite ? bits : rounded;
+}
+
+static void convert_row(ing_operand operand, const float *values, int count, void *out) {
+  uint16_t *halves = out;
+  uint32_t *words = out;
+  for (int i = 0; i < count; i++) {
+    switch (operand) {
+      case ING_OPERAND_F16: halves[i] = ing_store_f16(values[i]); break;
+      case ING_OPERAND_BF16: halves[i] = ing_store_bf16(values[i]); break;
+      case ING_OPERAND_TF32: words[i] = round_to_tf32(values[i]); break;
+      case ING_OPERAND_F32: words[i] = ing_f32_bits(values[i]); break;
+    }
+  }
+}
+
+// A part is one slab of one item, or last of all the rows that follow them.
+static void pack_slab(const void *state, int part, void *out) {
+  const host_packer *packer = state;
+  const int row_bytes = packer->packing.row_bytes, elements = row_elements(packer->gemm, &packer->packing);
+  char *slab = (char *)out + part * packer->packed_rows * row_bytes;
+  if (part == packer->part_count - 1) {
+    memset(slab, 0, (size_t)WIDEST_TILE * row_bytes);
+    return;
+  }
+  int64_t offsets[LONGEST_ROW];
+  bool present[LONGEST_ROW];
+  for (int i = 0; i < elements; i++)
+    present[i] = locate_depth(packer, part % packer->slabs * elements + i, &offsets[i]);
+  const int64_t column_stride = packer->b.strides[column_axis(packer->gemm)];
+  for (int64_t row = 0; row < packer->packed_rows; row++) {
+    const int64_t column = (row & ~31) + (row & 6) * 4 + (row >> 3 & 3) * 2 + (row & 1);
+    const int64_t start = packer->b.offset + (part / packer->slabs * packer->columns + column) * column_stride;
+    float values[LONGEST_ROW];
+    for (int i = 0; i < elements; i++) {
+      values[i] = present[i] && column < packer->columns ? read_weight(packer, start + offsets[i]) : 0;
+    }
+    uint32_t converted[LONGEST_ROW / 2];
+    convert_row(packer->gemm->operand, values, elements, converted);
+    const int64_t swizzle = row * row_bytes >> 7 & (row_bytes / 16 - 1);
+    for (int chunk = 0; chunk < row_bytes / 16; chunk++) {
+      memcpy(slab + row * row_bytes + (chunk ^ swizzle) * 16, converted + 4 * chunk, 16);
+    }
+  }
+}
+
+static const ing_weights *describe_weights(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing,
+                                           ing_dim packed_rows) {
+  host_packer *packer = ING_NEW(offer->arena, host_packer, 1);
+  *packer = (host_packer){
+      .gemm = gemm,
+      .packing = *packing,
+      .b = ing_access_eval(gemm->b, NULL),
+      .data = offer->schedule->buffers.items[gemm->b->buffer].data,
+      .slabs = ing_dim_value(ing_gemm_slabs(gemm, packing)),
+      .columns = ing_dim_value(gemm->columns),
+      .packed_rows = ing_dim_value(packed_rows),
+  };
+  packer->part_count = (int)(ing_dim_value(gemm->items) * packer->slabs + 1);
+  const int64_t form[] = {gemm->b->buffer, packer->b.offset,   packer->part_count,           gemm->operand,
+                          packing->order,  packing->row_bytes, ing_dim_value(packing->pitch)};
+  ing_key key = ing_key_add((ing_key){0}, form, sizeof form);
+  key = ing_key_add(key, packer->b.shape, packer->b.rank * sizeof(int64_t));
+  key = ing_key_add(key, packer->b.strides, packer->b.rank * sizeof(int64_t));
+  ing_weights *weights = ING_NEW(offer->arena, ing_weights, 1);
+  *weights = (ing_weights){
+      .key = key,
+      .bytes = (size_t)((packer->part_count - 1) * packer->packed_rows + WIDEST_TILE) * packing->row_bytes,
+      .dtype = ing_operand_storage(gemm->operand),
+      .part_count = packer->part_count,
+      .pack = pack_slab,
+      .state = packer,
+  };
+  return weights;
+}
+
+static ing_launch *begin_launch(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing,
+                                ing_dim packed_rows) {
+  ing_launch *launch = ing_add_launch(offer);
+  ing_emit_operand(launch, gemm->operand);
+  ing_emit(launch, "#define ROW_BYTES %d\n", packing->row_bytes);
+  ing_define_dim(launch, "SLABS", ing_gemm_slabs(gemm, packing));
+  ing_define_dim(launch, "PACKED_ROWS", packed_rows);
+  ing_define_dim(launch, "COLUMNS", gemm->columns);
+  ing_define_fault(launch, "ON_OVERFLOW", gemm->task->overflow_fault);
+  return launch;
+}
+
+static void emit_load_b(ing_launch *launch, const ing_gemm *gemm, const ing_packing *packing) {
+  const ing_access *b = gemm->b;
+  ing_emit(launch, "ING_DEVICE float load_b(const Params &p, index_t item, index_t column, index_t k) {\n");
+  ing_emit(launch, "    index_t tap = %s;\n", ing_emit_quotient(launch, "k", packing->pitch));
+  ing_emit(launch, "    const index_t channel = k - tap * %s;\n", ing_emit_dim(launch, packing->pitch));
+  ing_emit(launch, "    if (column >= COLUMNS(p) || tap >= %" PRId64 " || channel >= %s) return 0;\n", gemm->taps,
+           ing_emit_dim(launch, gemm->channels));
+  if (gemm->spatial_rank) ing_emit(launch, "    column += item * COLUMNS(p);\n");
+  const char *offset = gemm->spatial_rank
+                           ? ing_emit_offset(launch, "tap", gemm->spatial_rank, b->shape + 1, b->strides + 1)
+                           : ing_emit_offset(launch, "item", gemm->task->batch_rank, b->shape, b->strides);
+  const char *column_stride = ing_emit_dim(launch, b->strides[column_axis(gemm)]);
+  const char *channel_stride = ing_emit_dim(launch, b->strides[channel_axis(gemm)]);
+  ing_emit(launch, "    return ing_load_%s((%s)[%s + column * %s + channel * %s]);\n}\n", ing_dtype_suffix(b->dtype),
+           ing_emit_pointer(launch, b, false), offset, column_stride, channel_stride);
+}
+
+// Returns an access to the start of the packed copy.
+static ing_access pack_on_device(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing,
+                                 ing_dim packed_rows) {
+  const ing_dim lines = ing_dim_mul(ing_dim_mul(gemm->items, ing_gemm_slabs(gemm, packing)), packed_rows);
+  const ing_dim bytes = ing_dim_muli(ing_dim_addi(lines, WIDEST_TILE), packing->row_bytes);
+  const ing_access packed = {.buffer = ing_add_scratch(offer, ING_U8, bytes),
+                             .dtype = ING_U8,
+                             .offset = ing_dim_const(offer->schedule->graph, 0)};
+  const ing_dim chunks = ing_dim_muli(lines, packing->row_bytes / 16);
+  ing_launch *launch = begin_launch(offer, gemm, packing, packed_rows);
+  ing_define_dim(launch, "CHUNKS", chunks);
+  ing_emit(launch, "#define PACKED(p) (%s)\n", ing_emit_pointer(launch, &packed, true));
+  emit_load_b(launch, gemm, packing);
+  ing_emit(launch, "#include \"gemm_pack.cuh\"\n");
+  launch->threads = 256;
+  launch->grid[0] = ing_dim_tiles(chunks, launch->threads);
+  return packed;
+}
+
+ing_launch *ing_gemm_begin(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing) {
+  const ing_dim packed_rows = ing_dim_muli(ing_dim_tiles(gemm->columns, COLUMN_GROUP), COLUMN_GROUP);
+  ing_access packed = {0};
+  if (!gemm->constant_b) packed = pack_on_device(offer, gemm, packing, packed_rows);
+  ing_launch *launch = begin_launch(offer, gemm, packing, packed_rows);
+  ing_emit(launch,
+           "#define EARLY_B %d\n#define B_SLAB(p, item, slab) "
+           "((const char *)(%s) + ((size_t)(item) * SLABS(p) + (slab)) * PACKED_ROWS(p) * ROW_BYTES)\n",
+           gemm->constant_b,
+           gemm->constant_b ? ing_emit_weights(launch, describe_weights(offer, gemm, packing, packed_rows))
+                            : ing_emit_pointer(launch, &packed, false));
+  ing_define_dim(launch, "ROWS", gemm->rows);
+  ing_emit_epilogue(launch, gemm->task, "Epilogue", 8);
+  return launch;
+}

@@ -1,0 +1,155 @@
+// Writes the launch of a wgmma plan.
+#include <inttypes.h>
+
+#include "cuda/gemm/wgmma.h"
+
+static void define(ing_launch *launch, const char *name, int64_t value) {
+  ing_emit(launch, "#define %s %" PRId64 "\n", name, value);
+}
+
+// NAME_Y or NAME_X.
+static const char *along(ing_launch *launch, const char *name, int axis) {
+  return ing_arena_format(launch->offer->arena, "%s_%c", name, "YX"[axis]);
+}
+
+// The instruction names each accumulator, so it is written out for the tile's width.
+static void emit_multiply(ing_launch *launch, const ing_wgmma_plan *plan) {
+  const int sums = plan->tile_n / 2;
+  const bool wide = plan->gemm->operand == ING_OPERAND_TF32;
+  const char *type = ing_operand_name(plan->gemm->operand);
+  ing_emit(launch,
+           "ING_DEVICE void multiply(float (&d)[%d], unsigned long long a, unsigned long long b, int add) {\n"
+           "  asm volatile(\"{\\n.reg .pred add;\\nsetp.ne.b32 add, %%%d, 0;\\n"
+           "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {",
+           sums, sums + 2, plan->tile_n, wide ? 8 : 16, type, type);
+  for (int i = 0; i < sums; i++) ing_emit(launch, "%s%%%d", i ? ", " : "", i);
+  ing_emit(launch, "}, %%%d, %%%d, add, 1, 1%s;\\n}\"\n    :", sums, sums + 1, wide ? "" : ", 0, 0");
+  for (int i = 0; i < sums; i++) ing_emit(launch, "%s \"+f\"(d[%d])", i ? "," : "", i);
+  ing_emit(launch, "\n    : \"l\"(a), \"l\"(b), \"r\"(add));\n}\n");
+}
+
+static void emit_tensor_map(ing_launch *launch, const ing_wgmma_plan *plan) {
+  const ing_gemm *gemm = plan->gemm;
+  const ing_access *a = gemm->a;
+  const ing_window *window = &gemm->task->window;
+  ing_graph *graph = launch->offer->schedule->graph;
+  ing_tensor_map map = {
+      .buffer = a->buffer,
+      .dtype = a->dtype,
+      .offset = a->offset,
+      .rank = a->rank,
+      .box = {plan->packing.row_bytes / gemm->operand_bytes, plan->tile_m, 1, 1},
+      .element_strides = {1, 1, 1, 1},
+      .swizzle = plan->packing.row_bytes,
+      .round_to_tf32 = gemm->operand == ING_OPERAND_TF32,
+  };
+  for (int axis = 0; axis < a->rank; axis++) {
+    map.extents[axis] = a->shape[a->rank - 1 - axis];
+    map.strides[axis] = a->strides[a->rank - 1 - axis];
+    if (axis == 0 || ing_dim_is(map.extents[axis], 1)) map.strides[axis] = ing_dim_const(graph, axis ? 16 : 1);
+  }
+  if (plan->loader == ING_LOADER_IM2COL) {
+    map.im2col = true;
+    for (int axis = 0; axis < 2; axis++) {
+      map.element_strides[2 - axis] = (int)window->strides[axis];
+      map.lower_corner[1 - axis] = ing_dim_muli(window->pad_before[axis], -1);
+      map.upper_corner[1 - axis] = ing_im2col_upper_corner(gemm, axis);
+    }
+  } else if (plan->loader == ING_LOADER_HALO) {
+    map.element_strides[1] = (int)window->strides[1];
+    map.box[1] = plan->patch[1] * map.element_strides[1];
+    map.box[2] = plan->patch[0];
+  }
+  ing_emit(launch, "#define MAP_A(p) (%s)\n", ing_emit_tensor_map(launch, &map, false));
+}
+
+static void emit_load_pixel(ing_launch *launch, const ing_gemm *gemm) {
+  ing_emit(launch,
+           "ING_DEVICE void load_pixel(const Params &p, index_t i0, index_t i1, index_t i2, float *values) {\n");
+  ing_emit(launch, "#pragma unroll\n  for (int i3 = 0; i3 < %" PRId64 "; i3++) values[i3] = ing_load_%s((%s)[0",
+           ing_dim_value(gemm->channels), ing_dtype_suffix(gemm->a->dtype), ing_emit_pointer(launch, gemm->a, false));
+  for (int axis = 0; axis < 4; axis++)
+    ing_emit(launch, " + i%d * %s", axis, ing_emit_dim(launch, gemm->a->strides[axis]));
+  ing_emit(launch, "]);\n}\n");
+}
+
+static void emit_image(ing_launch *launch, const ing_wgmma_plan *plan) {
+  const ing_task *task = plan->gemm->task;
+  const bool patch = ing_loader_is_patch(plan->loader);
+  ing_define_dim(launch, "IMAGES", task->space.dims[0]);
+  for (int axis = 0; axis < 2; axis++) {
+    define(launch, along(launch, "KERNEL", axis), task->window.kernel[axis]);
+    define(launch, along(launch, "STRIDE", axis), task->window.strides[axis]);
+    define(launch, along(launch, "DILATION", axis), task->window.dilations[axis]);
+    ing_define_dim(launch, along(launch, "PAD", axis), task->window.pad_before[axis]);
+    ing_define_dim(launch, along(launch, "IN", axis), plan->gemm->a->shape[1 + axis]);
+    ing_define_dim(launch, along(launch, "OUT", axis), task->space.dims[1 + axis]);
+    if (!patch) continue;
+    define(launch, along(launch, "PATCH", axis), plan->patch[axis]);
+    define(launch, along(launch, "TILE_STEP", axis), plan->tile_step[axis]);
+    define(launch, along(launch, "TILE_SHIFT", axis), plan->tile_shift[axis]);
+    ing_define_dim(launch, along(launch, "TILES", axis), plan->tiles_across[axis]);
+  }
+  if (patch) {
+    define(launch, "BLOCKS_X", plan->blocks_x);
+    define(launch, "PLANE_BYTES", plan->plane_bytes);
+  } else {
+    define(launch, "CHANNEL_BLOCKS",
+           ing_dim_value(plan->packing.pitch) * plan->gemm->operand_bytes / plan->packing.row_bytes);
+  }
+}
+
+static void emit_pool(ing_launch *launch, const ing_wgmma_plan *plan) {
+  for (int axis = 0; axis < 2; axis++) {
+    define(launch, along(launch, "POOL", axis), plan->pool->window.kernel[axis]);
+    define(launch, along(launch, "POOL_STRIDE", axis), plan->pool->window.strides[axis]);
+    define(launch, along(launch, "POOLED", axis), plan->pooled[axis]);
+    ing_define_dim(launch, along(launch, "POOL_OUT", axis), plan->pool->space.dims[1 + axis]);
+  }
+  ing_emit_epilogue(launch, plan->pool, "PoolEpilogue", 8);
+}
+
+void ing_wgmma_emit(ing_offer *offer, const void *state) {
+  static const char *const loaders[] = {"MATRIX", "IM2COL", "HALO", "CELLS"};
+  const ing_wgmma_plan *plan = state;
+  ing_launch *launch = ing_gemm_begin(offer, plan->gemm, &plan->packing);
+  const struct {
+    const char *name;
+    int value;
+  } constants[] = {
+      {"TILE_M", plan->tile_m},
+      {"TILE_N", plan->tile_n},
+      {"TEAMS", plan->teams},
+      {"TEAM_GROUPS", plan->team_groups},
+      {"THREADS", plan->threads},
+      {"BLOCKS_PER_SM", plan->blocks_per_sm},
+      {"CONSUMER_REGISTERS", plan->consumer_registers},
+      {"READ_BUDGET", plan->read_budget},
+      {"SPLIT", plan->split},
+      {"PAIR", plan->pair},
+      {"RESIDENT_B", plan->resident_b},
+      {"STAGES", plan->stages},
+      {"STEP_SLABS", plan->step_slabs},
+      {"A_STAGE_BYTES", plan->a_stage_bytes},
+      {"B_OFFSET", plan->b_offset},
+      {"STAGING_OFFSET", plan->staging_offset},
+      {"BARRIER_OFFSET", plan->barrier_offset},
+  };
+  for (int i = 0; i < ING_COUNT_OF(constants); i++) define(launch, constants[i].name, constants[i].value);
+  ing_emit(launch, "#define LOADER_%s\n", loaders[plan->loader]);
+  ing_define_dim(launch, "STEPS", plan->steps);
+  ing_define_dim(launch, "TILES_M", plan->tiles_m);
+  if (plan->loader != ING_LOADER_MATRIX) emit_image(launch, plan);
+  if (plan->loader == ING_LOADER_CELLS) {
+    emit_load_pixel(launch, plan->gemm);
+  } else {
+    emit_tensor_map(launch, plan);
+  }
+  if (plan->pool) emit_pool(launch, plan);
+  emit_multiply(launch, plan);
+  ing_emit(launch, "#include \"gemm_wgmma.cuh\"\n");
+  launch->threads = plan->threads;
+  launch->shared_bytes = plan->shared_bytes;
+  launch->cluster[0] = plan->split * plan->pair;
+  launch->grid[0] = ing_wgmma_grid(offer->gpu, plan);
+}

@@ -1,0 +1,158 @@
+// Lists the wgmma plans that suit a GEMM.
+#include <stdlib.h>
+
+#include "cuda/gemm/wgmma.h"
+#include "schedule/access.h"
+
+static const char *name_of(ing_arena *arena, const ing_wgmma_plan *plan) {
+  static const char *const loaders[] = {"matrix", "im2col", "halo", "cells"};
+  ing_text name = {.arena = arena};
+  ing_text_add(&name, "gemm_%s_%dx%dx%d_%s", ing_operand_name(plan->gemm->operand), plan->tile_m, plan->tile_n,
+               plan->packing.row_bytes / plan->gemm->operand_bytes, loaders[plan->loader]);
+  if (ing_loader_is_patch(plan->loader)) ing_text_add(&name, "%d", 8 * plan->blocks_x);
+  ing_text_add(&name, "_team%dx%d_fit%d", plan->teams, plan->team_groups, plan->blocks_per_sm);
+  if (plan->split > 1) ing_text_add(&name, "_split%d", plan->split);
+  ing_text_add(&name, "%s%s%s__wgmma", plan->pair > 1 ? "_pair" : "", plan->resident_b ? "_resident" : "",
+               plan->pool ? "_pool" : "");
+  return ing_text_string(&name);
+}
+
+static void offer_plan(ing_offer *offer, ing_wgmma_plan plan) {
+  if (!ing_wgmma_complete(offer->gpu, &plan)) return;
+  ing_add_candidate(offer, (ing_candidate){.name = name_of(offer->arena, &plan),
+                                           .task_count = plan.pool ? 2 : 1,
+                                           .estimate_us = ing_wgmma_estimate_us(offer->gpu, &plan),
+                                           .emit = ing_wgmma_emit,
+                                           .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
+}
+
+// The ways in which blocks can share work or operands.
+static void offer_sharings(ing_offer *offer, ing_wgmma_plan plan) {
+  plan.split = plan.pair = 1;
+  plan.resident_b = true;
+  offer_plan(offer, plan);
+  if (plan.loader == ING_LOADER_CELLS) return;
+  plan.resident_b = false;
+  offer_plan(offer, plan);
+  if (plan.blocks_per_sm == 1 && plan.tile_n >= 96) {
+    plan.pair = 2;
+    offer_plan(offer, plan);
+    plan.pair = 1;
+  }
+  if (plan.teams > 1 || plan.pool || plan.blocks > 1 || plan.tile_n > 128) return;
+  for (plan.split = 2; plan.split <= 8; plan.split *= 2) offer_plan(offer, plan);
+}
+
+static void offer_tiles(ing_offer *offer, ing_wgmma_plan plan) {
+  static const int crews[][2] = {{1, 1}, {1, 2}, {2, 1}, {3, 1}};
+  const int64_t columns = ing_typical_size(plan.gemm->columns);
+  for (plan.tile_n = 32; plan.tile_n <= 256; plan.tile_n += 32) {
+    // A narrower tile that needs no more tiles is better in every way.
+    if (plan.tile_n > 32 && ing_ceil_div(columns, plan.tile_n - 32) == ing_ceil_div(columns, plan.tile_n)) continue;
+    for (int crew = 0; crew < ING_COUNT_OF(crews); crew++) {
+      plan.teams = crews[crew][0];
+      plan.team_groups = crews[crew][1];
+      const int widest = ing_loader_is_patch(plan.loader) ? plan.team_groups : 1;
+      for (plan.blocks = 1; plan.blocks <= 4 && plan.blocks * plan.tile_n <= 384; plan.blocks *= 2) {
+        for (plan.blocks_x = 1; plan.blocks_x <= widest; plan.blocks_x++) {
+          for (plan.blocks_per_sm = 1; plan.blocks_per_sm <= 2; plan.blocks_per_sm++) offer_sharings(offer, plan);
+        }
+      }
+    }
+  }
+}
+
+// The next task, if it is a max pool over this one's whole result, and nothing else needs that result.
+static const ing_task *fusable_pool(const ing_offer *offer, const ing_gemm *gemm) {
+  const ing_schedule *schedule = offer->schedule;
+  if (offer->task_index + 1 == schedule->tasks.count || gemm->task->writes.count != 1) return NULL;
+  const ing_task *pool = offer->task + 1;
+  const ing_access *between = &gemm->task->writes.items[0].to;
+  const ing_buffer *buffer = &schedule->buffers.items[between->buffer];
+  if (pool->kind != ING_TASK_WINDOW || pool->reducer != ING_REDUCE_MAX ||
+      !ing_access_equal(between, &pool->operands.items[0]) || between->dtype != ing_operand_storage(gemm->operand) ||
+      buffer->kind != ING_BUFFER_TEMPORARY || buffer->last_task != offer->task_index + 1) {
+    return NULL;
+  }
+  for (int i = 0; i < pool->reads.count; i++) {
+    if (pool->reads.items[i].buffer == between->buffer) return NULL;
+  }
+  for (int axis = 0; axis < 2; axis++) {
+    const ing_dim pad = pool->window.pad_before[axis];
+    if (pool->window.kernel[axis] > 4 || pool->window.dilations[axis] != 1 || !ing_dim_is_const(pad)) return NULL;
+  }
+  return pool;
+}
+
+static void offer_patches(ing_offer *offer, ing_wgmma_plan plan) {
+  offer_tiles(offer, plan);
+  plan.pool = fusable_pool(offer, plan.gemm);
+  if (plan.pool) offer_tiles(offer, plan);
+}
+
+ing_dim ing_im2col_upper_corner(const ing_gemm *gemm, int axis) {
+  const ing_window *window = &gemm->task->window;
+  const ing_dim last = ing_dim_muli(ing_dim_addi(gemm->task->space.dims[1 + axis], -1), window->strides[axis]);
+  return ing_dim_sub(ing_dim_sub(last, window->pad_before[axis]), ing_dim_addi(gemm->a->shape[1 + axis], -1));
+}
+
+// Corners and offsets have 8 bits. Where the size varies, the upper corner stays within a stride of its typical value.
+static bool suits_im2col(const ing_gemm *gemm) {
+  const ing_window *window = &gemm->task->window;
+  for (int axis = 0; axis < 2; axis++) {
+    if (window->strides[axis] > 8 || (window->kernel[axis] - 1) * window->dilations[axis] > 100 ||
+        llabs(ing_dim_typical(window->pad_before[axis])) > 100 ||
+        llabs(ing_dim_typical(ing_im2col_upper_corner(gemm, axis))) > 100) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static bool suits_tma(const ing_offer *offer, const ing_gemm *gemm) {
+  const ing_access *a = gemm->a;
+  bool suits =
+      ing_is_chunked(a, gemm->operand) && offer->schedule->buffers.items[a->buffer].kind != ING_BUFFER_CONSTANT;
+  for (int axis = 0; axis < a->rank - 1; axis++) {
+    suits = suits && (ing_dim_is(a->shape[axis], 1) ||
+                      (ing_dim_lower(a->strides[axis]) >= 0 && ing_dim_typical(a->strides[axis]) > 0));
+  }
+  return suits;
+}
+
+static void offer_cells(ing_offer *offer, const ing_gemm *gemm) {
+  const ing_window *window = &gemm->task->window;
+  const int64_t cell = 16 / gemm->operand_bytes, stride = window->strides[1];
+  if (cell % stride || ing_dim_value(gemm->channels) * stride > cell || window->dilations[1] != 1 || gemm->taps > 128)
+    return;
+  const ing_packing packing = {ING_BY_CELL, 32, ing_dim_const(offer->schedule->graph, cell / stride)};
+  offer_patches(offer, (ing_wgmma_plan){.gemm = gemm, .loader = ING_LOADER_CELLS, .packing = packing});
+}
+
+void ing_offer_gemm_wgmma(ing_offer *offer, const ing_gemm *gemm) {
+  if (gemm->operand == ING_OPERAND_F32 || !ing_dim_is(gemm->items, 1) || ing_dim_lower(gemm->channels) < 1) return;
+  const bool image = gemm->spatial_rank == 2 && ing_dim_is_const(gemm->channels);
+  if (image && gemm->constant_b) offer_cells(offer, gemm);
+  if (!(image || gemm->a->rank == 2) || !suits_tma(offer, gemm)) return;
+
+  const int64_t channel_bytes = ing_typical_size(gemm->channels) * gemm->operand_bytes;
+  for (int row_bytes = 32; row_bytes <= 128; row_bytes *= 2) {
+    if (row_bytes > 32 && channel_bytes <= row_bytes / 2) continue;
+    const int elements = row_bytes / gemm->operand_bytes;
+    ing_wgmma_plan plan = {
+        .gemm = gemm,
+        .loader = image ? ING_LOADER_IM2COL : ING_LOADER_MATRIX,
+        .packing = {ING_BY_TAP, row_bytes, ing_dim_muli(ing_dim_tiles(gemm->channels, elements), elements)},
+    };
+    // Shorter rows load more slowly, and pay only where they save much padding.
+    const bool saves = row_bytes == 128 || channel_bytes <= row_bytes ||
+                       ing_ceil_div(channel_bytes, row_bytes) * 5 <= ing_ceil_div(channel_bytes, 2 * row_bytes) * 8;
+    if (saves && (!image || suits_im2col(gemm))) offer_tiles(offer, plan);
+    const int64_t *strides = gemm->task->window.strides;
+    if (image && gemm->constant_b && gemm->taps > 1 && gemm->taps <= 49 && strides[0] <= 2 && strides[1] <= 2) {
+      plan.loader = ING_LOADER_HALO;
+      plan.packing.order = ING_BY_BLOCK;
+      offer_patches(offer, plan);
+    }
+  }
+}

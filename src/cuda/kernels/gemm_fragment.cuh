@@ -1,0 +1,107 @@
+// From a warp's accumulators to the epilogue.
+//
+// Tensor cores leave lane 4g + q with columns 8j + 2q and 8j + 2q + 1 of rows g and g + 8. The columns of b are packed
+// in a shuffled order within each group of 32, so that those are really the 8 neighbours from column 8q on. Each lane
+// then stores whole vectors straight from its registers, and four lanes fill whole sectors.
+#pragma once
+
+#include "operand.cuh"
+
+// The column, within its group of 32, that a packed row of b holds.
+ING_DEVICE int column_of_packed_row(int row) { return (row & ~31) + (row & 6) * 4 + (row >> 3 & 3) * 2 + (row & 1); }
+
+template <class T>
+ING_DEVICE T from_lane(const T &mine, int lane) {
+  if (__is_empty(T)) return mine;
+  unsigned words[(sizeof(T) + 3) / 4];
+  memcpy(words, &mine, sizeof(T));
+#pragma unroll
+  for (int i = 0; i < (sizeof(T) + 3) / 4; i++) words[i] = __shfl_sync(~0u, words[i], lane);
+  T theirs;
+  memcpy(&theirs, words, sizeof(T));
+  return theirs;
+}
+
+// The accumulators of BLOCKS blocks of 16 rows by GROUPS groups of 32 columns. A lane has 2 * BLOCKS of the rows.
+template <int BLOCKS, int GROUPS>
+struct Fragment {
+  float sums[BLOCKS][GROUPS * 16];
+
+  ING_DEVICE void clear() {
+#pragma unroll
+    for (int i = 0; i < BLOCKS * GROUPS * 16; i++) sums[i / (GROUPS * 16)][i % (GROUPS * 16)] = 0;
+  }
+
+  ING_DEVICE float &at(int row, int group, int i) {
+    return sums[row / 2][group * 16 + i / 2 * 4 + row % 2 * 2 + i % 2];
+  }
+
+  ING_DEVICE void get(int row, int group, float (&vector)[8]) {
+#pragma unroll
+    for (int i = 0; i < 8; i++) vector[i] = at(row, group, i);
+  }
+};
+
+// Runs epilogue E over a fragment. Its loads are issued before the multiplication, as far as BUDGET registers allow.
+template <class E, int BLOCKS, int GROUPS, int BUDGET>
+struct FragmentWriter {
+  static constexpr int ROWS = 2 * BLOCKS;
+  static constexpr int FIT = BUDGET / (ROWS * (((int)sizeof(typename E::Reads) + 3) / 4));
+  static constexpr int AHEAD = FIT < 1 ? 1 : FIT < GROUPS ? FIT : GROUPS;
+
+  typename E::Columns columns;  // lane l holds those of the l-th vector, and lends them to the lanes that need them
+  typename E::Row rows[ROWS];
+  typename E::Reads reads[AHEAD][ROWS];
+  bool live[ROWS];
+  index_t column, end;
+
+  // Reads only constants.
+  ING_DEVICE void set_columns(const Params &p, index_t first, index_t end_column) {
+    const int lane = threadIdx.x % 32;
+    column = first + lane % 4 * 8;
+    end = end_column;
+    const index_t mine = first + lane % (4 * GROUPS) * 8;
+    columns = E::columns(p, mine < end ? mine : 0);
+  }
+
+  // A negative row is not written.
+  ING_DEVICE void set_row(const Params &p, int slot, index_t row) {
+    live[slot] = row >= 0;
+    rows[slot] = E::row(p, live[slot] ? row : 0);
+  }
+
+  ING_DEVICE bool inside(int slot, int group) const { return live[slot] && column + 32 * group < end; }
+
+  ING_DEVICE void read(const Params &p, int slot, int group) {
+    if (group < GROUPS && inside(slot, group))
+      reads[group % AHEAD][slot] = E::reads(p, rows[slot], column + 32 * group);
+  }
+
+  ING_DEVICE void read_ahead(const Params &p) {
+#pragma unroll
+    for (int i = 0; i < AHEAD * ROWS; i++) read(p, i % ROWS, i / ROWS);
+  }
+
+  // Calls finish(slot, group, columns, reads, vector) for each vector that lies inside the output.
+  template <class Finish>
+  ING_DEVICE void visit(const Params &p, Fragment<BLOCKS, GROUPS> &fragment, Finish finish) {
+#pragma unroll
+    for (int group = 0; group < GROUPS; group++) {
+      const typename E::Columns lent = from_lane(columns, 4 * group + threadIdx.x % 4);
+#pragma unroll
+      for (int slot = 0; slot < ROWS; slot++) {
+        float vector[8];
+        fragment.get(slot, group, vector);
+        if (inside(slot, group)) finish(slot, group, lent, reads[group % AHEAD][slot], vector);
+        read(p, slot, group + AHEAD);
+      }
+    }
+  }
+
+  ING_DEVICE void write(const Params &p, Fragment<BLOCKS, GROUPS> &fragment) {
+    visit(p, fragment,
+          [&](int slot, int group, const typename E::Columns &lent, const typename E::Reads &got, float(&vector)[8]) {
+            E::write(p, rows[slot], column + 32 * group, lent, got, vector);
+          });
+  }
+};

@@ -1,0 +1,198 @@
+// Matmul and convolution on Hopper: wgmma, fed through a ring of STAGES by warps that do nothing else.
+//
+// Blocks are persistent, and walk over TILE_M x TILE_N tiles. TEAMS teams of TEAM_GROUPS warpgroups take the tiles in
+// turn, so that one multiplies while another runs its epilogue. One thread loads b; for weights it does not wait for
+// the previous kernel. With RESIDENT_B a block keeps to one column of tiles, and loads its b once. With PAIR = 2, the
+// two blocks of a cluster take tiles that share b, and each loads half of it for both.
+//
+// The emitter also defines ROW_BYTES, STEP_SLABS, STEPS(p), TILES_M(p), COLUMNS(p), B_SLAB(p, item, slab), EARLY_B,
+// Epilogue, multiply(), the layout of shared memory, and what gemm_loaders.cuh and gemm_finishers.cuh ask for.
+constexpr int TEAM_THREADS = 128 * TEAM_GROUPS, CONSUMERS = TEAMS * TEAM_THREADS;
+constexpr int BLOCKS = TILE_M / 64 / TEAM_GROUPS, GROUPS = TILE_N / 32;
+constexpr int SLAB_BYTES = TILE_N * ROW_BYTES, B_STEP_BYTES = STEP_SLABS * SLAB_BYTES;
+constexpr int CLUSTER = SPLIT * PAIR;
+
+#include "gemm_loaders.cuh"
+// The finishers use Tile.
+#include "gemm_finishers.cuh"
+
+// Where things lie in shared memory, and which tiles and steps are this block's.
+struct Work {
+  unsigned shared, tiles_n, tiles, first_tile, tile_stride;
+  int rank, first_step, steps;
+
+  ING_DEVICE Work(const Params &p, unsigned shared_base) : shared(shared_base) {
+    rank = blockIdx.x % CLUSTER;
+    tiles_n = (COLUMNS(p) + TILE_N - 1) / TILE_N;
+    tiles = (TILES_M(p) + PAIR - 1) / PAIR * tiles_n;
+    first_tile = blockIdx.x / CLUSTER, tile_stride = gridDim.x / CLUSTER;
+    first_step = SPLIT > 1 ? rank * STEPS(p) / SPLIT : 0;
+    steps = (SPLIT > 1 ? (rank + 1) * STEPS(p) / SPLIT : STEPS(p)) - first_step;
+  }
+
+  ING_DEVICE Tile tile(const Params &p, unsigned index) const { return Tile(p, index / tiles_n * PAIR + rank % PAIR); }
+  ING_DEVICE index_t first_column(unsigned index) const { return index % tiles_n * TILE_N; }
+  ING_DEVICE unsigned a(int stage) const { return shared + stage * A_STAGE_BYTES; }
+  ING_DEVICE unsigned b(int stage) const { return shared + B_OFFSET + stage * B_STEP_BYTES; }
+  ING_DEVICE unsigned full(int stage) const { return shared + BARRIER_OFFSET + 8 * stage; }
+  ING_DEVICE unsigned empty(int stage) const { return full(STAGES + stage); }
+  ING_DEVICE unsigned b_resident() const { return full(2 * STAGES); }
+  ING_DEVICE unsigned delivered() const { return full(2 * STAGES + 1); }
+};
+
+// A position in the ring: the stage, and the parity of the lap.
+struct Cursor {
+  int stage, parity;
+
+  ING_DEVICE explicit Cursor(unsigned count = 0) : stage(count % STAGES), parity(count / STAGES & 1) {}
+  ING_DEVICE void advance() {
+    if (++stage == STAGES) stage = 0, parity ^= 1;
+  }
+};
+
+ING_DEVICE void load_all_a(const Params &p, const Work &work) {
+#ifdef MAP_A
+  prefetch_map(MAP_A(p));
+#endif
+  ing_wait_for_inputs();
+  Cursor cursor;
+  for (unsigned index = work.first_tile; index < work.tiles; index += work.tile_stride) {
+    const Loader loader(p, work.tile(p, index));
+    for (int step = 0; step < work.steps; step++, cursor.advance()) {
+      barrier_wait(work.empty(cursor.stage), cursor.parity ^ 1);
+      loader.load(p, work.a(cursor.stage), work.full(cursor.stage), work.first_step + step);
+    }
+  }
+}
+
+ING_DEVICE const char *b_slab(const Params &p, const Work &work, unsigned index, int slab) {
+  return B_SLAB(p, 0, work.first_step * STEP_SLABS + slab) + (size_t)work.first_column(index) * ROW_BYTES;
+}
+
+ING_DEVICE void load_all_b(const Params &p, const Work &work) {
+  if (!EARLY_B) ing_wait_for_inputs();
+  if (RESIDENT_B) {
+    barrier_expect(work.b_resident(), work.steps * B_STEP_BYTES);
+    for (int slab = 0; slab < work.steps * STEP_SLABS; slab++) {
+      copy_bulk(work.b(0) + slab * SLAB_BYTES, b_slab(p, work, work.first_tile, slab), SLAB_BYTES, work.b_resident());
+    }
+    return;
+  }
+  Cursor cursor;
+  for (unsigned index = work.first_tile; index < work.tiles; index += work.tile_stride) {
+    for (int step = 0; step < work.steps; step++, cursor.advance()) {
+      if (EARLY_B && step == STAGES && index == work.first_tile && index < work.tiles_n && work.rank % PAIR == 0) {
+        // The ring is full, and stays so until the previous kernel ends. Meanwhile the rest can come as far as L2.
+        for (int slab = step * STEP_SLABS; slab < work.steps * STEP_SLABS; slab++) {
+          prefetch_bulk(b_slab(p, work, index, slab), SLAB_BYTES);
+        }
+      }
+      barrier_wait(work.empty(cursor.stage), cursor.parity ^ 1);
+      barrier_expect(work.full(cursor.stage), B_STEP_BYTES);
+#pragma unroll
+      for (int slab = 0; slab < STEP_SLABS; slab++) {
+        const unsigned to = work.b(cursor.stage) + slab * SLAB_BYTES;
+        const char *from = b_slab(p, work, index, step * STEP_SLABS + slab);
+        if (PAIR == 1) {
+          copy_bulk(to, from, SLAB_BYTES, work.full(cursor.stage));
+        } else {
+          const int share = work.rank * (SLAB_BYTES / PAIR);
+          copy_bulk_to_blocks(to + share, from + share, SLAB_BYTES / PAIR, work.full(cursor.stage), (1 << PAIR) - 1);
+        }
+      }
+    }
+  }
+}
+
+ING_DEVICE void release_stage(const Work &work, int stage) {
+  const int lane = threadIdx.x % 32;
+  if (PAIR == 1) {
+    if (lane == 0) barrier_arrive(work.empty(stage));
+  } else if (lane < PAIR) {
+    barrier_arrive_remote(address_in_block(work.empty(stage), lane));
+  }
+}
+
+// Issues a tile's multiplications, and returns the stage that the last of them still reads.
+ING_DEVICE int multiply_tile(const Work &work, Cursor cursor, int first_block, Fragment<BLOCKS, GROUPS> &fragment) {
+  int previous = 0;
+#pragma unroll 1
+  for (int step = 0; step < work.steps; step++, cursor.advance()) {
+    const unsigned long long a = Tile::descriptor(work.a(cursor.stage), first_block);
+    const unsigned long long b = operand_descriptor(work.b(RESIDENT_B ? step : cursor.stage), ROW_BYTES, 8 * ROW_BYTES);
+    barrier_wait(work.full(cursor.stage), cursor.parity);
+    wgmma_begin();
+#pragma unroll
+    for (int i = 0; i < STEP_SLABS * ROW_BYTES / 32; i++) {
+      const int slab = i / (ROW_BYTES / 32), along = i % (ROW_BYTES / 32) * 32;
+#pragma unroll
+      for (int block = 0; block < BLOCKS; block++) {
+        multiply(fragment.sums[block], a + (block * Tile::BLOCK_PITCH + Tile::slab_offset(slab) + along) / 16,
+                 b + (slab * SLAB_BYTES + along) / 16, i > 0 || step > 0);
+      }
+    }
+    wgmma_commit();
+    wgmma_wait<1>();
+    if (step > 0) release_stage(work, previous);
+    previous = cursor.stage;
+  }
+  return previous;
+}
+
+ING_DEVICE void consume(const Params &p, const Work &work, int warpgroup) {
+  const int team = warpgroup / TEAM_GROUPS;
+  Fragment<BLOCKS, GROUPS> fragment;
+  unsigned turn = team;
+  for (unsigned index = work.first_tile + team * work.tile_stride; index < work.tiles;
+       index += TEAMS * work.tile_stride, turn += TEAMS) {
+    Finisher finisher;
+    finisher.prepare(p, work.tile(p, index), work.first_column(index), work.rank);
+    if (turn == team) {
+      ing_wait_for_inputs();
+      ing_release_next();
+    }
+    finisher.read_ahead(p);
+    if (RESIDENT_B && turn == team) barrier_wait(work.b_resident(), 0);
+    // A barrier's parity tells only this lap from the last, so a team must not look at the ring before its turn.
+    if (TEAMS > 1 && turn > 0) named_barrier_wait(1 + team, 2 * TEAM_THREADS);
+    const int last = multiply_tile(work, Cursor(turn * work.steps), warpgroup % TEAM_GROUPS * BLOCKS, fragment);
+    if (TEAMS > 1 && index + work.tile_stride < work.tiles)
+      named_barrier_arrive(1 + (team + 1) % TEAMS, 2 * TEAM_THREADS);
+    wgmma_wait<0>();
+#pragma unroll
+    for (int block = 0; block < BLOCKS; block++) pin_registers(fragment.sums[block]);
+    release_stage(work, last);
+    finisher.finish(p, fragment, work.shared + STAGING_OFFSET, work.delivered(), work.rank);
+    if (SPLIT > 1) break;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(const __grid_constant__ Params p) {
+  extern __shared__ __align__(1024) char shared[];
+  const Work work(p, shared_address(shared));
+  if (threadIdx.x < STAGES) {
+    barrier_init(work.full(threadIdx.x), Loader::LANES + !RESIDENT_B);
+    barrier_init(work.empty(threadIdx.x), 4 * TEAM_GROUPS * PAIR);
+    if (threadIdx.x == 0) {
+      barrier_init(work.b_resident(), 1);
+      barrier_init(work.delivered(), 1);
+      if (SPLIT > 1) barrier_expect(work.delivered(), TILE_M * TILE_N * 4);
+    }
+    barrier_publish();
+  }
+  __syncthreads();
+  if (CLUSTER > 1) cluster_meet();
+
+  // The shuffle tells the compiler that this is the same across a warp, so descriptors stay in uniform registers.
+  const int warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
+  if (warpgroup < TEAMS * TEAM_GROUPS) {
+    if (CONSUMER_REGISTERS) take_registers<CONSUMER_REGISTERS ? CONSUMER_REGISTERS : 24>();
+    consume(p, work, warpgroup);
+    if (PAIR > 1) cluster_meet();  // the other block may still be arriving at this one's barriers
+  } else {
+    if (CONSUMER_REGISTERS) give_up_registers<40>();
+    if (threadIdx.x == CONSUMERS + 32) load_all_b(p, work);
+    if (threadIdx.x < CONSUMERS + Loader::LANES) load_all_a(p, work);
+    if (PAIR > 1) cluster_meet();
+  }
+}
