@@ -1,0 +1,162 @@
+"""Each loader, multiply loop and finisher of the GEMM and attention kernels, at the edges of their tiles."""
+
+from fnmatch import fnmatch
+
+import numpy as np
+import pytest
+from graphs import Graph, assert_close, build, expected, random
+
+pytestmark = pytest.mark.devices("gpu")
+
+# The type of the tensors, the build options and the tolerance.
+PRECISIONS = {
+    "f16": (np.float16, {}, 3e-3),
+    "tf32": (np.float32, {"tf32": True}, 1e-3),
+    "f32": (np.float32, {}, 1e-5),
+    "bf16": (np.float32, {"bf16": True}, 2e-2),
+}
+
+
+def matmul(dtype, m, k, n, constant=True, batch=()):
+    g = Graph()
+    b = random(*batch, k, n, dtype=dtype, scale=k**-0.5)
+    y = g.Add(
+        g.MatMul(g.input(random(*batch, m, k, dtype=dtype)), b if constant else g.input(b)), random(n, dtype=dtype)
+    )
+    return g.output(g.Relu(g.Add(y, g.input(random(*batch, m, n, dtype=dtype)))))
+
+
+def conv(dtype, image, filters, kernel=(3, 3), pool=None, planar=False, constant=True, **attributes):
+    """`image` is (n, c, spatial...). Unless it is `planar`, it is given channels-last, as a layer inside a model is."""
+    g = Graph()
+    rank = len(image)
+    x = random(*image, dtype=dtype)
+    x = (
+        g.input(x)
+        if planar
+        else g.Transpose(g.input(np.moveaxis(x, 1, -1).copy()), perm=[0, rank - 1, *range(1, rank - 1)])
+    )
+    channels = image[1] // attributes.get("group", 1)
+    w = random(filters, channels, *kernel, dtype=dtype, scale=(channels * np.prod(kernel)) ** -0.5)
+    attributes.setdefault("pads", [k // 2 for k in kernel] * 2)
+    y = g.Conv(x, w if constant else g.input(w), random(filters, dtype=dtype), **attributes)
+    if pool:
+        y = g.MaxPool(y, kernel_shape=[pool] * 2, strides=[2, 2], pads=[(pool - 1) // 2] * 4)
+    return g.output(g.Transpose(y, perm=[0, *range(2, rank), 1]))
+
+
+def attention(dtype, queries, keys, depth, value_depth=None, mask=None):
+    g = Graph()
+    q, k = (g.input(random(2, 3, length, depth, dtype=dtype)) for length in (queries, keys))
+    v = g.input(random(2, 3, keys, value_depth or depth, dtype=dtype))
+    scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), dtype(depth**-0.5))
+    if mask == "padding":
+        hidden = np.arange(keys) < np.reshape([keys // 2, 0], (2, 1, 1, 1))
+        scores = g.Add(scores, g.input(np.where(hidden, -np.inf, 0).astype(dtype)))
+    elif mask == "causal":
+        scores = g.Where(np.tri(queries, keys, dtype=bool), scores, np.finfo(dtype).min)
+    return g.output(g.MatMul(g.Softmax(scores, axis=-1), v))
+
+
+def case(kernel, make, *args, precisions=("f16",), **options):
+    name = "-".join([kernel.replace("*", ""), make.__name__, *("x".join(map(str, np.ravel(a))) for a in args)])
+    return [pytest.param(kernel, p, lambda dtype: make(dtype, *args, **options), id=f"{p}-{name}") for p in precisions]
+
+
+BOTH = ("f16", "tf32")
+EVERY = ("f16", "tf32", "f32", "bf16")
+UNEVEN = {"kernel": (3, 2), "pads": [2, 0, 1, 1], "dilations": [1, 2]}
+
+HOPPER = [
+    *case("*_64x32x*matrix_team1x1_fit2__wgmma", matmul, 70, 200, 40, precisions=BOTH),
+    *case("*x16_matrix*wgmma", matmul, 300, 16, 24),
+    *case("*x32_matrix*wgmma", matmul, 300, 96, 100),
+    *case("*matrix*split2*wgmma", matmul, 130, 520, 72, precisions=BOTH),
+    *case("*_128x64x*matrix*split8*wgmma", matmul, 100, 1104, 128),
+    *case("*_128x256x*matrix_team1x2_fit1__wgmma", matmul, 5000, 328, 1016),
+    *case("*_128x128x*matrix_team2x1*pair*wgmma", matmul, 9050, 328, 504, precisions=BOTH),
+    *case("*matrix_team3x1*resident*wgmma", matmul, 40001, 64, 200),
+    *case("*matrix*wgmma", matmul, 70, 72, 44, constant=False, precisions=BOTH),
+    *case("*im2col*wgmma", conv, (3, 72, 9, 11), 40, precisions=BOTH),
+    *case("*im2col*wgmma", conv, (2, 24, 13, 18), 32, strides=[2, 3], **UNEVEN),
+    *case("*im2col*split4*wgmma", conv, (2, 128, 7, 7), 64),
+    *case("*im2col*pair*wgmma", conv, (9, 64, 45, 44), 128),
+    *case("*x64_halo*wgmma", conv, (2, 64, 19, 13), 32),
+    *case("*x32_halo16*wgmma", conv, (2, 72, 19, 21), 40),
+    *case("*_halo*wgmma", conv, (2, 16, 21, 20), 16, precisions=BOTH, **UNEVEN),
+    *case("*halo*wgmma", conv, (2, 32, 23, 26), 48, strides=[2, 2]),
+    *case("*halo*split2*wgmma", conv, (1, 128, 14, 14), 64),
+    *case("*halo*team2x1*resident*wgmma", conv, (16, 32, 70, 60), 32),
+    *case("*halo*pair*wgmma", conv, (15, 64, 40, 40), 128),
+    *case("*halo*pool*wgmma", conv, (2, 32, 22, 19), 40, pool=2, precisions=BOTH),
+    *case("*cells*resident__wgmma", conv, (2, 3, 45, 38), 64, kernel=(7, 7), strides=[2, 2], planar=True),
+    *case("*cells*resident__wgmma", conv, (2, 1, 20, 27), 20, planar=True, precisions=BOTH),
+    *case("*cells16*pool*wgmma", conv, (9, 3, 150, 141), 64, kernel=(7, 7), strides=[2, 2], planar=True, pool=3),
+]
+
+EVERYWHERE = [
+    *case("*copy__mma", matmul, 70, 200, 40, precisions=("f16", "tf32", "f32")),
+    *case("*_128x128x*warp64x64*_mma", matmul, 300, 328, 200, precisions=BOTH),
+    *case("*split4_copy__mma", matmul, 37, 520, 72, precisions=("f16", "tf32", "f32")),
+    *case("*gather__mma", matmul, 70, 45, 33, precisions=("f16", "tf32", "f32")),
+    *case("gemm*_mma", matmul, 19, 40, 21, constant=False, batch=(2, 3), precisions=EVERY),
+    *case("*copy__mma", conv, (2, 24, 13, 18), 36, strides=[2, 3], precisions=BOTH, **UNEVEN),
+    *case("*gather__mma", conv, (2, 3, 21, 18), 20, kernel=(5, 5), planar=True, precisions=EVERY),
+    *case("gemm*_mma", conv, (2, 48, 9, 8), 72, group=3, precisions=BOTH),
+    *case("gemm*_mma", conv, (2, 16, 5, 6, 7), 24, kernel=(2, 3, 3), constant=False, precisions=BOTH),
+    *case("attention*_64x64_warp16x64*", attention, 197, 197, 64, precisions=("f16", "tf32", "bf16")),
+    *case("attention*warp32x32*", attention, 150, 128, 24, 40, mask="causal", precisions=BOTH),
+    *case("attention*_16x128_warp16x32*", attention, 33, 100, 64, mask="padding", precisions=BOTH),
+    *case("attention*mma", attention, 5, 9, 7, 3, precisions=BOTH),
+    *case("attention_plain", attention, 21, 70, 20, 150, mask="padding", precisions=("f32",)),
+]
+
+
+def run_on(kernel, precision, make, device, monkeypatch):
+    dtype, options, tolerance = PRECISIONS[precision]
+    monkeypatch.setenv("INGOT_CUDA_KERNEL", kernel)
+    model = make(dtype)
+    engine = build(model, device, **options)
+    assert any(fnmatch(step.kernel, kernel) for step in engine.steps), [step.kernel for step in engine.steps]
+    first = engine.run(model.feeds)
+    assert_close(first, expected(model, model.feeds), tolerance)
+    for _ in range(3):
+        assert_close(engine.run(model.feeds), first, 0)
+
+
+@pytest.mark.compile_gpu
+@pytest.mark.parametrize(("kernel", "precision", "make"), EVERYWHERE)
+def test_mma(device, monkeypatch, kernel, precision, make):
+    run_on(kernel, precision, make, device, monkeypatch)
+
+
+@pytest.mark.compile_gpu
+@pytest.mark.parametrize(("kernel", "precision", "make"), HOPPER)
+def test_wgmma(device, monkeypatch, kernel, precision, make):
+    monkeypatch.setenv("INGOT_CUDA_KERNEL", "*wgmma")
+    if device == "gpu" and "wgmma" not in build(matmul(np.float16, 64, 64, 64), device).steps[0].kernel:
+        pytest.skip("this GPU has no wgmma")
+    run_on(kernel, precision, make, device, monkeypatch)
+
+
+@pytest.mark.parametrize("kernel", ["*wgmma", "*_mma"])
+def test_tf32_operands_are_rounded_not_truncated(device, monkeypatch, kernel):
+    monkeypatch.setenv("INGOT_CUDA_KERNEL", kernel)
+    g = Graph()
+    g.output(g.MatMul(g.input(np.abs(random(128, 512))), np.abs(random(512, 64))))
+    (got,), (want,) = build(g, device, tf32=True).run(g.feeds).values(), expected(g, g.feeds).values()
+    assert abs(np.mean(got / want - 1)) < 3e-5  # truncation loses 3e-4
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_one_engine_takes_any_image_size(device, precision):
+    dtype, options, tolerance = PRECISIONS[precision]
+    g = Graph()
+    y = g.input(random(1, 3, 8, 8, dtype=dtype), "x", ["n", 3, "h", "w"])
+    for channels, filters, kernel, stride in (3, 32, 3, 2), (32, 64, 3, 1), (64, 40, 1, 1), (40, 64, 3, 2):
+        w = random(filters, channels, kernel, kernel, dtype=dtype, scale=channels**-0.5 / kernel)
+        y = g.Relu(g.Conv(y, w, strides=[stride] * 2, pads=[kernel // 2] * 4))
+    engine = build(g.output(y), device, **options)
+    for shape in (1, 3, 1, 1), (2, 3, 37, 50), (5, 3, 130, 97):
+        feeds = {"x": random(*shape, dtype=dtype)}
+        assert_close(engine.run(feeds), expected(g, feeds), 2 * tolerance)
