@@ -45,6 +45,12 @@ def conv(dtype, image, filters, kernel=(3, 3), pool=None, planar=False, constant
     return g.output(g.Transpose(y, perm=[0, *range(2, rank), 1]))
 
 
+def gated(dtype, images, pixels, channels, filters):
+    g = Graph()
+    x, gate = (g.input(random(images, rows, channels, dtype=dtype)) for rows in (pixels, 1))
+    return g.output(g.MatMul(g.Mul(x, gate), random(channels, filters, dtype=dtype, scale=channels**-0.5)))
+
+
 def attention(dtype, queries, keys, depth, value_depth=None, mask=None):
     g = Graph()
     q, k = (g.input(random(2, 3, length, depth, dtype=dtype)) for length in (queries, keys))
@@ -77,6 +83,9 @@ HOPPER = [
     *case("*_128x128x*matrix_team2x1*pair*wgmma", matmul, 9050, 328, 504, precisions=BOTH),
     *case("*matrix_team3x1*resident*wgmma", matmul, 40001, 64, 200),
     *case("*matrix*wgmma", matmul, 70, 72, 44, constant=False, precisions=BOTH),
+    *case("*fit2_prologue*", gated, 3, 50, 200, 40, precisions=BOTH),
+    *case("*split2_prologue*", gated, 2, 49, 520, 72),
+    *case("*x32_*team2x1*prologue*", gated, 9, 5000, 96, 24),
     *case("*im2col*wgmma", conv, (3, 72, 9, 11), 40, precisions=BOTH),
     *case("*im2col*wgmma", conv, (2, 24, 13, 18), 32, strides=[2, 3], **UNEVEN),
     *case("*im2col*split4*wgmma", conv, (2, 128, 7, 7), 64),

@@ -54,7 +54,7 @@ static ing_launch *begin_launch(ing_offer *offer, const attention *plan, int epi
   ing_launch *launch = ing_add_launch(offer);
   ing_define_dim(launch, "QUERIES", plan->queries);
   ing_define_dim(launch, "KEYS", plan->keys);
-  ing_emit(launch, "#define ZERO_IF_MASKED (%d || KEYS(p) == 0)\n", 0);
+  ing_emit(launch, "#define ZERO_IF_MASKED (%d || KEYS(p) == 0)\n", plan->task->zero_if_masked);
   for (int index = 0; index < 3; index++) emit_matrix(launch, plan, index);
   ing_emit_epilogue(launch, plan->task, "Epilogue", epilogue_width);
   return launch;
@@ -157,7 +157,7 @@ void ing_offer_attention(ing_offer *offer) {
   attention *plan = ING_NEW(offer->arena, attention, 1);
   *plan = (attention){
       .task = task,
-      .operand = ing_choose_operand(offer),
+      .operand = ing_choose_operand(offer, task),
       .items = ing_dim_product(offer->schedule->graph, rank, task->space.dims),
       .queries = q->shape[rank],
       .depth = q->shape[rank + 1],

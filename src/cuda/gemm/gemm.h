@@ -8,6 +8,8 @@
 
 typedef struct ing_gemm {
   const ing_task *task;
+  const ing_task
+      *prologue;  // or NULL: a map over [rows..., channels] whose ING_X_RESULT is a, and whose value is multiplied
   const ing_access *a, *b;
   ing_operand operand;
   int operand_bytes;
@@ -37,6 +39,9 @@ ing_dim ing_gemm_slabs(const ing_gemm *gemm, const ing_packing *packing);
 // Starts the multiplying launch, after one that packs b if it is not constant. Defines the operand type, ROW_BYTES,
 // ROWS, COLUMNS, SLABS, EARLY_B, B_SLAB, ON_OVERFLOW and Epilogue.
 ing_launch *ing_gemm_begin(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing);
+
+// The offered task's one write, if nothing but the next task's operands needs it; else NULL.
+const ing_access *ing_private_result(const ing_offer *offer);
 
 void ing_offer_gemm_mma(ing_offer *offer, const ing_gemm *gemm);
 void ing_offer_gemm_wgmma(ing_offer *offer, const ing_gemm *gemm);

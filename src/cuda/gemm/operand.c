@@ -12,10 +12,10 @@ static const struct {
     [ING_OPERAND_F32] = {"f32", "OPERAND_F32", ING_F32},
 };
 
-ing_operand ing_choose_operand(const ing_offer *offer) {
+ing_operand ing_choose_operand(const ing_offer *offer, const ing_task *task) {
   const bool ampere = offer->gpu->sm >= 80;
-  if (offer->task->multiply_type == ING_F16) return ING_OPERAND_F16;
-  if (offer->task->multiply_type == ING_BF16 && ampere) return ING_OPERAND_BF16;
+  if (task->multiply_type == ING_F16) return ING_OPERAND_F16;
+  if (task->multiply_type == ING_BF16 && ampere) return ING_OPERAND_BF16;
   return offer->options->allow_tf32 && ampere ? ING_OPERAND_TF32 : ING_OPERAND_F32;
 }
 

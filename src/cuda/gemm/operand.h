@@ -6,7 +6,7 @@
 typedef enum ing_operand { ING_OPERAND_F16, ING_OPERAND_BF16, ING_OPERAND_TF32, ING_OPERAND_F32 } ing_operand;
 
 // The type that a task's products are taken in on this GPU.
-ing_operand ing_choose_operand(const ing_offer *offer);
+ing_operand ing_choose_operand(const ing_offer *offer, const ing_task *task);
 ing_dtype ing_operand_storage(ing_operand operand);
 const char *ing_operand_name(ing_operand operand);  // "f16"
 void ing_emit_operand(ing_launch *launch, ing_operand operand);

@@ -41,7 +41,7 @@ static void emit_tensor_map(ing_launch *launch, const ing_wgmma_plan *plan) {
       .box = {plan->packing.row_bytes / gemm->operand_bytes, plan->tile_m, 1, 1},
       .element_strides = {1, 1, 1, 1},
       .swizzle = plan->packing.row_bytes,
-      .round_to_tf32 = gemm->operand == ING_OPERAND_TF32,
+      .round_to_tf32 = gemm->operand == ING_OPERAND_TF32 && !gemm->prologue,
   };
   for (int axis = 0; axis < a->rank; axis++) {
     map.extents[axis] = a->shape[a->rank - 1 - axis];
@@ -146,6 +146,11 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
     emit_tensor_map(launch, plan);
   }
   if (plan->pool) emit_pool(launch, plan);
+  if (plan->gemm->prologue) {
+    ing_emit(launch, "#define HAS_PROLOGUE\n");
+    ing_define_dim(launch, "CHANNELS", plan->gemm->channels);
+    ing_emit_epilogue(launch, plan->gemm->prologue, "Prologue", 16 / plan->gemm->operand_bytes);
+  }
   emit_multiply(launch, plan);
   ing_emit(launch, "#include \"gemm_wgmma.cuh\"\n");
   launch->threads = plan->threads;

@@ -13,14 +13,16 @@ static const char *name_of(ing_arena *arena, const ing_wgmma_plan *plan) {
   ing_text_add(&name, "_team%dx%d_fit%d", plan->teams, plan->team_groups, plan->blocks_per_sm);
   if (plan->split > 1) ing_text_add(&name, "_split%d", plan->split);
   ing_text_add(&name, "%s%s%s__wgmma", plan->pair > 1 ? "_pair" : "", plan->resident_b ? "_resident" : "",
-               plan->pool ? "_pool" : "");
+               plan->pool             ? "_pool"
+               : plan->gemm->prologue ? "_prologue"
+                                      : "");
   return ing_text_string(&name);
 }
 
 static void offer_plan(ing_offer *offer, ing_wgmma_plan plan) {
   if (!ing_wgmma_complete(offer->gpu, &plan)) return;
   ing_add_candidate(offer, (ing_candidate){.name = name_of(offer->arena, &plan),
-                                           .task_count = plan.pool ? 2 : 1,
+                                           .task_count = plan.pool || plan.gemm->prologue ? 2 : 1,
                                            .estimate_us = ing_wgmma_estimate_us(offer->gpu, &plan),
                                            .emit = ing_wgmma_emit,
                                            .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
@@ -64,18 +66,11 @@ static void offer_tiles(ing_offer *offer, ing_wgmma_plan plan) {
 
 // The next task, if it is a max pool over this one's whole result, and nothing else needs that result.
 static const ing_task *fusable_pool(const ing_offer *offer, const ing_gemm *gemm) {
-  const ing_schedule *schedule = offer->schedule;
-  if (offer->task_index + 1 == schedule->tasks.count || gemm->task->writes.count != 1) return NULL;
+  const ing_access *between = ing_private_result(offer);
   const ing_task *pool = offer->task + 1;
-  const ing_access *between = &gemm->task->writes.items[0].to;
-  const ing_buffer *buffer = &schedule->buffers.items[between->buffer];
-  if (pool->kind != ING_TASK_WINDOW || pool->reducer != ING_REDUCE_MAX ||
-      !ing_access_equal(between, &pool->operands.items[0]) || between->dtype != ing_operand_storage(gemm->operand) ||
-      buffer->kind != ING_BUFFER_TEMPORARY || buffer->last_task != offer->task_index + 1) {
+  if (!between || pool->kind != ING_TASK_WINDOW || pool->reducer != ING_REDUCE_MAX ||
+      !ing_access_equal(between, &pool->operands.items[0]) || between->dtype != ing_operand_storage(gemm->operand)) {
     return NULL;
-  }
-  for (int i = 0; i < pool->reads.count; i++) {
-    if (pool->reads.items[i].buffer == between->buffer) return NULL;
   }
   for (int axis = 0; axis < 2; axis++) {
     const ing_dim pad = pool->window.pad_before[axis];

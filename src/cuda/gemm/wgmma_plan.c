@@ -61,6 +61,7 @@ static bool assign_registers(ing_wgmma_plan *plan) {
   const int limit = hand_over ? 232 : (int)fmin(248, 512 / warps_a_scheduler / 8 * 8);
   const int least_reads = 4 * plan->blocks * plan->gemm->read_bytes;
   plan->read_budget = limit - sums - (sums > 160 ? 40 : 44);
+  if (plan->gemm->prologue) plan->read_budget -= 40 * plan->blocks;
   return plan->read_budget >= (sums > 160 ? 0 : least_reads) && (sums <= 160 || least_reads <= 8) &&
          (!cells || limit >= 80);
 }
@@ -150,7 +151,8 @@ double ing_wgmma_estimate_us(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
   const double b_share = plan->resident_b ? 0 : fmax(0, 1 - plan->stages / (steps * tiles));
   const double load = a_clocks + b_share * b_clocks;
   const double latency = steps * tiles > plan->stages ? 900.0 / fmax(1, plan->stages - 1) / together : 0;
-  const double multiply = steps * (fmax(fmax(tensor, load), latency) + 0.1 * fmin(tensor, load) + 20);
+  const double rewrite = gemm->prologue ? a_rows * row_bytes / (plan->team_groups * together > 1 ? 40 : 24) : 0;
+  const double multiply = steps * (fmax(fmax(tensor, load), fmax(latency, rewrite)) + 0.1 * fmin(tensor, load) + 20);
 
   const double area = (double)plan->tile_m * plan->tile_n;
   const double lanes = plan->teams * plan->team_groups * together > 1 ? 100 : 60;

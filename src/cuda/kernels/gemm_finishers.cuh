@@ -154,9 +154,7 @@ struct Finisher : DirectFinisher {
         const uint4 v = load_shared(from + place(tap / POOL_X, tap % POOL_X, 0) + 16 * chunk);
         best = make_uint4(larger(best.x, v.x), larger(best.y, v.y), larger(best.z, v.z), larger(best.w, v.w));
       }
-      const unsigned words[4] = {best.x, best.y, best.z, best.w};
-#pragma unroll
-      for (int i = 0; i < CHUNK_ELEMENTS; i++) vector[4 * chunk + i] = unpack_operand(words, i);
+      unpack_chunk(best, vector + 4 * chunk);
     }
   }
 

@@ -6,15 +6,16 @@
 // two blocks of a cluster take tiles that share b, and each loads half of it for both.
 //
 // The emitter also defines ROW_BYTES, STEP_SLABS, STEPS(p), TILES_M(p), COLUMNS(p), B_SLAB(p, item, slab), EARLY_B,
-// Epilogue, multiply(), the layout of shared memory, and what gemm_loaders.cuh and gemm_finishers.cuh ask for.
+// Epilogue, multiply(), the layout of shared memory, and what the files below ask for.
 constexpr int TEAM_THREADS = 128 * TEAM_GROUPS, CONSUMERS = TEAMS * TEAM_THREADS;
 constexpr int BLOCKS = TILE_M / 64 / TEAM_GROUPS, GROUPS = TILE_N / 32;
 constexpr int SLAB_BYTES = TILE_N * ROW_BYTES, B_STEP_BYTES = STEP_SLABS * SLAB_BYTES;
 constexpr int CLUSTER = SPLIT * PAIR;
 
 #include "gemm_loaders.cuh"
-// The finishers use Tile.
+// These use Tile.
 #include "gemm_finishers.cuh"
+#include "gemm_prologue.cuh"
 
 // Where things lie in shared memory, and which tiles and steps are this block's.
 struct Work {
@@ -114,13 +115,15 @@ ING_DEVICE void release_stage(const Work &work, int stage) {
 }
 
 // Issues a tile's multiplications, and returns the stage that the last of them still reads.
-ING_DEVICE int multiply_tile(const Work &work, Cursor cursor, int first_block, Fragment<BLOCKS, GROUPS> &fragment) {
+ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, int first_block, Rewriter &rewriter,
+                             Fragment<BLOCKS, GROUPS> &fragment) {
   int previous = 0;
 #pragma unroll 1
   for (int step = 0; step < work.steps; step++, cursor.advance()) {
     const unsigned long long a = Tile::descriptor(work.a(cursor.stage), first_block);
     const unsigned long long b = operand_descriptor(work.b(RESIDENT_B ? step : cursor.stage), ROW_BYTES, 8 * ROW_BYTES);
     barrier_wait(work.full(cursor.stage), cursor.parity);
+    rewriter.rewrite(p, work.a(cursor.stage), work.first_step + step);
     wgmma_begin();
 #pragma unroll
     for (int i = 0; i < STEP_SLABS * ROW_BYTES / 32; i++) {
@@ -147,15 +150,18 @@ ING_DEVICE void consume(const Params &p, const Work &work, int warpgroup) {
        index += TEAMS * work.tile_stride, turn += TEAMS) {
     Finisher finisher;
     finisher.prepare(p, work.tile(p, index), work.first_column(index), work.rank);
+    Rewriter rewriter(p, work.tile(p, index));
     if (turn == team) {
       ing_wait_for_inputs();
       ing_release_next();
     }
+    rewriter.read_ahead(p, work.first_step);
     finisher.read_ahead(p);
     if (RESIDENT_B && turn == team) barrier_wait(work.b_resident(), 0);
     // A barrier's parity tells only this lap from the last, so a team must not look at the ring before its turn.
     if (TEAMS > 1 && turn > 0) named_barrier_wait(1 + team, 2 * TEAM_THREADS);
-    const int last = multiply_tile(work, Cursor(turn * work.steps), warpgroup % TEAM_GROUPS * BLOCKS, fragment);
+    const int last =
+        multiply_tile(p, work, Cursor(turn * work.steps), warpgroup % TEAM_GROUPS * BLOCKS, rewriter, fragment);
     if (TEAMS > 1 && index + work.tile_stride < work.tiles)
       named_barrier_arrive(1 + (team + 1) % TEAMS, 2 * TEAM_THREADS);
     wgmma_wait<0>();

@@ -40,14 +40,18 @@ ING_DEVICE uint4 pack_chunk(const float (&values)[CHUNK_ELEMENTS]) {
                     pack_word(values + 3 * STEP));
 }
 
-ING_DEVICE float unpack_operand(const unsigned (&words)[4], int i) {
+ING_DEVICE void unpack_chunk(uint4 chunk, float *values) {
+  const unsigned words[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
+#pragma unroll
+  for (int i = 0; i < CHUNK_ELEMENTS; i++) {
 #if defined(OPERAND_F16)
-  return ing_unpack_f16(words[i / 2], i % 2);
+    values[i] = ing_unpack_f16(words[i / 2], i % 2);
 #elif defined(OPERAND_BF16)
-  return ing_load_bf16((unsigned short)(words[i / 2] >> i % 2 * 16));
+    values[i] = ing_load_bf16((unsigned short)(words[i / 2] >> i % 2 * 16));
 #else
-  return __uint_as_float(words[i]);
+    values[i] = __uint_as_float(words[i]);
 #endif
+  }
 }
 
 // Whether packing would make a finite value infinite.
