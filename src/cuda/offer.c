@@ -9,9 +9,8 @@ static const struct {
   const char *name;
   void (*offer)(ing_offer *offer);
 } families[] = {
-    {"map", ing_offer_map},
-    {"rows", ing_offer_rows},
-    {"direct", ing_offer_direct},
+    {"gemm", ing_offer_gemm}, {"attention", ing_offer_attention}, {"map", ing_offer_map},
+    {"rows", ing_offer_rows}, {"direct", ing_offer_direct},
 };
 
 const ing_task *ing_later_task(const ing_offer *offer, int distance) {

@@ -2,6 +2,7 @@
 // time if it was timed, else its estimate. The cheapest cover of the task list wins.
 #include "cuda/tuner.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,7 +43,7 @@ typedef struct tuner {
   ing_modules *modules;
   ing_module *stamp;
   const ing_compile_options *options;
-  const char *forced;  // a candidate's number or a part of its name, for tests
+  const char *forced;  // a candidate's number or a part of its name, which may hold wildcards, for tests
   int task_count;
   ing_candidate_list *candidates;  // by task
   site **site_of;
@@ -94,11 +95,12 @@ static void find_sites(tuner *t) {
 
 static void force_candidates(const tuner *t, site *s) {
   const ing_candidate_list *list = &t->candidates[s->task];
+  const char *pattern = ing_arena_format(t->arena, "*%s*", t->forced);
   char *end = NULL;
   const unsigned long number = strtoul(t->forced, &end, 10);
   for (int c = 0; c < list->count; c++) {
     const ing_candidate *candidate = &list->items[c];
-    const bool wanted = *end ? strstr(candidate->name, t->forced) != NULL : number % list->count == (unsigned long)c;
+    const bool wanted = *end ? fnmatch(pattern, candidate->name, 0) == 0 : number % list->count == (unsigned long)c;
     const float span = (float)candidate->task_count;
     s->costs[c] = wanted ? 1e-3F * fminf(s->costs[c], 100) - span * span : s->costs[c];
   }

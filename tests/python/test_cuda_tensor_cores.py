@@ -123,7 +123,7 @@ EVERYWHERE = [
 
 def run_on(kernel, precision, make, device, monkeypatch):
     dtype, options, tolerance = PRECISIONS[precision]
-    monkeypatch.setenv("INGOT_CUDA_KERNEL", kernel)
+    monkeypatch.setenv("INGOT_CUDA_CANDIDATE", kernel)
     model = make(dtype)
     engine = build(model, device, **options)
     assert any(fnmatch(step.kernel, kernel) for step in engine.steps), [step.kernel for step in engine.steps]
@@ -142,7 +142,7 @@ def test_mma(device, monkeypatch, kernel, precision, make):
 @pytest.mark.compile_gpu
 @pytest.mark.parametrize(("kernel", "precision", "make"), HOPPER)
 def test_wgmma(device, monkeypatch, kernel, precision, make):
-    monkeypatch.setenv("INGOT_CUDA_KERNEL", "*wgmma")
+    monkeypatch.setenv("INGOT_CUDA_CANDIDATE", "*wgmma")
     if device == "gpu" and "wgmma" not in build(matmul(np.float16, 64, 64, 64), device).steps[0].kernel:
         pytest.skip("this GPU has no wgmma")
     run_on(kernel, precision, make, device, monkeypatch)
@@ -150,7 +150,7 @@ def test_wgmma(device, monkeypatch, kernel, precision, make):
 
 @pytest.mark.parametrize("kernel", ["*wgmma", "*_mma"])
 def test_tf32_operands_are_rounded_not_truncated(device, monkeypatch, kernel):
-    monkeypatch.setenv("INGOT_CUDA_KERNEL", kernel)
+    monkeypatch.setenv("INGOT_CUDA_CANDIDATE", kernel)
     g = Graph()
     g.output(g.MatMul(g.input(np.abs(random(128, 512))), np.abs(random(512, 64))))
     (got,), (want,) = build(g, device, tf32=True).run(g.feeds).values(), expected(g, g.feeds).values()

@@ -4,7 +4,7 @@
 
 const ing_access *ing_private_result(const ing_offer *offer) {
   const ing_task *task = offer->task;
-  if (offer->task_index + 1 == offer->schedule->tasks.count || task->writes.count != 1) return NULL;
+  if (!ing_later_task(offer, 1) || task->writes.count != 1) return NULL;
   const ing_access *result = &task->writes.items[0].to;
   const ing_buffer *buffer = &offer->schedule->buffers.items[result->buffer];
   if (buffer->kind != ING_BUFFER_TEMPORARY || buffer->last_task != offer->task_index + 1) return NULL;
