@@ -237,6 +237,7 @@ void ing_start_concat(ing_scheduler *s, ing_value *value) {
   }
   ing_value_of(s, node->inputs[0])->latest_concat = value;
   value->stamp = ING_PUSH(s->arena, s->stamped, NULL);
+  value->symbol_limit = s->symbol_limit;
 
   double heaviest = -1;
   for (int i = 0; i < value->pieces.count; i++) {

@@ -140,14 +140,16 @@ void ing_remember_place(ing_storer *st, ing_value *value, ing_place place, ing_g
   ING_PUSH(st->s->arena, value->places, place);
 }
 
+// Whether a place needs a size that may depend on the very value that is to go there.
+static bool is_known_too_late(const ing_storer *st, const ing_value *value, const ing_place *place) {
+  const ing_dim size = st->s->schedule->buffers.items[place->buffer].count;
+  const int last = ing_later(ing_layout_last_symbol(&place->layout), ing_dim_last_symbol(size));
+  return last > value->last_symbol && last >= (value->group ? value->group->symbol_limit : value->symbol_limit);
+}
+
 static bool write_member(ing_storer *st, ing_value *value, const ing_place *to) {
   ing_group *group = value->group;
-  const ing_dim size = st->s->schedule->buffers.items[to->buffer].count;
-  if (group->write_count >= MAX_CHOSEN_WRITES ||
-      ing_later(ing_layout_last_symbol(&to->layout), ing_dim_last_symbol(size)) >=
-          ing_later(group->symbol_limit, group->last_symbol + 1)) {
-    return false;
-  }
+  if (group->write_count >= MAX_CHOSEN_WRITES) return false;
   // The primitives without an epilogue have one write, which every later user must be able to read.
   if (group->task.kind > ING_TASK_ATTENTION &&
       (group->write_count > 0 || !ing_is_full_width(st, value, to) || to->layout.rank > 1)) {
@@ -192,6 +194,7 @@ static bool assemble(ing_storer *st, ing_value *concat, const ing_place *to) {
 
 // Has a value's producer write it to a place. Returns the group that does, or NULL, and then nothing has changed.
 static ing_group *write_value(ing_storer *st, ing_value *value, const ing_place *to) {
+  if (is_known_too_late(st, value, to)) return NULL;
   const int index = value->places.count;
   const bool done = value->group ? write_member(st, value, to) : value->pieces.count > 0 && assemble(st, value, to);
   return done ? value->places.items[index].writer : NULL;
@@ -213,7 +216,7 @@ void ing_write_naturally(ing_storer *st, ing_value *value, ing_dtype dtype, int 
     if (write_value(st, value, &to)) return;
   } else if (group->task.kind <= ING_TASK_ATTENTION || (group->write_count == 0 && ing_is_full_width(st, value, &to))) {
     add_write(st, group, &to, value->expr, value->per_row);
-    to.layout = value->position;
+    to.layout = value->natural = value->position;
     ing_remember_place(st, value, to, group);
     return;
   }

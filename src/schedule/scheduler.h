@@ -71,7 +71,7 @@ struct ing_value {
   ing_reorder reorder;  // to the group's order
 
   ING_LIST(ing_value *) pieces;  // concats
-  int stamp;                     // concats
+  int stamp, symbol_limit;       // concats: as for a group
   ing_value *home;               // the first concat that takes it whole
   ing_value *latest_concat;      // that starts with it
   ing_group *latest_rows;        // that reduces it
