@@ -1,0 +1,237 @@
+// Convolutions, and the geometry of sliding windows.
+#include "ops/parts.h"
+
+typedef enum auto_pad { NOTSET, SAME_UPPER, SAME_LOWER, VALID } auto_pad;
+
+static auto_pad read_auto_pad(ing_op *op) {
+  return ing_attr_choice(op, "auto_pad", ING_CHOICES("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"));
+}
+
+static int64_t reach(const ing_window *window, int axis) {
+  return (window->kernel[axis] - 1) * window->dilations[axis] + 1;
+}
+
+// The attributes as they stand, before auto_pad.
+static ing_geometry read_window(ing_op *op, int rank, const int64_t *kernel) {
+  ing_geometry geometry = {.window.rank = rank};
+  int64_t pads[2 * ING_MAX_SPATIAL];
+  ing_attr_sizes(op, "strides", rank, 1, 1, geometry.window.strides);
+  ing_attr_sizes(op, "dilations", rank, 1, 1, geometry.window.dilations);
+  ing_attr_sizes(op, "pads", 2 * rank, 0, 0, pads);
+  const bool is_explicit = read_auto_pad(op) == NOTSET;
+  for (int k = 0; k < rank; k++) {
+    if (kernel[k] < 1 || kernel[k] > ING_ATTR_LIMIT) {
+      ing_op_invalid(op, "the kernel has size %" PRId64 " on spatial axis %d", kernel[k], k);
+    }
+    geometry.window.kernel[k] = kernel[k];
+    geometry.window.pad_before[k] = ing_op_dim(op, is_explicit ? pads[k] : 0);
+    geometry.pad_after[k] = ing_op_dim(op, is_explicit ? pads[rank + k] : 0);
+  }
+  return geometry;
+}
+
+static void share_padding(ing_geometry *geometry, int axis, ing_dim total, bool more_after) {
+  geometry->window.pad_before[axis] = ing_dim_divi(ing_dim_addi(total, !more_after), 2);
+  geometry->pad_after[axis] = ing_dim_sub(total, geometry->window.pad_before[axis]);
+}
+
+ing_geometry ing_read_geometry(ing_op *op, int rank, const ing_dim *extents, const int64_t *kernel) {
+  ing_geometry geometry = read_window(op, rank, kernel);
+  const auto_pad mode = read_auto_pad(op);
+  const bool rounds_up = ing_attr_int(op, "ceil_mode", 0) && mode == NOTSET;
+  for (int k = 0; k < rank; k++) {
+    const int64_t stride = geometry.window.strides[k];
+    const ing_dim before_end = ing_dim_add(extents[k], geometry.window.pad_before[k]);
+    const ing_dim most = ing_dim_divi(ing_dim_addi(before_end, stride - 1), stride);  // windows that start in time
+    if (mode == SAME_UPPER || mode == SAME_LOWER) {
+      const ing_dim covered = ing_dim_addi(ing_dim_muli(most, stride), reach(&geometry.window, k) - stride);
+      share_padding(&geometry, k, ing_dim_max(ing_dim_sub(covered, extents[k]), ing_op_dim(op, 0)), mode == SAME_UPPER);
+      geometry.out[k] = most;
+      continue;
+    }
+    const ing_dim padded = ing_dim_add(before_end, geometry.pad_after[k]);
+    const int64_t least = reach(&geometry.window, k) - (rounds_up ? stride - 1 : 0);
+    ing_require_at_most(ing_op_dim(op, least), padded, "the window must fit in the padded input");
+    geometry.out[k] = ing_dim_addi(ing_dim_divi(ing_dim_addi(padded, -least), stride), 1);
+    geometry.out[k] = rounds_up ? ing_dim_min(geometry.out[k], most) : geometry.out[k];
+  }
+  return geometry;
+}
+
+ing_x ing_window_source(const ing_window *window, int axis, ing_x out, ing_x tap) {
+  const ing_x start = ing_x_sub(ing_x_muln(out, window->strides[axis]), ing_x_dim(window->pad_before[axis]));
+  return ing_x_add(start, ing_x_muln(tap, window->dilations[axis]));
+}
+
+static void read_kernel(ing_op *op, int weight_input, int64_t *out_kernel) {
+  const int rank = ing_op_input(op, 0, 3, ING_MAX_RANK)->shape.rank;
+  const ing_node *w = ing_op_input(op, weight_input, rank, rank);
+  const ing_ints stated = ing_attr_ints(op, "kernel_shape");
+  for (int k = 0; k < rank - 2; k++) {
+    out_kernel[k] = ing_op_extent(op, weight_input, 2 + k);
+    if (stated.count > 0 && (stated.count != rank - 2 || stated.items[k] != out_kernel[k])) {
+      ing_op_invalid(op, "kernel_shape does not agree with the weight's shape %s", ing_op_shape_text(op, &w->shape));
+    }
+  }
+}
+
+// Gives x the constant number of channels that the weight implies.
+static ing_node *expect_channels(ing_op *op, ing_node *x, ing_dim channels, int weight_input) {
+  if (ing_dim_is_const(x->shape.dims[1]) && x->shape.dims[1] != channels) {
+    ing_graph_fail(op->graph, ING_INVALID_MODEL,
+                   "convolutions read [batch, channels, height, width]; transpose a channels-last input first",
+                   "input '%s' has %" PRId64 " channels, but weight '%s' expects %" PRId64, op->node->inputs.items[0],
+                   ing_dim_value(x->shape.dims[1]), op->node->inputs.items[weight_input], ing_dim_value(channels));
+  }
+  ing_shape shape = x->shape;
+  shape.dims[1] = channels;
+  return ing_expect_shape(op, x, &shape, "the input");
+}
+
+static int64_t read_groups(ing_op *op, int weight_input) {
+  const int64_t groups = ing_attr_size(op, "group", 1, 1);
+  const int64_t filters = ing_op_extent(op, weight_input, 0);
+  if (filters % groups != 0) {
+    ing_op_invalid(op, "axis 0 of the weight has size %" PRId64 ", which group=%" PRId64 " does not divide", filters,
+                   groups);
+  }
+  return groups;
+}
+
+ing_node *ing_convolve(ing_op *op, ing_node *x, ing_node *w, int weight_input) {
+  int64_t kernel[ING_MAX_SPATIAL];
+  read_kernel(op, weight_input, kernel);
+  const int64_t groups = read_groups(op, weight_input);
+  x = expect_channels(op, x, ing_dim_muli(ing_op_dim(op, ing_op_extent(op, weight_input, 1)), groups), weight_input);
+  const ing_geometry geometry = ing_read_geometry(op, x->shape.rank - 2, x->shape.dims + 2, kernel);
+  return ing_conv(x, w, &geometry.window, groups, geometry.out);
+}
+
+ing_x ing_read_channels(ing_op *op, ing_node *vector, const ing_node *like, const char *what) {
+  return ing_read(op,
+                  ing_place(ing_expect_shape(op, vector, ING_DIMS(like->shape.dims[1]), what), 1, like->shape.rank));
+}
+
+ing_node *ing_add_bias(ing_op *op, ing_node *y, ing_node *bias) {
+  if (!bias) {
+    return y;
+  }
+  return ing_formula(op, y->dtype, &y->shape, ing_x_add(ing_read(op, y), ing_read_channels(op, bias, y, "the bias")));
+}
+
+static void lower_conv(ing_op *op) {
+  op->out[0] = ing_add_bias(op, ing_convolve(op, op->in[0], op->in[1], 1), op->in[2]);
+}
+
+// For a transposed convolution, `out` is the output's extent and the padding is what gets cropped from it.
+static ing_geometry read_transposed_geometry(ing_op *op, const ing_node *x, const int64_t *kernel) {
+  const int rank = x->shape.rank - 2;
+  ing_geometry geometry = read_window(op, rank, kernel);
+  const auto_pad mode = read_auto_pad(op);
+  int64_t extra[ING_MAX_SPATIAL];
+  int64_t stated[ING_MAX_RANK];
+  const int stated_count = ing_attr_ints(op, "output_shape").count == rank + 2 ? rank + 2 : rank;
+  ing_attr_sizes(op, "output_padding", rank, 0, 0, extra);
+  ing_attr_sizes(op, "output_shape", stated_count, 0, 0, stated);
+  for (int k = 0; k < rank; k++) {
+    const int64_t stride = geometry.window.strides[k];
+    const ing_dim scaled = ing_dim_muli(x->shape.dims[2 + k], stride);
+    const ing_dim full = ing_dim_addi(scaled, reach(&geometry.window, k) + extra[k] - stride);
+    const int64_t size = stated[stated_count - rank + k];
+    if (size > 0 || mode == SAME_UPPER || mode == SAME_LOWER) {
+      geometry.out[k] = size > 0 ? ing_op_dim(op, size) : scaled;
+      share_padding(&geometry, k, ing_dim_max(ing_dim_sub(full, geometry.out[k]), ing_op_dim(op, 0)),
+                    mode == SAME_UPPER);
+    } else {
+      geometry.out[k] = ing_dim_sub(full, ing_dim_add(geometry.window.pad_before[k], geometry.pad_after[k]));
+      ing_require_at_most(ing_op_dim(op, 0), geometry.out[k], "the padding must not exceed the output");
+    }
+  }
+  return geometry;
+}
+
+// The weight [groups * filters * phases, channels a group, taps...] of the plain convolution `plain`, whose filters
+// give the outputs at each remainder (phase) modulo the strides. Its taps run backwards through the original kernel.
+static ing_node *phase_weight(ing_op *op, ing_node *w, int64_t groups, const ing_window *window,
+                              const ing_window *plain) {
+  const int rank = window->rank;
+  const ing_dim group_channels = ing_dim_divi(w->shape.dims[0], groups);
+  ing_shape filter = *ING_DIMS(ing_op_dim(op, groups), w->shape.dims[1]);
+  for (int k = 0; k < rank; k++) {
+    ing_push_dim(&filter, ing_op_dim(op, window->strides[k]));
+  }
+  ing_shape shape = *ING_DIMS(ing_shape_count(op->graph, &filter), group_channels);
+  const ing_position here = ing_here(op);
+  ing_position parts;
+  ing_unravel(here.at[0], filter.rank, filter.dims, parts.at);
+  ing_position source = {{ing_x_add(ing_x_mul(parts.at[0], ing_x_dim(group_channels)), here.at[1]), parts.at[1]}};
+  for (int k = 0; k < rank; k++) {
+    ing_push_dim(&shape, ing_op_dim(op, plain->kernel[k]));
+    const ing_x back = ing_x_muln(ing_x_from(plain->kernel[k] - 1, here.at[2 + k]), plain->dilations[k]);
+    const ing_x offset = ing_x_add(ing_x_muln(back, window->strides[k]), parts.at[2 + k]);
+    const ing_x dilation = ing_x_int(op->graph, window->dilations[k]);
+    const ing_x is_tap = ing_x_equals(ing_x_binary(ING_X_REM, offset, dilation), 0);
+    source.at[2 + k] = ing_x_or_else(is_tap, ing_x_div(offset, dilation), -1);
+  }
+  return ing_formula(op, w->dtype, &shape, ing_read_at(op, w, source.at));
+}
+
+// [n, channels * phases, spatial...] becomes [n, channels, spatial * stride...].
+static ing_node *interleave_phases(ing_op *op, ing_node *y, ing_dim channels, const ing_window *window) {
+  ing_shape split = *ING_DIMS(y->shape.dims[0], channels);
+  ing_shape merged = split;
+  for (int k = 0; k < window->rank; k++) {
+    ing_push_dim(&split, ing_op_dim(op, window->strides[k]));
+    ing_push_dim(&merged, ing_dim_muli(y->shape.dims[2 + k], window->strides[k]));
+  }
+  ing_push_dims(&split, y, 2, y->shape.rank);
+  int perm[ING_MAX_RANK] = {0, 1};
+  for (int k = 0; k < window->rank; k++) {
+    perm[2 + 2 * k] = 2 + window->rank + k;
+    perm[3 + 2 * k] = 2 + k;
+  }
+  return ing_reshape(ing_transpose(ing_reshape(y, &split), perm), &merged);
+}
+
+// Each phase of the output is a plain convolution of the input, so no work is spent on inserted zeros.
+static void lower_conv_transpose(ing_op *op) {
+  int64_t kernel[ING_MAX_SPATIAL];
+  read_kernel(op, 1, kernel);
+  const int64_t groups = read_groups(op, 1);
+  const ing_dim filters = ing_dim_muli(ing_op_dim(op, ing_op_extent(op, 1, 1)), groups);
+  ing_node *x = expect_channels(op, op->in[0], op->in[1]->shape.dims[0], 1);
+  const ing_geometry geometry = read_transposed_geometry(op, x, kernel);
+  const ing_window *window = &geometry.window;
+  ing_window plain = {.rank = window->rank};
+  ing_dim crop[ING_MAX_SPATIAL];
+  ing_dim steps[ING_MAX_SPATIAL];
+  for (int k = 0; k < plain.rank; k++) {
+    const int64_t stride = window->strides[k];
+    plain.strides[k] = 1;
+    plain.dilations[k] = stride == 1 ? window->dilations[k] : 1;
+    plain.kernel[k] = stride == 1 ? kernel[k] : (reach(window, k) + stride - 1) / stride;
+    // Steps that would be cropped whole are not computed, as far as the padding allows.
+    const ing_dim full_pad = ing_op_dim(op, reach(&plain, k) - 1);
+    const ing_dim skipped = ing_dim_min(ing_dim_divi(window->pad_before[k], stride), full_pad);
+    plain.pad_before[k] = ing_dim_sub(full_pad, skipped);
+    crop[k] = ing_dim_sub(window->pad_before[k], ing_dim_muli(skipped, stride));
+    steps[k] = ing_dim_divi(ing_dim_addi(ing_dim_add(crop[k], geometry.out[k]), stride - 1), stride);
+  }
+  ing_node *y = ing_conv(x, phase_weight(op, op->in[1], groups, window, &plain), &plain, groups, steps);
+  if (op->in[2]) {
+    ing_node *bias = ing_place(ing_expect_shape(op, op->in[2], ING_DIMS(filters), "the bias"), 0, 2);
+    y = ing_add_bias(op, y,
+                     ing_flatten(ing_broadcast(bias, ING_DIMS(filters, ing_dim_div(y->shape.dims[1], filters)))));
+  }
+  y = interleave_phases(op, y, filters, window);
+  for (int k = 0; k < plain.rank; k++) {
+    y = ing_slice(y, 2 + k, crop[k], geometry.out[k], 1);
+  }
+  op->out[0] = y;
+}
+
+const ing_op_def ing_conv_ops[] = {
+    {"Conv", 1, "f=|=", lower_conv},
+    {"ConvTranspose", 1, "f=|=", lower_conv_transpose},
+    {0},
+};

@@ -1,0 +1,197 @@
+// The operators of object detectors: suppression of overlapping boxes, and pooling over regions.
+#include <math.h>
+
+#include "ops/parts.h"
+
+ing_node *ing_corners_from_centers(ing_op *op, ing_node *boxes) {
+  const int last = boxes->shape.rank - 1;
+  ing_position source = ing_here(op);
+  const ing_x is_low = ing_x_below(source.at[last], 2);
+  source.at[last] = ing_x_binary(ING_X_AND, source.at[last], ing_x_int(op->graph, 1));
+  const ing_x center = ing_read_at(op, boxes, source.at);
+  source.at[last] = ing_x_addn(source.at[last], 2);
+  const ing_x half = ing_x_muln(ing_read_at(op, boxes, source.at), 0.5);
+  return ing_formula(op, center->dtype, &boxes->shape,
+                     ing_x_select(is_low, ing_x_sub(center, half), ing_x_add(center, half)));
+}
+
+ing_suppression ing_suppress(ing_op *op, ing_node *boxes, ing_node *scores, ing_dim considered, ing_x min_score,
+                             ing_x max_overlap, ing_x limit) {
+  ing_node *order = ing_sort(scores, considered, true);
+  const ing_position here = ing_here(op);
+  const int last = boxes->shape.rank - 1;
+  ing_position source = here;
+  source.at[last - 1] = ing_read(op, ing_place(order, 0, 4));
+  source.at[last] = ing_x_binary(ING_X_AND, here.at[3], ing_x_int(op->graph, 1));
+  const ing_x a = ing_read_at(op, boxes, source.at);
+  source.at[last] = ing_x_addn(source.at[last], 2);
+  const ing_x b = ing_read_at(op, boxes, source.at);
+  ing_shape shape = order->shape;
+  ing_push_dim(&shape, ing_op_dim(op, 4));
+  ing_node *sorted =
+      ing_formula(op, ING_F32, &shape, ing_x_select(ing_x_below(here.at[3], 2), ing_x_min(a, b), ing_x_max(a, b)));
+  const ing_x score = ing_x_cast(ing_read(op, ing_gather_along(op, scores, 2, order)), ING_F32);
+  ing_node *eligible = ing_formula(op, ING_BOOL, &order->shape, ing_x_lt(min_score, score));
+  ing_node *kept = ing_nms(ing_merge_axes(sorted, 0, 2), ing_merge_axes(eligible, 0, 2),
+                           ing_formula(op, ING_F32, ING_SCALAR_SHAPE, max_overlap),
+                           ing_formula(op, ING_I64, ING_SCALAR_SHAPE, limit));
+  return (ing_suppression){order, ing_reshape(kept, &order->shape)};
+}
+
+static void lower_non_max_suppression(ing_op *op) {
+  ing_node *scores = ing_op_input(op, 1, 3, 3);
+  const ing_dim *dims = scores->shape.dims;
+  ing_node *boxes = ing_expect_shape(op, op->in[0], ING_DIMS(dims[0], dims[2], ing_op_dim(op, 4)), "'boxes'");
+  boxes = ing_attr_int(op, "center_point_box", 0) ? ing_corners_from_centers(op, boxes) : boxes;
+  const ing_x limit = ing_x_at_least(ing_read_input(op, 2, ing_x_int(op->graph, 0)), 0);
+  const ing_x overlap = ing_read_input(op, 3, ing_x_number(op->graph, ING_F32, 0));
+  const ing_x min_score = ing_read_input(op, 4, ing_x_like(overlap, -INFINITY));
+  const ing_suppression result = ing_suppress(op, boxes, scores, dims[2], min_score, overlap, limit);
+  ing_node *positions = ing_true_positions(op, result.kept);
+  ing_x at[3];
+  ing_unravel(ing_read(op, ing_place(positions, 0, 2)), 3, dims, at);
+  const ing_x column = ing_x_index(op->graph, 1);
+  const ing_x rest = ing_x_select(ing_x_equals(column, 1), at[1], ing_read_at(op, result.order, at));
+  op->out[0] = ing_formula(op, ING_I64, ING_DIMS(positions->shape.dims[0], ing_op_dim(op, 3)),
+                           ing_x_select(ing_x_equals(column, 0), at[0], rest));
+}
+
+// Regions are pooled as a tensor [region, channel, bin row, bin column, sample row, sample column].
+enum { REGION, CHANNEL, BIN, SAMPLE = BIN + 2, SAMPLES_RANK = SAMPLE + 2 };
+
+#define SAMPLE_AXES (3U << SAMPLE)
+#define MAX_SAMPLES (1 << 16)  // along one side of a bin
+
+static ing_x read_column(ing_op *op, ing_node *table, int column) {
+  return ing_read_at(op, table, (ing_x[]){ing_x_index(op->graph, REGION), ing_x_int(op->graph, column)});
+}
+
+// The greatest of a number that each region has.
+static ing_dim most_samples(ing_op *op, ing_dim regions, ing_x samples) {
+  ing_node *most = ing_reduce(ING_REDUCE_MAX, ing_formula(op, ING_I64, ING_DIMS(regions), samples), 1U);
+  return ing_size(ing_formula(op, ING_I64, NULL, ing_x_at_least(ing_read_flat(op, most, 0), 1)), 1, MAX_SAMPLES, 2);
+}
+
+// A sample within a pixel of the image reads its edge; one further out counts as 0.
+static ing_taps sample_taps(ing_x coordinate, ing_dim extent, ing_x is_used) {
+  const ing_x size = ing_x_extent(extent, coordinate->dtype);
+  const ing_x is_near = ing_x_and(ing_x_le(ing_x_like(coordinate, -1), coordinate), ing_x_le(coordinate, size));
+  ing_taps taps = ing_linear_taps(ing_x_min(ing_x_at_least(coordinate, 0), ing_x_addn(size, -1)));
+  for (int i = 0; i < taps.count; i++) {
+    taps.index[i] = ing_x_nearest_inside(taps.index[i], extent);
+    taps.weight[i] = ing_x_or_else(ing_x_and(is_near, is_used), taps.weight[i], 0);
+  }
+  return taps;
+}
+
+// ONNX's maximum is over the four weighted neighbours, rather than over their sums.
+static ing_x largest_term(ing_op *op, ing_node *x, ing_position source, const ing_taps *taps) {
+  ing_x largest = NULL;
+  for (int i = 0; i < 4; i++) {
+    source.at[2] = taps[2].index[i / 2];
+    source.at[3] = taps[3].index[i % 2];
+    const ing_x term =
+        ing_x_mul(ing_x_mul(taps[2].weight[i / 2], taps[3].weight[i % 2]), ing_read_at(op, x, source.at));
+    largest = largest ? ing_x_max(largest, term) : term;
+  }
+  return largest;
+}
+
+ing_node *ing_roi_align(ing_op *op, ing_node *x, ing_node *rois, ing_node *images, const ing_roi_pooling *how) {
+  const ing_dim regions = rois->shape.dims[0];
+  ing_shape shape = *ING_DIMS(regions, x->shape.dims[1], ing_op_dim(op, how->bins[0]), ing_op_dim(op, how->bins[1]));
+  ing_position source = ing_here(op);
+  const ing_position here = source;
+  source.at[0] = ing_checked_index(op, ing_read_index(op, ing_place(images, 0, SAMPLES_RANK)), x->shape.dims[0]);
+  ing_taps taps[4] = {0};
+  ing_x count = ing_x_int(op->graph, 1);
+  ing_x is_used = ing_x_number(op->graph, ING_BOOL, 1);
+  for (int k = 0; k < 2; k++) {
+    const double offset = how->half_pixel ? -0.5 : 0;
+    const ing_x start = ing_x_addn(ing_x_muln(read_column(op, rois, 1 - k), how->scale), offset);
+    const ing_x span = ing_x_sub(ing_x_addn(ing_x_muln(read_column(op, rois, 3 - k), how->scale), offset), start);
+    const ing_x bin =
+        ing_x_div(how->half_pixel ? span : ing_x_at_least(span, 1), ing_x_like(span, (double)how->bins[k]));
+    const ing_x samples = how->samples > 0 ? ing_x_int(op->graph, how->samples)
+                                           : ing_x_at_least(ing_x_cast(ing_x_unary(ING_X_CEIL, bin), ING_I64), 0);
+    ing_push_dim(&shape, how->samples > 0 ? ing_op_dim(op, how->samples) : most_samples(op, regions, samples));
+    const ing_x within = ing_x_div(ing_x_mul(ing_x_addn(ing_x_cast(here.at[SAMPLE + k], bin->dtype), 0.5), bin),
+                                   ing_x_cast(ing_x_at_least(samples, 1), bin->dtype));
+    const ing_x coordinate =
+        ing_x_add(ing_x_add(start, ing_x_mul(ing_x_cast(here.at[BIN + k], bin->dtype), bin)), within);
+    const ing_x exists = how->samples > 0 ? ing_x_like(is_used, 1) : ing_x_lt(here.at[SAMPLE + k], samples);
+    taps[2 + k] = sample_taps(coordinate, x->shape.dims[2 + k], exists);
+    is_used = ing_x_and(is_used, exists);
+    count = ing_x_mul(count, samples);
+  }
+  const ing_x value = how->by_maximum ? ing_x_or_else(is_used, largest_term(op, x, source, taps), -INFINITY)
+                                      : ing_blend(op, x, source, taps);
+  ing_node *all = ing_formula(op, value->dtype, &shape, value);
+  ing_node *y =
+      ing_squeeze(ing_reduce(how->by_maximum ? ING_REDUCE_MAX : ING_REDUCE_SUM, all, SAMPLE_AXES), SAMPLE_AXES);
+  const ing_x total = ing_read(op, y);
+  const ing_x result = how->by_maximum ? total : ing_x_div(total, ing_x_cast(count, total->dtype));
+  return ing_formula(op, x->dtype, &y->shape, ing_x_or_else(ing_x_above(count, 0), result, 0));
+}
+
+static void lower_roi_align(ing_op *op) {
+  ing_roi_pooling how = {
+      .bins = {ing_attr_size(op, "output_height", 1, 1), ing_attr_size(op, "output_width", 1, 1)},
+      .samples = ing_attr_size(op, "sampling_ratio", -ING_ATTR_LIMIT, 0),
+      .scale = ing_attr_float(op, "spatial_scale", 1),
+      .by_maximum = ing_attr_choice(op, "mode", ING_CHOICES("avg", "max")),
+  };
+  how.half_pixel = op->node->opset >= 16 && !ing_attr_choice(op, "coordinate_transformation_mode",
+                                                             ING_CHOICES("half_pixel", "output_half_pixel"));
+  ing_node *images = ing_op_input(op, 2, 1, 1);
+  ing_node *rois = ing_expect_shape(op, op->in[1], ING_DIMS(images->shape.dims[0], ing_op_dim(op, 4)), "'rois'");
+  op->out[0] = ing_roi_align(op, ing_op_input(op, 0, 4, 4), rois, images, &how);
+}
+
+// Halves round away from zero.
+static ing_x nearest_pixel(ing_x x) {
+  return ing_x_cast(ing_x_add(x, ing_x_select(ing_x_below(x, 0), ing_x_like(x, -0.5), ing_x_like(x, 0.5))), ING_I64);
+}
+
+// The pixels that a bin covers along one axis of a region, as `first` up to `end`.
+static ing_x bin_edge(ing_x bin, ing_x size, ing_expr_op rounding, ing_x start, ing_dim extent) {
+  const ing_x edge = ing_x_cast(ing_x_unary(rounding, ing_x_mul(ing_x_cast(bin, size->dtype), size)), ING_I64);
+  return ing_x_min(ing_x_at_least(ing_x_add(edge, start), 0), ing_x_dim(extent));
+}
+
+static void lower_max_roi_pool(ing_op *op) {
+  ing_node *x = ing_op_input(op, 0, 4, 4);
+  const ing_dim regions = ing_op_input(op, 1, 2, 2)->shape.dims[0];
+  ing_node *rois = ing_expect_shape(op, op->in[1], ING_DIMS(regions, ing_op_dim(op, 5)), "'rois'");
+  const double scale = ing_attr_float(op, "spatial_scale", 1);
+  int64_t bins[2];
+  ing_attr_sizes(op, "pooled_shape", 2, 1, 0, bins);
+  ing_shape shape = *ING_DIMS(regions, x->shape.dims[1], ing_op_dim(op, bins[0]), ing_op_dim(op, bins[1]));
+  const ing_position here = ing_here(op);
+  ing_position source = here;
+  source.at[0] = ing_checked_index(op, ing_x_cast(read_column(op, rois, 0), ING_I64), x->shape.dims[0]);
+  ing_x has_pixels = ing_x_number(op->graph, ING_BOOL, 1);
+  for (int k = 0; k < 2; k++) {
+    const ing_dim extent = x->shape.dims[2 + k];
+    const ing_x start = nearest_pixel(ing_x_muln(read_column(op, rois, 2 - k), scale));
+    const ing_x span = ing_x_addn(ing_x_sub(nearest_pixel(ing_x_muln(read_column(op, rois, 4 - k), scale)), start), 1);
+    const ing_x size =
+        ing_x_div(ing_x_cast(ing_x_at_least(span, 1), ING_F32), ing_x_number(op->graph, ING_F32, (double)bins[k]));
+    const ing_x first = bin_edge(here.at[BIN + k], size, ING_X_FLOOR, start, extent);
+    const ing_x end = bin_edge(ing_x_addn(here.at[BIN + k], 1), size, ING_X_CEIL, start, extent);
+    ing_push_dim(&shape,
+                 most_samples(op, regions, ing_x_min(ing_x_addn(ing_x_cast(size, ING_I64), 2), ing_x_dim(extent))));
+    // Spare samples repeat the bin's last pixel.
+    source.at[2 + k] = ing_x_min(ing_x_add(first, here.at[SAMPLE + k]), ing_x_addn(end, -1));
+    has_pixels = ing_x_and(has_pixels, ing_x_lt(first, end));
+  }
+  ing_node *all = ing_formula(op, x->dtype, &shape, ing_x_or_else(has_pixels, ing_read_at(op, x, source.at), 0));
+  op->out[0] = ing_squeeze(ing_reduce(ING_REDUCE_MAX, all, SAMPLE_AXES), SAMPLE_AXES);
+}
+
+const ing_op_def ing_detection_ops[] = {
+    {"MaxRoiPool", 1, "f=", lower_max_roi_pool},
+    {"NonMaxSuppression", 10, "ff|iff", lower_non_max_suppression},
+    {"RoiAlign", 10, "f=i", lower_roi_align},
+    {0},
+};

@@ -1,0 +1,106 @@
+// Lowerings that more than one family builds on.
+#pragma once
+
+#include "ops/formula.h"
+
+// activation.c
+void ing_lower_elementwise(ing_op *op);  // applies op->def->element to the first input
+ing_x ing_x_gelu(ing_x x, bool by_tanh);
+ing_x ing_x_swish(ing_x x, double alpha);
+
+// linear.c
+ing_node *ing_numpy_matmul(ing_op *op, ing_node *a, ing_node *b);
+
+// conv.c
+typedef struct ing_geometry {
+  ing_window window;
+  ing_dim pad_after[ING_MAX_SPATIAL], out[ING_MAX_SPATIAL];
+} ing_geometry;
+
+// From the node's strides, dilations, pads, auto_pad and ceil_mode, for an input of these spatial extents.
+ing_geometry ing_read_geometry(ing_op *op, int rank, const ing_dim *extents, const int64_t *kernel);
+// Where output position `out` and kernel position `tap` read, along one spatial axis.
+ing_x ing_window_source(const ing_window *window, int axis, ing_x out, ing_x tap);
+// Convolves by the node's attributes. `w` has the shape of input `weight_input`.
+ing_node *ing_convolve(ing_op *op, ing_node *x, ing_node *w, int weight_input);
+// A vector with an element for each position on axis 1 of `like`.
+ing_x ing_read_channels(ing_op *op, ing_node *vector, const ing_node *like, const char *what);
+ing_node *ing_add_bias(ing_op *op, ing_node *y, ing_node *bias);  // by channel; `bias` may be NULL
+
+// pool.c
+ing_node *ing_average_pool(ing_op *op, ing_node *x);  // by the node's attributes
+
+// reduce.c: reduced axes stay, and results are in the compute type.
+ing_node *ing_sum_of(ing_op *op, const ing_node *like, ing_x value, uint32_t axes);  // over the shape of `like`
+ing_node *ing_mean(ing_op *op, ing_node *x, uint32_t axes);
+ing_node *ing_scan_axis(ing_reducer reducer, ing_node *x, int axis);
+
+// softmax.c
+ing_node *ing_softmax(ing_op *op, ing_node *x, int axis, ing_dtype dtype);
+ing_node *ing_log_softmax(ing_op *op, ing_node *x, int axis, ing_dtype dtype);
+
+// normalize.c
+typedef struct ing_standardized {
+  ing_x value;  // (x - mean) * inverse_deviation
+  ing_node *mean, *inverse_deviation;
+} ing_standardized;
+
+// Without `centered` the mean counts as 0, and is NULL.
+ing_standardized ing_standardize(ing_op *op, ing_node *x, uint32_t axes, double epsilon, bool centered);
+// value * scale + bias, in the shape of `like`. Either may be NULL.
+ing_node *ing_scale_and_shift(ing_op *op, const ing_node *like, ing_x value, ing_node *scale, ing_node *bias);
+ing_node *ing_group_norm(ing_op *op, ing_node *x, ing_dim groups, double epsilon);  // unscaled, in the compute type
+
+// slice.c
+ing_node *ing_pad_axis(ing_node *x, int axis, ing_dim before, ing_dim after, double value);
+
+// gather.c
+ing_node *ing_gather(ing_op *op, ing_node *x, int axis, ing_node *indices, bool checked);
+ing_node *ing_gather_along(ing_op *op, ing_node *x, int axis, ing_node *indices);  // unchecked GatherElements
+// Checked indices from input 1 into input 0: one along `axis`, or the tuples that lie along the last axis of the
+// indices, for a map whose leading axes are the others. The second returns the length of a tuple.
+ing_x ing_element_index(ing_op *op, int axis);
+int ing_tuple_indices(ing_op *op, int first_axis, int map_rank, ing_x *out_position);
+
+// scatter.c: `rows` and `updates` have one shape, and each update goes to one element of `data`, counted row-major.
+ing_node *ing_scatter_flat(ing_reducer reducer, ing_node *data, ing_node *rows, ing_node *updates);
+
+// generate.c
+ing_node *ing_full(ing_op *op, ing_dtype dtype, const ing_shape *shape, double value);
+ing_node *ing_iota(ing_op *op, ing_dim count);  // ING_I64
+
+// select.c
+ing_node *ing_true_positions(ing_op *op, ing_node *mask);  // ING_I64 [as many as there are], counted row-major
+
+// resize.c: interpolation along each axis blends a few elements.
+#define ING_MAX_TAPS 4
+
+typedef struct ing_taps {
+  int count;                                        // 0 for an axis that is read where the position says
+  ing_x index[ING_MAX_TAPS], weight[ING_MAX_TAPS];  // a lone tap needs no weight
+} ing_taps;
+
+ing_taps ing_linear_taps(ing_x coordinate);
+ing_taps ing_cubic_taps(ing_x coordinate, double a);
+ing_x ing_blend(ing_op *op, ing_node *x, ing_position position, const ing_taps *taps);  // `taps` by axis of x
+
+// detection.c
+// boxes [batch, n, 4] or [batch, classes, n, 4] hold two opposite corners each, and scores are [batch, classes, n].
+typedef struct ing_suppression {
+  ing_node *order;  // ING_I64 [batch, classes, considered]: box numbers, best first
+  ing_node *kept;   // ING_BOOL, likewise
+} ing_suppression;
+
+ing_suppression ing_suppress(ing_op *op, ing_node *boxes, ing_node *scores, ing_dim considered, ing_x min_score,
+                             ing_x max_overlap, ing_x limit);
+ing_node *ing_corners_from_centers(ing_op *op, ing_node *boxes);
+
+typedef struct ing_roi_pooling {
+  int64_t bins[2];
+  int64_t samples;  // along each side of a bin; 0 or less for about one a pixel
+  double scale;
+  bool half_pixel, by_maximum;
+} ing_roi_pooling;
+
+// rois [r, 4] hold x1, y1, x2, y2, and images [r] say which of x [n, c, h, w] each lies in.
+ing_node *ing_roi_align(ing_op *op, ing_node *x, ing_node *rois, ing_node *images, const ing_roi_pooling *how);
