@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "cuda/launch.h"
+
 int64_t ing_power_of_two_above(int64_t value) {
   return value <= 1 ? 1 : value > INT64_C(1) << 62 ? INT64_C(1) << 62 : INT64_C(1) << (64 - __builtin_clzll(value - 1));
 }
@@ -111,3 +113,13 @@ bool ing_is_long(const ing_offer *offer, const ing_task *task) {
   const double bytes = ing_task_estimate(offer->schedule, task, NULL).bytes;
   return !offer->gpu->has_dependent_launch || ing_streaming_us(offer, bytes, INFINITY) > 20;
 }
+
+void ing_emit_element(ing_launch *launch, const char *name, const ing_access *access) {
+  const int last = access->rank - 1;
+  const char *pointer = ing_emit_pointer(launch, access, false);
+  const char *offset = ing_emit_offset(launch, "row", last, access->shape, access->strides);
+  ing_emit(launch, "ING_DEVICE auto %s(const Params &p, index_t row, index_t i) { return ing_load_%s(%s[%s + i * %s]); }\n",
+           name, ing_dtype_suffix(access->dtype), pointer, offset, ing_emit_dim(launch, access->strides[last]));
+}
+
+ing_dtype ing_index_dtype(const ing_offer *offer) { return offer->state->plan->wide ? ING_I64 : ING_I32; }

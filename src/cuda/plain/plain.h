@@ -33,3 +33,10 @@ typedef struct ing_map_shape {
   int width, threads, items, row_tile_bits;
 } ing_map_shape;
 void ing_finish_map(ing_launch *launch, const ing_map_shape *shape);
+
+// Emits `name(p, row, i)`: the value of element i along the access's last axis, in the row that `row` counts to.
+void ing_emit_element(ing_launch *launch, const char *name, const ing_access *access);
+ing_dtype ing_index_dtype(const ing_offer *offer);  // of index_t, for the candidate being emitted
+
+// Adds the launches of a sort task, which need not be the offered one.
+void ing_emit_sort(ing_offer *offer, const ing_task *task);

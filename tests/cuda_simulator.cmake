@@ -1,0 +1,14 @@
+# Stand-ins for the NVIDIA driver and NVRTC, which run the plain CUDA kernels on the host. They are built into a folder
+# of their own, which tests/python/test_cuda_simulated.py puts on the loader's path.
+if(NOT INGOT_TESTS OR SKBUILD)
+  return()
+endif()
+
+set(simulator ${PROJECT_SOURCE_DIR}/tests/cuda_simulator)
+add_library(simulated_cuda SHARED ${simulator}/driver.c ${simulator}/threads.c)
+add_library(simulated_nvrtc SHARED ${simulator}/nvrtc.c)
+target_compile_definitions(simulated_nvrtc PRIVATE SIMULATOR_FOLDER="${simulator}")
+set_target_properties(simulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+set_target_properties(simulated_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13)
+set_target_properties(simulated_cuda simulated_nvrtc PROPERTIES LIBRARY_OUTPUT_DIRECTORY tests/cuda_simulator
+                                                                INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)

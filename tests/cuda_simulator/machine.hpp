@@ -1,0 +1,37 @@
+// src/cuda/kernels/machine.cuh for the simulated GPU.
+#pragma once
+
+#define ING_DEVICE inline
+
+inline void ing_wait_for_inputs() {}
+inline void ing_release_next() {}
+
+template <class Word, int COUNT>
+inline void ing_load_early(Word (&to)[COUNT], const void *from) {
+  struct alignas(sizeof(to)) Aligned {
+    Word word[COUNT];
+  };
+  *reinterpret_cast<Aligned *>(to) = *static_cast<const Aligned *>(from);
+}
+
+inline float ing_unpack_f16(unsigned word, int which) { return ing_load_f16(word >> 16 * which); }
+inline unsigned ing_pack_f16(float low, float high) { return ing_store_f16(low) | (unsigned)ing_store_f16(high) << 16; }
+
+inline float ing_approximate_exp2(float x) { return exp2f(x); }
+inline float ing_approximate_reciprocal(float x) { return 1 / x; }
+inline float ing_approximate_sqrt(float x) { return sqrtf(x); }
+inline float ing_approximate_tanh(float x) { return tanhf(x); }
+inline ing_u64 ing_nanoseconds() { return gpu->nanoseconds(); }
+
+template <class T>
+inline T &ing_shared() {
+  return *reinterpret_cast<T *>(gpu->current->shared);
+}
+
+inline void ing_cluster_arrive() { gpu->cluster_arrive(); }
+inline void ing_cluster_wait() { gpu->cluster_wait(); }
+
+template <class T>
+inline T *ing_in_block(T *shared, unsigned rank) {
+  return (T *)((char *)shared + ((long)rank - gpu->current->rank) * gpu->current->shared_bytes);
+}
