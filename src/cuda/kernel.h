@@ -62,7 +62,7 @@ typedef struct ing_candidate {
   double estimate_us;  // ranks a family's candidates: the best few are timed, or the best is taken untimed
   void (*emit)(struct ing_offer *offer, const void *state);  // calls ing_add_launch for each launch, in order
   const void *state;
-  int rank;  // the back end's own: its place among its family's candidates that cover as many tasks
+  int family, rank;  // the back end's own: the rank is among its family's candidates that cover as many tasks
 } ing_candidate;
 
 typedef struct ing_offer {

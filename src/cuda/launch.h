@@ -63,6 +63,7 @@ typedef struct ing_plan {
 typedef struct ing_offer_state {
   ing_candidate_list candidates;
   ing_plan *plan;  // being emitted
+  int family;      // being asked
   int end_task;    // of the segment
 } ing_offer_state;
 

@@ -1,4 +1,5 @@
 // Asks the kernel families for candidates, and has a candidate emit its launches.
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,8 +10,9 @@ static const struct {
   const char *name;
   void (*offer)(ing_offer *offer);
 } families[] = {
-    {"gemm", ing_offer_gemm}, {"attention", ing_offer_attention}, {"map", ing_offer_map},
-    {"rows", ing_offer_rows}, {"direct", ing_offer_direct},
+    {"gemm", ing_offer_gemm},       {"attention", ing_offer_attention}, {"map", ing_offer_map},
+    {"rows", ing_offer_rows},       {"direct", ing_offer_direct},       {"scan", ing_offer_scan},
+    {"scatter", ing_offer_scatter}, {"sort", ing_offer_sort},           {"nms", ing_offer_nms},
 };
 
 const ing_task *ing_later_task(const ing_offer *offer, int distance) {
@@ -19,6 +21,7 @@ const ing_task *ing_later_task(const ing_offer *offer, int distance) {
 
 void ing_add_candidate(ing_offer *offer, ing_candidate candidate) {
   candidate.task_count = candidate.task_count > 0 ? candidate.task_count : 1;
+  candidate.family = offer->state->family;
   if (ing_later_task(offer, candidate.task_count - 1)) {
     ING_PUSH(offer->arena, offer->state->candidates, candidate);
   }
@@ -37,38 +40,56 @@ static ing_offer *offer_for(const ing_offer *base, int task_index) {
   return offer;
 }
 
+static bool are_rivals(const ing_candidate *a, const ing_candidate *b) {
+  return a->family == b->family && a->task_count == b->task_count;
+}
+
 static int compare_estimates(const void *left, const void *right) {
   const ing_candidate *a = left;
   const ing_candidate *b = right;
-  if (a->task_count != b->task_count) {
-    return a->task_count - b->task_count;
+  if (!are_rivals(a, b)) {
+    return a->family != b->family ? a->family - b->family : a->task_count - b->task_count;
   }
   return a->estimate_us != b->estimate_us ? (a->estimate_us < b->estimate_us ? -1 : 1) : a->rank - b->rank;
 }
 
-static void rank_family(ing_candidate *candidates, int count) {
+static void rank_candidates(ing_candidate *candidates, int count) {
   for (int i = 0; i < count; i++) {
     candidates[i].rank = i;
   }
   qsort(candidates, (size_t)count, sizeof(*candidates), compare_estimates);
   for (int i = 0; i < count; i++) {
-    candidates[i].rank =
-        i > 0 && candidates[i - 1].task_count == candidates[i].task_count ? candidates[i - 1].rank + 1 : 0;
+    candidates[i].rank = i > 0 && are_rivals(&candidates[i - 1], &candidates[i]) ? candidates[i - 1].rank + 1 : 0;
   }
+}
+
+// If any candidate's name matches, the others go.
+static void keep_matches(ing_candidate_list *list, const char *pattern) {
+  int kept = 0;
+  for (int i = 0; i < list->count; i++) {
+    if (fnmatch(pattern, list->items[i].name, 0) == 0) {
+      list->items[kept++] = list->items[i];
+    }
+  }
+  list->count = kept > 0 ? kept : list->count;
 }
 
 ing_candidate_list ing_collect_candidates(const ing_offer *base, int task_index) {
   ing_offer *offer = offer_for(base, task_index);
   const char *skipped = getenv("INGOT_CUDA_SKIP");
-  const ing_candidate_list *list = &offer->state->candidates;
+  const char *pattern = getenv("INGOT_CUDA_KERNEL");
+  ing_candidate_list *list = &offer->state->candidates;
   for (int f = 0; f < ING_COUNT_OF(families); f++) {
-    const int first = list->count;
+    offer->state->family = f;
     if (!skipped || !strstr(skipped, families[f].name)) {
       families[f].offer(offer);
     }
-    if (list->count > first) {
-      rank_family(list->items + first, list->count - first);
-    }
+  }
+  if (pattern) {
+    keep_matches(list, pattern);
+  }
+  if (list->count > 0) {
+    rank_candidates(list->items, list->count);
   }
   return *list;
 }

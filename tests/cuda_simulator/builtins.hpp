@@ -15,7 +15,7 @@
 #define memcpy __builtin_memcpy
 
 #define SIMULATED_EXPORT extern "C" __attribute__((visibility("default")))
-#define SIMULATED_ENTRY                                                                                  \
+#define SIMULATED_ENTRY                                                                              \
   SIMULATED_EXPORT void simulated_entry(const void *params) { ing_kernel(*(const Params *)params); } \
   SIMULATED_EXPORT const unsigned long simulated_params_size = sizeof(Params);
 __attribute__((visibility("default"))) simulated_gpu *gpu;
@@ -47,7 +47,9 @@ inline float __fmul_rn(float a, float b) { return a * b; }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 
 inline void __syncthreads() { gpu->block_barrier(); }
-inline unsigned __shfl_xor_sync(unsigned, unsigned word, int mask) { return gpu->exchange(&word, 1)[threadIdx.x % 32 ^ mask][0]; }
+inline unsigned __shfl_xor_sync(unsigned, unsigned word, int mask) {
+  return gpu->exchange(&word, 1)[threadIdx.x % 32 ^ mask][0];
+}
 
 inline unsigned __ballot_sync(unsigned, bool vote) {
   const unsigned word = vote;

@@ -91,9 +91,9 @@ int cuGraphKernelNodeSetAttribute(void *n, UNUSED int id, const void *value) GIV
 int cuGraphInstantiateWithFlags(void **out, void *g, UNUSED unsigned long long flags) GIVE(out, g)
 int cuGraphUpload(UNUSED void *g, UNUSED void *stream) NOTHING
 int cuGraphExecDestroy(UNUSED void *g) NOTHING
-// clang-format on
+    // clang-format on
 
-int cuDeviceGetAttribute(int *out, int which, UNUSED int device) {
+    int cuDeviceGetAttribute(int *out, int which, UNUSED int device) {
   static const int values[128] = {[ING_CU_CAPABILITY_MAJOR] = 9,        [ING_CU_SM_COUNT] = 8,
                                   [ING_CU_CLOCK_RATE] = 1000000,        [ING_CU_L2_SIZE] = 1 << 20,
                                   [ING_CU_MEMORY_CLOCK_RATE] = 1000000, [ING_CU_MEMORY_BUS_WIDTH] = 1024,
@@ -141,7 +141,8 @@ int cuModuleLoadData(void **out, const void *image) {
     return INVALID_VALUE;
   }
   module *m = calloc(1, sizeof(*m));
-  *m = (module){(simulated_kernel *)dlsym(library, "simulated_entry"), *(size_t *)dlsym(library, "simulated_params_size"), 48 << 10};
+  *m = (module){(simulated_kernel *)dlsym(library, "simulated_entry"),
+                *(size_t *)dlsym(library, "simulated_params_size"), 48 << 10};
   *(simulated_gpu **)dlsym(library, "gpu") = &the_gpu;
   GIVE(out, m)
 }
@@ -161,7 +162,8 @@ int cuGraphExecKernelNodeSetParams(UNUSED void *g, void *patched, const ing_cu_k
 
 static int run_node(const node *n) {
   const module *m = n->launch.function;
-  if (!context || n->launch.block[0] > 1024 || n->launch.shared_bytes > m->shared_limit || n->launch.grid[0] % n->cluster) {
+  if (!context || n->launch.block[0] > 1024 || n->launch.shared_bytes > m->shared_limit ||
+      n->launch.grid[0] % n->cluster) {
     return INVALID_VALUE;
   }
   pthread_mutex_lock(&running);
@@ -177,16 +179,20 @@ int cuLaunchKernelEx(const ing_cu_launch *launch, void *function, void **paramet
     n.cluster = launch->attributes[i].id == ING_CU_LAUNCH_CLUSTER ? launch->attributes[i].value[0] : n.cluster;
   }
   cuGraphExecKernelNodeSetParams(
-      NULL, &n, &(ing_cu_kernel_node){function, {grid[0], grid[1], grid[2]}, {launch->block[0]}, launch->shared_bytes, parameters});
+      NULL, &n,
+      &(ing_cu_kernel_node){
+          function, {grid[0], grid[1], grid[2]}, {launch->block[0]}, launch->shared_bytes, parameters});
   return run_node(&n);
 }
 
 int cuLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned threads, UNUSED unsigned threads_y,
                    UNUSED unsigned threads_z, unsigned shared_bytes, void *stream, void **parameters, void **extra) {
-  return cuLaunchKernelEx(&(ing_cu_launch){{x, y, z}, {threads, 1, 1}, shared_bytes, stream}, function, parameters, extra);
+  return cuLaunchKernelEx(&(ing_cu_launch){{x, y, z}, {threads, 1, 1}, shared_bytes, stream}, function, parameters,
+                          extra);
 }
 
-int cuGraphAddDependencies_v2(UNUSED void *g, void *const *from, void *const *to, UNUSED const ing_cu_edge *edges, size_t count) {
+int cuGraphAddDependencies_v2(UNUSED void *g, void *const *from, void *const *to, UNUSED const ing_cu_edge *edges,
+                              size_t count) {
   for (size_t i = 0; i < count; i++) {
     node *n = to[i];
     n->before[n->before_count++] = from[i];

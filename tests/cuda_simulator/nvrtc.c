@@ -65,7 +65,8 @@ int nvrtcCreateProgram(void **out, const char *source, UNUSED const char *name, 
   char *folder = *out = strdup("/tmp/ingot-nvrtc-XXXXXX");
   int failed = !mkdtemp(folder) || write_file(folder, "kernel.cc", source, "\nSIMULATED_ENTRY\n");
   for (int i = 0; i < count && !failed; i++) {
-    failed = write_file(folder, names[i], strcmp(names[i], "machine.cuh") ? texts[i] : "#include \"machine.hpp\"", "\n");
+    failed =
+        write_file(folder, names[i], strcmp(names[i], "machine.cuh") ? texts[i] : "#include \"machine.hpp\"", "\n");
   }
   return failed;
 }
@@ -82,10 +83,27 @@ int nvrtcDestroyProgram(void **program) {
 
 int nvrtcCompileProgram(void *program, UNUSED int count, UNUSED const char *const *options) {
   // A vector access that is not aligned traps, as it does on a GPU.
-  char *arguments[] = {"c++", "-std=c++17", "-w", "-shared", "-nostdlib", "-fPIC", "-fno-exceptions", "-fwrapv",
-                       "-fno-strict-aliasing", "-fvisibility=hidden", "-fsanitize=alignment,bounds",
-                       "-fsanitize-undefined-trap-on-error", "-I", SIMULATOR_FOLDER, "-include", "builtins.hpp",
-                       "kernel.cc", "-o", "kernel.so", "-lm", NULL};
+  char *arguments[] = {"c++",
+                       "-std=c++17",
+                       "-w",
+                       "-shared",
+                       "-nostdlib",
+                       "-fPIC",
+                       "-fno-exceptions",
+                       "-fwrapv",
+                       "-fno-strict-aliasing",
+                       "-fvisibility=hidden",
+                       "-fsanitize=alignment,bounds",
+                       "-fsanitize-undefined-trap-on-error",
+                       "-I",
+                       SIMULATOR_FOLDER,
+                       "-include",
+                       "builtins.hpp",
+                       "kernel.cc",
+                       "-o",
+                       "kernel.so",
+                       "-lm",
+                       NULL};
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addchdir_np(&actions, program);

@@ -9,7 +9,7 @@ typedef struct simulated_index {
 
 typedef struct simulated_thread {
   simulated_index thread, block, block_size, grid_size;
-  char *shared;  // the block's dynamic shared memory
+  char *shared;                 // the block's dynamic shared memory
   unsigned rank, shared_bytes;  // in the cluster; from one block's shared memory to the next
 } simulated_thread;
 

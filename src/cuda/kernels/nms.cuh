@@ -72,8 +72,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
     if (at == 0) {
       if (const index_t i = first + threadIdx.x; threadIdx.x < THREADS / 2) {
         eligible[threadIdx.x] = i < end && is_eligible(p, blockIdx.x, i);
-        waiting[threadIdx.x] = i >= end ? Box() : Box{coordinate(p, blockIdx.x, i, 0), coordinate(p, blockIdx.x, i, 1),
-                                                      coordinate(p, blockIdx.x, i, 2), coordinate(p, blockIdx.x, i, 3)};
+        waiting[threadIdx.x] = i >= end ? Box()
+                                        : Box{coordinate(p, blockIdx.x, i, 0), coordinate(p, blockIdx.x, i, 1),
+                                              coordinate(p, blockIdx.x, i, 2), coordinate(p, blockIdx.x, i, 3)};
       }
       __syncthreads();
     }

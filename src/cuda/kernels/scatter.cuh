@@ -1,6 +1,6 @@
 // Finds, for each row of a scatter's result, the first entry in a list of updates that names it. The least of several
-// numbers is the same in any order, so the atomic makes nothing vary. The emitter defines THREADS, CLEARS, row_count(p),
-// update_count(p), firsts(p), update_at(p, entry) and target(p, update).
+// numbers is the same in any order, so the atomic makes nothing vary. The emitter defines THREADS, CLEARS,
+// row_count(p), update_count(p), firsts(p), update_at(p, entry) and target(p, update).
 #pragma once
 
 extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_constant__ Params p) {

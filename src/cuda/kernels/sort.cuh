@@ -35,7 +35,9 @@ ING_DEVICE void sort_runs(const Params &p, index_t row, index_t position) {
   constexpr int COUNT = PASS == 0 ? (int)RUN : 1;
   __shared__ __align__(16) Key tile[THREADS];
   const bool exists = row < row_count(p) && position < length(p);
-  const Key key = !exists ? ~Key() : DESCENDING ? ~key_of(element(p, row, position)) : key_of(element(p, row, position));
+  const Key key = !exists      ? ~Key()
+                  : DESCENDING ? ~key_of(element(p, row, position))
+                               : key_of(element(p, row, position));
   tile[threadIdx.x] = key;
   __syncthreads();
   const int own = threadIdx.x % COUNT;

@@ -11,10 +11,9 @@ void ing_finish_map(ing_launch *launch, const ing_map_shape *shape) {
   ing_emit_epilogue(launch, task, "Out", shape->width);
   ing_emit_size(launch, "row_count", rows);
   ing_emit_size(launch, "vector_count", vectors);
-  ing_emit(launch,
-           "ING_DEVICE index_t per_vector(const Params &p, index_t x) { return %s; }\n"
-           "constexpr int THREADS = %d, ITEMS = %d, ROW_TILE_BITS = %d;\n#include \"map.cuh\"\n",
-           ing_emit_quotient(launch, "x", vectors), shape->threads, shape->items, shape->row_tile_bits);
+  ing_emit_divider(launch, "per_vector", vectors);
+  ing_emit(launch, "constexpr int THREADS = %d, ITEMS = %d, ROW_TILE_BITS = %d;\n#include \"map.cuh\"\n",
+           shape->threads, shape->items, shape->row_tile_bits);
   const ing_dim tiles = ing_dim_mul(ing_blocks_of(rows, 1 << shape->row_tile_bits), vectors);
   launch->grid[0] = ing_blocks_of(tiles, shape->threads * shape->items >> shape->row_tile_bits);
   launch->threads = shape->threads;

@@ -29,7 +29,8 @@ static void emit_nms(ing_offer *offer, const void *state) {
 
 void ing_offer_nms(ing_offer *offer) {
   if (offer->task->kind == ING_TASK_NMS) {
-    const double estimate = ing_task_us(offer, offer->task) + 0.03 * (double)ing_dim_typical(offer->task->space.dims[1]);
+    const double estimate =
+        ing_task_us(offer, offer->task) + 0.03 * (double)ing_dim_typical(offer->task->space.dims[1]);
     ing_add_candidate(offer, (ing_candidate){"nms_greedy", 1, estimate, emit_nms, offer->task});
   }
 }

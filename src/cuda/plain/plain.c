@@ -102,6 +102,11 @@ void ing_emit_size(ing_launch *launch, const char *name, ing_dim dim) {
   ing_emit(launch, "ING_DEVICE index_t %s(const Params &p) { return %s; }\n", name, ing_emit_dim(launch, dim));
 }
 
+void ing_emit_divider(ing_launch *launch, const char *name, ing_dim divisor) {
+  ing_emit(launch, "ING_DEVICE index_t %s(const Params &p, index_t x) { return %s; }\n", name,
+           ing_emit_quotient(launch, "x", divisor));
+}
+
 double ing_streaming_us(const ing_offer *offer, double bytes, double blocks) {
   const double multiprocessor_bytes_per_us = 5e4;
   const double launch_us = offer->gpu->has_dependent_launch ? 1.5 : 2.5;
@@ -109,16 +114,20 @@ double ing_streaming_us(const ing_offer *offer, double bytes, double blocks) {
          bytes / fmin(0.85e-6 * offer->gpu->bytes_per_second, fmax(blocks, 1) * multiprocessor_bytes_per_us);
 }
 
+double ing_task_us(const ing_offer *offer, const ing_task *task) {
+  return ing_streaming_us(offer, ing_task_estimate(offer->schedule, task, NULL).bytes, INFINITY);
+}
+
 bool ing_is_long(const ing_offer *offer, const ing_task *task) {
-  const double bytes = ing_task_estimate(offer->schedule, task, NULL).bytes;
-  return !offer->gpu->has_dependent_launch || ing_streaming_us(offer, bytes, INFINITY) > 20;
+  return !offer->gpu->has_dependent_launch || ing_task_us(offer, task) > 20;
 }
 
 void ing_emit_element(ing_launch *launch, const char *name, const ing_access *access) {
   const int last = access->rank - 1;
   const char *pointer = ing_emit_pointer(launch, access, false);
   const char *offset = ing_emit_offset(launch, "row", last, access->shape, access->strides);
-  ing_emit(launch, "ING_DEVICE auto %s(const Params &p, index_t row, index_t i) { return ing_load_%s(%s[%s + i * %s]); }\n",
+  ing_emit(launch,
+           "ING_DEVICE auto %s(const Params &p, index_t row, index_t i) { return ing_load_%s(%s[%s + i * %s]); }\n",
            name, ing_dtype_suffix(access->dtype), pointer, offset, ing_emit_dim(launch, access->strides[last]));
 }
 

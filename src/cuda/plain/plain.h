@@ -22,6 +22,10 @@ const char *ing_reducer_type(ing_launch *launch, ing_reducer reducer, ing_dtype 
 // Emits `index_t name(const Params &p)`.
 void ing_emit_size(ing_launch *launch, const char *name, ing_dim dim);
 
+// Emits `index_t name(const Params &p, index_t x)`, which divides by the dimension.
+void ing_emit_divider(ing_launch *launch, const char *name, ing_dim divisor);
+
+double ing_task_us(const ing_offer *offer, const ing_task *task);  // if it only had to move its bytes
 // The time of a launch that moves this much with this many blocks, if nothing else holds it up.
 double ing_streaming_us(const ing_offer *offer, double bytes, double blocks);
 // Whether it runs long enough to gain more from a large L1 cache than from overlapping its neighbours.

@@ -25,7 +25,8 @@ static void emit_launch(ing_offer *offer, const variant *v, const ing_access *to
            "ING_DEVICE Reducer::Value *totals(const Params &p) { return %s; }\n"
            "constexpr bool SERIAL = %d, TOTALS = %d;\nconstexpr int THREADS = %d, ITEMS = %d, SPLIT = %d;\n"
            "#include \"scan.cuh\"\n",
-           totals ? ing_emit_pointer(launch, totals, true) : "nullptr", v->serial, finds_totals, THREADS, ITEMS, v->split);
+           totals ? ing_emit_pointer(launch, totals, true) : "nullptr", v->serial, finds_totals, THREADS, ITEMS,
+           v->split);
   launch->grid[0] = v->serial ? ing_blocks_of(rows, THREADS) : ing_dim_muli(rows, v->split);
   launch->threads = THREADS;
 }

@@ -21,13 +21,15 @@ static void emit_list(ing_launch *launch, const scatter *s) {
   const ing_access *rows = &s->task->operands.items[1];
   ing_emit_size(launch, "update_count", rows->shape[0]);
   ing_emit_element(launch, "row_element", rows);
-  ing_emit(launch, "ING_DEVICE ing_i64 target(const Params &p, index_t update) { return row_element(p, 0, update); }\n");
+  ing_emit(launch,
+           "ING_DEVICE ing_i64 target(const Params &p, index_t update) { return row_element(p, 0, update); }\n");
   ing_emit(launch, "ING_DEVICE index_t update_at(const Params &p, index_t entry) { return %s; }\n",
-           s->method == SORTED       ? ing_format(launch, "(index_t)%s[entry]", ing_emit_pointer(launch, &s->order, false))
+           s->method == SORTED ? ing_format(launch, "(index_t)%s[entry]", ing_emit_pointer(launch, &s->order, false))
            : s->method == LAST_FIRST ? "update_count(p) - 1 - entry"
                                      : "entry");
   if (s->method != SEARCH_ALL) {
-    ing_emit(launch, "ING_DEVICE index_t *firsts(const Params &p) { return %s; }\n", ing_emit_pointer(launch, &s->firsts, true));
+    ing_emit(launch, "ING_DEVICE index_t *firsts(const Params &p) { return %s; }\n",
+             ing_emit_pointer(launch, &s->firsts, true));
   }
 }
 
@@ -35,7 +37,8 @@ static void emit_firsts(ing_offer *offer, const scatter *s, bool clears) {
   ing_launch *launch = ing_add_launch(offer);
   emit_list(launch, s);
   ing_emit_size(launch, "row_count", s->task->space.dims[0]);
-  ing_emit(launch, "constexpr bool CLEARS = %d;\nconstexpr int THREADS = %d;\n#include \"scatter.cuh\"\n", clears, THREADS);
+  ing_emit(launch, "constexpr bool CLEARS = %d;\nconstexpr int THREADS = %d;\n#include \"scatter.cuh\"\n", clears,
+           THREADS);
   launch->grid[0] = ing_blocks_of(clears ? s->task->space.dims[0] : s->task->operands.items[1].shape[0], THREADS);
   launch->threads = THREADS;
 }
@@ -76,8 +79,10 @@ static void emit_gather(ing_offer *offer, const scatter *s) {
            "  const index_t update = update_at(p, entry);\n  if (target(p, update) != row) %s;\n",
            width, s->method == SEARCH_ALL ? "0" : "firsts(p)[row]", s->method == SEARCH_ALL ? "continue" : "break");
   emit_row_load(launch, &task->operands.items[2], "values", "update", width);
-  ing_emit(launch, "#pragma unroll\n  for (int i = 0; i < %d; i++) result[i] = Reducer::combine(result[i], values[i]);\n%s  }\n}\n",
-           width, s->method == LAST_FIRST ? "  break;\n" : "");
+  ing_emit(
+      launch,
+      "#pragma unroll\n  for (int i = 0; i < %d; i++) result[i] = Reducer::combine(result[i], values[i]);\n%s  }\n}\n",
+      width, s->method == LAST_FIRST ? "  break;\n" : "");
   ing_finish_map(launch, &(ing_map_shape){task, width, THREADS, 1, 0});
 }
 
@@ -106,5 +111,6 @@ void ing_offer_scatter(ing_offer *offer) {
   s->method = ing_dim_upper(task->operands.items[1].shape[0]) <= FEW_UPDATES ? SEARCH_ALL
               : task->reducer == ING_REDUCE_REPLACE                          ? LAST_FIRST
                                                                              : SORTED;
-  ing_add_candidate(offer, (ing_candidate){names[s->method], 1, launches[s->method] * ing_task_us(offer, task), emit_scatter, s});
+  ing_add_candidate(
+      offer, (ing_candidate){names[s->method], 1, launches[s->method] * ing_task_us(offer, task), emit_scatter, s});
 }

@@ -36,7 +36,8 @@ static void emit_pass(ing_offer *offer, const sort *s, int pass, int64_t run) {
   emit_sides(launch, s, "keys", long_keys ? "ing_u64" : "unsigned", s->keys);
   emit_sides(launch, s, "positions", "index_t", s->positions);
   ing_emit(launch,
-           "constexpr bool DESCENDING = %d;\nconstexpr ing_i64 RUN = %" PRId64 "LL;\n"
+           "constexpr bool DESCENDING = %d;\nconstexpr ing_i64 RUN = %" PRId64
+           "LL;\n"
            "constexpr int PASS = %d, FAN_IN = %d, THREADS = %d;\n#include \"sort.cuh\"\n",
            s->task->descending, run, pass, FAN_IN, THREADS);
   const ing_dim blocks = ing_blocks_of(ing_dim_mul(s->rows, slots), THREADS);
@@ -53,7 +54,8 @@ void ing_emit_sort(ing_offer *offer, const ing_task *task) {
   s.merges = longest > THREADS;
   for (int side = 0; s.merges && side < 2; side++) {
     const ing_dim count = ing_dim_mul(s.rows, s.length);
-    s.keys[side] = ing_scratch_access(offer, ing_dtype_size(ing_compute_type(x->dtype)) == 8 ? ING_U64 : ING_U32, count);
+    s.keys[side] =
+        ing_scratch_access(offer, ing_dtype_size(ing_compute_type(x->dtype)) == 8 ? ING_U64 : ING_U32, count);
     s.positions[side] = ing_scratch_access(offer, ing_index_dtype(offer), count);
   }
   int64_t run = s.merges ? THREADS : ing_power_of_two_above(longest);
@@ -68,6 +70,7 @@ static void emit_task(ing_offer *offer, const void *state) { ing_emit_sort(offer
 
 void ing_offer_sort(ing_offer *offer) {
   if (offer->task->kind == ING_TASK_SORT) {
-    ing_add_candidate(offer, (ing_candidate){"sort_by_rank", 1, 3 * ing_task_us(offer, offer->task), emit_task, offer->task});
+    ing_add_candidate(offer,
+                      (ing_candidate){"sort_by_rank", 1, 3 * ing_task_us(offer, offer->task), emit_task, offer->task});
   }
 }
