@@ -51,6 +51,16 @@ def gated(dtype, images, pixels, channels, filters):
     return g.output(g.MatMul(g.Mul(x, gate), random(channels, filters, dtype=dtype, scale=channels**-0.5)))
 
 
+def normalised(dtype, rows, channels, columns, shared=False):
+    """Rows lie well off centre, and one is constant. If they are `shared`, the normalised rows are an output too."""
+    g = Graph()
+    x = random(rows, channels, dtype=dtype, scale=3) + random(rows, 1, dtype=dtype, scale=6)
+    x[1] = 2
+    y = g.LayerNormalization(g.input(x), 1 + random(channels, dtype=dtype, scale=0.3), random(channels, dtype=dtype))
+    g.output(g.MatMul(y, random(channels, columns, dtype=dtype, scale=channels**-0.5)))
+    return g.output(y) if shared else g
+
+
 def attention(dtype, queries, keys, depth, value_depth=None, mask=None):
     g = Graph()
     q, k = (g.input(random(2, 3, length, depth, dtype=dtype)) for length in (queries, keys))
@@ -83,9 +93,12 @@ HOPPER = [
     *case("*_128x128x*matrix_team2x1*pair*wgmma", matmul, 9050, 328, 504, precisions=BOTH),
     *case("*matrix_team3x1*resident*wgmma", matmul, 40001, 64, 200),
     *case("*matrix*wgmma", matmul, 70, 72, 44, constant=False, precisions=BOTH),
-    *case("*fit2_prologue*", gated, 3, 50, 200, 40, precisions=BOTH),
-    *case("*split2_prologue*", gated, 2, 49, 520, 72),
-    *case("*x32_*team2x1*prologue*", gated, 9, 5000, 96, 24),
+    *case("*fit2_map__*", gated, 3, 50, 200, 40, precisions=BOTH),
+    *case("*split2_map__*", gated, 2, 49, 520, 72),
+    *case("*x32_*team2x1*map__*", gated, 9, 5000, 96, 24),
+    *case("*_norm__wgmma", normalised, 70, 200, 72),
+    *case("*_norm__wgmma", normalised, 130, 96, 200, shared=True),
+    *case("*_128x*team2x1*_norm__wgmma", normalised, 9000, 192, 576),
     *case("*im2col*wgmma", conv, (3, 72, 9, 11), 40, precisions=BOTH),
     *case("*im2col*wgmma", conv, (2, 24, 13, 18), 32, strides=[2, 3], **UNEVEN),
     *case("*im2col*split4*wgmma", conv, (2, 128, 7, 7), 64),

@@ -71,8 +71,8 @@ static void emit_plain(ing_offer *offer, const void *state) {
   emit_score(launch, plan, 1);
   ing_emit(launch, "#include \"attention_plain.cuh\"\n");
   launch->threads = 128;
-  launch->grid[0] = ing_dim_tiles(rows, 4);
-  launch->grid[1] = ing_dim_tiles(plan->value_depth, 128);
+  launch->grid[0] = ing_blocks_of(rows, 4);
+  launch->grid[1] = ing_blocks_of(plan->value_depth, 128);
 }
 
 static void emit_mma(ing_offer *offer, const void *state) {
@@ -93,21 +93,21 @@ static void emit_mma(ing_offer *offer, const void *state) {
            (int)ing_dim_value(plan->depth), (int)ing_dim_value(plan->value_depth));
   launch->threads = 32 * plan->warps_m * plan->warps_n;
   launch->shared_bytes = plan->shared_bytes;
-  launch->grid[0] = ing_dim_mul(plan->items, ing_dim_tiles(plan->queries, plan->warps_m * plan->warp_m));
+  launch->grid[0] = ing_dim_mul(plan->items, ing_blocks_of(plan->queries, plan->warps_m * plan->warp_m));
 }
 
 static void offer_shape(ing_offer *offer, attention plan) {
   const ing_gpu *gpu = offer->gpu;
   const int bytes = (int)ing_dtype_size(ing_operand_storage(plan.operand));
-  const int key_bytes = (int)ing_ceil_div(ing_dim_value(plan.depth) * bytes, 32) * 32;
-  const int values = (int)ing_ceil_div(ing_dim_value(plan.value_depth), 16) * 16;
+  const int key_bytes = (int)ing_divide_up(ing_dim_value(plan.depth) * bytes, 32) * 32;
+  const int values = (int)ing_divide_up(ing_dim_value(plan.value_depth), 16) * 16;
   const int tile_m = plan.warps_m * plan.warp_m, tile_n = plan.warps_n * plan.warp_n,
             warps = plan.warps_m * plan.warps_n;
   const int per_key = plain_scale(plan.task->score) > 0 ? 1 : 2;
   const int registers = plan.warp_m / 16 * (key_bytes / 8 + values / 2 + per_key * plan.warp_n / 2) + 40;
   const int64_t queries = ing_typical_size(plan.queries), keys = ing_typical_size(plan.keys),
-                steps = ing_ceil_div(keys, tile_n);
-  if (registers > fmin(250, 512.0 / (double)ing_ceil_div(warps, 4))) return;
+                steps = ing_divide_up(keys, tile_n);
+  if (registers > fmin(250, 512.0 / (double)ing_divide_up(warps, 4))) return;
   if ((tile_m > 16 && tile_m - plan.warp_m >= queries) || (tile_n > 16 && tile_n / 2 >= keys)) return;
 
   const int stage_bytes = tile_n * (key_bytes + values * bytes + 32);
@@ -117,7 +117,7 @@ static void offer_shape(ing_offer *offer, attention plan) {
   if (plan.shared_bytes > gpu->shared_per_block) return;
 
   // Clocks of one scheduler for one warp, and of the loads for one block.
-  const double blocks = (double)ing_typical_size(plan.items) * (double)ing_ceil_div(queries, tile_m);
+  const double blocks = (double)ing_typical_size(plan.items) * (double)ing_divide_up(queries, tile_m);
   const double each = ceil(blocks / gpu->multiprocessors);
   const double resident =
       fmax(1, fmin(fmin(each, floor((double)gpu->shared_per_multiprocessor / (plan.shared_bytes + 1024))),

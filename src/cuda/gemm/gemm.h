@@ -6,10 +6,20 @@
 
 #include "cuda/gemm/operand.h"
 
+// A rows task that writes (x - centre) * scale * gain + bias, where x is the GEMM's a.
+typedef struct ing_row_norm {
+  const ing_task *task;
+  const ing_expr *centre, *scale;  // of the task's reductions: the sum of x, if it has two, and the centred squares
+  const ing_access *gain, *bias;   // constants along the channels; either may be NULL
+  bool is_written;                 // other tasks read its result too
+} ing_row_norm;
+
 typedef struct ing_gemm {
   const ing_task *task;
-  const ing_task
-      *prologue;  // or NULL: a map over [rows..., channels] whose ING_X_RESULT is a, and whose value is multiplied
+  // At most one of these is set, for the task before it. The map is over [rows..., channels], and its ING_X_RESULT is
+  // a.
+  const ing_task *map;
+  const ing_row_norm *norm;
   const ing_access *a, *b;
   ing_operand operand;
   int operand_bytes;
@@ -42,6 +52,11 @@ ing_launch *ing_gemm_begin(ing_offer *offer, const ing_gemm *gemm, const ing_pac
 
 // The offered task's one write, if nothing but the next task's operands needs it; else NULL.
 const ing_access *ing_private_result(const ing_offer *offer);
+
+// Makes the offered task, a map or a rows task, the prologue of the matmul after it, if that can be done.
+bool ing_absorb_prologue(ing_offer *offer, ing_gemm *gemm);
+// The two terms of kernels/gemm_norm.cuh for each column.
+const ing_weights *ing_norm_terms(ing_offer *offer, const ing_gemm *gemm);
 
 void ing_offer_gemm_mma(ing_offer *offer, const ing_gemm *gemm);
 void ing_offer_gemm_wgmma(ing_offer *offer, const ing_gemm *gemm);

@@ -101,14 +101,14 @@ static void emit(ing_offer *offer, const void *state) {
   ing_emit(launch, "#include \"gemm_mma.cuh\"\n");
   launch->threads = plan->threads;
   launch->shared_bytes = plan->shared_bytes;
-  launch->grid[0] = ing_dim_mul(ing_dim_mul(ing_dim_tiles(gemm->rows, shape->tile_m), gemm->items),
-                                ing_dim_tiles(gemm->columns, shape->tile_n));
+  launch->grid[0] = ing_dim_mul(ing_dim_mul(ing_blocks_of(gemm->rows, shape->tile_m), gemm->items),
+                                ing_blocks_of(gemm->columns, shape->tile_n));
 }
 
 static double tile_count(const mma_plan *plan) {
   const ing_gemm *gemm = plan->gemm;
-  return (double)ing_ceil_div(ing_typical_size(gemm->rows), plan->shape.tile_m) *
-         (double)ing_ceil_div(ing_typical_size(gemm->columns), plan->shape.tile_n) *
+  return (double)ing_divide_up(ing_typical_size(gemm->rows), plan->shape.tile_m) *
+         (double)ing_divide_up(ing_typical_size(gemm->columns), plan->shape.tile_n) *
          (double)ing_typical_size(gemm->items);
 }
 
@@ -166,7 +166,7 @@ void ing_offer_gemm_mma(ing_offer *offer, const ing_gemm *gemm) {
   const bool groups_aligned =
       !gemm->spatial_rank || gemm->task->groups == 1 || ing_dim_divisor(gemm->channels) % chunk == 0;
   mma_plan plan = {.gemm = gemm, .copy_a = ing_is_chunked(gemm->a, gemm->operand) && groups_aligned};
-  const ing_dim pitch = plan.copy_a ? ing_dim_muli(ing_dim_tiles(gemm->channels, chunk), chunk) : gemm->channels;
+  const ing_dim pitch = plan.copy_a ? ing_dim_muli(ing_blocks_of(gemm->channels, chunk), chunk) : gemm->channels;
   plan.packing.pitch = ing_dim_max(pitch, ing_dim_const(offer->schedule->graph, 1));
   const int64_t depth_bytes = ing_typical_size(pitch) * gemm->taps * gemm->operand_bytes;
   for (int row_bytes = 32; row_bytes <= 128; row_bytes *= 2) {

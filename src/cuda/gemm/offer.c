@@ -74,56 +74,12 @@ static void describe_epilogue(const ing_offer *offer, ing_gemm *gemm) {
   for (int i = 0; i < task->writes.count; i++) gemm->write_bytes += (int)ing_dtype_size(task->writes.items[i].to.dtype);
 }
 
-static const ing_expr *read_as_result(void *state, const ing_expr *x) {
-  const int *slot = state;
-  return x->op == ING_X_ARG && x->slot == *slot ? ing_x_result(x->graph, 0, x->dtype) : x;
-}
-
-// If the offered map only makes the next task's left operand, from a tensor of the same form, reads that tensor
-// instead.
-static bool absorb_map(ing_offer *offer, ing_gemm *gemm) {
-  const ing_task *map = offer->task;
-  const ing_access *between = ing_private_result(offer);
-  if (!between || map[1].kind != ING_TASK_MATMUL || map[1].batch_rank) return false;
-  const ing_access *a = &map[1].operands.items[0];
-  const int last = map->space.rank - 1;
-  if (a->buffer != between->buffer || a->offset != between->offset || a->shape[1] != between->shape[last] ||
-      a->strides[1] != between->strides[last] || last == 0 ||
-      a->strides[0] != ing_access_merged_stride(between, 0, last) ||
-      a->shape[0] != ing_dim_product(offer->schedule->graph, last, between->shape) ||
-      ing_dim_divisor(a->shape[1]) % 8 || map[1].operands.items[1].buffer == between->buffer) {
-    return false;
-  }
-  const uint64_t args = ing_x_uses(offer->arena, 1, &map->writes.items[0].value).args;
-  for (int slot = 0; slot < map->reads.count; slot++) {
-    const ing_access *read = &map->reads.items[slot];
-    if (!(args >> slot & 1) || read->dtype != a->dtype || !ing_access_is_dense(read, last)) continue;
-    const ing_dim row_stride = ing_access_merged_stride(read, 0, last);
-    if (!row_stride || ing_dim_is(row_stride, 0)) continue;
-
-    ing_access *source = ing_arena_copy(offer->arena, a, 1, sizeof *a);
-    source->buffer = read->buffer;
-    source->offset = read->offset;
-    source->strides[0] = row_stride;
-    ing_task *prologue = ing_arena_copy(offer->arena, map, 1, sizeof *map);
-    prologue->writes.items = ing_arena_copy(offer->arena, map->writes.items, 1, sizeof(ing_write));
-    prologue->writes.items[0].value = ing_x_rewrite(map->writes.items[0].value, read_as_result, &slot);
-    *gemm = (ing_gemm){.task = map + 1, .prologue = prologue, .a = source};
-    return true;
-  }
-  return false;
-}
-
 void ing_offer_gemm(ing_offer *offer) {
+  const bool is_prologue = offer->task->kind == ING_TASK_MAP || offer->task->kind == ING_TASK_ROWS;
+  const ing_task *task = ing_later_task(offer, is_prologue);
+  if (!task || !(task->kind == ING_TASK_MATMUL || (task->kind == ING_TASK_CONV && !is_prologue))) return;
   ing_gemm *gemm = ING_NEW(offer->arena, ing_gemm, 1);
-  if (offer->task->kind == ING_TASK_MATMUL || offer->task->kind == ING_TASK_CONV) {
-    *gemm = (ing_gemm){.task = offer->task, .a = &offer->task->operands.items[0]};
-  } else if (offer->task->kind != ING_TASK_MAP || !absorb_map(offer, gemm)) {
-    return;
-  }
-  const ing_task *task = gemm->task;
-  gemm->b = &task->operands.items[1];
-  gemm->taps = 1;
+  *gemm = (ing_gemm){.task = task, .a = &task->operands.items[0], .b = &task->operands.items[1], .taps = 1};
   if (!is_float(gemm->a) || !is_float(gemm->b)) return;
   if (task->kind == ING_TASK_MATMUL) {
     describe_matmul(offer->schedule->graph, gemm);
@@ -133,7 +89,8 @@ void ing_offer_gemm(ing_offer *offer) {
   gemm->operand = ing_choose_operand(offer, task);
   gemm->operand_bytes = (int)ing_dtype_size(ing_operand_storage(gemm->operand));
   gemm->constant_b = is_known_at_build(offer->schedule, gemm->b) && (gemm->spatial_rank || task->batch_rank == 0);
+  if (is_prologue && !ing_absorb_prologue(offer, gemm)) return;
   describe_epilogue(offer, gemm);
   if (offer->gpu->has_wgmma) ing_offer_gemm_wgmma(offer, gemm);
-  if (!gemm->prologue) ing_offer_gemm_mma(offer, gemm);
+  if (!is_prologue) ing_offer_gemm_mma(offer, gemm);
 }

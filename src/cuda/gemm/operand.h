@@ -1,7 +1,7 @@
 // What the tensor-core families share: the type that they multiply in, and small pieces of source.
 #pragma once
 
-#include "cuda/lanes.h"
+#include "cuda/plain/plain.h"
 
 typedef enum ing_operand { ING_OPERAND_F16, ING_OPERAND_BF16, ING_OPERAND_TF32, ING_OPERAND_F32 } ing_operand;
 
@@ -17,8 +17,4 @@ void ing_define_dim(ing_launch *launch, const char *name, ing_dim dim);
 // Defines NAME(p) as raising a fault, or as nothing for -1.
 void ing_define_fault(ing_launch *launch, const char *name, int fault);
 
-static inline int64_t ing_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-static inline ing_dim ing_dim_tiles(ing_dim dim, int64_t size) {
-  return ing_dim_divi(ing_dim_addi(dim, size - 1), size);
-}
 static inline int64_t ing_typical_size(ing_dim dim) { return ing_dim_typical(dim) > 1 ? ing_dim_typical(dim) : 1; }

@@ -20,14 +20,14 @@ static int row_elements(const ing_gemm *gemm, const ing_packing *packing) {
 }
 
 static int64_t slabs_of_kernel_row(const ing_gemm *gemm, const ing_packing *packing) {
-  return ing_ceil_div(gemm->task->window.kernel[1] * ing_dim_value(packing->pitch), row_elements(gemm, packing));
+  return ing_divide_up(gemm->task->window.kernel[1] * ing_dim_value(packing->pitch), row_elements(gemm, packing));
 }
 
 ing_dim ing_gemm_slabs(const ing_gemm *gemm, const ing_packing *packing) {
   const int elements = row_elements(gemm, packing);
   switch (packing->order) {
-    case ING_BY_TAP: return ing_dim_tiles(ing_dim_muli(packing->pitch, gemm->taps), elements);
-    case ING_BY_BLOCK: return ing_dim_muli(ing_dim_tiles(gemm->channels, elements), gemm->taps);
+    case ING_BY_TAP: return ing_blocks_of(ing_dim_muli(packing->pitch, gemm->taps), elements);
+    case ING_BY_BLOCK: return ing_dim_muli(ing_blocks_of(gemm->channels, elements), gemm->taps);
     default:
       return ing_dim_const(ing_dim_graph(gemm->rows),
                            gemm->task->window.kernel[0] * slabs_of_kernel_row(gemm, packing));
@@ -41,6 +41,7 @@ typedef struct host_packer {
   const ing_gemm *gemm;
   ing_packing packing;
   ing_strided b;
+  const ing_schedule *schedule;
   const char *data;
   int64_t slabs, columns, packed_rows;
   int part_count;
@@ -76,6 +77,13 @@ static float read_weight(const host_packer *packer, int64_t index) {
   return value;
 }
 
+// Element `channel` of a norm's gain or bias.
+static float read_channel(const host_packer *packer, const ing_access *access, int64_t channel, float absent) {
+  if (!access) return absent;
+  const int64_t index = ing_dim_value(access->offset) + channel * ing_dim_value(access->strides[access->rank - 1]);
+  return (float)ing_read_element(access->dtype, packer->schedule->buffers.items[access->buffer].data, index).f;
+}
+
 static uint32_t round_to_tf32(float value) {
   const uint32_t bits = ing_f32_bits(value), rounded = (bits + 0x1000) & ~0x1fffU;
   const bool would_be_infinite = (rounded & ING_F32_INFINITY_BITS) == ING_F32_INFINITY_BITS;
@@ -106,15 +114,19 @@ static void pack_slab(const void *state, int part, void *out) {
   }
   int64_t offsets[LONGEST_ROW];
   bool present[LONGEST_ROW];
-  for (int i = 0; i < elements; i++)
-    present[i] = locate_depth(packer, part % packer->slabs * elements + i, &offsets[i]);
+  float gains[LONGEST_ROW];
+  for (int i = 0; i < elements; i++) {
+    const int64_t k = part % packer->slabs * elements + i;
+    present[i] = locate_depth(packer, k, &offsets[i]);
+    gains[i] = present[i] && packer->gemm->norm ? read_channel(packer, packer->gemm->norm->gain, k, 1) : 1;
+  }
   const int64_t column_stride = packer->b.strides[column_axis(packer->gemm)];
   for (int64_t row = 0; row < packer->packed_rows; row++) {
     const int64_t column = (row & ~31) + (row & 6) * 4 + (row >> 3 & 3) * 2 + (row & 1);
     const int64_t start = packer->b.offset + (part / packer->slabs * packer->columns + column) * column_stride;
     float values[LONGEST_ROW];
     for (int i = 0; i < elements; i++) {
-      values[i] = present[i] && column < packer->columns ? read_weight(packer, start + offsets[i]) : 0;
+      values[i] = present[i] && column < packer->columns ? gains[i] * read_weight(packer, start + offsets[i]) : 0;
     }
     uint32_t converted[LONGEST_ROW / 2];
     convert_row(packer->gemm->operand, values, elements, converted);
@@ -125,34 +137,80 @@ static void pack_slab(const void *state, int part, void *out) {
   }
 }
 
+static host_packer *new_packer(ing_offer *offer, const ing_gemm *gemm) {
+  host_packer *packer = ING_NEW(offer->arena, host_packer, 1);
+  packer->gemm = gemm;
+  packer->b = ing_access_eval(gemm->b, NULL);
+  packer->schedule = offer->schedule;
+  packer->data = offer->schedule->buffers.items[gemm->b->buffer].data;
+  packer->columns = ing_dim_value(gemm->columns);
+  return packer;
+}
+
+static ing_key add_access(ing_key key, const ing_access *access) {
+  if (!access) return ing_key_add(key, "-", 1);
+  const ing_strided at = ing_access_eval(access, NULL);
+  const int64_t start[] = {access->buffer, at.offset};
+  key = ing_key_add(key, start, sizeof start);
+  key = ing_key_add(key, at.shape, at.rank * sizeof(int64_t));
+  return ing_key_add(key, at.strides, at.rank * sizeof(int64_t));
+}
+
+static ing_key source_key(const ing_gemm *gemm) {
+  const ing_key key = add_access(ing_key_add((ing_key){0}, &gemm->operand, sizeof gemm->operand), gemm->b);
+  return gemm->norm ? add_access(add_access(key, gemm->norm->gain), gemm->norm->bias) : key;
+}
+
 static const ing_weights *describe_weights(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing,
                                            ing_dim packed_rows) {
-  host_packer *packer = ING_NEW(offer->arena, host_packer, 1);
-  *packer = (host_packer){
-      .gemm = gemm,
-      .packing = *packing,
-      .b = ing_access_eval(gemm->b, NULL),
-      .data = offer->schedule->buffers.items[gemm->b->buffer].data,
-      .slabs = ing_dim_value(ing_gemm_slabs(gemm, packing)),
-      .columns = ing_dim_value(gemm->columns),
-      .packed_rows = ing_dim_value(packed_rows),
-  };
+  host_packer *packer = new_packer(offer, gemm);
+  packer->packing = *packing;
+  packer->slabs = ing_dim_value(ing_gemm_slabs(gemm, packing));
+  packer->packed_rows = ing_dim_value(packed_rows);
   packer->part_count = (int)(ing_dim_value(gemm->items) * packer->slabs + 1);
-  const int64_t form[] = {gemm->b->buffer, packer->b.offset,   packer->part_count,           gemm->operand,
-                          packing->order,  packing->row_bytes, ing_dim_value(packing->pitch)};
-  ing_key key = ing_key_add((ing_key){0}, form, sizeof form);
-  key = ing_key_add(key, packer->b.shape, packer->b.rank * sizeof(int64_t));
-  key = ing_key_add(key, packer->b.strides, packer->b.rank * sizeof(int64_t));
-  ing_weights *weights = ING_NEW(offer->arena, ing_weights, 1);
-  *weights = (ing_weights){
-      .key = key,
+  const int64_t form[] = {packer->part_count, packing->order, packing->row_bytes, ing_dim_value(packing->pitch)};
+  const ing_weights weights = {
+      .key = ing_key_add(source_key(gemm), form, sizeof form),
       .bytes = (size_t)((packer->part_count - 1) * packer->packed_rows + WIDEST_TILE) * packing->row_bytes,
       .dtype = ing_operand_storage(gemm->operand),
       .part_count = packer->part_count,
       .pack = pack_slab,
       .state = packer,
   };
-  return weights;
+  return ing_arena_copy(offer->arena, &weights, 1, sizeof weights);
+}
+
+// A part is one group of columns. The sums are of the weights as they are rounded, so that the centre cancels exactly.
+static void pack_terms(const void *state, int part, void *out) {
+  const host_packer *packer = state;
+  const ing_gemm *gemm = packer->gemm;
+  const int64_t first = (int64_t)part * COLUMN_GROUP, count = packer->columns - first;
+  double terms[COLUMN_GROUP][2] = {{0}};
+  for (int64_t k = 0; count > 0 && k < packer->b.shape[0]; k++) {
+    const float gain = read_channel(packer, gemm->norm->gain, k, 1),
+                bias = read_channel(packer, gemm->norm->bias, k, 0);
+    for (int i = 0; i < COLUMN_GROUP && i < count; i++) {
+      const float weight =
+          read_weight(packer, packer->b.offset + k * packer->b.strides[0] + (first + i) * packer->b.strides[1]);
+      terms[i][0] +=
+          gemm->operand == ING_OPERAND_F16 ? ing_cast_f16_f32(gain * weight) : ing_cast_bf16_f32(gain * weight);
+      terms[i][1] += bias * weight;
+    }
+  }
+  for (int i = 0; i < 2 * COLUMN_GROUP; i++) ((float *)out)[2 * first + i] = (float)terms[i / 2][i % 2];
+}
+
+const ing_weights *ing_norm_terms(ing_offer *offer, const ing_gemm *gemm) {
+  const int groups = (int)ing_divide_up(ing_dim_value(gemm->columns) + WIDEST_TILE, COLUMN_GROUP);
+  const ing_weights weights = {
+      .key = ing_key_add(source_key(gemm), "terms", 5),
+      .bytes = (size_t)groups * COLUMN_GROUP * 2 * sizeof(float),
+      .dtype = ING_F32,
+      .part_count = groups,
+      .pack = pack_terms,
+      .state = new_packer(offer, gemm),
+  };
+  return ing_arena_copy(offer->arena, &weights, 1, sizeof weights);
 }
 
 static ing_launch *begin_launch(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing,
@@ -199,12 +257,12 @@ static ing_access pack_on_device(ing_offer *offer, const ing_gemm *gemm, const i
   emit_load_b(launch, gemm, packing);
   ing_emit(launch, "#include \"gemm_pack.cuh\"\n");
   launch->threads = 256;
-  launch->grid[0] = ing_dim_tiles(chunks, launch->threads);
+  launch->grid[0] = ing_blocks_of(chunks, launch->threads);
   return packed;
 }
 
 ing_launch *ing_gemm_begin(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing) {
-  const ing_dim packed_rows = ing_dim_muli(ing_dim_tiles(gemm->columns, COLUMN_GROUP), COLUMN_GROUP);
+  const ing_dim packed_rows = ing_dim_muli(ing_blocks_of(gemm->columns, COLUMN_GROUP), COLUMN_GROUP);
   ing_access packed = {0};
   if (!gemm->constant_b) packed = pack_on_device(offer, gemm, packing, packed_rows);
   ing_launch *launch = begin_launch(offer, gemm, packing, packed_rows);

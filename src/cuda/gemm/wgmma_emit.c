@@ -41,7 +41,7 @@ static void emit_tensor_map(ing_launch *launch, const ing_wgmma_plan *plan) {
       .box = {plan->packing.row_bytes / gemm->operand_bytes, plan->tile_m, 1, 1},
       .element_strides = {1, 1, 1, 1},
       .swizzle = plan->packing.row_bytes,
-      .round_to_tf32 = gemm->operand == ING_OPERAND_TF32 && !gemm->prologue,
+      .round_to_tf32 = gemm->operand == ING_OPERAND_TF32 && !gemm->map,
   };
   for (int axis = 0; axis < a->rank; axis++) {
     map.extents[axis] = a->shape[a->rank - 1 - axis];
@@ -109,6 +109,34 @@ static void emit_pool(ing_launch *launch, const ing_wgmma_plan *plan) {
   ing_emit_epilogue(launch, plan->pool, "PoolEpilogue", 8);
 }
 
+static void emit_map(ing_launch *launch, const ing_gemm *gemm) {
+  ing_emit(launch, "#define PROLOGUE_MAP\n");
+  ing_define_dim(launch, "CHANNELS", gemm->channels);
+  ing_emit_epilogue(launch, gemm->map, "Map", 16 / gemm->operand_bytes);
+}
+
+static void emit_norm(ing_offer *offer, ing_launch *launch, const ing_gemm *gemm) {
+  static const char *const moments[] = {"sum", "spread"};
+  const ing_row_norm *norm = gemm->norm;
+  const ing_leaves leaves = {.results = moments + 2 - norm->task->reductions.count, .fast = true};
+  ing_emit(launch, "#define PROLOGUE_NORM\n#define WRITES_NORM %d\n#define COLUMN_TERMS(p) (%s)\n", norm->is_written,
+           ing_emit_weights(launch, ing_norm_terms(offer, gemm)));
+  ing_define_dim(launch, "CHANNELS", gemm->channels);
+  for (int scale = 0; scale < 2; scale++) {
+    const char *name = NULL;
+    ing_emit(
+        launch, "ING_DEVICE float %s {\n",
+        scale ? "find_scale(const Params &p, float sum, float spread)" : "find_centre(const Params &p, float sum)");
+    ing_emit_values(launch, norm->task, &leaves, 1, scale ? &norm->scale : &norm->centre, &name);
+    ing_emit(launch, "    return %s;\n}\n", name);
+  }
+  if (!norm->is_written) return;
+  const ing_lanes *lanes = ing_begin_lanes(launch, norm->task, "Norm", 8);
+  ing_emit(launch, "  static ING_DEVICE void write(" ING_LANE_PARAMETERS ", float sum, float spread) {\n");
+  ing_emit_lane_writes(lanes, leaves.results);
+  ing_emit(launch, "  }\n};\n");
+}
+
 void ing_wgmma_emit(ing_offer *offer, const void *state) {
   static const char *const loaders[] = {"MATRIX", "IM2COL", "HALO", "CELLS"};
   const ing_wgmma_plan *plan = state;
@@ -146,11 +174,8 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
     emit_tensor_map(launch, plan);
   }
   if (plan->pool) emit_pool(launch, plan);
-  if (plan->gemm->prologue) {
-    ing_emit(launch, "#define HAS_PROLOGUE\n");
-    ing_define_dim(launch, "CHANNELS", plan->gemm->channels);
-    ing_emit_epilogue(launch, plan->gemm->prologue, "Prologue", 16 / plan->gemm->operand_bytes);
-  }
+  if (plan->gemm->map) emit_map(launch, plan->gemm);
+  if (plan->gemm->norm) emit_norm(offer, launch, plan->gemm);
   emit_multiply(launch, plan);
   ing_emit(launch, "#include \"gemm_wgmma.cuh\"\n");
   launch->threads = plan->threads;

@@ -13,16 +13,17 @@ static const char *name_of(ing_arena *arena, const ing_wgmma_plan *plan) {
   ing_text_add(&name, "_team%dx%d_fit%d", plan->teams, plan->team_groups, plan->blocks_per_sm);
   if (plan->split > 1) ing_text_add(&name, "_split%d", plan->split);
   ing_text_add(&name, "%s%s%s__wgmma", plan->pair > 1 ? "_pair" : "", plan->resident_b ? "_resident" : "",
-               plan->pool             ? "_pool"
-               : plan->gemm->prologue ? "_prologue"
-                                      : "");
+               plan->pool         ? "_pool"
+               : plan->gemm->map  ? "_map"
+               : plan->gemm->norm ? "_norm"
+                                  : "");
   return ing_text_string(&name);
 }
 
 static void offer_plan(ing_offer *offer, ing_wgmma_plan plan) {
   if (!ing_wgmma_complete(offer->gpu, &plan)) return;
   ing_add_candidate(offer, (ing_candidate){.name = name_of(offer->arena, &plan),
-                                           .task_count = plan.pool || plan.gemm->prologue ? 2 : 1,
+                                           .task_count = plan.pool || plan.gemm->map || plan.gemm->norm ? 2 : 1,
                                            .estimate_us = ing_wgmma_estimate_us(offer->gpu, &plan),
                                            .emit = ing_wgmma_emit,
                                            .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
@@ -41,7 +42,7 @@ static void offer_sharings(ing_offer *offer, ing_wgmma_plan plan) {
     offer_plan(offer, plan);
     plan.pair = 1;
   }
-  if (plan.teams > 1 || plan.pool || plan.blocks > 1 || plan.tile_n > 128) return;
+  if (plan.teams > 1 || plan.pool || plan.gemm->norm || plan.blocks > 1 || plan.tile_n > 128) return;
   for (plan.split = 2; plan.split <= 8; plan.split *= 2) offer_plan(offer, plan);
 }
 
@@ -50,7 +51,7 @@ static void offer_tiles(ing_offer *offer, ing_wgmma_plan plan) {
   const int64_t columns = ing_typical_size(plan.gemm->columns);
   for (plan.tile_n = 32; plan.tile_n <= 256; plan.tile_n += 32) {
     // A narrower tile that needs no more tiles is better in every way.
-    if (plan.tile_n > 32 && ing_ceil_div(columns, plan.tile_n - 32) == ing_ceil_div(columns, plan.tile_n)) continue;
+    if (plan.tile_n > 32 && ing_divide_up(columns, plan.tile_n - 32) == ing_divide_up(columns, plan.tile_n)) continue;
     for (int crew = 0; crew < ING_COUNT_OF(crews); crew++) {
       plan.teams = crews[crew][0];
       plan.team_groups = crews[crew][1];
@@ -137,11 +138,11 @@ void ing_offer_gemm_wgmma(ing_offer *offer, const ing_gemm *gemm) {
     ing_wgmma_plan plan = {
         .gemm = gemm,
         .loader = image ? ING_LOADER_IM2COL : ING_LOADER_MATRIX,
-        .packing = {ING_BY_TAP, row_bytes, ing_dim_muli(ing_dim_tiles(gemm->channels, elements), elements)},
+        .packing = {ING_BY_TAP, row_bytes, ing_dim_muli(ing_blocks_of(gemm->channels, elements), elements)},
     };
     // Shorter rows load more slowly, and pay only where they save much padding.
     const bool saves = row_bytes == 128 || channel_bytes <= row_bytes ||
-                       ing_ceil_div(channel_bytes, row_bytes) * 5 <= ing_ceil_div(channel_bytes, 2 * row_bytes) * 8;
+                       ing_divide_up(channel_bytes, row_bytes) * 5 <= ing_divide_up(channel_bytes, 2 * row_bytes) * 8;
     if (saves && (!image || suits_im2col(gemm))) offer_tiles(offer, plan);
     const int64_t *strides = gemm->task->window.strides;
     if (image && gemm->constant_b && gemm->taps > 1 && gemm->taps <= 49 && strides[0] <= 2 && strides[1] <= 2) {

@@ -5,7 +5,7 @@
 
 enum { MOST_STAGES = 12, LARGEST_BOX = 256 };
 
-static int round_up(int64_t value, int multiple) { return (int)(ing_ceil_div(value, multiple) * multiple); }
+static int round_up(int64_t value, int multiple) { return (int)(ing_divide_up(value, multiple) * multiple); }
 
 static bool shape_patch(ing_wgmma_plan *plan) {
   const ing_task *task = plan->gemm->task;
@@ -14,13 +14,13 @@ static bool shape_patch(ing_wgmma_plan *plan) {
   plan->tiles_m = task->space.dims[0];
   for (int axis = 0; axis < 2; axis++) {
     plan->tile_step[axis] = outputs[axis];
-    plan->tiles_across[axis] = ing_dim_tiles(task->space.dims[1 + axis], outputs[axis]);
+    plan->tiles_across[axis] = ing_blocks_of(task->space.dims[1 + axis], outputs[axis]);
     if (plan->pool) {
       const ing_window *pool = &plan->pool->window;
       plan->pooled[axis] = (int)((outputs[axis] - pool->kernel[axis]) / pool->strides[axis] + 1);
       plan->tile_step[axis] = (int)(plan->pooled[axis] * pool->strides[axis]);
       plan->tile_shift[axis] = (int)ing_dim_value(pool->pad_before[axis]);
-      plan->tiles_across[axis] = ing_dim_tiles(plan->pool->space.dims[1 + axis], plan->pooled[axis]);
+      plan->tiles_across[axis] = ing_blocks_of(plan->pool->space.dims[1 + axis], plan->pooled[axis]);
     }
     plan->tiles_m = ing_dim_mul(plan->tiles_m, plan->tiles_across[axis]);
   }
@@ -45,7 +45,7 @@ static bool shape_rows(ing_wgmma_plan *plan) {
   for (int count = 2; count * plan->packing.row_bytes <= 192; count++) {
     if (ing_dim_divisor(slabs) % count == 0) plan->step_slabs = count;
   }
-  plan->tiles_m = ing_dim_tiles(plan->gemm->rows, plan->tile_m);
+  plan->tiles_m = ing_blocks_of(plan->gemm->rows, plan->tile_m);
   plan->a_stage_bytes = plan->step_slabs * plan->tile_m * plan->packing.row_bytes;
   return plan->tile_m <= LARGEST_BOX;
 }
@@ -57,22 +57,23 @@ static bool assign_registers(ing_wgmma_plan *plan) {
   const bool hand_over = groups == 2 && sums > 96 && plan->blocks_per_sm == 1 && !cells;
   plan->threads = 128 * groups + (hand_over || cells ? 128 : 64);
   plan->consumer_registers = hand_over ? 232 : 0;
-  const int warps_a_scheduler = (int)ing_ceil_div(plan->threads / 32 * plan->blocks_per_sm, 4);
+  const int warps_a_scheduler = (int)ing_divide_up(plan->threads / 32 * plan->blocks_per_sm, 4);
   const int limit = hand_over ? 232 : (int)fmin(248, 512 / warps_a_scheduler / 8 * 8);
   const int least_reads = 4 * plan->blocks * plan->gemm->read_bytes;
   plan->read_budget = limit - sums - (sums > 160 ? 40 : 44);
-  if (plan->gemm->prologue) plan->read_budget -= 40 * plan->blocks;
+  if (plan->gemm->map) plan->read_budget -= 40 * plan->blocks;
+  if (plan->gemm->norm) plan->read_budget -= 16 + 12 * plan->blocks + (plan->gemm->norm->is_written ? 32 : 0);
   return plan->read_budget >= (sums > 160 ? 0 : least_reads) && (sums <= 160 || least_reads <= 8) &&
          (!cells || limit >= 80);
 }
 
 static int64_t column_tiles(const ing_wgmma_plan *plan) {
-  return ing_ceil_div(ing_typical_size(plan->gemm->columns), plan->tile_n);
+  return ing_divide_up(ing_typical_size(plan->gemm->columns), plan->tile_n);
 }
 
 ing_dim ing_wgmma_grid(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
   const ing_dim tiles =
-      ing_dim_mul(ing_dim_tiles(plan->tiles_m, plan->pair), ing_dim_tiles(plan->gemm->columns, plan->tile_n));
+      ing_dim_mul(ing_blocks_of(plan->tiles_m, plan->pair), ing_blocks_of(plan->gemm->columns, plan->tile_n));
   if (plan->split > 1) return ing_dim_muli(tiles, plan->split);
   int64_t most = gpu->multiprocessors * plan->blocks_per_sm / plan->pair;
   if (plan->resident_b) most -= most % column_tiles(plan);
@@ -80,7 +81,7 @@ ing_dim ing_wgmma_grid(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
 }
 
 static double typical_tiles(const ing_wgmma_plan *plan) {
-  return (double)(ing_ceil_div(ing_typical_size(plan->tiles_m), plan->pair) * plan->pair * column_tiles(plan));
+  return (double)(ing_divide_up(ing_typical_size(plan->tiles_m), plan->pair) * plan->pair * column_tiles(plan));
 }
 
 static double typical_blocks(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
@@ -92,7 +93,7 @@ static double typical_blocks(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
 
 static bool lay_out_shared(const ing_gpu *gpu, ing_wgmma_plan *plan) {
   const int b_step = plan->step_slabs * plan->tile_n * plan->packing.row_bytes;
-  const int64_t steps = ing_ceil_div(ing_typical_size(plan->steps), plan->split);
+  const int64_t steps = ing_divide_up(ing_typical_size(plan->steps), plan->split);
   const int64_t resident = plan->resident_b ? steps * b_step : 0;
   const int staging = plan->split > 1 ? plan->tile_m * (plan->tile_n * 4 + 64)
                       : plan->pool    ? plan->teams * plan->tile_m * (plan->tile_n * plan->gemm->operand_bytes + 16)
@@ -137,11 +138,11 @@ double ing_wgmma_estimate_us(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
   const double blocks = typical_blocks(gpu, plan), row_bytes = plan->packing.row_bytes;
   const double together = ceil(blocks / gpu->multiprocessors);
   const double tiles = ceil(typical_tiles(plan) * plan->split / blocks);
-  const double steps = (double)ing_ceil_div(ing_typical_size(plan->steps), plan->split);
+  const double steps = (double)ing_divide_up(ing_typical_size(plan->steps), plan->split);
   const double rate = fmin(56, 5000 / fmin(blocks, gpu->multiprocessors));
 
   const double multiplies = plan->tile_m / 64.0 * plan->step_slabs * row_bytes / 32;
-  const double tensor = multiplies * fmax(plan->tile_n / 2.0, 18 + plan->tile_n * 0.29);
+  const double tensor = multiplies * (fmax(plan->tile_n / 2.0, 18 + plan->tile_n * 0.29) + (gemm->norm ? 20 : 0));
   const double a_rows = ing_loader_is_patch(plan->loader)
                             ? plan->patch[0] * plan->patch[1] * (double)gemm->task->window.strides[1]
                             : plan->step_slabs * plan->tile_m;
@@ -151,7 +152,7 @@ double ing_wgmma_estimate_us(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
   const double b_share = plan->resident_b ? 0 : fmax(0, 1 - plan->stages / (steps * tiles));
   const double load = a_clocks + b_share * b_clocks;
   const double latency = steps * tiles > plan->stages ? 900.0 / fmax(1, plan->stages - 1) / together : 0;
-  const double rewrite = gemm->prologue ? a_rows * row_bytes / (plan->team_groups * together > 1 ? 40 : 24) : 0;
+  const double rewrite = gemm->map ? a_rows * row_bytes / (plan->team_groups * together > 1 ? 40 : 24) : 0;
   const double multiply = steps * (fmax(fmax(tensor, load), fmax(latency, rewrite)) + 0.1 * fmin(tensor, load) + 20);
 
   const double area = (double)plan->tile_m * plan->tile_n;

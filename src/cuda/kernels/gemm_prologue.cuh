@@ -1,16 +1,24 @@
-// A map that is applied to a on its way to the tensor cores, such as a squeeze-excite gate. Each warpgroup rewrites its
-// own rows of a stage in shared memory. With HAS_PROLOGUE, the emitter defines the struct Prologue and CHANNELS(p).
+// Work on a that gemm_wgmma.cuh does besides multiplying it. The emitter picks one Prologue:
+//
+//   PROLOGUE_MAP   a map, such as a squeeze-excite gate. Each warpgroup rewrites its own rows of a stage in shared
+//                  memory. The emitter defines the struct Map and CHANNELS(p)
+//   PROLOGUE_NORM  a normalisation of its rows: see gemm_norm.cuh
 #pragma once
 
 #include "operand.cuh"
 
-#ifdef HAS_PROLOGUE
+#if defined(PROLOGUE_NORM)
 
-struct Rewriter {
+#include "gemm_norm.cuh"
+using Prologue = Normaliser;
+
+#elif defined(PROLOGUE_MAP)
+
+struct Prologue {
   static constexpr int ROW_CHUNKS = ROW_BYTES / 16, ROWS_A_PASS = 128 / ROW_CHUNKS, PASSES = 64 * BLOCKS / ROWS_A_PASS;
-  Prologue::Row rows[PASSES];
-  Prologue::Columns columns[STEP_SLABS];
-  Prologue::Reads reads[STEP_SLABS][PASSES];
+  Map::Row rows[PASSES];
+  Map::Columns columns[STEP_SLABS];
+  Map::Reads reads[STEP_SLABS][PASSES];
 
   static ING_DEVICE int row_of(int pass) {
     return threadIdx.x % TEAM_THREADS / 128 * 64 * BLOCKS + pass * ROWS_A_PASS + threadIdx.x % 128 / ROW_CHUNKS;
@@ -19,10 +27,10 @@ struct Rewriter {
     return (step * STEP_SLABS + slab) * ROW_ELEMENTS + threadIdx.x % ROW_CHUNKS * CHUNK_ELEMENTS;
   }
 
-  ING_DEVICE Rewriter(const Params &p, const Tile &tile) {
+  ING_DEVICE Prologue(const Params &p, const Tile &tile, index_t) {
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++) {
-      rows[pass] = Prologue::row(p, min(tile.first_row + row_of(pass), (index_t)ROWS(p) - 1));
+      rows[pass] = Map::row(p, min(tile.first_row + row_of(pass), (index_t)ROWS(p) - 1));
     }
   }
 
@@ -30,14 +38,13 @@ struct Rewriter {
 #pragma unroll
     for (int slab = 0; slab < STEP_SLABS; slab++) {
       if (column_of(step, slab) >= CHANNELS(p)) break;
-      columns[slab] = Prologue::columns<false>(p, column_of(step, slab));
+      columns[slab] = Map::columns<false>(p, column_of(step, slab));
 #pragma unroll
-      for (int pass = 0; pass < PASSES; pass++)
-        reads[slab][pass] = Prologue::reads(p, rows[pass], column_of(step, slab));
+      for (int pass = 0; pass < PASSES; pass++) reads[slab][pass] = Map::reads(p, rows[pass], column_of(step, slab));
     }
   }
 
-  ING_DEVICE void rewrite(const Params &p, unsigned stage, int step) {
+  ING_DEVICE void before_multiply(const Params &p, unsigned stage, int step) {
 #pragma unroll
     for (int slab = 0; slab < STEP_SLABS; slab++) {
       if (column_of(step, slab) >= CHANNELS(p)) break;
@@ -51,7 +58,7 @@ struct Rewriter {
       for (int pass = 0; pass < PASSES; pass++) {
         float values[CHUNK_ELEMENTS];
         unpack_chunk(chunks[pass], values);
-        Prologue::compute(p, rows[pass], column_of(step, slab), columns[slab], reads[slab][pass], values);
+        Map::compute(p, rows[pass], column_of(step, slab), columns[slab], reads[slab][pass], values);
         store_shared(place(pass), pack_chunk(values));
       }
     }
@@ -59,14 +66,19 @@ struct Rewriter {
     publish_to_tensor_cores();
     named_barrier_wait(1 + TEAMS + threadIdx.x / 128, 128);
   }
+
+  ING_DEVICE void beside_multiply(unsigned) {}
+  ING_DEVICE void after_multiply(const Params &, Fragment<BLOCKS, GROUPS> &) {}
 };
 
 #else
 
-struct Rewriter {
-  ING_DEVICE Rewriter(const Params &, const Tile &) {}
+struct Prologue {
+  ING_DEVICE Prologue(const Params &, const Tile &, index_t) {}
   ING_DEVICE void read_ahead(const Params &, int) {}
-  ING_DEVICE void rewrite(const Params &, unsigned, int) {}
+  ING_DEVICE void before_multiply(const Params &, unsigned, int) {}
+  ING_DEVICE void beside_multiply(unsigned) {}
+  ING_DEVICE void after_multiply(const Params &, Fragment<BLOCKS, GROUPS> &) {}
 };
 
 #endif

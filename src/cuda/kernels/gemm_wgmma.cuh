@@ -115,7 +115,7 @@ ING_DEVICE void release_stage(const Work &work, int stage) {
 }
 
 // Issues a tile's multiplications, and returns the stage that the last of them still reads.
-ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, int first_block, Rewriter &rewriter,
+ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, int first_block, Prologue &prologue,
                              Fragment<BLOCKS, GROUPS> &fragment) {
   int previous = 0;
 #pragma unroll 1
@@ -123,7 +123,7 @@ ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, i
     const unsigned long long a = Tile::descriptor(work.a(cursor.stage), first_block);
     const unsigned long long b = operand_descriptor(work.b(RESIDENT_B ? step : cursor.stage), ROW_BYTES, 8 * ROW_BYTES);
     barrier_wait(work.full(cursor.stage), cursor.parity);
-    rewriter.rewrite(p, work.a(cursor.stage), work.first_step + step);
+    prologue.before_multiply(p, work.a(cursor.stage), work.first_step + step);
     wgmma_begin();
 #pragma unroll
     for (int i = 0; i < STEP_SLABS * ROW_BYTES / 32; i++) {
@@ -135,6 +135,7 @@ ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, i
       }
     }
     wgmma_commit();
+    prologue.beside_multiply(work.a(cursor.stage));
     wgmma_wait<1>();
     if (step > 0) release_stage(work, previous);
     previous = cursor.stage;
@@ -150,24 +151,25 @@ ING_DEVICE void consume(const Params &p, const Work &work, int warpgroup) {
        index += TEAMS * work.tile_stride, turn += TEAMS) {
     Finisher finisher;
     finisher.prepare(p, work.tile(p, index), work.first_column(index), work.rank);
-    Rewriter rewriter(p, work.tile(p, index));
+    Prologue prologue(p, work.tile(p, index), work.first_column(index));
     if (turn == team) {
       ing_wait_for_inputs();
       ing_release_next();
     }
-    rewriter.read_ahead(p, work.first_step);
+    prologue.read_ahead(p, work.first_step);
     finisher.read_ahead(p);
     if (RESIDENT_B && turn == team) barrier_wait(work.b_resident(), 0);
     // A barrier's parity tells only this lap from the last, so a team must not look at the ring before its turn.
     if (TEAMS > 1 && turn > 0) named_barrier_wait(1 + team, 2 * TEAM_THREADS);
     const int last =
-        multiply_tile(p, work, Cursor(turn * work.steps), warpgroup % TEAM_GROUPS * BLOCKS, rewriter, fragment);
+        multiply_tile(p, work, Cursor(turn * work.steps), warpgroup % TEAM_GROUPS * BLOCKS, prologue, fragment);
     if (TEAMS > 1 && index + work.tile_stride < work.tiles)
       named_barrier_arrive(1 + (team + 1) % TEAMS, 2 * TEAM_THREADS);
     wgmma_wait<0>();
 #pragma unroll
     for (int block = 0; block < BLOCKS; block++) pin_registers(fragment.sums[block]);
     release_stage(work, last);
+    prologue.after_multiply(p, fragment);
     finisher.finish(p, fragment, work.shared + STAGING_OFFSET, work.delivered(), work.rank);
     if (SPLIT > 1) break;
   }
