@@ -77,6 +77,8 @@ typedef enum ingot_dtype {
   INGOT_FLOAT8_E8M0 = 24,
   INGOT_UINT2 = 25,
   INGOT_INT2 = 26,
+  INGOT_FLOAT6_E2M3 = 27,
+  INGOT_FLOAT6_E3M2 = 28,
 } ingot_dtype;
 
 INGOT_API size_t ingot_dtype_size(ingot_dtype dtype);       // 0 for an unknown type
@@ -274,7 +276,9 @@ INGOT_API ingot_error *ingot_options_set_input_format(ingot_options *options, co
                                                       ingot_layout layout);
 INGOT_API ingot_error *ingot_options_set_output_format(ingot_options *options, const char *name, ingot_dtype dtype,
                                                        ingot_layout layout);
-// Sets the floating-point type that the nodes of this name work in, whatever the other options allow.
+// The floating-point type that the nodes of this name multiply in, and the one that their results are stored in,
+// whatever the other options allow. A name that matches no node is only a warning.
+INGOT_API ingot_error *ingot_options_set_node_output_type(ingot_options *options, const char *name, ingot_dtype dtype);
 INGOT_API ingot_error *ingot_options_set_node_precision(ingot_options *options, const char *name, ingot_dtype dtype);
 
 // Engines

@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/status.h"
+#include "base/text.h"
 
 typedef struct ing_key {
   uint64_t low, high;
@@ -32,3 +32,19 @@ bool ing_store_find(ing_store *store, ing_blob_kind kind, ing_key key, ing_blob 
 ing_status ing_store_add(ing_store *store, ing_blob_kind kind, ing_key key, const void *bytes, size_t size);
 // Makes a blob that was found or added part of the plan; the rest (the tuner's losers) stay out of the engine.
 void ing_store_keep(ing_store *store, ing_blob_kind kind, ing_key key);
+
+// The rest is for the builder.
+
+// `parent` may be NULL. It is searched after the new store, and must outlive it or be detached.
+ing_status ing_store_create(ing_store *parent, bool use_disk, ing_store **out_store);
+void ing_store_destroy(ing_store *store);  // takes NULL
+void ing_store_detach(ing_store *store);
+
+// Appends the kept blobs to `out`, in an order that depends on their keys alone.
+void ing_store_export(ing_store *store, ing_text *out);
+// Adds exported blobs, copying them. If they are `kept`, a later export has them even if nothing has asked for them.
+ing_status ing_store_import(ing_store *store, ing_blob exported, bool kept);
+// Gives `cache` every choice, and the code that was kept.
+ing_status ing_store_share(ing_store *store, ing_store *cache);
+// Whether a blob that was kept had to be made, or came from a cache, instead of having been imported.
+bool ing_store_kept_new(ing_store *store);

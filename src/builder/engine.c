@@ -1,0 +1,245 @@
+// Builds an engine, and answers the public API's questions about one.
+#include "builder/engine.h"
+
+#include <string.h>
+
+#include "engine/timing_cache.h"
+#include "engine/types.h"
+
+static void close_device(void *device) { ingot_device_close(device); }
+static void destroy_store(void *store) { ing_store_destroy(store); }
+static void destroy_model(void *model) { ingot_model_destroy(model); }
+
+static void empty_cache(void *resource) {
+  const ingot_engine *engine = resource;
+  for (int i = 0; i < engine->flow->position_count; i++) {
+    for (ing_stage *stage = engine->cache->lists[i], *next = NULL; stage; stage = next) {
+      next = stage->next;
+      ing_stage_release(stage);
+    }
+  }
+  pthread_mutex_destroy(&engine->cache->lock);
+}
+
+ingot_engine *ing_engine_begin(ing_arena *arena, ingot_device *device, const ingot_options *caller_options) {
+  ingot_engine *engine = ING_NEW(arena, ingot_engine, 1);
+  engine->arena = arena;
+  engine->info.built_by = ingot_version();
+  ing_raise_if(arena, ing_device_share(device, &engine->device));
+  ing_arena_defer(arena, close_device, engine->device);
+  const ingot_timing_cache *timings = caller_options ? caller_options->timing_cache : NULL;
+  const bool use_disk = ingot_options_get(caller_options, INGOT_OPTION_DISK_CACHE);
+  ing_raise_if(arena, ing_store_create(timings ? timings->store : NULL, use_disk, &engine->store));
+  ing_arena_defer(arena, destroy_store, engine->store);
+  return engine;
+}
+
+static bool has_node(const ing_onnx_graph *graph, const char *pattern) {
+  for (int i = 0; i < graph->nodes.count; i++) {
+    const ing_onnx_node *node = &graph->nodes.items[i];
+    if (ing_name_matches(pattern, ing_onnx_node_label(node))) return true;
+    for (int a = 0; a < node->attrs.count; a++) {
+      if (node->attrs.items[a].graph && has_node(node->attrs.items[a].graph, pattern)) return true;
+    }
+  }
+  return false;
+}
+
+static void warn_of_unused_rules(const ingot_engine *engine, const ing_onnx_graph *graph, const ing_log *log) {
+  for (int i = 0; i < engine->options->rule_count; i++) {
+    const ing_rule *rule = &engine->options->rules[i];
+    if (rule->kind < ING_RULE_NODE_PRECISION || has_node(graph, rule->name)) continue;
+    ing_log_message(log, ING_LOG_WARNING, "no node is called '%s', so its precision changes nothing", rule->name);
+  }
+}
+
+static const ing_export **find_outputs(const ingot_engine *engine, const ing_stage *stage) {
+  const ing_slots *slots = &engine->flow->main->outputs;
+  const ing_export **outputs = ING_NEW(engine->arena, const ing_export *, slots->count);
+  for (int i = 0; stage && i < stage->exports.count; i++) {
+    const ing_export *export = &stage->exports.items[i];
+    if (export->output_index >= 0) outputs[export->output_index] = export;
+  }
+  for (int i = 0; i < slots->count; i++) outputs[i] = outputs[engine->flow->slots.items[slots->items[i]].output_index];
+  return outputs;
+}
+
+static bool is_tensor(const ing_export *export) {
+  return export && export->dtype && export->kind != ING_EXPORT_SEQUENCE && export->kind != ING_EXPORT_NOTHING;
+}
+
+// What lowering found replaces what the model declares, which exporters often get wrong or leave out.
+static void refine_output(ingot_engine *engine, int index) {
+  ingot_tensor_info *tensor = &engine->signature.tensors[engine->signature.input_count + index];
+  ingot_shape shape = {0};
+  for (int p = 0; p < engine->info.profile_count; p++) {
+    const ing_export *export = engine->profiles[p].outputs[index];
+    if (!is_tensor(export) || (p > 0 && export->shape.rank != shape.rank)) return;
+    tensor->dtype = (ingot_dtype) export->dtype;
+    shape.rank = export->shape.rank;
+    for (int k = 0; k < shape.rank; k++) {
+      const ing_dim dim = export->shape.dims[k];
+      shape.dims[k] = ing_dim_is_const(dim) && (p == 0 || ing_dim_is(dim, shape.dims[k])) ? ing_dim_value(dim) : -1;
+    }
+  }
+  if (shape.rank != tensor->shape.rank) memset((void *)tensor->dim_names, 0, sizeof tensor->dim_names);
+  tensor->shape = shape;
+}
+
+// Sizes that depend on data count at their typical values, since their bounds are rarely met.
+static size_t scratch_bytes(const ingot_engine *engine, const ing_stage *stage) {
+  if (!stage || !stage->schedule) return 0;
+  const ing_graph *graph = stage->graph;
+  int64_t *symbols = ING_NEW(engine->arena, int64_t, graph->symbols.count);
+  for (int i = 0; i < graph->symbols.count; i++) {
+    const ing_symbol *symbol = &graph->symbols.items[i];
+    symbols[i] = symbol->kind == ING_SYMBOL_GIVEN && symbol->max != ING_UNBOUNDED ? symbol->max : symbol->typical;
+    if (symbol->kind == ING_SYMBOL_COMPUTED) symbols[i] = ing_x_eval(symbol->expr, symbols).i;
+  }
+  size_t *offsets = ING_NEW(engine->arena, size_t, stage->schedule->buffers.count), total = 0;
+  for (int i = 0; i < stage->schedule->segments.count; i++) {
+    size_t bytes = 0;
+    ing_status status = ing_plan_memory(stage->schedule, i, symbols, offsets, &bytes);
+    if (status && ing_status_code(status) == ING_OUT_OF_MEMORY) ing_raise(engine->arena, status);
+    total += status ? 0 : bytes;
+    ing_status_free(status);
+  }
+  return total;
+}
+
+static void describe(ingot_engine *engine, const char *name) {
+  const ing_signature *signature = &engine->signature;
+  ingot_engine_info *info = &engine->info;
+  info->name = name;
+  info->tensor_count = signature->count;
+  info->input_count = signature->input_count;
+  info->step_count = engine->profiles[0].first_stage ? engine->profiles[0].first_stage->step_count : 0;
+  for (int p = 0; p < info->profile_count; p++) {
+    const size_t bytes = scratch_bytes(engine, engine->profiles[p].first_stage);
+    if (bytes > info->scratch_bytes) info->scratch_bytes = bytes;
+    engine->profiles[p].outputs = find_outputs(engine, engine->profiles[p].first_stage);
+  }
+  for (int i = signature->input_count; i < signature->count; i++) refine_output(engine, i - signature->input_count);
+  engine->indices.arena = engine->arena;
+  for (int i = signature->count - 1; i >= 0; i--) {
+    ingot_tensor_info *tensor = &signature->tensors[i];
+    *ing_table_slot(&engine->indices, tensor->name, strlen(tensor->name)) = tensor;
+  }
+}
+
+void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_options) {
+  ing_arena *arena = engine->arena;
+  const ing_log log = caller_options ? caller_options->log : (ing_log){0};
+  engine->options = ing_options_decode(arena, engine->encoded_options);
+  engine->options->values[INGOT_OPTION_DISK_CACHE] = ingot_options_get(caller_options, INGOT_OPTION_DISK_CACHE);
+
+  ing_onnx_model *model = ing_source_parse(arena, &engine->source);
+  const ing_signature declared = ing_describe_graph(arena, &model->graph);
+  ing_apply_formats(engine, &declared);
+  engine->flow = ing_build_flow(arena, model, &declared, &engine->signature);
+  warn_of_unused_rules(engine, &model->graph, &log);
+  ing_make_profiles(engine);
+  for (int p = 0; p < engine->info.profile_count; p++) ing_compile_profile(engine, &engine->profiles[p], &log);
+  describe(engine, model->graph.name);
+
+  engine->cache = ING_NEW(arena, ing_stage_cache, 1);
+  engine->cache->lists = ING_NEW(arena, ing_stage *, engine->flow->position_count);
+  pthread_mutex_init(&engine->cache->lock, NULL);
+  ing_arena_defer(arena, empty_cache, engine);
+
+  ing_store_detach(engine->store);
+  if (caller_options && caller_options->timing_cache) {
+    ing_raise_if(arena, ing_store_share(engine->store, caller_options->timing_cache->store));
+  }
+  if (!ing_engine_is_complete(engine) && !engine->device->is_reference) {
+    ing_log_message(&log, ING_LOG_INFO, "part of the model depends on run-time values, and is compiled when they arrive");
+  }
+}
+
+bool ing_engine_is_complete(const ingot_engine *engine) {
+  for (int p = 0; p < engine->info.profile_count; p++) {
+    const ing_stage *stage = engine->profiles[p].first_stage;
+    if (!stage || stage->end < engine->flow->main->ops.count) return false;
+  }
+  return !engine->device->is_reference && engine->flow->texts.count == 0;
+}
+
+typedef struct build_job {
+  ing_arena *arena;
+  ingot_device *device;
+  ingot_model *model;
+  const ingot_options *options;
+  ingot_engine *engine;
+} build_job;
+
+static void build(void *state) {
+  build_job *job = state;
+  ing_retain(&job->model->references);
+  ing_arena_defer(job->arena, destroy_model, job->model);
+  ingot_engine *engine = job->engine = ing_engine_begin(job->arena, job->device, job->options);
+  engine->source = job->model->source;
+  ing_text encoded = {.arena = job->arena};
+  ing_options_encode(job->options, &encoded);
+  engine->encoded_options = (ing_blob){encoded.chars, encoded.length};
+  ing_engine_compile(engine, job->options);
+}
+
+ingot_error *ingot_build(ingot_device *device, ingot_model *model, const ingot_options *options,
+                         ingot_engine **out_engine) {
+  build_job job = {NULL, device, model, options};
+  ing_status status = ing_in_new_arena(&job.arena, build, &job);
+  *out_engine = status ? NULL : job.engine;
+  return status;
+}
+
+ingot_error *ingot_build_file(ingot_device *device, const char *path, const ingot_options *options,
+                              ingot_engine **out_engine) {
+  *out_engine = NULL;
+  ingot_model *model = NULL;
+  ING_TRY(ingot_model_open(path, &model));
+  ing_status status = ingot_build(device, model, options, out_engine);
+  ingot_model_destroy(model);
+  return status;
+}
+
+void ingot_engine_destroy(ingot_engine *engine) {
+  if (engine && ing_release(&engine->references)) ing_arena_destroy(engine->arena);
+}
+
+const ingot_engine_info *ingot_engine_describe(const ingot_engine *engine) { return &engine->info; }
+ingot_device *ingot_engine_device(const ingot_engine *engine) { return engine->device; }
+const ingot_options *ingot_engine_options(const ingot_engine *engine) { return engine->options; }
+
+const ingot_tensor_info *ingot_engine_tensor(const ingot_engine *engine, int index) {
+  return index >= 0 && index < engine->signature.count ? &engine->signature.tensors[index] : NULL;
+}
+
+int ingot_engine_find(const ingot_engine *engine, const char *name) {
+  const ingot_tensor_info *tensor = name ? ing_table_find(&engine->indices, name, strlen(name)) : NULL;
+  return tensor ? (int)(tensor - engine->signature.tensors) : -1;
+}
+
+ing_status ing_check_profile(const ingot_engine *engine, int profile) {
+  if (profile >= 0 && profile < engine->info.profile_count) return ING_OK;
+  return ing_error(ING_INVALID_ARGUMENT, "there is no profile %d: the engine has %d", profile, engine->info.profile_count);
+}
+
+ing_status ing_check_index(const ingot_engine *engine, int index, bool of_input) {
+  const int count = of_input ? engine->signature.input_count : engine->signature.count;
+  if (index >= 0 && index < count) return ING_OK;
+  const ingot_tensor_info *tensor = ingot_engine_tensor(engine, index);
+  if (tensor) return ing_error(ING_INVALID_ARGUMENT, "'%s' is an output, not an input", tensor->name);
+  return ing_error(ING_INVALID_ARGUMENT, "there is no tensor %d: the engine has %d", index, engine->signature.count);
+}
+
+ingot_error *ingot_engine_range(const ingot_engine *engine, int profile, int index, ingot_range *out_range) {
+  ING_TRY(ing_check_profile(engine, profile));
+  ING_TRY(ing_check_index(engine, index, true));
+  const ing_input_limits *limits = &engine->profiles[profile].inputs[index];
+  *out_range = engine->signature.tensors[index].is_shape_tensor ? limits->values : limits->shapes;
+  return ING_OK;
+}
+
+const ingot_step *ingot_engine_step(const ingot_engine *engine, int index) {
+  return index >= 0 && index < engine->info.step_count ? &engine->profiles[0].first_stage->steps[index] : NULL;
+}

@@ -1,0 +1,59 @@
+// An engine: a model's source and options, its flow, and the stages that have been compiled from it.
+#pragma once
+
+#include <pthread.h>
+
+#include "builder/stage.h"
+
+// What one profile allows of an input.
+typedef struct ing_input_limits {
+  ingot_range shapes;  // as ingot_engine_range gives them; the rank is -1 if any will do
+  ingot_range values;  // of a shape tensor
+  // Axis k must equal axis same_as[k] % INGOT_MAX_RANK of input same_as[k] / INGOT_MAX_RANK: itself, or an earlier one.
+  int same_as[INGOT_MAX_RANK];
+} ing_input_limits;
+
+typedef struct ing_profile {
+  ing_input_limits *inputs;
+  ing_stage *first_stage;  // NULL if the inputs' types and ranks are not known until a run
+  const ing_export **outputs;  // what that stage makes of each of the model's outputs, or NULL where it does not
+} ing_profile;
+
+// The stages that runs have asked for, by the position at which they start, newest first.
+typedef struct ing_stage_cache {
+  pthread_mutex_t lock;
+  ing_stage **lists;
+} ing_stage_cache;
+
+struct ingot_engine {
+  ing_references references;
+  ing_arena *arena;
+  ingot_device *device;
+  ing_source source;
+  const struct ing_mapped_engine *mapped;  // if the source lies in a mapped engine file
+  ing_blob encoded_options;
+  ingot_options *options;
+  ing_store *store;
+
+  ing_signature signature;
+  ing_table indices;  // of tensors, by name: each value is the tensor's info
+  const ing_flow *flow;
+  ing_profile *profiles;
+  ing_stage_cache *cache;
+  ingot_engine_info info;
+};
+
+// Building and loading both start with this, set the source and the encoded options, and then compile. They raise.
+ingot_engine *ing_engine_begin(ing_arena *arena, ingot_device *device, const ingot_options *caller_options);
+void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_options);
+// Whether runs will never need the source.
+bool ing_engine_is_complete(const ingot_engine *engine);
+
+ing_status ing_check_profile(const ingot_engine *engine, int profile);
+ing_status ing_check_index(const ingot_engine *engine, int index, bool of_input);
+
+// Parts of ing_engine_compile.
+void ing_apply_formats(ingot_engine *engine, const ing_signature *declared);
+void ing_make_profiles(ingot_engine *engine);
+// Compiles the profile's first stage, if it can have one.
+void ing_compile_profile(ingot_engine *engine, ing_profile *profile, const ing_log *log);

@@ -1,0 +1,219 @@
+// Saves and loads engines. Loading compiles the source again, with the saved plan in the store, so that nothing is
+// timed and no device code is made.
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "builder/engine.h"
+#include "engine/container.h"
+
+static const ing_container_format format = {"\x89INGOTEN", "engine", "build the engine again from its ONNX model"};
+
+// These numbers are in engine files. Sections of other kinds are passed over.
+enum {
+  SECTION_RELEASE = 1,
+  SECTION_DEVICE = 2,
+  SECTION_OPTIONS = 3,
+  SECTION_MODEL = 4,
+  SECTION_EXTERNAL_NAME = 5,
+  SECTION_EXTERNAL_DATA = 6,  // follows its name
+  SECTION_PLAN = 7,
+};
+
+// A file up to this size is copied into memory. A larger one stays mapped if no run will read it.
+#define LARGEST_COPIED ((size_t)32 << 20)
+
+typedef struct ing_mapped_engine {
+  const char *path;
+  ing_file file;
+  int descriptor;
+  struct stat loaded;
+} ing_mapped_engine;
+
+typedef struct save_job {
+  ing_arena *arena;
+  const ingot_engine *engine;
+  ing_destination destination;
+} save_job;
+
+static ing_blob text_blob(const char *text) { return (ing_blob){text, strlen(text)}; }
+
+// A rename over the file, which is how Ingot saves, leaves the mapping as it was. A rewrite in place does not.
+static void check_mapping(ing_arena *arena, const ing_mapped_engine *mapped) {
+  struct stat now;
+  if (fstat(mapped->descriptor, &now) == 0 && now.st_size == mapped->loaded.st_size &&
+      now.st_mtim.tv_sec == mapped->loaded.st_mtim.tv_sec && now.st_mtim.tv_nsec == mapped->loaded.st_mtim.tv_nsec) {
+    return;
+  }
+  ing_status status = ing_error(ING_FILE_ERROR, "'%s' was rewritten after the engine was loaded from it", mapped->path);
+  ing_raise(arena, ing_with_remedy(status, "the engine still runs; to save it, load it again"));
+}
+
+static void save(void *state) {
+  const save_job *job = state;
+  const ingot_engine *engine = job->engine;
+  if (engine->mapped) check_mapping(job->arena, engine->mapped);
+  ing_text plan = {.arena = job->arena};
+  ing_store_export(engine->store, &plan);
+
+  ing_sections sections = {0};
+  ING_PUSH(job->arena, sections, (ing_section){SECTION_RELEASE, text_blob(ingot_version())});
+  ING_PUSH(job->arena, sections, (ing_section){SECTION_DEVICE, text_blob(engine->device->info.name)});
+  ING_PUSH(job->arena, sections, (ing_section){SECTION_OPTIONS, engine->encoded_options});
+  ING_PUSH(job->arena, sections, (ing_section){SECTION_MODEL, engine->source.model});
+  for (int i = 0; i < engine->source.externals.count; i++) {
+    const ing_external_file *file = &engine->source.externals.items[i];
+    ING_PUSH(job->arena, sections, (ing_section){SECTION_EXTERNAL_NAME, text_blob(file->location)});
+    ING_PUSH(job->arena, sections, (ing_section){SECTION_EXTERNAL_DATA, file->content});
+  }
+  ING_PUSH(job->arena, sections, (ing_section){SECTION_PLAN, {plan.chars, plan.length}});
+  ing_container_write(job->arena, &format, &sections, &job->destination);
+}
+
+static ing_status save_to(const ingot_engine *engine, ing_destination destination) {
+  save_job job = {NULL, engine, destination};
+  ing_status status = ing_in_new_arena(&job.arena, save, &job);
+  ing_arena_destroy(job.arena);
+  return status;
+}
+
+ingot_error *ingot_engine_save(const ingot_engine *engine, const char *path) {
+  return save_to(engine, (ing_destination){path ? path : ""});
+}
+
+ingot_error *ingot_engine_serialize(const ingot_engine *engine, void **out_bytes, size_t *out_size) {
+  *out_bytes = NULL;
+  *out_size = 0;
+  return save_to(engine, (ing_destination){NULL, out_bytes, out_size});
+}
+
+typedef struct load_job {
+  ing_arena *arena;
+  ingot_device *device;
+  const ingot_options *options;
+  const char *path;  // or else `bytes`
+  ing_blob bytes;
+  ing_mapped_engine *mapped;
+  ingot_engine *engine;
+} load_job;
+
+static void close_descriptor(void *mapped) { close(((ing_mapped_engine *)mapped)->descriptor); }
+
+static ing_blob open_file(load_job *job) {
+  struct stat info;
+  if (stat(job->path, &info) != 0 || (size_t)info.st_size <= LARGEST_COPIED) {
+    const ing_file file = ing_arena_read_file(job->arena, job->path);
+    return (ing_blob){file.bytes, file.size};
+  }
+  ing_mapped_engine *mapped = ING_NEW(job->arena, ing_mapped_engine, 1);
+  mapped->path = ing_arena_format(job->arena, "%s", job->path);
+  mapped->file = ing_arena_map_file(job->arena, job->path);
+  mapped->descriptor = open(job->path, O_RDONLY | O_CLOEXEC);
+  if (mapped->descriptor >= 0) ing_arena_defer(job->arena, close_descriptor, mapped);
+  fstat(mapped->descriptor, &mapped->loaded);
+  if (mapped->file.mapped) job->mapped = mapped;
+  return (ing_blob){mapped->file.bytes, mapped->file.size};
+}
+
+// Puts a private copy in the mapping's place, at the same address, so that what points into it stays right.
+static void detach_mapping(ing_arena *arena, const ing_file *file) {
+  void *copy = mmap(NULL, file->mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (copy == MAP_FAILED) ing_raise(arena, ing_out_of_memory());
+  memcpy(copy, file->bytes, file->size);
+  if (mremap(copy, file->mapped, file->mapped, MREMAP_MAYMOVE | MREMAP_FIXED, file->bytes) == MAP_FAILED) {
+    munmap(copy, file->mapped);
+    ing_raise(arena, ing_out_of_memory());
+  }
+}
+
+static const char *blob_text(ing_arena *arena, ing_blob blob) {
+  ing_text text = {.arena = arena};
+  ing_text_append(&text, blob.bytes, blob.size);
+  return ing_text_string(&text);
+}
+
+// Returns the name of the device that the plan is for.
+static const char *take_sections(ingot_engine *engine, const ing_sections *sections) {
+  ing_arena *arena = engine->arena;
+  const char *device = "", *location = "";
+  engine->info.built_by = "";
+  for (int i = 0; i < sections->count; i++) {
+    const ing_blob content = sections->items[i].content;
+    switch (sections->items[i].kind) {
+      case SECTION_RELEASE: engine->info.built_by = blob_text(arena, content); break;
+      case SECTION_DEVICE: device = blob_text(arena, content); break;
+      case SECTION_OPTIONS: engine->encoded_options = content; break;
+      case SECTION_MODEL: engine->source.model = content; break;
+      case SECTION_EXTERNAL_NAME: location = blob_text(arena, content); break;
+      case SECTION_EXTERNAL_DATA: ING_PUSH(arena, engine->source.externals, (ing_external_file){location, content}); break;
+      case SECTION_PLAN:
+        if (strcmp(engine->info.built_by, ingot_version()) != 0) break;
+        ing_raise_if(arena, ing_store_import(engine->store, content, false));
+        break;
+      default: break;
+    }
+  }
+  return device;
+}
+
+static void read_engine(load_job *job, ing_blob bytes) {
+  const ing_sections sections = ing_container_read(job->arena, &format, bytes);
+  ingot_engine *engine = job->engine = ing_engine_begin(job->arena, job->device, job->options);
+  const char *built_for = take_sections(engine, &sections), *running_on = engine->device->info.name;
+  const ing_log *log = job->options ? &job->options->log : NULL;
+  const bool is_foreign = strcmp(built_for, running_on) != 0 || strcmp(engine->info.built_by, ingot_version()) != 0;
+  if (is_foreign) {
+    ing_log_message(log, ING_LOG_WARNING,
+                    "the engine was built for %s by Ingot %s, and is being rebuilt for %s by Ingot %s; save it again to "
+                    "keep the result",
+                    built_for, engine->info.built_by, running_on, ingot_version());
+  }
+  ing_engine_compile(engine, job->options);
+  engine->info.was_rebuilt = is_foreign || ing_store_kept_new(engine->store);
+  if (engine->info.was_rebuilt && !is_foreign) {
+    ing_log_message(log, ING_LOG_WARNING, "some of the engine's kernels were rebuilt; save it again to keep the result");
+  }
+}
+
+static void load(void *state) {
+  load_job *job = state;
+  read_engine(job, job->bytes);
+  if (!job->mapped) return;
+  if (ing_engine_is_complete(job->engine)) {
+    job->engine->mapped = job->mapped;
+    madvise((void *)job->mapped->file.bytes, job->mapped->file.mapped, MADV_DONTNEED);
+  } else {
+    detach_mapping(job->arena, &job->mapped->file);
+  }
+}
+
+static void load_file(void *state) {
+  load_job *job = state;
+  job->bytes = open_file(job);
+  ing_raise_if(job->arena, ing_with_context(ing_catch(job->arena, load, job), "'%s'", job->path));
+}
+
+static void load_bytes(void *state) {
+  load_job *job = state;
+  job->bytes.bytes = ing_arena_copy(job->arena, job->bytes.bytes, job->bytes.size, 1);
+  load(job);
+}
+
+static ing_status make_engine(load_job job, ingot_engine **out_engine) {
+  ing_status status = ing_in_new_arena(&job.arena, job.path ? load_file : load_bytes, &job);
+  *out_engine = status ? NULL : job.engine;
+  return status;
+}
+
+ingot_error *ingot_engine_load(ingot_device *device, const char *path, const ingot_options *options,
+                               ingot_engine **out_engine) {
+  return make_engine((load_job){NULL, device, options, path ? path : ""}, out_engine);
+}
+
+ingot_error *ingot_engine_deserialize(ingot_device *device, const void *bytes, size_t size,
+                                      const ingot_options *options, ingot_engine **out_engine) {
+  return make_engine((load_job){NULL, device, options, .bytes = {bytes, bytes ? size : 0}}, out_engine);
+}

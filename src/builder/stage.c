@@ -1,0 +1,95 @@
+// The compiler's pipeline.
+#include "builder/stage.h"
+
+#include "builder/steps.h"
+#include "passes/passes.h"
+
+static const ing_layer_type *layer_types(ing_arena *arena, const ingot_options *options, ing_rule_kind kind,
+                                         int *out_count) {
+  ING_LIST(ing_layer_type) types = {0};
+  // The passes take the last match, so patterns go first.
+  for (int exact = 0; exact < 2; exact++) {
+    for (int i = 0; i < options->rule_count; i++) {
+      const ing_rule *rule = &options->rules[i];
+      if (rule->kind != kind || ing_rule_is_pattern(rule) == exact) continue;
+      ING_PUSH(arena, types, (ing_layer_type){rule->name, (ing_dtype)rule->dtype});
+    }
+  }
+  *out_count = types.count;
+  return types.items;
+}
+
+// The CPU has no use for narrow floats, and works in the model's own types.
+static ing_pass_options pass_options(ing_arena *arena, const ing_stage_request *request) {
+  const ingot_options *options = request->options;
+  ing_pass_options passes = {.log = request->log};
+  if (request->device->info.is_host) return passes;
+  passes.fp16 = options->values[INGOT_OPTION_FP16];
+  passes.bf16 = options->values[INGOT_OPTION_BF16];
+  passes.layer_precisions = layer_types(arena, options, ING_RULE_NODE_PRECISION, &passes.layer_precision_count);
+  passes.layer_output_types = layer_types(arena, options, ING_RULE_NODE_OUTPUT_TYPE, &passes.layer_output_type_count);
+  return passes;
+}
+
+static void dump_schedule(const ing_stage *stage, const ing_log *log) {
+  if (!log->dump) return;
+  ing_text text = {.arena = stage->arena};
+  ing_schedule_print(&text, stage->schedule);
+  log->dump(log->user, "schedule", ing_text_string(&text));
+}
+
+typedef struct compilation {
+  ing_arena *arena;
+  const ing_stage_request *request;
+  ing_stage *stage;
+} compilation;
+
+static void report_phase(const compilation *job, int done) {
+  ing_raise_if(job->arena, ing_log_progress(job->request->log, "optimizing", done, 3));
+}
+
+static void compile(void *state) {
+  compilation *job = state;
+  const ing_stage_request *request = job->request;
+  const int64_t *values = request->options->values;
+  ing_device *device = request->device->base;
+  ing_stage *stage = job->stage = ING_NEW(job->arena, ing_stage, 1);
+  stage->arena = job->arena;
+
+  report_phase(job, 0);
+  ing_lower_stage(stage, request);
+  if (!stage->has_work || request->device->is_reference) {
+    report_phase(job, 3);
+    return;
+  }
+
+  report_phase(job, 1);
+  const ing_pass_options passes = pass_options(job->arena, request);
+  ing_run_passes(stage->graph, &passes);
+
+  report_phase(job, 2);
+  stage->schedule = ing_schedule_graph(stage->graph, &device->traits);
+  dump_schedule(stage, request->log);
+
+  report_phase(job, 3);
+  const ing_compile_options compile_options = {
+      .allow_tf32 = values[INGOT_OPTION_TF32],
+      .effort = (int)values[INGOT_OPTION_OPTIMIZATION_LEVEL],
+      .workspace_limit = (size_t)values[INGOT_OPTION_WORKSPACE_BYTES],
+      .store = request->store,
+      .log = request->log,
+  };
+  stage->program = device->backend->compile(device, stage->schedule, &compile_options);
+  ing_describe_steps(stage, device->backend);
+}
+
+ing_status ing_compile_stage(const ing_stage_request *request, ing_stage **out_stage) {
+  compilation job = {.request = request};
+  ing_status status = ing_in_new_arena(&job.arena, compile, &job);
+  *out_stage = status ? NULL : job.stage;
+  return status;
+}
+
+void ing_stage_release(ing_stage *stage) {
+  if (stage && ing_release(&stage->references)) ing_arena_destroy(stage->arena);
+}

@@ -1,0 +1,31 @@
+// The container that engines and timing caches are saved in: a header, a table of sections, then the sections.
+// docs/engines.md gives the layout. These functions raise.
+#pragma once
+
+#include "base/store.h"
+
+typedef struct ing_container_format {
+  char magic[8];
+  const char *noun;    // "engine"
+  const char *remedy;  // for a damaged one
+} ing_container_format;
+
+typedef struct ing_section {
+  uint64_t kind;
+  ing_blob content;
+} ing_section;
+
+typedef ING_LIST(ing_section) ing_sections;
+
+// Checks every checksum. The sections point into `bytes`.
+ing_sections ing_container_read(ing_arena *arena, const ing_container_format *format, ing_blob bytes);
+
+// Where a container goes: to `path`, or else to memory that the caller frees.
+typedef struct ing_destination {
+  const char *path;
+  void **out_bytes;
+  size_t *out_size;
+} ing_destination;
+
+void ing_container_write(ing_arena *arena, const ing_container_format *format, const ing_sections *sections,
+                         const ing_destination *destination);

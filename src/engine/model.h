@@ -1,0 +1,35 @@
+// The source of an engine: an ONNX model's bytes with its external data; and the public API's model, which owns one.
+#pragma once
+
+#include "base/store.h"
+#include "engine/shared.h"
+#include "ingot.h"
+#include "onnx/model.h"
+
+typedef struct ing_external_file {
+  const char *location;
+  ing_blob content;
+} ing_external_file;
+
+typedef struct ing_source {
+  ing_blob model;
+  ING_LIST(ing_external_file) externals;
+} ing_source;
+
+// The result points into the source's bytes, and is the caller's to change.
+ing_onnx_model *ing_source_parse(ing_arena *arena, const ing_source *source);
+
+// A graph's inputs, less those that have initializers, then its outputs.
+typedef struct ing_signature {
+  ingot_tensor_info *tensors;
+  int count, input_count;
+} ing_signature;
+
+ing_signature ing_describe_graph(ing_arena *arena, const ing_onnx_graph *graph);
+
+struct ingot_model {
+  ing_references references;
+  ing_arena *arena;
+  ing_source source;
+  ing_signature signature;
+};
