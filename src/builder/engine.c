@@ -64,17 +64,13 @@ static const ing_export **find_outputs(const ingot_engine *engine, const ing_sta
   return outputs;
 }
 
-static bool is_tensor(const ing_export *export) {
-  return export && export->dtype && export->kind != ING_EXPORT_SEQUENCE && export->kind != ING_EXPORT_NOTHING;
-}
-
 // What lowering found replaces what the model declares, which exporters often get wrong or leave out.
 static void refine_output(ingot_engine *engine, int index) {
   ingot_tensor_info *tensor = &engine->signature.tensors[engine->signature.input_count + index];
   ingot_shape shape = {0};
   for (int p = 0; p < engine->info.profile_count; p++) {
     const ing_export *export = engine->profiles[p].outputs[index];
-    if (!is_tensor(export) || (p > 0 && export->shape.rank != shape.rank)) return;
+    if (!export || !ing_export_is_tensor(export) || (p > 0 && export->shape.rank != shape.rank)) return;
     tensor->dtype = (ingot_dtype) export->dtype;
     shape.rank = export->shape.rank;
     for (int k = 0; k < shape.rank; k++) {
@@ -124,6 +120,8 @@ static void describe(ingot_engine *engine, const char *name) {
   for (int i = signature->count - 1; i >= 0; i--) {
     ingot_tensor_info *tensor = &signature->tensors[i];
     *ing_table_slot(&engine->indices, tensor->name, strlen(tensor->name)) = tensor;
+    const bool is_optional_input = tensor->is_optional && tensor->is_input;
+    if (tensor->kind != INGOT_TENSOR || tensor->dtype == INGOT_STRING || is_optional_input) engine->host_only_tensor = tensor;
   }
 }
 

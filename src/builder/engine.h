@@ -36,6 +36,7 @@ struct ingot_engine {
   ing_store *store;
 
   ing_signature signature;
+  const ingot_tensor_info *host_only_tensor;  // one that cannot be given by an address, if there is any
   ing_table indices;  // of tensors, by name: each value is the tensor's info
   const ing_flow *flow;
   ing_profile *profiles;

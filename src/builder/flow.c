@@ -65,7 +65,7 @@ int64_t ing_op_int(const ing_op *op, const char *attribute, int64_t otherwise) {
   return attr && attr->kind == ING_ATTR_INT && attr->count ? attr->ints[0] : otherwise;
 }
 
-static ing_status at_node(const ing_onnx_node *node, ing_status status) {
+ing_status ing_at_node(const ing_onnx_node *node, ing_status status) {
   return ing_with_context(status, "node '%s' (%s)", ing_onnx_node_label(node), node->op_type);
 }
 
@@ -74,7 +74,7 @@ ing_status ing_op_error(const ing_op *op, ing_code code, const char *format, ...
   va_start(args, format);
   ing_status status = ing_verror(code, format, args);
   va_end(args);
-  return at_node(op->node, status);
+  return ing_at_node(op->node, status);
 }
 
 _Noreturn void ing_flow_fail(ing_flow_builder *builder, const char *format, ...) {
@@ -82,7 +82,7 @@ _Noreturn void ing_flow_fail(ing_flow_builder *builder, const char *format, ...)
   va_start(args, format);
   ing_status status = ing_verror(ING_INVALID_MODEL, format, args);
   va_end(args);
-  ing_raise(builder->arena, builder->origin ? at_node(builder->origin, status) : status);
+  ing_raise(builder->arena, builder->origin ? ing_at_node(builder->origin, status) : status);
 }
 
 int64_t ing_text_handle(const char *text, size_t size) {

@@ -91,5 +91,8 @@ ing_status ing_compile_stage(const ing_stage_request *request, ing_stage **out_s
 }
 
 void ing_stage_release(ing_stage *stage) {
-  if (stage && ing_release(&stage->references)) ing_arena_destroy(stage->arena);
+  if (!stage || !ing_release(&stage->references)) return;
+  ing_store *store = stage->own_store;
+  ing_arena_destroy(stage->arena);
+  ing_store_destroy(store);
 }

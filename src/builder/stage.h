@@ -43,6 +43,11 @@ typedef struct ing_export {
   const ing_expr *const *elements;
 } ing_export;
 
+// An import that passes through may also be a sequence, and then it has no type.
+static inline bool ing_export_is_tensor(const ing_export *export) {
+  return export->dtype && export->kind != ING_EXPORT_SEQUENCE && export->kind != ING_EXPORT_NOTHING;
+}
+
 typedef struct ing_stage {
   ing_references references;
   ing_arena *arena;
@@ -54,6 +59,7 @@ typedef struct ing_stage {
   ing_slots drops;  // made before the stage, and not read after it
 
   ing_graph *graph;
+  ing_store *own_store;  // goes with the stage; or NULL
   bool has_work;           // for the device
   ing_schedule *schedule;  // NULL without work, and on the reference device
   ing_program *program;

@@ -1,0 +1,322 @@
+// The public API's contexts: their settings, the two ways to run, and questions about shapes.
+#include "runtime/context.h"
+
+#include <time.h>
+
+#include "base/memory.h"
+#include "engine/types.h"
+#include "runtime/runner.h"
+
+static int output_count(const ingot_context *context) {
+  return context->engine->signature.count - context->engine->signature.input_count;
+}
+
+static ing_port *output_port(const ingot_context *context, int output) {
+  return &context->ports[context->engine->signature.input_count + output];
+}
+
+// Shapes that the profile fixes need not be set.
+static void choose_profile(ingot_context *context, int profile) {
+  context->profile = &context->engine->profiles[profile];
+  context->shapes_agree = context->has_run = false;
+  for (int i = 0; i < context->engine->signature.input_count; i++) {
+    const ingot_range *range = &context->profile->inputs[i].shapes;
+    if (range->min.rank < 0 || !ing_sizes_equal(&range->min, &range->max)) continue;
+    context->ports[i].shape = range->min;
+    context->ports[i].has_shape = true;
+  }
+}
+
+static ing_status fill_context(ingot_context *context) {
+  const ingot_engine *engine = context->engine;
+  context->ports = ing_calloc(engine->signature.count, sizeof *context->ports);
+  context->frame = ing_calloc(engine->flow->slots.count, sizeof *context->frame);
+  context->outputs = ing_calloc(output_count(context), sizeof *context->outputs);
+  context->host_outputs = ing_calloc(output_count(context), sizeof *context->host_outputs);
+  context->first_runners = ing_calloc(engine->info.profile_count, sizeof *context->first_runners);
+  context->runners = ing_calloc(engine->flow->position_count, sizeof *context->runners);
+  if (!context->ports || !context->frame || !context->outputs || !context->host_outputs || !context->first_runners ||
+      !context->runners) {
+    return ing_out_of_memory();
+  }
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  context->seed = ((uint64_t)now.tv_sec << 32) ^ (uint64_t)now.tv_nsec ^ (uintptr_t)context;
+  choose_profile(context, 0);
+  ing_device *device = context->pool.device;
+  return device->can_run ? device->backend->open_queue(device, &context->queue) : ING_OK;
+}
+
+ingot_error *ingot_context_create(ingot_engine *engine, ingot_context **out_context) {
+  *out_context = NULL;
+  ingot_context *context = ing_calloc(1, sizeof *context);
+  if (!context) return ing_out_of_memory();
+  ing_retain(&engine->references);
+  context->engine = engine;
+  context->pool.device = engine->device->base;
+  ing_status status = fill_context(context);
+  if (status) {
+    ingot_context_destroy(context);
+  } else {
+    *out_context = context;
+  }
+  return status;
+}
+
+static void free_blocks(ing_device *device, ing_scratch *blocks, int count) {
+  for (int i = 0; i < count; i++) {
+    if (blocks[i].memory) device->backend->release(device, blocks[i].memory, false);
+  }
+  ing_free(blocks);
+}
+
+static void destroy_runners(ingot_context *context, ing_runner **runners, int count) {
+  for (int i = 0; runners && i < count; i++) ing_runner_destroy(context, runners[i]);
+  ing_free(runners);
+}
+
+void ingot_context_destroy(ingot_context *context) {
+  if (!context) return;
+  ingot_engine *engine = context->engine;
+  ing_device *device = context->pool.device;
+  for (int i = 0; context->ports && i < engine->signature.count; i++) ing_value_release(&context->pool, context->ports[i].result);
+  ing_pool_empty(&context->pool);
+  free_blocks(device, context->scratch, context->scratch_count);
+  free_blocks(device, context->retired, context->retired_count);
+  destroy_runners(context, context->first_runners, engine->info.profile_count);
+  destroy_runners(context, context->runners, engine->flow->position_count);
+  ing_clear_timings(&context->timings);
+  if (context->queue) device->backend->close_queue(context->queue);
+  ing_arena_destroy(context->texts.arena);
+  ing_free(context->ports);
+  ing_free(context->frame);
+  ing_free(context->outputs);
+  ing_free(context->host_outputs);
+  ing_free(context);
+  ingot_engine_destroy(engine);
+}
+
+ingot_error *ingot_context_set_profile(ingot_context *context, int profile) {
+  ING_TRY(ing_check_profile(context->engine, profile));
+  choose_profile(context, profile);
+  return ING_OK;
+}
+
+ingot_error *ingot_context_set_shape(ingot_context *context, int index, const ingot_shape *shape) {
+  ING_TRY(ing_check_index(context->engine, index, true));
+  ing_port *port = &context->ports[index];
+  if (context->shapes_agree && ing_sizes_equal(&port->shape, shape)) return ING_OK;
+  ING_TRY(ing_check_input_shape(context, index, shape));
+  if (!ing_sizes_equal(&port->shape, shape)) context->shapes_agree = context->has_run = false;
+  port->shape = *shape;
+  port->has_shape = true;
+  return ING_OK;
+}
+
+ingot_error *ingot_context_set_address(ingot_context *context, int index, void *address, size_t capacity) {
+  ING_TRY(ing_check_index(context->engine, index, false));
+  context->ports[index].address = address;
+  context->ports[index].capacity = capacity;
+  return ING_OK;
+}
+
+void *ingot_context_address(const ingot_context *context, int index) {
+  if (index < 0 || index >= context->engine->signature.count) return NULL;
+  return context->ports[index].address ? context->ports[index].address : context->ports[index].target;
+}
+
+void ingot_context_set_allocator(ingot_context *context, ingot_output_allocator *allocate, void *user) {
+  context->allocate = allocate;
+  context->allocator_user = user;
+}
+
+ingot_error *ingot_context_set_scratch(ingot_context *context, void *memory, size_t bytes) {
+  if ((uintptr_t)memory % 256) return ing_error(ING_INVALID_ARGUMENT, "scratch memory must be aligned to 256 bytes");
+  context->given_scratch = (ing_scratch){memory, bytes};
+  return ING_OK;
+}
+
+void ingot_context_set_poll(ingot_context *context, bool (*keep_going)(void *user), void *user) {
+  context->keep_going = keep_going;
+  context->poll_user = user;
+}
+
+static ing_status check_output(const ingot_tensor_info *tensor, const ing_value *value) {
+  if (value->kind == INGOT_TENSOR && value->dtype != ING_STRING && (!tensor->dtype || (int)tensor->dtype == (int)value->dtype)) {
+    return ING_OK;
+  }
+  return ing_error(ING_INVALID_MODEL, "output '%s' is not the %s tensor that the model declares", tensor->name,
+                   ingot_dtype_name(tensor->dtype));
+}
+
+ing_status ing_place_output(ingot_context *context, int output, const ing_value *value, void **out_address) {
+  const int index = context->engine->signature.input_count + output;
+  const ingot_tensor_info *tensor = &context->engine->signature.tensors[index];
+  ing_port *port = &context->ports[index];
+  if (context->places_outputs && !port->is_placed) {
+    ING_TRY(check_output(tensor, value));
+    if (port->address && value->bytes > port->capacity) {
+      return ing_error(ING_INVALID_ARGUMENT, "output '%s' of shape %s takes %zu bytes, but its buffer has %zu", tensor->name,
+                       ing_label_shape(&value->shape).chars, value->bytes, port->capacity);
+    }
+    port->target = port->address;
+    if (!port->address && context->allocate) {
+      port->target = context->allocate(context->allocator_user, index, &value->shape, value->bytes);
+      if (!port->target && value->bytes) {
+        return ing_error(ING_OUT_OF_MEMORY, "the allocator gave no memory for the %zu bytes of output '%s'", value->bytes, tensor->name);
+      }
+    }
+    port->is_placed = true;
+  }
+  *out_address = port->target;
+  return ING_OK;
+}
+
+static ing_status begin_run(ingot_context *context, void *stream, bool places_outputs) {
+  ING_TRY(ing_device_require_present(context->engine->device));
+  context->pool.stream = stream;
+  context->places_outputs = places_outputs;
+  context->has_run = false;
+  for (int i = 0; i < output_count(context); i++) {
+    output_port(context, i)->target = NULL;
+    output_port(context, i)->is_placed = false;
+  }
+  ing_status status = ing_check_fault(context);
+  return status ? ing_with_context(status, "in an earlier run") : ING_OK;
+}
+
+// The last run's results are kept until here, since they may have been this run's inputs.
+static ing_status end_run(ingot_context *context, ing_status status) {
+  if (status) ing_clear_frame(context);
+  for (int i = 0; i < output_count(context); i++) {
+    ing_port *port = output_port(context, i);
+    ing_value_replace(&context->pool, &port->result, context->outputs[i]);
+    context->outputs[i] = NULL;
+    if (port->result) port->shape = port->result->shape;
+  }
+  context->has_run = !status;
+  return status;
+}
+
+static ing_status deliver_output(ingot_context *context, int output) {
+  ing_value *value = context->outputs[output];
+  void *address = NULL;
+  ING_TRY(ing_place_output(context, output, value, &address));
+  if (address) return ing_value_copy_to(&context->pool, value, address);
+  ING_TRY(ing_value_own(&context->pool, value));
+  ING_TRY(ing_value_to_device(&context->pool, value));
+  output_port(context, output)->target = value->device;
+  return ING_OK;
+}
+
+static ing_status enqueue(ingot_context *context) {
+  if (context->engine->host_only_tensor) {
+    return ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "'%s' is not a plain tensor of numbers, so it has no address",
+                                     context->engine->host_only_tensor->name),
+                           "run the model on host values, with ingot_context_run");
+  }
+  ING_TRY(ing_bind_addresses(context, true));
+  ING_TRY(ing_run_model(context));
+  for (int i = 0; i < output_count(context); i++) ING_TRY(deliver_output(context, i));
+  return ING_OK;
+}
+
+ingot_error *ingot_context_enqueue(ingot_context *context, void *stream) {
+  ING_TRY(begin_run(context, stream, true));
+  ing_status status = end_run(context, enqueue(context));
+  if (context->texts.arena) {
+    ing_arena_destroy(context->texts.arena);
+    context->texts = (ing_texts){0};
+  }
+  return status;
+}
+
+ingot_error *ingot_context_wait(ingot_context *context, void *stream) {
+  ING_TRY(ingot_stream_wait(context->engine->device, stream));
+  return ing_check_fault(context);
+}
+
+ingot_error *ingot_context_profile(ingot_context *context, void *stream, const ingot_step **out_steps, int *out_count) {
+  ing_clear_timings(&context->timings);
+  context->timings.is_on = true;
+  ing_status status = ingot_context_enqueue(context, stream);
+  context->timings.is_on = false;
+  *out_steps = context->timings.steps;
+  *out_count = context->timings.step_count;
+  return status ? status : ingot_context_wait(context, stream);
+}
+
+static ing_status run_on_host_values(ingot_context *context, const ingot_value *inputs) {
+  ING_TRY(ing_bind_host_values(context, inputs));
+  ING_TRY(ing_run_model(context));
+  for (int i = 0; i < output_count(context); i++) {
+    ing_value *value = context->outputs[i];
+    ING_TRY(ing_value_own(&context->pool, value));
+    for (int j = 0; j < value->item_count; j++) ING_TRY(ing_value_own(&context->pool, ing_value_items(value)[j]));
+    ING_TRY(ing_value_view(context, value, &context->host_outputs[i]));
+  }
+  return ingot_context_wait(context, context->pool.stream);
+}
+
+ingot_error *ingot_context_run(ingot_context *context, const ingot_value *inputs, const ingot_value **out_outputs) {
+  *out_outputs = NULL;
+  ING_TRY(begin_run(context, NULL, false));
+  ing_arena *old_texts = context->texts.arena;
+  context->texts = (ing_texts){0};
+  ing_status status = end_run(context, run_on_host_values(context, inputs));
+  ing_arena_destroy(old_texts);
+  if (!status) *out_outputs = context->host_outputs;
+  return status;
+}
+
+static bool inputs_are_set(const ingot_context *context) {
+  for (int i = 0; i < context->engine->signature.input_count; i++) {
+    const ing_port *port = &context->ports[i];
+    if (!port->has_shape || (context->engine->signature.tensors[i].is_shape_tensor && !port->address)) return false;
+  }
+  return true;
+}
+
+static ing_status settle_first_stage(ingot_context *context, ing_runner **out_runner) {
+  ing_status status = ing_bind_addresses(context, false);
+  if (!status) status = ing_match_first_stage(context, out_runner);
+  const ing_slots *inputs = &context->engine->flow->main->inputs;
+  for (int i = 0; i < inputs->count; i++) ing_value_replace(&context->pool, &context->frame[inputs->items[i]], NULL);
+  return status ? status : ing_runner_settle(*out_runner, (*out_runner)->first_read);
+}
+
+// Gives -1 for what is not known. With `as_bound`, a dimension that depends on data is the most that it can be.
+static ing_status find_shape(ingot_context *context, int index, bool as_bound, ingot_shape *out_shape) {
+  ING_TRY(ing_check_index(context->engine, index, false));
+  const ing_signature *signature = &context->engine->signature;
+  const ing_port *port = &context->ports[index];
+  const bool is_input = index < signature->input_count;
+  const bool is_current = is_input ? port->has_shape : context->has_run && !as_bound;
+  *out_shape = is_current ? port->shape : signature->tensors[index].shape;
+  const ing_export *export = is_input ? NULL : context->profile->outputs[index - signature->input_count];
+  if (!export || !ing_export_is_tensor(export) || !inputs_are_set(context)) return ING_OK;
+
+  ing_runner *runner = NULL;
+  ING_TRY(settle_first_stage(context, &runner));
+  out_shape->rank = export->shape.rank;
+  for (int k = 0; k < export->shape.rank; k++) {
+    const ing_dim dim = export->shape.dims[k];
+    if (ing_dim_last_symbol(dim) < runner->first_read) {
+      out_shape->dims[k] = ing_dim_eval(dim, runner->symbols);
+    } else if (!is_current) {
+      out_shape->dims[k] = as_bound && ing_dim_upper(dim) != ING_UNBOUNDED ? ing_dim_upper(dim) : -1;
+    }
+  }
+  return ING_OK;
+}
+
+ingot_error *ingot_context_shape(ingot_context *context, int index, ingot_shape *out_shape) {
+  return find_shape(context, index, false, out_shape);
+}
+
+ingot_error *ingot_context_max_bytes(ingot_context *context, int index, size_t *out_bytes) {
+  ingot_shape shape;
+  ING_TRY(find_shape(context, index, true, &shape));
+  *out_bytes = ingot_tensor_bytes(&context->engine->signature.tensors[index], &shape);
+  return ING_OK;
+}
