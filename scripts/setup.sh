@@ -67,7 +67,7 @@ nvrtc() {
 case ${1:-build} in
   build)
     system_packages build-essential cmake ninja-build pkg-config python3-dev libdlpack-dev libjansson-dev \
-      libnanopb-dev libpthreadpool-dev libstb-dev libxxhash-dev libcmocka-dev
+      libnanopb-dev libpthreadpool-dev libpcre2-dev libstb-dev libxxhash-dev libcmocka-dev
     if has_gpu; then nvrtc; fi
     ;;
   test)

@@ -121,7 +121,8 @@ static void describe(ingot_engine *engine, const char *name) {
     ingot_tensor_info *tensor = &signature->tensors[i];
     *ing_table_slot(&engine->indices, tensor->name, strlen(tensor->name)) = tensor;
     const bool is_optional_input = tensor->is_optional && tensor->is_input;
-    if (tensor->kind != INGOT_TENSOR || tensor->dtype == INGOT_STRING || is_optional_input) engine->host_only_tensor = tensor;
+    if (tensor->kind != INGOT_TENSOR || tensor->dtype == INGOT_STRING || is_optional_input)
+      engine->host_only_tensor = tensor;
   }
 }
 
@@ -150,7 +151,8 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
     ing_raise_if(arena, ing_store_share(engine->store, caller_options->timing_cache->store));
   }
   if (!ing_engine_is_complete(engine) && !engine->device->is_reference) {
-    ing_log_message(&log, ING_LOG_INFO, "part of the model depends on run-time values, and is compiled when they arrive");
+    ing_log_message(&log, ING_LOG_INFO,
+                    "part of the model depends on run-time values, and is compiled when they arrive");
   }
 }
 
@@ -219,7 +221,8 @@ int ingot_engine_find(const ingot_engine *engine, const char *name) {
 
 ing_status ing_check_profile(const ingot_engine *engine, int profile) {
   if (profile >= 0 && profile < engine->info.profile_count) return ING_OK;
-  return ing_error(ING_INVALID_ARGUMENT, "there is no profile %d: the engine has %d", profile, engine->info.profile_count);
+  return ing_error(ING_INVALID_ARGUMENT, "there is no profile %d: the engine has %d", profile,
+                   engine->info.profile_count);
 }
 
 ing_status ing_check_index(const ingot_engine *engine, int index, bool of_input) {

@@ -15,7 +15,7 @@ typedef struct ing_input_limits {
 
 typedef struct ing_profile {
   ing_input_limits *inputs;
-  ing_stage *first_stage;  // NULL if the inputs' types and ranks are not known until a run
+  ing_stage *first_stage;      // NULL if the inputs' types and ranks are not known until a run
   const ing_export **outputs;  // what that stage makes of each of the model's outputs, or NULL where it does not
 } ing_profile;
 
@@ -37,7 +37,7 @@ struct ingot_engine {
 
   ing_signature signature;
   const ingot_tensor_info *host_only_tensor;  // one that cannot be given by an address, if there is any
-  ing_table indices;  // of tensors, by name: each value is the tensor's info
+  ing_table indices;                          // of tensors, by name: each value is the tensor's info
   const ing_flow *flow;
   ing_profile *profiles;
   ing_stage_cache *cache;

@@ -148,7 +148,9 @@ static const char *take_sections(ingot_engine *engine, const ing_sections *secti
       case SECTION_OPTIONS: engine->encoded_options = content; break;
       case SECTION_MODEL: engine->source.model = content; break;
       case SECTION_EXTERNAL_NAME: location = blob_text(arena, content); break;
-      case SECTION_EXTERNAL_DATA: ING_PUSH(arena, engine->source.externals, (ing_external_file){location, content}); break;
+      case SECTION_EXTERNAL_DATA:
+        ING_PUSH(arena, engine->source.externals, (ing_external_file){location, content});
+        break;
       case SECTION_PLAN:
         if (strcmp(engine->info.built_by, ingot_version()) != 0) break;
         ing_raise_if(arena, ing_store_import(engine->store, content, false));
@@ -166,15 +168,17 @@ static void read_engine(load_job *job, ing_blob bytes) {
   const ing_log *log = job->options ? &job->options->log : NULL;
   const bool is_foreign = strcmp(built_for, running_on) != 0 || strcmp(engine->info.built_by, ingot_version()) != 0;
   if (is_foreign) {
-    ing_log_message(log, ING_LOG_WARNING,
-                    "the engine was built for %s by Ingot %s, and is being rebuilt for %s by Ingot %s; save it again to "
-                    "keep the result",
-                    built_for, engine->info.built_by, running_on, ingot_version());
+    ing_log_message(
+        log, ING_LOG_WARNING,
+        "the engine was built for %s by Ingot %s, and is being rebuilt for %s by Ingot %s; save it again to "
+        "keep the result",
+        built_for, engine->info.built_by, running_on, ingot_version());
   }
   ing_engine_compile(engine, job->options);
   engine->info.was_rebuilt = is_foreign || ing_store_kept_new(engine->store);
   if (engine->info.was_rebuilt && !is_foreign) {
-    ing_log_message(log, ING_LOG_WARNING, "some of the engine's kernels were rebuilt; save it again to keep the result");
+    ing_log_message(log, ING_LOG_WARNING,
+                    "some of the engine's kernels were rebuilt; save it again to keep the result");
   }
 }
 

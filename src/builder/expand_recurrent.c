@@ -32,9 +32,9 @@ struct layer {
   bool resets_after_product, couples_gates;
   // For the direction that is being expanded:
   const activation *activations;
-  int recurrence;                   // [hidden, gates * hidden]
+  int recurrence;                  // [hidden, gates * hidden]
   int input_bias, recurrent_bias;  // [gates * hidden], or -1
-  int peepholes;                    // [3 * hidden], or -1
+  int peepholes;                   // [3 * hidden], or -1
 };
 
 #define OP(op_type, ...) ING_EMIT(rnn->builder, op_type, __VA_ARGS__)
@@ -128,9 +128,17 @@ static const cell_kind cells[] = {
 
 static activation find_activation(ing_flow_builder *builder, const char *name) {
   static const activation known[] = {
-      {"Relu"},     {"Tanh"},     {"Sigmoid"},           {"Softsign"},
-      {"Softplus"}, {"Elu", 1, 1}, {"LeakyRelu", 1, 0.01F}, {"ThresholdedRelu", 1, 1},
-      {"Affine", 2, 1, 0}, {"ScaledTanh", 2, 1, 1}, {"HardSigmoid", 2, 0.2F, 0.5F},
+      {"Relu"},
+      {"Tanh"},
+      {"Sigmoid"},
+      {"Softsign"},
+      {"Softplus"},
+      {"Elu", 1, 1},
+      {"LeakyRelu", 1, 0.01F},
+      {"ThresholdedRelu", 1, 1},
+      {"Affine", 2, 1, 0},
+      {"ScaledTanh", 2, 1, 1},
+      {"HardSigmoid", 2, 0.2F, 0.5F},
   };
   for (int i = 0; i < ING_COUNT_OF(known); i++) {
     if (strcasecmp(known[i].name, name) == 0) return known[i];
@@ -163,7 +171,9 @@ static int of_direction(const layer *rnn, int input, int direction) {
   return rnn->inputs[input] < 0 ? -1 : OP("Gather", rnn->inputs[input], ing_emit_int(rnn->builder, direction));
 }
 
-static int concat(const layer *rnn, ing_slots parts, int axis) { return ing_emit_axis(rnn->builder, "Concat", parts, axis); }
+static int concat(const layer *rnn, ing_slots parts, int axis) {
+  return ing_emit_axis(rnn->builder, "Concat", parts, axis);
+}
 
 // What is the same for both directions.
 typedef struct layer_shapes {

@@ -32,7 +32,8 @@ static ing_slots scan_rows(ing_flow_builder *builder, ing_slots initial, ing_slo
 static ing_slots scan(ing_flow_builder *builder, ing_slots initial, ing_slots scanned) {
   for (int i = 0; i < scanned.count; i++) {
     int *x = &scanned.items[i];
-    *x = ing_emit_own(builder, ING_OP_AXIS_FIRST, ING_SLOTS(*x), list_item(builder, "scan_input_axes", i, scanned.count));
+    *x = ing_emit_own(builder, ING_OP_AXIS_FIRST, ING_SLOTS(*x),
+                      list_item(builder, "scan_input_axes", i, scanned.count));
     if (list_item(builder, "scan_input_directions", i, scanned.count)) *x = ing_emit_flip(builder, *x);
   }
   const ing_slots outputs = scan_rows(builder, initial, scanned);
@@ -100,7 +101,8 @@ ing_slots ing_expand_sequence_map(ing_flow_builder *builder, ing_slots inputs) {
   }
   const ing_slots results = ing_add_graph(builder, body, inputs);
   for (int i = 0; i < results.count; i++) {
-    results.items[i] = ing_emit_own(builder, ING_OP_SEQUENCE_INSERT, ING_SLOTS(loop.states.items[i], results.items[i]), 0);
+    results.items[i] =
+        ing_emit_own(builder, ING_OP_SEQUENCE_INSERT, ING_SLOTS(loop.states.items[i], results.items[i]), 0);
   }
   return ing_end_loop(builder, &loop, results, NULL);
 }

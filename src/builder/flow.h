@@ -37,8 +37,8 @@ typedef struct ing_op {
   ing_op_kind kind;
   const ing_onnx_node *node;
   ing_slots inputs, outputs;
-  ing_slots dying;                       // the block's slots that nothing after this operation reads
-  const ing_block *bodies[2];            // If: then and else. Loop: the body
+  ing_slots dying;                        // the block's slots that nothing after this operation reads
+  const ing_block *bodies[2];             // If: then and else. Loop: the body
   const ing_onnx_type *const *row_types;  // Loop: of one turn's part of each stacked output, in case there is no turn
   int axis;
   ing_dtype dtype;

@@ -55,9 +55,10 @@ const ing_block *ing_end_block(ing_flow_builder *builder, ing_slots outputs) {
 
 // The operators with which exporters prepare weights. Each can always be lowered on constants, and none is random.
 static bool prepares_weights(const ing_op *op) {
-  static const char *const names[] = {"Constant", "Identity", "Cast",  "CastLike", "Transpose",      "Reshape",
-                                      "Squeeze",  "Unsqueeze", "Slice", "Concat",   "Gather",         "Split",
-                                      "Add",      "Sub",       "Mul",   "Div",      "QuantizeLinear", "DequantizeLinear"};
+  static const char *const names[] = {
+      "Constant", "Identity",  "Cast",  "CastLike", "Transpose",      "Reshape",
+      "Squeeze",  "Unsqueeze", "Slice", "Concat",   "Gather",         "Split",
+      "Add",      "Sub",       "Mul",   "Div",      "QuantizeLinear", "DequantizeLinear"};
   if (*op->node->domain || op->kind > ING_OP_IDENTITY) return false;
   for (int i = 0; i < ING_COUNT_OF(names); i++) {
     if (strcmp(op->node->op_type, names[i]) == 0) return true;
@@ -147,8 +148,9 @@ int ing_emit_own(ing_flow_builder *builder, ing_op_kind kind, ing_slots inputs, 
 
 static int emit_constant(ing_flow_builder *builder, ing_dtype dtype, int rank, int64_t count, const void *data) {
   ing_onnx_tensor *tensor = ING_NEW(builder->arena, ing_onnx_tensor, 1);
-  *tensor = (ing_onnx_tensor){"constant", dtype, rank, &tensor->count, count,
-                              ing_arena_copy(builder->arena, data, count, ing_dtype_size(dtype))};
+  *tensor =
+      (ing_onnx_tensor){"constant",     dtype, rank,
+                        &tensor->count, count, ing_arena_copy(builder->arena, data, count, ing_dtype_size(dtype))};
   return ing_add_initializer(builder, tensor);
 }
 

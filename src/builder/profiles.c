@@ -25,14 +25,16 @@ static void check_names(const ingot_engine *engine, const ing_signature *signatu
     ing_text names = {.arena = engine->arena};
     ing_text_add(&names, "the model's %s are:", is_input ? "inputs" : "outputs");
     for (int i = first; i < end; i++) ing_text_add(&names, "%s '%s'", i > first ? "," : "", signature->tensors[i].name);
-    refuse(engine, ing_text_string(&names), "the model has no %s called '%s'", is_input ? "input" : "output", rule->name);
+    refuse(engine, ing_text_string(&names), "the model has no %s called '%s'", is_input ? "input" : "output",
+           rule->name);
   }
 }
 
 static bool is_float(ingot_dtype dtype) { return dtype && ing_dtype_is_float((ing_dtype)dtype); }
 
 static void apply_format(const ingot_engine *engine, ingot_tensor_info *tensor) {
-  const bool is_plain = tensor->kind == INGOT_TENSOR && !tensor->is_optional && tensor->dtype && tensor->dtype != INGOT_STRING;
+  const bool is_plain =
+      tensor->kind == INGOT_TENSOR && !tensor->is_optional && tensor->dtype && tensor->dtype != INGOT_STRING;
   if (is_plain && tensor->dtype == INGOT_INT64 && engine->options->values[INGOT_OPTION_INT32_IO]) {
     tensor->dtype = INGOT_INT32;
   }
@@ -46,7 +48,8 @@ static void apply_format(const ingot_engine *engine, ingot_tensor_info *tensor) 
   }
   if (is_float(tensor->dtype) && rule->dtype == INGOT_INT8) {
     refuse(engine, "use float32 or float16, or put QuantizeLinear and DequantizeLinear in the model",
-           "'%s' is %s, and there is no scale with which to make it int8", tensor->name, ingot_dtype_name(tensor->dtype));
+           "'%s' is %s, and there is no scale with which to make it int8", tensor->name,
+           ingot_dtype_name(tensor->dtype));
   }
   if (rule->dtype) tensor->dtype = rule->dtype;
   tensor->layout = rule->layout;
@@ -55,7 +58,8 @@ static void apply_format(const ingot_engine *engine, ingot_tensor_info *tensor) 
 void ing_apply_formats(ingot_engine *engine, const ing_signature *declared) {
   check_names(engine, declared);
   engine->signature = *declared;
-  engine->signature.tensors = ing_arena_copy(engine->arena, declared->tensors, declared->count, sizeof *declared->tensors);
+  engine->signature.tensors =
+      ing_arena_copy(engine->arena, declared->tensors, declared->count, sizeof *declared->tensors);
   for (int i = 0; i < declared->count; i++) apply_format(engine, &engine->signature.tensors[i]);
 }
 
@@ -81,7 +85,8 @@ static void check_fit(const ingot_engine *engine, const ingot_tensor_info *tenso
            ing_label_shape(&tensor->shape).chars, ing_label_shape(misfit).chars);
   }
   if (ing_layout_bytes(INGOT_CHW, ING_U8, &range->max) == SIZE_MAX) {
-    ing_raise(engine->arena, ing_error(ING_LIMIT, "input '%s' is too large at %s", tensor->name, ing_label_shape(&range->max).chars));
+    ing_raise(engine->arena,
+              ing_error(ING_LIMIT, "input '%s' is too large at %s", tensor->name, ing_label_shape(&range->max).chars));
   }
 }
 
@@ -90,10 +95,12 @@ static void make_shape_tensor(const ingot_engine *engine, ingot_tensor_info *ten
   const bool is_integer = tensor->dtype == INGOT_INT64 || tensor->dtype == INGOT_INT32 || tensor->dtype == INGOT_BOOL;
   const ingot_shape flat = {1, {rule->range.opt.rank}};
   const ingot_shape *shape = ingot_shape_count(&tensor->shape) >= 0 ? &tensor->shape : &flat;
-  if (!is_integer || tensor->kind != INGOT_TENSOR || tensor->layout != INGOT_CHW || ingot_shape_count(shape) != flat.dims[0]) {
+  if (!is_integer || tensor->kind != INGOT_TENSOR || tensor->layout != INGOT_CHW ||
+      ingot_shape_count(shape) != flat.dims[0]) {
     refuse(engine, "give values only for a small integer input, one for each element",
            "input '%s' is %s%s, so it cannot be a shape tensor with the values %s", tensor->name,
-           ingot_dtype_name(tensor->dtype), ing_label_shape(&tensor->shape).chars, ing_label_shape(&rule->range.opt).chars);
+           ingot_dtype_name(tensor->dtype), ing_label_shape(&tensor->shape).chars,
+           ing_label_shape(&rule->range.opt).chars);
   }
   limits->shapes = declared_range(shape);
   check_fit(engine, tensor, &limits->shapes);
@@ -205,8 +212,10 @@ static void describe_input(void *user, ing_import *import, ing_need need, bool a
   for (int k = 0; k < import->shape.rank; k++) {
     ing_dim *dim = &importer->dims[limits->same_as[k]];
     if (!*dim) {
-      const char *name = tensor->dim_names[k] ? tensor->dim_names[k] : ing_arena_format(graph->arena, "%s[%d]", tensor->name, k);
-      *dim = given_symbol(graph, name, &limits->shapes, k, has_range(limits, k) ? limits->shapes.max.dims[k] : ING_UNBOUNDED);
+      const char *name =
+          tensor->dim_names[k] ? tensor->dim_names[k] : ing_arena_format(graph->arena, "%s[%d]", tensor->name, k);
+      *dim = given_symbol(graph, name, &limits->shapes, k,
+                          has_range(limits, k) ? limits->shapes.max.dims[k] : ING_UNBOUNDED);
     }
     import->shape.dims[k] = *dim;
   }
@@ -230,8 +239,9 @@ void ing_compile_profile(ingot_engine *engine, ing_profile *profile, const ing_l
     if (tensor->kind != INGOT_TENSOR || tensor->is_optional || profile->inputs[i].shapes.opt.rank < 0) return;
   }
   profile_importer importer = {engine, profile};
-  const ing_stage_request request = {engine->flow,   engine->flow->main, 0,  {begin_imports, describe_input, &importer},
-                                     engine->device, engine->options,    engine->store, log};
+  const ing_stage_request request = {
+      engine->flow,    engine->flow->main, 0,  {begin_imports, describe_input, &importer}, engine->device,
+      engine->options, engine->store,      log};
   ing_raise_if(engine->arena, ing_compile_stage(&request, &profile->first_stage));
   ing_arena_defer(engine->arena, release_stage, profile->first_stage);
 }

@@ -59,7 +59,7 @@ typedef struct ing_stage {
   ing_slots drops;  // made before the stage, and not read after it
 
   ing_graph *graph;
-  ing_store *own_store;  // goes with the stage; or NULL
+  ing_store *own_store;    // goes with the stage; or NULL
   bool has_work;           // for the device
   ing_schedule *schedule;  // NULL without work, and on the reference device
   ing_program *program;

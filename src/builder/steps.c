@@ -5,9 +5,9 @@
 
 static const char *kind_name(ing_task_kind kind) {
   static const char *const names[] = {
-      [ING_TASK_MAP] = "map",         [ING_TASK_ROWS] = "reduce",   [ING_TASK_MATMUL] = "matmul",
-      [ING_TASK_CONV] = "conv",       [ING_TASK_WINDOW] = "pool",   [ING_TASK_ATTENTION] = "attention",
-      [ING_TASK_SCAN] = "scan",       [ING_TASK_SCATTER] = "scatter", [ING_TASK_SORT] = "sort",
+      [ING_TASK_MAP] = "map",   [ING_TASK_ROWS] = "reduce",     [ING_TASK_MATMUL] = "matmul",
+      [ING_TASK_CONV] = "conv", [ING_TASK_WINDOW] = "pool",     [ING_TASK_ATTENTION] = "attention",
+      [ING_TASK_SCAN] = "scan", [ING_TASK_SCATTER] = "scatter", [ING_TASK_SORT] = "sort",
       [ING_TASK_NMS] = "nms",
   };
   return (unsigned)kind < ING_COUNT_OF(names) ? names[kind] : "other";

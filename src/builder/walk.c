@@ -65,7 +65,8 @@ static void lower_constant(ing_walk *walk, int wanted) {
     const int top = pending.items[pending.count - 1], count = pending.count;
     const ing_op *op = slot_at(walk, top)->constant_op;
     for (int i = 0; op && !find(walk, top) && i < op->inputs.count; i++) {
-      if (op->inputs.items[i] >= 0 && !find(walk, op->inputs.items[i])) ING_PUSH(walk->arena, pending, op->inputs.items[i]);
+      if (op->inputs.items[i] >= 0 && !find(walk, op->inputs.items[i]))
+        ING_PUSH(walk->arena, pending, op->inputs.items[i]);
     }
     if (pending.count > count) continue;
     pending.count--;

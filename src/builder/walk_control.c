@@ -7,7 +7,8 @@ enum { MOST_TURNS = 32, MOST_UNROLLED_OPS = 4096 };
 static bool inline_block(ing_walk *walk, const ing_block *block) {
   bool lowered = true;
   walk->depth++;
-  for (int i = 0; lowered && i < block->ops.count; i++) lowered = ing_walk_op(walk, &block->ops.items[i]) == ING_LOWERED;
+  for (int i = 0; lowered && i < block->ops.count; i++)
+    lowered = ing_walk_op(walk, &block->ops.items[i]) == ING_LOWERED;
   walk->depth--;
   return lowered;
 }
@@ -76,8 +77,9 @@ ing_outcome ing_unroll_loop(ing_walk *walk, const ing_op *op) {
 
   ing_walk_enter(walk, op);
   for (int i = 0; i < op->outputs.count; i++) {
-    const ing_item result =
-        i < loop.state_count ? *loop.states[i] : (ing_item){.node = ing_stack(walk->arena, &loop.rows[i - loop.state_count], 0)};
+    const ing_item result = i < loop.state_count
+                                ? *loop.states[i]
+                                : (ing_item){.node = ing_stack(walk->arena, &loop.rows[i - loop.state_count], 0)};
     ing_walk_set(walk, op->outputs.items[i], &result);
   }
   return ING_LOWERED;

@@ -42,7 +42,8 @@ static bool find_parts(ing_walk *walk, const ing_op *op, ing_dim extent, dim_lis
     }
     ing_dim total = ing_dim_const(graph, 0);
     for (int64_t i = 0; i < ing_dim_value(split->shape.dims[0]); i++) {
-      const ing_dim part = ing_size(ing_slice(split, 0, ing_dim_const(graph, i), ing_dim_const(graph, 1), 1), 0, ING_UNBOUNDED, 1);
+      const ing_dim part =
+          ing_size(ing_slice(split, 0, ing_dim_const(graph, i), ing_dim_const(graph, 1), 1), 0, ING_UNBOUNDED, 1);
       ING_PUSH(walk->arena, *parts, part);
       total = ing_dim_add(total, part);
     }
@@ -54,7 +55,8 @@ static bool find_parts(ing_walk *walk, const ing_op *op, ing_dim extent, dim_lis
   if (!knows_size) ing_walk_need(walk, op->inputs.items[1], ING_NEED_VALUE);
   if (!ing_dim_is_const(extent)) ing_walk_need(walk, op->inputs.items[0], ING_NEED_SHAPE);
   if (!knows_size || !ing_dim_is_const(extent)) return false;
-  if (size < 1) ing_graph_fail(graph, ING_INVALID_MODEL, NULL, "the size of a part must be positive, not %" PRId64, size);
+  if (size < 1)
+    ing_graph_fail(graph, ING_INVALID_MODEL, NULL, "the size of a part must be positive, not %" PRId64, size);
   if (ing_dim_value(extent) / size > ING_ONNX_MAX_NODES) {
     ing_graph_fail(graph, ING_LIMIT, NULL, "it makes more than %d parts", ING_ONNX_MAX_NODES);
   }
@@ -84,7 +86,8 @@ static ing_outcome split(ing_walk *walk, const ing_op *op) {
 static ing_outcome concatenate(ing_walk *walk, const ing_op *op, const ing_node_list *nodes) {
   if (nodes->count == 0) return ING_FOR_HOST;
   const bool stacks = ing_op_int(op, "new_axis", 0) != 0;
-  const int axis = ing_checked_axis(walk->lowerer.graph, ing_op_int(op, "axis", 0), nodes->items[0]->shape.rank + stacks);
+  const int axis =
+      ing_checked_axis(walk->lowerer.graph, ing_op_int(op, "axis", 0), nodes->items[0]->shape.rank + stacks);
   ing_node *joined = stacks ? ing_stack(walk->arena, nodes, axis) : ing_concat(axis, nodes->count, nodes->items);
   return ing_walk_give(walk, op, (ing_item){.node = joined});
 }

@@ -72,7 +72,8 @@ static _Noreturn void refuse_foreign(ing_arena *arena, const ing_container_forma
   const char *what = "it does not begin like one";
   if (bytes.size == 0) what = "it is empty";
   if (starts_with(bytes, "ftrt", 4) || starts_with(bytes, "ptrt", 4)) what = "it is a TensorRT plan";
-  if (starts_with(bytes, "version https://git-lfs", 23)) what = "it is a Git LFS pointer, which 'git lfs pull' replaces";
+  if (starts_with(bytes, "version https://git-lfs", 23))
+    what = "it is a Git LFS pointer, which 'git lfs pull' replaces";
   if (starts_with(bytes, "\x08", 1)) what = "it looks like an ONNX model";
   ing_status status = ing_error(ING_DAMAGED, "this is not an Ingot %s: %s", format->noun, what);
   ing_raise(arena, ing_with_remedy(status, "%s", format->remedy));

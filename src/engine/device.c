@@ -85,8 +85,9 @@ ing_status ing_device_require_present(const ingot_device *device) {
 
 const ingot_device_info *ingot_device_describe(const ingot_device *device) { return &device->info; }
 
-#define FORWARD(device, call, ...) \
-  ((device)->info.can_run ? (device)->base->backend->call((device)->base, __VA_ARGS__) : ing_device_require_present(device))
+#define FORWARD(device, call, ...)                                                     \
+  ((device)->info.can_run ? (device)->base->backend->call((device)->base, __VA_ARGS__) \
+                          : ing_device_require_present(device))
 
 ingot_error *ingot_allocate(ingot_device *device, ingot_memory kind, size_t bytes, void **out_memory) {
   *out_memory = NULL;

@@ -40,7 +40,8 @@ static ingot_tensor_info describe_value(ing_arena *arena, const ing_onnx_value *
                                value->name));
   }
   if (type->rank > INGOT_MAX_RANK) {
-    ing_raise(arena, ing_error(ING_LIMIT, "'%s' has rank %d; the limit is %d", value->name, type->rank, INGOT_MAX_RANK));
+    ing_raise(arena,
+              ing_error(ING_LIMIT, "'%s' has rank %d; the limit is %d", value->name, type->rank, INGOT_MAX_RANK));
   }
   info.dtype = (ingot_dtype)type->dtype;
   info.shape.rank = type->rank;
@@ -172,7 +173,8 @@ static void parse_value(void *state) {
   value_job *job = state;
   const ing_onnx_tensor *tensor = ing_onnx_parse_tensor(job->arena, job->bytes);
   if (tensor->rank > INGOT_MAX_RANK) {
-    ing_raise(job->arena, ing_error(ING_LIMIT, "the tensor has rank %d; the limit is %d", tensor->rank, INGOT_MAX_RANK));
+    ing_raise(job->arena,
+              ing_error(ING_LIMIT, "the tensor has rank %d; the limit is %d", tensor->rank, INGOT_MAX_RANK));
   }
   job->result = ING_NEW(job->arena, parsed_value, 1);
   job->result->arena = job->arena;

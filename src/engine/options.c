@@ -81,11 +81,11 @@ static ing_status check_range(const ing_rule *rule, const char *name) {
               range->min.dims[i] >= (rule->kind == ING_RULE_SHAPES ? 0 : -INT64_MAX);
   }
   if (ordered) return ING_OK;
-  return ing_with_remedy(
-      ing_error(ING_INVALID_ARGUMENT, "the %s of '%s' do not make a range: min %s, opt %s, max %s", what, name,
-                ing_label_shape(&range->min).chars, ing_label_shape(&range->opt).chars,
-                ing_label_shape(&range->max).chars),
-      "give three of one length, with %smin <= opt <= max in each place", rule->kind == ING_RULE_SHAPES ? "0 <= " : "");
+  return ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "the %s of '%s' do not make a range: min %s, opt %s, max %s",
+                                   what, name, ing_label_shape(&range->min).chars, ing_label_shape(&range->opt).chars,
+                                   ing_label_shape(&range->max).chars),
+                         "give three of one length, with %smin <= opt <= max in each place",
+                         rule->kind == ING_RULE_SHAPES ? "0 <= " : "");
 }
 
 static ing_status check_rule(const ing_rule *rule, const char *name) {

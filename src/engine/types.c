@@ -8,7 +8,7 @@
 
 #include "base/memory.h"
 #include "base/status.h"
-#include "ir/eval.h"
+#include "ir/apply.h"
 
 static_assert((int)INGOT_INTERNAL == ING_INTERNAL && (int)INGOT_INT2 == ING_I2 && INGOT_MAX_RANK == ING_MAX_RANK,
               "the public numbers are the internal ones");
@@ -37,9 +37,15 @@ ingot_error *ingot_convert(ingot_dtype to_type, void *to, ingot_dtype from_type,
                      ingot_dtype_name(to_type));
   }
   const ing_dtype source = (ing_dtype)from_type, target = (ing_dtype)to_type;
-  for (int64_t i = 0; i < (int64_t)count; i++) {
-    const ing_scalar value = ing_read_element(source, from, i);
-    ing_write_element(target, to, i, ing_scalar_cast(ing_compute_type(source), target, value));
+  const ing_expr *operand = &(ing_expr){.dtype = ing_compute_type(source)};
+  const ing_expr cast = {.op = ING_X_CAST, .target = target, .arg_count = 1, .args = &operand};
+  enum { BATCH = 256 };
+  ing_scalar read[BATCH], converted[BATCH];
+  for (size_t done = 0; done < count; done += BATCH) {
+    const int64_t batch = count - done < BATCH ? (int64_t)(count - done) : BATCH;
+    ing_read_elements(source, (const char *)from + done * ing_dtype_size(source), 1, read, batch);
+    ing_apply(&cast, &(const ing_scalar *){read}, converted, batch);
+    ing_write_elements(target, (char *)to + done * ing_dtype_size(target), converted, batch);
   }
   return ING_OK;
 }

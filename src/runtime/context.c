@@ -79,8 +79,9 @@ void ingot_context_destroy(ingot_context *context) {
   if (!context) return;
   ingot_engine *engine = context->engine;
   ing_device *device = context->pool.device;
-  for (int i = 0; context->ports && i < engine->signature.count; i++) ing_value_release(&context->pool, context->ports[i].result);
-  ing_pool_empty(&context->pool);
+  for (int i = 0; context->ports && i < engine->signature.count; i++)
+    ing_value_release(&context->pool, context->ports[i].result);
+  ing_value_pool_empty(&context->pool);
   free_blocks(device, context->scratch, context->scratch_count);
   free_blocks(device, context->retired, context->retired_count);
   destroy_runners(context, context->first_runners, engine->info.profile_count);
@@ -142,7 +143,8 @@ void ingot_context_set_poll(ingot_context *context, bool (*keep_going)(void *use
 }
 
 static ing_status check_output(const ingot_tensor_info *tensor, const ing_value *value) {
-  if (value->kind == INGOT_TENSOR && value->dtype != ING_STRING && (!tensor->dtype || (int)tensor->dtype == (int)value->dtype)) {
+  if (value->kind == INGOT_TENSOR && value->dtype != ING_STRING &&
+      (!tensor->dtype || (int)tensor->dtype == (int)value->dtype)) {
     return ING_OK;
   }
   return ing_error(ING_INVALID_MODEL, "output '%s' is not the %s tensor that the model declares", tensor->name,
@@ -156,14 +158,15 @@ ing_status ing_place_output(ingot_context *context, int output, const ing_value 
   if (context->places_outputs && !port->is_placed) {
     ING_TRY(check_output(tensor, value));
     if (port->address && value->bytes > port->capacity) {
-      return ing_error(ING_INVALID_ARGUMENT, "output '%s' of shape %s takes %zu bytes, but its buffer has %zu", tensor->name,
-                       ing_label_shape(&value->shape).chars, value->bytes, port->capacity);
+      return ing_error(ING_INVALID_ARGUMENT, "output '%s' of shape %s takes %zu bytes, but its buffer has %zu",
+                       tensor->name, ing_label_shape(&value->shape).chars, value->bytes, port->capacity);
     }
     port->target = port->address;
     if (!port->address && context->allocate) {
       port->target = context->allocate(context->allocator_user, index, &value->shape, value->bytes);
       if (!port->target && value->bytes) {
-        return ing_error(ING_OUT_OF_MEMORY, "the allocator gave no memory for the %zu bytes of output '%s'", value->bytes, tensor->name);
+        return ing_error(ING_OUT_OF_MEMORY, "the allocator gave no memory for the %zu bytes of output '%s'",
+                         value->bytes, tensor->name);
       }
     }
     port->is_placed = true;
@@ -211,9 +214,10 @@ static ing_status deliver_output(ingot_context *context, int output) {
 
 static ing_status enqueue(ingot_context *context) {
   if (context->engine->host_only_tensor) {
-    return ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "'%s' is not a plain tensor of numbers, so it has no address",
-                                     context->engine->host_only_tensor->name),
-                           "run the model on host values, with ingot_context_run");
+    return ing_with_remedy(
+        ing_error(ING_INVALID_ARGUMENT, "'%s' is not a plain tensor of numbers, so it has no address",
+                  context->engine->host_only_tensor->name),
+        "run the model on host values, with ingot_context_run");
   }
   ING_TRY(ing_bind_addresses(context, true));
   ING_TRY(ing_run_model(context));

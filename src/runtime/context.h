@@ -41,22 +41,22 @@ struct ingot_context {
   ingot_engine *engine;
   const ing_profile *profile;
   ing_queue *queue;
-  ing_pool pool;
+  ing_value_pool pool;
   ing_port *ports;
   bool shapes_agree;    // the inputs' shapes have been checked since they last changed
-  bool has_run;  // since then, so that the outputs' shapes are current
+  bool has_run;         // since then, so that the outputs' shapes are current
   bool places_outputs;  // the current run writes to the caller's buffers
   ingot_output_allocator *allocate;
   void *allocator_user;
   bool (*keep_going)(void *user);
   void *poll_user;
 
-  ing_value **frame;       // by slot
-  ing_value **outputs;     // of the model, between the end of its last stage and the end of the run
+  ing_value **frame;    // by slot
+  ing_value **outputs;  // of the model, between the end of its last stage and the end of the run
   ingot_value *host_outputs;
   ing_runner **first_runners;  // of each profile's first stage
-  ing_runner **runners;      // the others, by position, most recently used first
-  ing_scratch *scratch;      // by segment
+  ing_runner **runners;        // the others, by position, most recently used first
+  ing_scratch *scratch;        // by segment
   int scratch_count;
   ing_scratch *retired;  // outgrown
   int retired_count;
@@ -86,11 +86,12 @@ ing_status ing_value_number(ingot_context *context, const ing_op *op, const char
                             int64_t *out_number);
 
 // interpret.c
-// Runs the model on the inputs in the frame, and leaves its results in `outputs`. A failure leaves the frame to be cleared.
+// Runs the model on the inputs in the frame, and leaves its results in `outputs`. A failure leaves the frame to be
+// cleared.
 ing_status ing_run_model(ingot_context *context);
 ing_status ing_match_first_stage(ingot_context *context, ing_runner **out_runner);  // NULL if the profile has none
 void ing_clear_frame(ingot_context *context);
-ing_value *ing_op_value(const ingot_context *context, const ing_op *op, int input);  // NULL if it is left out
+ing_value *ing_op_value(const ingot_context *context, const ing_op *op, int input);        // NULL if it is left out
 void ing_op_give(ingot_context *context, const ing_op *op, int output, ing_value *value);  // takes the reference
 
 // sequence.c

@@ -10,14 +10,10 @@ void ing_run_host_op(const ing_host_op *call) {
     const char *op_type;
     void (*run)(const ing_host_op *call);
   } operators[] = {
-      {"Cast", ing_run_string_cast},
-      {"CastLike", ing_run_string_cast},
-      {"StringConcat", ing_run_string_concat},
-      {"StringNormalizer", ing_run_string_normalizer},
-      {"StringSplit", ing_run_string_split},
-      {"RegexFullMatch", ing_run_regex_full_match},
-      {"TfIdfVectorizer", ing_run_tfidf},
-      {"ImageDecoder", ing_run_image_decoder},
+      {"Cast", ing_run_string_cast},           {"CastLike", ing_run_string_cast},
+      {"StringConcat", ing_run_string_concat}, {"StringNormalizer", ing_run_string_normalizer},
+      {"StringSplit", ing_run_string_split},   {"RegexFullMatch", ing_run_regex_full_match},
+      {"TfIdfVectorizer", ing_run_tfidf},      {"ImageDecoder", ing_run_image_decoder},
   };
   for (int i = 0; i < ING_COUNT_OF(operators); i++) {
     if (strcmp(operators[i].op_type, call->op->node->op_type) != 0) continue;
@@ -38,7 +34,8 @@ _Noreturn void ing_host_op_fail(const ing_host_op *call, ing_code code, const ch
 const ingot_string *ing_host_op_strings(const ing_host_op *call, int input) {
   const ingot_value *value = &call->inputs[input];
   if (value->dtype != INGOT_STRING) {
-    ing_host_op_fail(call, ING_INVALID_MODEL, "input %d must hold strings, not %s", input, ingot_dtype_name(value->dtype));
+    ing_host_op_fail(call, ING_INVALID_MODEL, "input %d must hold strings, not %s", input,
+                     ingot_dtype_name(value->dtype));
   }
   return value->data;
 }

@@ -52,7 +52,8 @@ static ing_status fill_tensor(ingot_context *context, const ingot_value *host, b
   ing_texts *texts = &context->texts;
   if (!texts->arena) ING_TRY(ing_arena_create(&texts->arena));
   texts->table.arena = texts->arena;
-  return ing_catch(texts->arena, intern_strings, &(interning){context, host->data, ingot_shape_count(&host->shape), memory});
+  return ing_catch(texts->arena, intern_strings,
+                   &(interning){context, host->data, ingot_shape_count(&host->shape), memory});
 }
 
 static ing_status fill_sequence(ingot_context *context, const ingot_value *host, bool copy, ing_value *sequence) {

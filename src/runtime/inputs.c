@@ -9,7 +9,8 @@ ing_status ing_check_input_shape(const ingot_context *context, int input, const 
   const ingot_tensor_info *tensor = &context->engine->signature.tensors[input];
   const ingot_range *range = &context->profile->inputs[input].shapes;
   if (ing_layout_bytes(tensor->layout, (ing_dtype)tensor->dtype, shape) == SIZE_MAX) {
-    return ing_error(ING_INVALID_ARGUMENT, "input '%s' cannot have shape %s: it takes at most %d dimensions, none negative or huge",
+    return ing_error(ING_INVALID_ARGUMENT,
+                     "input '%s' cannot have shape %s: it takes at most %d dimensions, none negative or huge",
                      tensor->name, ing_label_shape(shape).chars, INGOT_MAX_RANK);
   }
   if (range->opt.rank < 0) return ING_OK;
@@ -38,8 +39,10 @@ static ing_status check_agreement(const ingot_context *context, int input) {
     const int64_t expected = context->ports[other].shape.dims[axis];
     if (shape->dims[k] == expected) continue;
     return ing_with_remedy(
-        ing_error(ING_INVALID_ARGUMENT, "dimension '%s' is %" PRId64 " on axis %d of input '%s', but %" PRId64 " on axis %d of input '%s'",
-                  tensors[input].dim_names[k], expected, axis, tensors[other].name, shape->dims[k], k, tensors[input].name),
+        ing_error(ING_INVALID_ARGUMENT,
+                  "dimension '%s' is %" PRId64 " on axis %d of input '%s', but %" PRId64 " on axis %d of input '%s'",
+                  tensors[input].dim_names[k], expected, axis, tensors[other].name, shape->dims[k], k,
+                  tensors[input].name),
         "dimensions of one name must be equal; if they need not be, export the model with different names");
   }
   return ING_OK;
@@ -50,8 +53,9 @@ static ing_status check_values(const ingot_context *context, int input, const in
   for (int k = 0; k < range->opt.rank; k++) {
     const int64_t number = ing_read_element(value->dtype, value->host, k).i;
     if (number >= range->min.dims[k] && number <= range->max.dims[k]) continue;
-    return ing_error(ING_INVALID_ARGUMENT, "element %d of input '%s' is %" PRId64 ", but the profile takes from %" PRId64 " to %" PRId64,
-                     k, context->engine->signature.tensors[input].name, number, range->min.dims[k], range->max.dims[k]);
+    return ing_error(ING_INVALID_ARGUMENT,
+                     "element %d of input '%s' is %" PRId64 ", but the profile takes from %" PRId64 " to %" PRId64, k,
+                     context->engine->signature.tensors[input].name, number, range->min.dims[k], range->max.dims[k]);
   }
   return ING_OK;
 }
@@ -72,9 +76,10 @@ static ing_status check_set_shapes(ingot_context *context) {
   for (int i = 0; i < context->engine->signature.input_count; i++) {
     const ingot_tensor_info *tensor = &context->engine->signature.tensors[i];
     if (!context->ports[i].has_shape) {
-      return ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "input '%s' has the dynamic shape %s, and no shape has been set",
-                                       tensor->name, ing_label_shape(&tensor->shape).chars),
-                             "set its shape before the run");
+      return ing_with_remedy(
+          ing_error(ING_INVALID_ARGUMENT, "input '%s' has the dynamic shape %s, and no shape has been set",
+                    tensor->name, ing_label_shape(&tensor->shape).chars),
+          "set its shape before the run");
     }
     ING_TRY(ing_check_input_shape(context, i, &context->ports[i].shape));
     ING_TRY(check_agreement(context, i));
@@ -86,13 +91,15 @@ static ing_status check_set_shapes(ingot_context *context) {
 static ing_status bind_address(ingot_context *context, int input, bool with_data) {
   const ingot_tensor_info *tensor = &context->engine->signature.tensors[input];
   const ing_port *port = &context->ports[input];
-  ING_TRY(ing_value_new(&context->pool, INGOT_TENSOR, (ing_dtype)tensor->dtype, &port->shape, tensor->layout, frame_input(context, input)));
+  ING_TRY(ing_value_new(&context->pool, INGOT_TENSOR, (ing_dtype)tensor->dtype, &port->shape, tensor->layout,
+                        frame_input(context, input)));
   ing_value *value = *frame_input(context, input);
   if ((with_data || tensor->is_shape_tensor) && value->bytes) {
-    if (!port->address) return ing_error(ING_INVALID_ARGUMENT, "the address of input '%s' has not been set", tensor->name);
+    if (!port->address)
+      return ing_error(ING_INVALID_ARGUMENT, "the address of input '%s' has not been set", tensor->name);
     if (value->bytes > port->capacity) {
-      return ing_error(ING_INVALID_ARGUMENT, "input '%s' of shape %s takes %zu bytes, but its buffer has %zu", tensor->name,
-                       ing_label_shape(&port->shape).chars, value->bytes, port->capacity);
+      return ing_error(ING_INVALID_ARGUMENT, "input '%s' of shape %s takes %zu bytes, but its buffer has %zu",
+                       tensor->name, ing_label_shape(&port->shape).chars, value->bytes, port->capacity);
     }
     value->is_borrowed = true;
     value->host = tensor->is_shape_tensor ? port->address : NULL;
@@ -120,7 +127,8 @@ static ing_status check_host_value(ingot_context *context, int input, const ingo
   const ingot_tensor_info *tensor = &context->engine->signature.tensors[input];
   if (value->kind == INGOT_NOTHING && tensor->is_optional) return ING_OK;
   if (value->kind != tensor->kind) {
-    return ing_error(ING_INVALID_ARGUMENT, "input '%s' must be a %s", tensor->name, tensor->kind == INGOT_TENSOR ? "tensor" : "sequence");
+    return ing_error(ING_INVALID_ARGUMENT, "input '%s' must be a %s", tensor->name,
+                     tensor->kind == INGOT_TENSOR ? "tensor" : "sequence");
   }
   if (value->kind == INGOT_SEQUENCE) {
     for (size_t i = 0; i < value->item_count; i++) ING_TRY(check_tensor(tensor, &value->items[i]));

@@ -16,7 +16,8 @@ void ing_op_give(ingot_context *context, const ing_op *op, int output, ing_value
 }
 
 void ing_clear_frame(ingot_context *context) {
-  for (int i = 0; i < context->engine->flow->slots.count; i++) ing_value_replace(&context->pool, &context->frame[i], NULL);
+  for (int i = 0; i < context->engine->flow->slots.count; i++)
+    ing_value_replace(&context->pool, &context->frame[i], NULL);
 }
 
 // Empties those of `slots` that are constants, or that belong to `owner`.
@@ -47,7 +48,8 @@ static ing_status run_if(ingot_context *context, const ing_op *op) {
   ING_TRY(ing_value_number(context, op, "condition", ing_op_value(context, op, 0), &condition));
   const ing_block *branch = op->bodies[!condition];
   ING_TRY(run_block(context, branch, NULL));
-  for (int i = 0; i < op->outputs.count; i++) ing_op_give(context, op, i, ing_value_retain(block_output(context, branch, i)));
+  for (int i = 0; i < op->outputs.count; i++)
+    ing_op_give(context, op, i, ing_value_retain(block_output(context, branch, i)));
   leave_block(context, branch);
   return ING_OK;
 }
@@ -118,7 +120,8 @@ static ing_status stack_nothing(ingot_context *context, const ing_onnx_type *row
   for (int k = 0; row && k < row->rank && shape.rank < INGOT_MAX_RANK; k++) {
     shape.dims[shape.rank++] = row->dims[k].value < 0 ? 0 : row->dims[k].value;
   }
-  return ing_value_new(&context->pool, INGOT_TENSOR, row && row->dtype ? row->dtype : ING_F32, &shape, INGOT_CHW, out_value);
+  return ing_value_new(&context->pool, INGOT_TENSOR, row && row->dtype ? row->dtype : ING_F32, &shape, INGOT_CHW,
+                       out_value);
 }
 
 static ing_status turn_and_finish(ingot_context *context, running_loop *loop) {
@@ -140,7 +143,8 @@ static ing_status turn_and_finish(ingot_context *context, running_loop *loop) {
 }
 
 static ing_status run_loop(ingot_context *context, const ing_op *op) {
-  running_loop loop = {op, op->bodies[0], op->inputs.count - 2, op->bodies[0]->outputs.count - 1, .trips = INT64_MAX, .keep_going = 1};
+  running_loop loop = {
+      op, op->bodies[0], op->inputs.count - 2, op->bodies[0]->outputs.count - 1, .trips = INT64_MAX, .keep_going = 1};
   ing_status status = turn_and_finish(context, &loop);
   for (int i = 0; loop.values && i < loop.count; i++) ing_value_release(&context->pool, loop.values[i]);
   ing_value_release(&context->pool, loop.holder);

@@ -88,7 +88,8 @@ static bool match_import(ing_runner *runner, const ing_import *import, const ing
   if (!import->elements) return true;
   if (!value->is_known) return false;
   for (int64_t i = 0, count = ingot_shape_count(&value->shape); i < count; i++) {
-    if (!match_number(runner, import->elements[i], ing_read_element(value->dtype, value->host, i).i, may_set)) return false;
+    if (!match_number(runner, import->elements[i], ing_read_element(value->dtype, value->host, i).i, may_set))
+      return false;
   }
   return true;
 }
@@ -138,7 +139,8 @@ static bool is_settled(const ing_runner *runner, const ing_shape *shape) {
 static ing_status make_output(ingot_context *context, ing_runner *runner, const ing_export *export) {
   uint32_t varying = 0;
   const ingot_shape shape = shape_of(runner, export, &varying);
-  ING_TRY(ing_value_new(&context->pool, INGOT_TENSOR, export->dtype, &shape, export->layout, &runner->outputs[export->index]));
+  ING_TRY(ing_value_new(&context->pool, INGOT_TENSOR, export->dtype, &shape, export->layout,
+                        &runner->outputs[export->index]));
   ing_value *value = runner->outputs[export->index];
   value->varying_axes = varying;
   void *address = NULL;
@@ -247,7 +249,8 @@ static ing_status hand_on(ingot_context *context, ing_runner *runner) {
     ing_value_release(&context->pool, value);
     ING_TRY(status);
   }
-  for (int i = 0; i < stage->drops.count; i++) ing_value_replace(&context->pool, &context->frame[stage->drops.items[i]], NULL);
+  for (int i = 0; i < stage->drops.count; i++)
+    ing_value_replace(&context->pool, &context->frame[stage->drops.items[i]], NULL);
   return ING_OK;
 }
 
@@ -280,6 +283,7 @@ static ing_status run_stage(ingot_context *context, ing_runner *runner) {
 
 ing_status ing_runner_run(ingot_context *context, ing_runner *runner) {
   ing_status status = run_stage(context, runner);
-  for (int i = 0; i < runner->stage->graph->outputs.count; i++) ing_value_replace(&context->pool, &runner->outputs[i], NULL);
+  for (int i = 0; i < runner->stage->graph->outputs.count; i++)
+    ing_value_replace(&context->pool, &runner->outputs[i], NULL);
   return status;
 }

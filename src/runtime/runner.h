@@ -9,10 +9,10 @@ struct ing_runner {
   ing_runner *next;
   ing_stage *stage;
   int64_t *symbols;
-  int settled;         // the symbols below this index are worked out and their guards hold
-  int first_read;      // the first symbol that depends on data, or their count
-  int seed_symbol;     // or -1
-  void **inputs;       // of the program
+  int settled;          // the symbols below this index are worked out and their guards hold
+  int first_read;       // the first symbol that depends on data, or their count
+  int seed_symbol;      // or -1
+  void **inputs;        // of the program
   ing_value **outputs;  // of the program, during a run
   void **buffers;
   int *io_buffers;  // the indices of the inputs' and outputs' buffers

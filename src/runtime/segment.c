@@ -52,9 +52,10 @@ static ing_status bind(ingot_context *context, const ing_runner *runner, int seg
   const ing_device *device = context->pool.device;
   ING_TRY(plan_memory(runner, segment, bound));
   if (device->memory_bytes && bound->scratch_bytes > device->memory_bytes) {
-    return ing_with_remedy(ing_error(ING_LIMIT, "these shapes need %zu MiB of scratch memory, and the device has %zu MiB",
-                                     bound->scratch_bytes >> 20, device->memory_bytes >> 20),
-                           "use smaller inputs");
+    return ing_with_remedy(
+        ing_error(ING_LIMIT, "these shapes need %zu MiB of scratch memory, and the device has %zu MiB",
+                  bound->scratch_bytes >> 20, device->memory_bytes >> 20),
+        "use smaller inputs");
   }
   return device->backend->bind(context->queue, runner->stage->program, segment, runner->symbols, &bound->binding);
 }
@@ -143,8 +144,10 @@ ing_status ing_check_fault(ingot_context *context) {
   const int fault = context->pool.device->backend->take_fault(context->queue, &program);
   if (fault < 0) return ING_OK;
   const ing_graph *graph = NULL;
-  for (int i = 0; !graph && i < context->engine->info.profile_count; i++) graph = find_graph(context->first_runners[i], program);
-  for (int i = 0; !graph && i < context->engine->flow->position_count; i++) graph = find_graph(context->runners[i], program);
+  for (int i = 0; !graph && i < context->engine->info.profile_count; i++)
+    graph = find_graph(context->first_runners[i], program);
+  for (int i = 0; !graph && i < context->engine->flow->position_count; i++)
+    graph = find_graph(context->runners[i], program);
   if (graph && fault < graph->faults.count) return ing_fault_error(graph, fault);
   return ing_error(ING_FAULT, "an earlier run met an index out of range, or overflowed a narrow type");
 }
@@ -163,8 +166,9 @@ static ing_status read_sizes(ingot_context *context, ing_runner *runner, const i
     const ing_symbol *symbol = &runner->stage->graph->symbols.items[readback->symbol];
     const int64_t size = runner->symbols[readback->symbol];
     if (size >= symbol->min && size <= symbol->max) continue;
-    ing_status status = ing_error(ING_INVALID_ARGUMENT, "a size that comes from the data is %" PRId64 ", but must be at %s %" PRId64,
-                                  size, size < symbol->min ? "least" : "most", size < symbol->min ? symbol->min : symbol->max);
+    ing_status status =
+        ing_error(ING_INVALID_ARGUMENT, "a size that comes from the data is %" PRId64 ", but must be at %s %" PRId64,
+                  size, size < symbol->min ? "least" : "most", size < symbol->min ? symbol->min : symbol->max);
     const ing_origin *origin = readback->origin;
     return origin ? ing_with_context(status, "node '%s' (%s)", origin->name, origin->op_type) : status;
   }
@@ -201,6 +205,7 @@ static ing_status list_steps(ing_timings *timings, ing_runner *runner) {
 // The turns of a loop add up in the same steps.
 static ing_status add_timings(ing_timings *timings, ing_runner *runner, const ing_segment *segment) {
   if (runner->timing_epoch != timings->epoch) ING_TRY(list_steps(timings, runner));
+  const float *ms = runner->step_ms;
   for (int i = 0; i < runner->stage->step_count; i++) {
     const int task = runner->stage->program_steps[i].first_task;
     if (task < segment->first_task || task >= segment->end_task) continue;
@@ -208,7 +213,7 @@ static ing_status add_timings(ing_timings *timings, ing_runner *runner, const in
     ingot_step *total = &timings->steps[runner->first_timing + i];
     total->flops += measured.flops;
     total->bytes += measured.bytes;
-    total->ms += runner->step_ms[i];
+    total->ms += *ms++;
   }
   return ING_OK;
 }

@@ -25,7 +25,7 @@ static ing_status find_joined_shape(const ing_op *op, const ing_value *sequence,
   return ING_OK;
 }
 
-static ing_status copy_items(ing_pool *pool, const ing_value *sequence, int axis, ing_value *joined) {
+static ing_status copy_items(ing_value_pool *pool, const ing_value *sequence, int axis, ing_value *joined) {
   ING_TRY(ing_value_to_device(pool, joined));
   if (joined->bytes == 0) return ING_OK;
   size_t rows = 1;
@@ -49,7 +49,8 @@ ing_status ing_concat_items(ingot_context *context, const ing_op *op, const ing_
   if (sequence->item_count == 0) return ing_op_error(op, ING_INVALID_ARGUMENT, "the sequence is empty");
   const ing_value *first = ing_value_items(sequence)[0];
   const int rank = first->shape.rank + new_axis;
-  if (rank > INGOT_MAX_RANK) return ing_op_error(op, ING_LIMIT, "the result has rank %d; the limit is %d", rank, INGOT_MAX_RANK);
+  if (rank > INGOT_MAX_RANK)
+    return ing_op_error(op, ING_LIMIT, "the result has rank %d; the limit is %d", rank, INGOT_MAX_RANK);
   if (axis < -rank || axis >= rank) {
     return ing_op_error(op, ING_INVALID_MODEL, "axis %" PRId64 " is out of range for rank %d", axis, rank);
   }
@@ -71,7 +72,8 @@ static ing_status find_position(ingot_context *context, const ing_op *op, int co
   int64_t position = last;
   if (given) ING_TRY(ing_value_number(context, op, "position", given, &position));
   if (position < -count || position > last) {
-    return ing_op_error(op, ING_INVALID_ARGUMENT, "position %" PRId64 " is out of range for a sequence of %d", position, count);
+    return ing_op_error(op, ING_INVALID_ARGUMENT, "position %" PRId64 " is out of range for a sequence of %d", position,
+                        count);
   }
   *out_position = (int)(position < 0 ? position + count : position);
   return ING_OK;
@@ -96,14 +98,18 @@ static ing_status apply(ingot_context *context, const ing_op *op, ing_value *seq
     *out_value = ing_value_retain(sequence);
     return ING_OK;
   }
-  if (sequence->kind != INGOT_SEQUENCE) return ing_op_error(op, ING_INVALID_MODEL, "its first input must be a sequence");
-  if (op->kind == ING_OP_SEQUENCE_LENGTH) return ing_value_new_scalar(&context->pool, ING_I64, sequence->item_count, out_value);
+  if (sequence->kind != INGOT_SEQUENCE)
+    return ing_op_error(op, ING_INVALID_MODEL, "its first input must be a sequence");
+  if (op->kind == ING_OP_SEQUENCE_LENGTH)
+    return ing_value_new_scalar(&context->pool, ING_I64, sequence->item_count, out_value);
   if (op->kind == ING_OP_CONCAT_FROM_SEQUENCE) {
-    return ing_concat_items(context, op, sequence, ing_op_int(op, "axis", 0), ing_op_int(op, "new_axis", 0) != 0, out_value);
+    return ing_concat_items(context, op, sequence, ing_op_int(op, "axis", 0), ing_op_int(op, "new_axis", 0) != 0,
+                            out_value);
   }
   int position = 0;
   ING_TRY(find_position(context, op, sequence->item_count, &position));
-  if (op->kind == ING_OP_SEQUENCE_INSERT || op->kind == ING_OP_SEQUENCE_ERASE) return edit(context, op, sequence, position, out_value);
+  if (op->kind == ING_OP_SEQUENCE_INSERT || op->kind == ING_OP_SEQUENCE_ERASE)
+    return edit(context, op, sequence, position, out_value);
   *out_value = ing_value_retain(ing_value_items(sequence)[position]);
   return ING_OK;
 }

@@ -67,7 +67,8 @@ static const ing_dim *describe_elements(specializer *job, const ing_import *impo
   }
   for (int i = 0; i < count; i++) {
     const int64_t number = ing_read_element(value->dtype, value->host, i).i;
-    const ing_symbol symbol = {ING_SYMBOL_GIVEN, number_name(job, import, "()", i), number < 0 ? -INT32_MAX : 0, INT32_MAX, number};
+    const ing_symbol symbol = {ING_SYMBOL_GIVEN, number_name(job, import, "()", i), number < 0 ? -INT32_MAX : 0,
+                               INT32_MAX, number};
     if (!elements[i]) elements[i] = shared_symbol(job, symbol, before ? before[i] : NULL);
   }
   return elements;
@@ -93,7 +94,8 @@ static void describe_value(void *user, ing_import *import, ing_need need, bool a
   for (int k = 0; k < value->shape.rank; k++) {
     const int64_t extent = value->shape.dims[k];
     const ing_dim before = earlier ? earlier->shape.dims[k] : NULL;
-    const bool is_symbol = need == ING_NEED_NOTHING && !import->elements && varies(extent, before, value->varying_axes >> k & 1);
+    const bool is_symbol =
+        need == ING_NEED_NOTHING && !import->elements && varies(extent, before, value->varying_axes >> k & 1);
     const ing_symbol symbol = {ING_SYMBOL_GIVEN, number_name(job, import, "[]", k), 0, ING_UNBOUNDED, extent};
     import->shape.dims[k] = is_symbol ? shared_symbol(job, symbol, before) : ing_dim_const(job->graph, extent);
   }
@@ -111,7 +113,8 @@ static ing_status compile_variant(ingot_context *context, const ing_block *block
   const ingot_engine *engine = context->engine;
   specializer job = {context, previous};
   const ing_log log = {.progress = poll_progress, .user = context};
-  ing_stage_request request = {engine->flow, block, start, {begin_imports, describe_value, &job, true}, engine->device, engine->options, .log = &log};
+  ing_stage_request request = {engine->flow,   block,           start,      {begin_imports, describe_value, &job, true},
+                               engine->device, engine->options, .log = &log};
   ING_TRY(ing_store_create(engine->store, engine->options->values[INGOT_OPTION_DISK_CACHE], &request.store));
   ing_status status = ing_compile_stage(&request, out_stage);
   if (status) {

@@ -35,7 +35,8 @@ void ing_run_string_concat(const ing_host_op *call) {
   for (int k = 0; k < shape.rank; k++) {
     const int64_t first = aligned_extent(a, shape.rank, k), second = aligned_extent(b, shape.rank, k);
     if (first != second && first != 1 && second != 1) {
-      ing_host_op_fail(call, ING_INVALID_ARGUMENT, "shapes %s and %s do not broadcast", ing_label_shape(a).chars, ing_label_shape(b).chars);
+      ing_host_op_fail(call, ING_INVALID_ARGUMENT, "shapes %s and %s do not broadcast", ing_label_shape(a).chars,
+                       ing_label_shape(b).chars);
     }
     shape.dims[k] = first == 1 ? second : first;
   }
@@ -80,7 +81,8 @@ void ing_run_string_normalizer(const ing_host_op *call) {
   const ingot_string *words = ing_host_op_strings(call, 0);
   ingot_shape shape = call->inputs[0].shape;
   if (shape.rank != 1 && (shape.rank != 2 || shape.dims[0] != 1)) {
-    ing_host_op_fail(call, ING_INVALID_ARGUMENT, "its input must have shape [C] or [1, C], not %s", ing_label_shape(&shape).chars);
+    ing_host_op_fail(call, ING_INVALID_ARGUMENT, "its input must have shape [C] or [1, C], not %s",
+                     ing_label_shape(&shape).chars);
   }
   const locale_t locale = neutral_locale(call);
   const bool folds_case = !ing_op_int(call->op, "is_case_sensitive", 0);
@@ -100,7 +102,9 @@ void ing_run_string_normalizer(const ing_host_op *call) {
   for (int64_t i = 0; i < count; i++) {
     const ingot_string key = folds_case ? change_case(call->arena, locale, words[i], false) : words[i];
     if (ing_table_find(&stopwords, key.chars, key.size)) continue;
-    kept[kept_count++] = strcmp(action, "NONE") == 0 ? words[i] : change_case(call->arena, locale, words[i], strcmp(action, "UPPER") == 0);
+    kept[kept_count++] = strcmp(action, "NONE") == 0
+                             ? words[i]
+                             : change_case(call->arena, locale, words[i], strcmp(action, "UPPER") == 0);
   }
   // If nothing is left, the result is one empty string.
   call->outputs[0].shape.dims[shape.rank - 1] = kept_count ? kept_count : 1;
@@ -142,7 +146,8 @@ void ing_run_string_split(const ing_host_op *call) {
   string_list *parts = ING_NEW(call->arena, string_list, count);
   int64_t *lengths = ing_host_op_output(call, 1, INGOT_INT64, &shape), longest = 0;
   for (int64_t i = 0; i < count; i++) {
-    parts[i] = *delimiter ? split_at(call->arena, texts[i], delimiter, most_splits) : split_at_spaces(call->arena, texts[i], most_splits);
+    parts[i] = *delimiter ? split_at(call->arena, texts[i], delimiter, most_splits)
+                          : split_at_spaces(call->arena, texts[i], most_splits);
     lengths[i] = parts[i].count;
     if (lengths[i] > longest) longest = lengths[i];
   }
@@ -196,7 +201,8 @@ static void cast_to_strings(const ing_host_op *call, locale_t locale) {
 
 // Whole numbers are read as such, since a double would round the large ones.
 static void parse_number(const ing_host_op *call, locale_t locale, ingot_string string, ingot_dtype dtype, void *out) {
-  const char *text = ing_arena_format(call->arena, "%.*s", (int)(string.size < 1000 ? string.size : 1000), string.chars);
+  const char *text =
+      ing_arena_format(call->arena, "%.*s", (int)(string.size < 1000 ? string.size : 1000), string.chars);
   ingot_dtype wide = wide_type(dtype);
   wide_number number = {0};
   char *end = NULL;
@@ -209,7 +215,8 @@ static void parse_number(const ing_host_op *call, locale_t locale, ingot_string 
   }
   const bool has_digits = end != text;
   while (is_space(*end)) end++;
-  if (!has_digits || (size_t)(end - text) != string.size) ing_host_op_fail(call, ING_INVALID_ARGUMENT, "'%.80s' is not a number", text);
+  if (!has_digits || (size_t)(end - text) != string.size)
+    ing_host_op_fail(call, ING_INVALID_ARGUMENT, "'%.80s' is not a number", text);
   ing_raise_if(call->arena, ingot_convert(dtype, out, wide, &number, 1));
 }
 

@@ -27,7 +27,8 @@ static const int64_t *read_pool(const ing_host_op *call, int *out_count) {
     return need_ints(call, "pool_int64s")->ints;
   }
   int64_t *handles = ING_NEW(call->arena, int64_t, strings->count);
-  for (int i = 0; i < strings->count; i++) handles[i] = ing_text_handle(strings->strings[i].data, strings->strings[i].size);
+  for (int i = 0; i < strings->count; i++)
+    handles[i] = ing_text_handle(strings->strings[i].data, strings->strings[i].size);
   *out_count = strings->count;
   return handles;
 }
@@ -38,7 +39,8 @@ static void read_grams(vectorizer *job) {
   const int64_t *pool = read_pool(job->call, &pool_count);
   for (int n = 1; n <= starts->count; n++) {
     const int64_t start = starts->ints[n - 1], end = n < starts->count ? starts->ints[n] : pool_count;
-    if (start < 0 || end < start || end > pool_count || (end - start) % n || gram + (end - start) / n > job->indexes->count) {
+    if (start < 0 || end < start || end > pool_count || (end - start) % n ||
+        gram + (end - start) / n > job->indexes->count) {
       ing_host_op_fail(job->call, ING_INVALID_MODEL, "'ngram_counts' and 'ngram_indexes' do not fit the pool");
     }
     for (int64_t at = start; at < end; at += n) {
@@ -78,7 +80,8 @@ static void weigh(const ing_host_op *call, float *counts, int64_t count, int64_t
   const char *mode = ing_host_op_text(call, "mode", "");
   if (strcmp(mode, "TF") == 0) return;
   const bool counts_once = strcmp(mode, "IDF") == 0;
-  if (!counts_once && strcmp(mode, "TFIDF") != 0) ing_host_op_fail(call, ING_INVALID_MODEL, "'mode' must be TF, IDF or TFIDF");
+  if (!counts_once && strcmp(mode, "TFIDF") != 0)
+    ing_host_op_fail(call, ING_INVALID_MODEL, "'mode' must be TF, IDF or TFIDF");
   const ing_onnx_attr *weights = ing_onnx_find_attr(call->op->node, "weights");
   for (int64_t i = 0; i < count; i++) {
     if (counts_once && counts[i] > 0) counts[i] = 1;
@@ -89,16 +92,22 @@ static void weigh(const ing_host_op *call, float *counts, int64_t count, int64_t
 void ing_run_tfidf(const ing_host_op *call) {
   ingot_shape shape = call->inputs[0].shape;
   if (shape.rank < 1 || shape.rank > 2) {
-    ing_host_op_fail(call, ING_INVALID_ARGUMENT, "its input must have rank 1 or 2, not shape %s", ing_label_shape(&shape).chars);
+    ing_host_op_fail(call, ING_INVALID_ARGUMENT, "its input must have rank 1 or 2, not shape %s",
+                     ing_label_shape(&shape).chars);
   }
-  vectorizer job = {call, need_ints(call, "ngram_indexes"), {.arena = call->arena}, ing_op_int(call->op, "min_gram_length", 0),
-                    ing_op_int(call->op, "max_gram_length", 0), ing_op_int(call->op, "max_skip_count", 0)};
+  vectorizer job = {call,
+                    need_ints(call, "ngram_indexes"),
+                    {.arena = call->arena},
+                    ing_op_int(call->op, "min_gram_length", 0),
+                    ing_op_int(call->op, "max_gram_length", 0),
+                    ing_op_int(call->op, "max_skip_count", 0)};
   if (job.shortest < 1) ing_host_op_fail(call, ING_INVALID_MODEL, "'min_gram_length' must be at least 1");
   read_grams(&job);
   int64_t width = 0;
   for (int i = 0; i < job.indexes->count; i++) {
     const int64_t column = job.indexes->ints[i];
-    if (column < 0 || column > INT32_MAX) ing_host_op_fail(call, ING_INVALID_MODEL, "'ngram_indexes' holds %" PRId64, column);
+    if (column < 0 || column > INT32_MAX)
+      ing_host_op_fail(call, ING_INVALID_MODEL, "'ngram_indexes' holds %" PRId64, column);
     if (column >= width) width = column + 1;
   }
   const int64_t *items = read_items(call);

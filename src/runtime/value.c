@@ -1,4 +1,5 @@
-// The pool keeps freed memory in size classes, four to each power of two, so a run like an earlier one allocates nothing.
+// The pool keeps freed memory in size classes, four to each power of two, so a run like an earlier one allocates
+// nothing.
 #include "runtime/value.h"
 
 #include <limits.h>
@@ -31,7 +32,7 @@ static int size_class_of(size_t bytes, size_t *out_rounded) {
   return 4 * shift + (int)quarters - 5;
 }
 
-static ing_status take_chunk(ing_pool *pool, size_t bytes, bool on_host, ing_chunk **out_chunk) {
+static ing_status take_chunk(ing_value_pool *pool, size_t bytes, bool on_host, ing_chunk **out_chunk) {
   const int size_class = size_class_of(bytes, &bytes);
   ing_chunk **list = &pool->free_chunks[on_host][size_class];
   if (*list) {
@@ -52,13 +53,13 @@ static ing_status take_chunk(ing_pool *pool, size_t bytes, bool on_host, ing_chu
   return status;
 }
 
-static void return_chunk(ing_pool *pool, ing_chunk *chunk) {
+static void return_chunk(ing_value_pool *pool, ing_chunk *chunk) {
   ing_chunk **list = &pool->free_chunks[chunk->on_host][chunk->size_class];
   chunk->next = *list;
   *list = chunk;
 }
 
-static void free_chunks(ing_pool *pool, ing_chunk *chunk) {
+static void free_chunks(ing_value_pool *pool, ing_chunk *chunk) {
   for (ing_chunk *next = NULL; chunk; chunk = next) {
     next = chunk->next;
     if (chunk->on_host) {
@@ -70,7 +71,7 @@ static void free_chunks(ing_pool *pool, ing_chunk *chunk) {
   }
 }
 
-void ing_pool_empty(ing_pool *pool) {
+void ing_value_pool_empty(ing_value_pool *pool) {
   for (int i = 0; i < ING_SIZE_CLASSES; i++) {
     free_chunks(pool, pool->free_chunks[0][i]);
     free_chunks(pool, pool->free_chunks[1][i]);
@@ -79,11 +80,11 @@ void ing_pool_empty(ing_pool *pool) {
     next = value->next_free;
     ing_free(value);
   }
-  *pool = (ing_pool){pool->device};
+  *pool = (ing_value_pool){pool->device};
 }
 
-ing_status ing_value_new(ing_pool *pool, ingot_kind kind, ing_dtype dtype, const ingot_shape *shape, ingot_layout layout,
-                         ing_value **out_value) {
+ing_status ing_value_new(ing_value_pool *pool, ingot_kind kind, ing_dtype dtype, const ingot_shape *shape,
+                         ingot_layout layout, ing_value **out_value) {
   const size_t bytes = kind == INGOT_TENSOR ? ing_layout_bytes(layout, dtype, shape) : 0;
   if (bytes == SIZE_MAX || (pool->device->memory_bytes && bytes > pool->device->memory_bytes)) {
     return ing_error(ING_LIMIT, "a %s tensor of shape %s does not fit in the device's memory", ing_dtype_name(dtype),
@@ -98,7 +99,7 @@ ing_status ing_value_new(ing_pool *pool, ingot_kind kind, ing_dtype dtype, const
   return ING_OK;
 }
 
-static ing_status add_memory(ing_pool *pool, ing_value *value, size_t bytes, bool on_host, void **out_memory) {
+static ing_status add_memory(ing_value_pool *pool, ing_value *value, size_t bytes, bool on_host, void **out_memory) {
   ing_chunk *chunk = NULL;
   ING_TRY(take_chunk(pool, bytes, on_host, &chunk));
   chunk->next = value->chunks;
@@ -107,11 +108,11 @@ static ing_status add_memory(ing_pool *pool, ing_value *value, size_t bytes, boo
   return ING_OK;
 }
 
-ing_status ing_value_add_host_memory(ing_pool *pool, ing_value *value, size_t bytes, void **out_memory) {
+ing_status ing_value_add_host_memory(ing_value_pool *pool, ing_value *value, size_t bytes, void **out_memory) {
   return add_memory(pool, value, bytes, true, out_memory);
 }
 
-ing_status ing_value_new_on_host(ing_pool *pool, ing_dtype dtype, const ingot_shape *shape, ing_value **out_value,
+ing_status ing_value_new_on_host(ing_value_pool *pool, ing_dtype dtype, const ingot_shape *shape, ing_value **out_value,
                                  void **out_data) {
   ing_value *value = NULL;
   ING_TRY(ing_value_new(pool, INGOT_TENSOR, dtype, shape, INGOT_CHW, &value));
@@ -125,7 +126,7 @@ ing_status ing_value_new_on_host(ing_pool *pool, ing_dtype dtype, const ingot_sh
   return ING_OK;
 }
 
-ing_status ing_value_new_scalar(ing_pool *pool, ing_dtype dtype, int64_t number, ing_value **out_value) {
+ing_status ing_value_new_scalar(ing_value_pool *pool, ing_dtype dtype, int64_t number, ing_value **out_value) {
   void *data = NULL;
   ING_TRY(ing_value_new_on_host(pool, dtype, &(ingot_shape){0}, out_value, &data));
   ing_write_element(dtype, data, 0, (ing_scalar){.i = number});
@@ -133,13 +134,13 @@ ing_status ing_value_new_scalar(ing_pool *pool, ing_dtype dtype, int64_t number,
   return ING_OK;
 }
 
-static void release_list(ing_pool *pool, ing_value_list *list) {
+static void release_list(ing_value_pool *pool, ing_value_list *list) {
   if (!list || --list->references > 0) return;
   for (int i = 0; i < list->count; i++) ing_value_release(pool, list->items[i]);
   return_chunk(pool, list->chunk);
 }
 
-void ing_value_release(ing_pool *pool, ing_value *value) {
+void ing_value_release(ing_value_pool *pool, ing_value *value) {
   if (!value || --value->references > 0) return;
   release_list(pool, value->list);
   for (ing_chunk *chunk = value->chunks, *next = NULL; chunk; chunk = next) {
@@ -150,19 +151,19 @@ void ing_value_release(ing_pool *pool, ing_value *value) {
   pool->free_values = value;
 }
 
-void ing_value_replace(ing_pool *pool, ing_value **place, ing_value *value) {
+void ing_value_replace(ing_value_pool *pool, ing_value **place, ing_value *value) {
   ing_value_release(pool, *place);
   *place = value;
 }
 
-ing_status ing_value_copy_to(ing_pool *pool, const ing_value *value, void *device_address) {
+ing_status ing_value_copy_to(ing_value_pool *pool, const ing_value *value, void *device_address) {
   const void *from = value->device ? value->device : value->host;
   if (!from || value->bytes == 0 || from == device_address) return ING_OK;
   return pool->device->backend->copy(pool->device, value->device ? ING_COPY_ON_DEVICE : ING_COPY_TO_DEVICE,
                                      device_address, from, value->bytes, pool->stream);
 }
 
-static ing_status move_to_own_memory(ing_pool *pool, ing_value *value) {
+static ing_status move_to_own_memory(ing_value_pool *pool, ing_value *value) {
   void *memory = NULL;
   ING_TRY(add_memory(pool, value, value->bytes, false, &memory));
   ING_TRY(ing_value_copy_to(pool, value, memory));
@@ -170,13 +171,13 @@ static ing_status move_to_own_memory(ing_pool *pool, ing_value *value) {
   return ING_OK;
 }
 
-ing_status ing_value_to_device(ing_pool *pool, ing_value *value) {
+ing_status ing_value_to_device(ing_value_pool *pool, ing_value *value) {
   if (!value->device && pool->device->is_host) value->device = (void *)value->host;
   if (value->device && (uintptr_t)value->device % ALIGNMENT == 0) return ING_OK;
   return move_to_own_memory(pool, value);
 }
 
-ing_status ing_value_own(ing_pool *pool, ing_value *value) {
+ing_status ing_value_own(ing_value_pool *pool, ing_value *value) {
   if (!value->is_borrowed) return ING_OK;
   ING_TRY(move_to_own_memory(pool, value));
   value->host = pool->device->is_host ? value->device : NULL;
@@ -184,7 +185,7 @@ ing_status ing_value_own(ing_pool *pool, ing_value *value) {
   return ING_OK;
 }
 
-ing_status ing_value_to_host(ing_pool *pool, ing_value *value) {
+ing_status ing_value_to_host(ing_value_pool *pool, ing_value *value) {
   ing_device *device = pool->device;
   if (!value->host && device->is_host) value->host = value->device;
   if (value->host) return ING_OK;
@@ -200,7 +201,7 @@ ing_status ing_value_to_host(ing_pool *pool, ing_value *value) {
 
 ing_value *const *ing_value_items(const ing_value *sequence) { return sequence->list ? sequence->list->items : NULL; }
 
-static ing_status move_to_own_list(ing_pool *pool, ing_value *sequence) {
+static ing_status move_to_own_list(ing_value_pool *pool, ing_value *sequence) {
   if (sequence->item_count > INT_MAX / 4) return ing_error(ING_LIMIT, "a sequence has over %d items", INT_MAX / 4);
   const int capacity = 2 * sequence->item_count + 16;
   ing_chunk *chunk = NULL;
@@ -213,7 +214,7 @@ static ing_status move_to_own_list(ing_pool *pool, ing_value *sequence) {
   return ING_OK;
 }
 
-ing_status ing_value_append(ing_pool *pool, ing_value *sequence, ing_value *item) {
+ing_status ing_value_append(ing_value_pool *pool, ing_value *sequence, ing_value *item) {
   const ing_value_list *list = sequence->list;
   if (!list || list->count != sequence->item_count || list->count == list->capacity) {
     ING_TRY(move_to_own_list(pool, sequence));
@@ -224,7 +225,7 @@ ing_status ing_value_append(ing_pool *pool, ing_value *sequence, ing_value *item
   return ING_OK;
 }
 
-ing_status ing_value_prefix(ing_pool *pool, const ing_value *sequence, int count, ing_value **out_value) {
+ing_status ing_value_prefix(ing_value_pool *pool, const ing_value *sequence, int count, ing_value **out_value) {
   ING_TRY(ing_value_new(pool, INGOT_SEQUENCE, sequence->dtype, NULL, INGOT_CHW, out_value));
   (*out_value)->item_count = count;
   (*out_value)->list = sequence->list;

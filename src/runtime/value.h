@@ -28,43 +28,43 @@ typedef struct ing_value {
 
 enum { ING_SIZE_CLASSES = 4 * 64 };
 
-typedef struct ing_pool {
+typedef struct ing_value_pool {
   ing_device *device;
-  void *stream;  // of the current run
+  void *stream;                                 // of the current run
   ing_chunk *free_chunks[2][ING_SIZE_CLASSES];  // on the device, and on the host
   ing_value *free_values;
-} ing_pool;
+} ing_value_pool;
 
-void ing_pool_empty(ing_pool *pool);  // once every value has been released
+void ing_value_pool_empty(ing_value_pool *pool);  // once every value has been released
 
 // A tensor has no memory yet. Fails if the shape is too large.
-ing_status ing_value_new(ing_pool *pool, ingot_kind kind, ing_dtype dtype, const ingot_shape *shape, ingot_layout layout,
-                         ing_value **out_value);
+ing_status ing_value_new(ing_value_pool *pool, ingot_kind kind, ing_dtype dtype, const ingot_shape *shape,
+                         ingot_layout layout, ing_value **out_value);
 // A tensor that the host is about to fill.
-ing_status ing_value_new_on_host(ing_pool *pool, ing_dtype dtype, const ingot_shape *shape, ing_value **out_value,
+ing_status ing_value_new_on_host(ing_value_pool *pool, ing_dtype dtype, const ingot_shape *shape, ing_value **out_value,
                                  void **out_data);
-ing_status ing_value_new_scalar(ing_pool *pool, ing_dtype dtype, int64_t number, ing_value **out_value);  // known
+ing_status ing_value_new_scalar(ing_value_pool *pool, ing_dtype dtype, int64_t number, ing_value **out_value);  // known
 
 static inline ing_value *ing_value_retain(ing_value *value) {
   value->references++;
   return value;
 }
-void ing_value_release(ing_pool *pool, ing_value *value);  // takes NULL
+void ing_value_release(ing_value_pool *pool, ing_value *value);  // takes NULL
 // Releases what `place` held, and takes over the reference to `value`.
-void ing_value_replace(ing_pool *pool, ing_value **place, ing_value *value);
+void ing_value_replace(ing_value_pool *pool, ing_value **place, ing_value *value);
 
 // Host memory that lives as long as the value.
-ing_status ing_value_add_host_memory(ing_pool *pool, ing_value *value, size_t bytes, void **out_memory);
+ing_status ing_value_add_host_memory(ing_value_pool *pool, ing_value *value, size_t bytes, void **out_memory);
 // Makes `device` an aligned address, copying the elements there if the value has any yet.
-ing_status ing_value_to_device(ing_pool *pool, ing_value *value);
+ing_status ing_value_to_device(ing_value_pool *pool, ing_value *value);
 // Sets `host`. If that takes a copy, it waits for the stream.
-ing_status ing_value_to_host(ing_pool *pool, ing_value *value);
-ing_status ing_value_copy_to(ing_pool *pool, const ing_value *value, void *device_address);
+ing_status ing_value_to_host(ing_value_pool *pool, ing_value *value);
+ing_status ing_value_copy_to(ing_value_pool *pool, const ing_value *value, void *device_address);
 // Moves a borrowed tensor into memory of its own.
-ing_status ing_value_own(ing_pool *pool, ing_value *value);
+ing_status ing_value_own(ing_value_pool *pool, ing_value *value);
 
 ing_value *const *ing_value_items(const ing_value *sequence);
 // Adds an item to a sequence that nothing else holds yet.
-ing_status ing_value_append(ing_pool *pool, ing_value *sequence, ing_value *item);
+ing_status ing_value_append(ing_value_pool *pool, ing_value *sequence, ing_value *item);
 // A new sequence of the first `count` items. It shares their list, so that a loop which appends takes linear time.
-ing_status ing_value_prefix(ing_pool *pool, const ing_value *sequence, int count, ing_value **out_value);
+ing_status ing_value_prefix(ing_value_pool *pool, const ing_value *sequence, int count, ing_value **out_value);
