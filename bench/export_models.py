@@ -108,7 +108,8 @@ def whisper() -> Any:
 
 def whisper_decoder() -> Case:
     def call(model: Any, ids: torch.Tensor, audio: torch.Tensor) -> Any:
-        return model.proj_out(model.model.decoder(input_ids=ids, encoder_hidden_states=audio, use_cache=False)[0])
+        hidden = model.model.decoder(ids, torch.ones_like(ids), encoder_hidden_states=audio, use_cache=False)[0]
+        return model.proj_out(hidden)
 
     runs = [{"ids": torch.randint(0, 50000, (1, length)), "audio": torch.randn(1, 1500, 384)} for length in (12, 1)]
     return Case(Wrapped(whisper(), call), runs, {"ids": {1: "length"}})
