@@ -56,7 +56,15 @@ typedef struct ing_window {
 typedef struct ing_origin {
   const char *name;     // the ONNX node's name, or its first output's
   const char *op_type;  //
+  // Where a pass has fused several of the model's nodes: all of them, in order. The name above is the last one's.
+  int part_count;
+  const struct ing_origin *const *parts;
 } ing_origin;
+
+static inline int ing_origin_count(const ing_origin *origin) { return origin->part_count ? origin->part_count : 1; }
+static inline const ing_origin *ing_origin_part(const ing_origin *origin, int index) {
+  return origin->part_count ? origin->parts[index] : origin;
+}
 
 typedef struct ing_node {
   ing_graph *graph;
@@ -199,6 +207,7 @@ const ing_expr *ing_uniform_value(const ing_node *x);
 // Whether a view only reorders the axes of its source, or adds and drops unit ones. If so, `out_axes` gets the source
 // axis of each of its axes, or -1 for those of extent 1.
 bool ing_view_permutes(const ing_node *view, int *out_axes);
+bool ing_only_reshapes(const ing_node *node);  // a reshape, or a view that only adds and drops unit axes
 
 // Rebuilds the graph in order, as every pass does. `rewrite` sees each live node with its inputs already rewritten,
 // along with the node as it was, and returns it or its replacement. Dead nodes are dropped, and ids renumbered,

@@ -57,36 +57,47 @@ static bool add_affine(affine *sum, const ing_expr *x, ing_dim scale) {
   return true;
 }
 
-static bool stays_within(const affine *index, const ing_shape *space, ing_dim extent) {
-  ing_dim least = index->start;
-  ing_dim greatest = index->start;
+static bool find_affine(const ing_expr *x, const ing_shape *space, affine *out) {
+  out->start = ing_dim_const(x->graph, 0);
+  for (int k = 0; k < space->rank; k++) out->steps[k] = out->start;
+  return x->dtype == ING_I64 && x->size <= MAX_AFFINE_SIZE && add_affine(out, x, ing_dim_const(x->graph, 1));
+}
+
+// Whether a + gap <= b can be proved at every position.
+static bool always_at_most(const ing_expr *a, int gap, const ing_expr *b, const ing_shape *space) {
+  affine low;
+  affine high;
+  if (!find_affine(a, space, &low) || !find_affine(b, space, &high)) return false;
+  ing_dim least = ing_dim_sub(high.start, low.start);
   for (int k = 0; k < space->rank; k++) {
-    ing_dim reach = ing_dim_mul(index->steps[k], ing_dim_addi(space->dims[k], -1));
-    if (ing_dim_lower(index->steps[k]) >= 0) {
-      greatest = ing_dim_add(greatest, reach);
-    } else if (ing_dim_upper(index->steps[k]) <= 0) {
-      least = ing_dim_add(least, reach);
-    } else {
-      return false;
-    }
+    ing_dim step = ing_dim_sub(high.steps[k], low.steps[k]);
+    if (ing_dim_lower(step) >= 0) continue;
+    if (ing_dim_upper(step) > 0) return false;
+    least = ing_dim_add(least, ing_dim_mul(step, ing_dim_addi(space->dims[k], -1)));
   }
-  return ing_dim_lower(least) >= 0 && ing_dim_at_most(ing_dim_addi(greatest, 1), extent);
+  return ing_dim_lower(least) >= gap;
+}
+
+static bool stays_within(const ing_expr *index, const ing_expr *extent, const ing_shape *space) {
+  return always_at_most(ing_x_int(index->graph, 0), 0, index, space) && always_at_most(index, 1, extent, space);
+}
+
+// Settles the tests on positions whose outcome is the same all over the space.
+static const ing_expr *decide(const ing_expr *x, const ing_shape *space) {
+  if (x->op == ING_X_CHECK) return stays_within(x->args[0], x->args[1], space) ? x->args[0] : x;
+  if (x->op != ING_X_LT && x->op != ING_X_LE) return x;
+  const int gap = x->op == ING_X_LT;
+  if (always_at_most(x->args[0], gap, x->args[1], space)) return ing_x_like(x, 1);
+  return always_at_most(x->args[1], 1 - gap, x->args[0], space) ? ing_x_like(x, 0) : x;
 }
 
 // A load whose indices are affine and always in range is a view, which kernels read faster. Else NULL.
 static ing_node *load_as_view(const binding *b, const ing_expr *load, ing_node *source) {
   ing_dim starts[ING_MAX_RANK];
   ing_dim steps[ING_MAX_RANK * ING_MAX_RANK];
-  ing_dim zero = ing_dim_const(b->graph, 0);
-  for (int a = 0; a < load->arg_count; a++) {
-    affine index = {.start = zero};
-    for (int k = 0; k < b->space->rank; k++) {
-      index.steps[k] = zero;
-    }
-    if (load->args[a]->size > MAX_AFFINE_SIZE || !add_affine(&index, load->args[a], ing_dim_const(b->graph, 1)) ||
-        !stays_within(&index, b->space, source->shape.dims[a])) {
-      return NULL;
-    }
+for (int a = 0; a < load->arg_count; a++) {
+affine index;
+if (!find_affine(load->args[a], b->space, &index) || !stays_within(load->args[a], ing_x_dim(source->shape.dims[a]), b->space)) return NULL;
     starts[a] = index.start;
     for (int k = 0; k < b->space->rank; k++) {
       steps[k * load->arg_count + a] = index.steps[k];
@@ -115,9 +126,7 @@ static const ing_expr *bind_part(void *state, const ing_expr *x) {
     }
     return ing_dim_is(b->space->dims[x->slot], 1) ? ing_x_int(b->graph, 0) : x;
   }
-  if (x->op != ING_X_ARG && x->op != ING_X_LOAD) {
-    return x;
-  }
+  if (x->op != ING_X_ARG && x->op != ING_X_LOAD) return decide(x, b->space);
   ing_node *input = given_input(b, x);
   ing_node *aligned = x->op == ING_X_ARG ? ing_broadcast(input, b->space) : load_as_view(b, x, input);
   if (!aligned) {

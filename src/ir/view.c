@@ -60,8 +60,8 @@ bool ing_view_permutes(const ing_node *node, int *out_axes) {
   return true;
 }
 
-// Whether a view has all the elements of its source, in the same order.
-static bool keeps_order(const ing_node *node) {
+bool ing_only_reshapes(const ing_node *node) {
+if (node->prim == ING_RESHAPE) return true;
   int axes[ING_MAX_RANK];
   if (node->prim != ING_VIEW || !ing_view_permutes(node, axes)) {
     return false;
@@ -127,7 +127,7 @@ ing_node *ing_view(ing_node *x, const ing_shape *shape, const ing_dim *starts, c
                          .input_count = 1,
                          .inputs = &x,
                          .view = {v.starts, v.steps}};
-  if (keeps_order(&node) && (x->prim == ING_RESHAPE || ing_shape_equal(shape, &x->shape))) {
+  if (ing_only_reshapes(&node) && (x->prim == ING_RESHAPE || ing_shape_equal(shape, &x->shape))) {
     return ing_reshape(x, shape);
   }
   return ing_make_node(&node);
@@ -159,7 +159,7 @@ ing_node *ing_reshape(ing_node *x, const ing_shape *shape) {
   }
   ing_require_equal(ing_shape_count(graph, &x->shape), ing_shape_count(graph, shape),
                     "the numbers of elements before and after reshaping must be equal");
-  while (x->prim == ING_RESHAPE || keeps_order(x)) {
+  while (ing_only_reshapes(x)) {
     x = x->inputs[0];
   }
   if (is_uniform_fill(x)) {

@@ -1,0 +1,88 @@
+// Joins maps into one expression, where that computes nothing twice.
+//
+// A map is inlined if all its users read it in place and end up in the same map. That covers chains, and diamonds such
+// as x * sigmoid(x). Maps are fused through views, and into other primitives, when the graph is scheduled.
+#include "passes/pass.h"
+
+// A fused map stays within what one kernel can be asked to do.
+enum { MAX_OPERATIONS = 160, MAX_INPUTS = 14, UNCLAIMED = -1 };
+
+typedef struct fusion {
+  int *roots;         // by old id: the map that it ends up in, which may be itself
+  ing_table inlined;  // the new nodes that their users take in
+} fusion;
+
+typedef struct budget {
+  int operations, inputs;
+} budget;
+
+static budget cost_of(const ing_node *map) {
+  return (budget){ing_x_flatten(map->graph->arena, 1, &map->expr).count - map->input_count, map->input_count};
+}
+
+// The users of `node` have all claimed it for `root`. A constant is better folded than inlined.
+static bool admit(const ing_node *node, const ing_node *root, budget *spent) {
+  const budget cost = cost_of(node);
+  const budget total = {spent->operations + cost.operations, spent->inputs + cost.inputs - 1};
+  if (total.operations > MAX_OPERATIONS || total.inputs > MAX_INPUTS || node->elements ||
+      ing_is_constant(node) != ing_is_constant(root)) {
+    return false;
+  }
+  *spent = total;
+  return true;
+}
+
+static int *find_roots(const ing_graph *graph) {
+  const int count = graph->nodes.count;
+  int *roots = ING_NEW(graph->arena, int, count);
+  budget *spent = ING_NEW(graph->arena, budget, count);
+  for (int id = 0; id < count; id++) roots[id] = UNCLAIMED;
+  for (int i = 0; i < graph->outputs.count; i++) roots[graph->outputs.items[i]->id] = graph->outputs.items[i]->id;
+  for (int id = count - 1; id >= 0; id--) {
+    const ing_node *node = graph->nodes.items[id];
+    const bool is_map = node->prim == ING_MAP;
+    if (!is_map || roots[id] <= id || !admit(node, graph->nodes.items[roots[id]], &spent[roots[id]])) {
+      roots[id] = id;
+      if (is_map) spent[id] = cost_of(node);
+    }
+    const bool *loads = is_map ? ing_find_loads(node) : NULL;
+    for (int i = 0; i < node->input_count; i++) {
+      const int input = node->inputs[i]->id;
+      const bool agrees = roots[input] == UNCLAIMED || roots[input] == roots[id];
+      roots[input] = is_map && !loads[i] && agrees ? roots[id] : input;
+    }
+  }
+  return roots;
+}
+
+static ing_node *take_in_inputs(const fusion *f, ing_node *map) {
+  ing_graph *graph = map->graph;
+  const ing_expr **values = ING_NEW(graph->arena, const ing_expr *, map->input_count);
+  const bool *loads = ing_find_loads(map);
+  ing_node_list inputs = {0};
+  bool found = false;
+  for (int i = map->input_count - 1; i >= 0; i--) {
+    const ing_node *input = map->inputs[i];
+    if (loads[i] || !ing_table_find(&f->inlined, &input->id, sizeof(input->id))) continue;
+    values[i] = ing_adopt_expr(input, NULL, &inputs);
+    ing_absorb_origin(graph, input->origin);
+    found = true;
+  }
+  if (!found) return map;
+  const ing_expr *expr = ing_adopt_expr(map, values, &inputs);
+  return ing_map(map->dtype, &map->shape, expr, inputs.count, inputs.items);
+}
+
+static ing_node *fuse(ing_sweep *sweep, ing_node *node, const ing_node *old) {
+  fusion *f = sweep->state;
+  if (node->prim != ING_MAP || old->prim != ING_MAP) return node;
+  node = take_in_inputs(f, node);
+  if (node->prim == ING_MAP && f->roots[old->id] != old->id && ing_uses(sweep, node) == 0) {
+    *ing_table_slot(&f->inlined, &node->id, sizeof(node->id)) = node;
+  }
+  return node;
+}
+
+void ing_fuse_maps(ing_graph *graph) {
+  ing_sweep_graph(graph, fuse, &(fusion){find_roots(graph), {.arena = graph->arena}});
+}

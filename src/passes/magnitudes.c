@@ -1,0 +1,88 @@
+// Estimates the magnitudes of tensors.
+//
+// Interval analysis alone says nothing here, since inputs and sums of products are unbounded. So those count as 1, and
+// an estimate is carried through the arithmetic: it grows with large constants, and shrinks back when a tensor is
+// divided by its own norm. Intervals then cap it, after a clip or a sigmoid.
+#include "passes/magnitudes.h"
+
+#include <math.h>
+
+#include "ir/range.h"
+
+#define EXPONENTIAL 1e9  // of a number that has not had its maximum subtracted
+#define CEILING 1e150    // so that products of estimates stay finite
+
+static double estimate_part(const ing_node *node, const double *magnitudes, const ing_expr *x, const double *args) {
+  if (!ing_dtype_is_float(x->dtype)) return 1;
+  switch (x->op) {
+    case ING_X_CONST: return isfinite(x->constant.f) ? fabs(x->constant.f) : 0;
+    case ING_X_ARG:
+    case ING_X_LOAD: return magnitudes[node->inputs[x->slot]->id];
+    case ING_X_CAST:
+      return x->args[0]->op == ING_X_DIM ? fmax(1, fabs((double)ing_dim_typical(x->args[0]->dim))) : args[0];
+    case ING_X_SELECT: return fmax(args[1], args[2]);
+    case ING_X_ADD:
+    case ING_X_SUB: return fmax(args[0], args[1]);
+    case ING_X_MUL: return args[0] * args[1];
+    case ING_X_DIV: return args[1] > 0 ? args[0] / args[1] : args[0];
+    case ING_X_MIN:
+    case ING_X_MAX: return x->args[1]->op == ING_X_CONST ? args[0] : fmax(args[0], args[1]);
+    case ING_X_POW: return x->args[1]->op == ING_X_CONST && args[0] > 0 ? pow(args[0], x->args[1]->constant.f) : 1;
+    case ING_X_SQRT: return sqrt(args[0]);
+    case ING_X_EXP: return x->args[0]->op == ING_X_SUB ? 1 : EXPONENTIAL;
+    case ING_X_NEG:
+    case ING_X_ABS:
+    case ING_X_FLOOR:
+    case ING_X_CEIL:
+    case ING_X_ROUND:
+    case ING_X_SILU:
+    case ING_X_GELU: return args[0];
+    default: return 1;
+  }
+}
+
+static double estimate_map(const ing_node *node, const double *magnitudes) {
+  const ing_expr_list parts = ing_x_flatten(node->graph->arena, 1, &node->expr);
+  double *estimates = ING_NEW(node->graph->arena, double, parts.count);
+  for (int i = 0; i < parts.count; i++) {
+    const ing_expr *x = parts.items[i];
+    double args[ING_MAX_RANK] = {0};
+    for (int k = 0; k < x->arg_count; k++) args[k] = estimates[ing_x_position(&parts, x->args[k])];
+    estimates[i] = fmin(estimate_part(node, magnitudes, x, args), CEILING);
+  }
+  return fmin(estimates[parts.count - 1], ing_range_magnitude(ing_x_range(node->expr, NULL, NULL)));
+}
+
+static double estimate(ing_node *node, const double *magnitudes) {
+  if (!ing_dtype_is_float(node->dtype) || node->prim == ING_INPUT) return 1;
+  if (node->prim == ING_CONSTANT) return ing_constant_magnitude(node);
+  if (node->prim == ING_MAP) return estimate_map(node, magnitudes);
+  if (node->prim == ING_ATTENTION) return magnitudes[node->inputs[2]->id];
+  double largest = 0;
+  for (int i = 0; i < node->input_count; i++) largest = fmax(largest, magnitudes[node->inputs[i]->id]);
+  if (ing_is_contraction(node)) return largest > ING_FLOAT16_ROOM ? largest : 1;
+  if (node->prim == ING_REDUCE && node->reducer == ING_REDUCE_SUM) {
+    for (int k = 0; k < node->shape.rank; k++) {
+      if (node->axes >> k & 1) largest *= fmax(1, (double)ing_dim_typical(node->inputs[0]->shape.dims[k]));
+    }
+  }
+  return largest;
+}
+
+// Ordinary values count as 1 again, or the gains of many layers would compound into a false alarm.
+static bool is_ordinary(const ing_node *node, double magnitude, bool *is_statistic) {
+  is_statistic[node->id] = node->prim == ING_REDUCE || node->prim == ING_CONSTANT || node->input_count > 0;
+  for (int i = 0; i < node->input_count && node->prim != ING_REDUCE; i++) {
+    is_statistic[node->id] &= is_statistic[node->inputs[i]->id];
+  }
+  return !is_statistic[node->id] && magnitude <= ING_FLOAT16_ROOM;
+}
+
+double *ing_estimate_magnitudes(const ing_graph *graph, bool *out_is_statistic) {
+  double *magnitudes = ING_NEW(graph->arena, double, graph->nodes.count);
+  for (int id = 0; id < graph->nodes.count; id++) {
+    const double magnitude = estimate(graph->nodes.items[id], magnitudes);
+    magnitudes[id] = is_ordinary(graph->nodes.items[id], magnitude, out_is_statistic) ? 1 : magnitude;
+  }
+  return magnitudes;
+}
