@@ -371,7 +371,7 @@ INGOT_API ingot_error *ingot_context_enqueue(ingot_context *context, void *strea
 INGOT_API ingot_error *ingot_context_wait(ingot_context *context, void *stream);
 
 // A tensor's shape for the input shapes that are set; it fails if they contradict each other or the model. A
-// dimension that depends on data is -1 until a run has found it.
+// dimension that depends on data is -1 until a run has found it, and again once a shape changes or a profile is set.
 INGOT_API ingot_error *ingot_context_shape(ingot_context *context, int index, ingot_shape *out_shape);
 // The most bytes that a tensor can take for the input shapes that are set, or SIZE_MAX if there is no bound.
 INGOT_API ingot_error *ingot_context_max_bytes(ingot_context *context, int index, size_t *out_bytes);

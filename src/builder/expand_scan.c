@@ -74,7 +74,7 @@ static ing_slots scan_batches(ing_flow_builder *builder, int lengths, ing_slots 
 ing_slots ing_expand_scan(ing_flow_builder *builder, ing_slots inputs) {
   const bool is_batched = builder->origin->opset < 9 && inputs.count > 0;
   const ing_slots rest = part_of(inputs, is_batched, inputs.count);
-  const int64_t scanned_count = ing_op_int(&(ing_op){.node = builder->origin}, "num_scan_inputs", 0);
+  const int64_t scanned_count = ing_op_attribute(&(ing_op){.node = builder->origin}, "num_scan_inputs", 0);
   if (scanned_count < 1 || scanned_count > rest.count) {
     ing_flow_fail(builder, "'num_scan_inputs' must be from 1 to its %d inputs", rest.count);
   }

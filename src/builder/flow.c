@@ -60,7 +60,7 @@ static bool is_handled(void *user, const ing_onnx_node *node) {
   return find_operator(node);
 }
 
-int64_t ing_op_int(const ing_op *op, const char *attribute, int64_t otherwise) {
+int64_t ing_op_attribute(const ing_op *op, const char *attribute, int64_t otherwise) {
   const ing_onnx_attr *attr = ing_onnx_find_attr(op->node, attribute);
   return attr && attr->kind == ING_ATTR_INT && attr->count ? attr->ints[0] : otherwise;
 }

@@ -78,7 +78,7 @@ static inline bool ing_slot_is_constant(const ing_slot *slot) { return slot->ini
 static inline int ing_op_input(const ing_op *op, int index) {
   return index < op->inputs.count ? op->inputs.items[index] : -1;
 }
-int64_t ing_op_int(const ing_op *op, const char *attribute, int64_t otherwise);
+int64_t ing_op_attribute(const ing_op *op, const char *attribute, int64_t otherwise);
 ing_status ing_at_node(const ing_onnx_node *node, ing_status status);  // names the node in the message
 ing_status ing_op_error(const ing_op *op, ing_code code, const char *format, ...) ING_PRINTF(3, 4);
 

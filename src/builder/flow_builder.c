@@ -74,7 +74,7 @@ static bool makes_text(const ing_flow *flow, const ing_op *op) {
     const ing_onnx_attr *attr = &op->node->attrs.items[i];
     if (attr->strings || (attr->tensor && attr->tensor->dtype == ING_STRING)) return true;
   }
-  return op->kind == ING_OP_CAST && ing_op_int(op, "to", 0) == ING_STRING;
+  return op->kind == ING_OP_CAST && ing_op_attribute(op, "to", 0) == ING_STRING;
 }
 
 static bool is_constant(const ing_flow *flow, const ing_op *op) {

@@ -145,7 +145,7 @@ static ing_outcome lower_operator(ing_walk *walk, const ing_op *op) {
 static ing_outcome lower_cast(ing_walk *walk, const ing_op *op) {
   ing_node *x = ing_walk_tensor(walk, op, 0);
   const ing_node *like = ing_walk_tensor(walk, op, 1);
-  const bool to_text = (like ? like->dtype : ing_op_int(op, "to", 0)) == ING_STRING;
+  const bool to_text = (like ? like->dtype : ing_op_attribute(op, "to", 0)) == ING_STRING;
   if (to_text != (x->dtype == ING_STRING)) return ING_FOR_HOST;
   return to_text ? ing_walk_give(walk, op, (ing_item){.node = x}) : lower_operator(walk, op);
 }

@@ -22,7 +22,7 @@ static ing_outcome construct(ing_walk *walk, const ing_op *op) {
     ing_node *node = ing_walk_tensor(walk, op, i);
     ING_PUSH(walk->arena, nodes, node);
   }
-  const int64_t dtype = op->dtype ? op->dtype : ing_op_int(op, "dtype", ING_F32);
+  const int64_t dtype = op->dtype ? op->dtype : ing_op_attribute(op, "dtype", ING_F32);
   if (dtype > ING_DTYPE_COUNT || !ing_dtype_is_valid((int)dtype)) {
     ing_graph_fail(walk->lowerer.graph, ING_INVALID_MODEL, NULL, "there is no element type %" PRId64, dtype);
   }
@@ -68,10 +68,10 @@ static bool find_parts(ing_walk *walk, const ing_op *op, ing_dim extent, dim_lis
 
 static ing_outcome split(ing_walk *walk, const ing_op *op) {
   ing_node *x = ing_walk_tensor(walk, op, 0);
-  const int axis = ing_checked_axis(x->graph, ing_op_int(op, "axis", 0), x->shape.rank);
+  const int axis = ing_checked_axis(x->graph, ing_op_attribute(op, "axis", 0), x->shape.rank);
   dim_list parts = {0};
   if (!find_parts(walk, op, x->shape.dims[axis], &parts)) return ING_BLOCKED;
-  const bool drops_axis = ing_op_input(op, 1) < 0 && !ing_op_int(op, "keepdims", 1);
+  const bool drops_axis = ing_op_input(op, 1) < 0 && !ing_op_attribute(op, "keepdims", 1);
   ing_node_list nodes = {0};
   ing_dim start = ing_dim_const(x->graph, 0);
   for (int i = 0; i < parts.count; i++) {
@@ -85,9 +85,9 @@ static ing_outcome split(ing_walk *walk, const ing_op *op) {
 
 static ing_outcome concatenate(ing_walk *walk, const ing_op *op, const ing_node_list *nodes) {
   if (nodes->count == 0) return ING_FOR_HOST;
-  const bool stacks = ing_op_int(op, "new_axis", 0) != 0;
+  const bool stacks = ing_op_attribute(op, "new_axis", 0) != 0;
   const int axis =
-      ing_checked_axis(walk->lowerer.graph, ing_op_int(op, "axis", 0), nodes->items[0]->shape.rank + stacks);
+      ing_checked_axis(walk->lowerer.graph, ing_op_attribute(op, "axis", 0), nodes->items[0]->shape.rank + stacks);
   ing_node *joined = stacks ? ing_stack(walk->arena, nodes, axis) : ing_concat(axis, nodes->count, nodes->items);
   return ing_walk_give(walk, op, (ing_item){.node = joined});
 }

@@ -99,7 +99,8 @@ void ingot_context_destroy(ingot_context *context) {
 
 ingot_error *ingot_context_set_profile(ingot_context *context, int profile) {
   ING_TRY(ing_check_profile(context->engine, profile));
-  choose_profile(context, profile);
+  context->has_run = false;
+  if (context->profile != &context->engine->profiles[profile]) choose_profile(context, profile);
   return ING_OK;
 }
 

@@ -103,8 +103,8 @@ static ing_status apply(ingot_context *context, const ing_op *op, ing_value *seq
   if (op->kind == ING_OP_SEQUENCE_LENGTH)
     return ing_value_new_scalar(&context->pool, ING_I64, sequence->item_count, out_value);
   if (op->kind == ING_OP_CONCAT_FROM_SEQUENCE) {
-    return ing_concat_items(context, op, sequence, ing_op_int(op, "axis", 0), ing_op_int(op, "new_axis", 0) != 0,
-                            out_value);
+    return ing_concat_items(context, op, sequence, ing_op_attribute(op, "axis", 0),
+                            ing_op_attribute(op, "new_axis", 0) != 0, out_value);
   }
   int position = 0;
   ING_TRY(find_position(context, op, sequence->item_count, &position));
