@@ -160,13 +160,6 @@ ingot_error *ingot_options_set_node_output_type(ingot_options *options, const ch
 
 bool ing_rule_is_pattern(const ing_rule *rule) { return strchr(rule->name, '*'); }
 
-bool ing_name_matches(const char *pattern, const char *name) {
-  const char *star = strchr(pattern, '*');
-  if (!star) return strcmp(pattern, name) == 0;
-  const size_t head = (size_t)(star - pattern), tail = strlen(star + 1), length = strlen(name);
-  return length >= head + tail && strncmp(pattern, name, head) == 0 && strcmp(star + 1, name + length - tail) == 0;
-}
-
 const ing_rule *ing_find_rule(const ingot_options *options, ing_rule_kind kind, int profile, const char *name) {
   const ing_rule *pattern = NULL;
   for (int i = options->rule_count - 1; i >= 0; i--) {

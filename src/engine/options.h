@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/log.h"
+#include "base/match.h"
 #include "base/store.h"
 #include "ingot.h"
 
@@ -34,7 +35,6 @@ struct ingot_options {
 };
 
 bool ing_rule_is_pattern(const ing_rule *rule);
-bool ing_name_matches(const char *pattern, const char *name);
 // The rule that wins for a name, or NULL.
 const ing_rule *ing_find_rule(const ingot_options *options, ing_rule_kind kind, int profile, const char *name);
 int ing_count_profiles(const ingot_options *options);

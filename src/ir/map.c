@@ -95,9 +95,11 @@ static const ing_expr *decide(const ing_expr *x, const ing_shape *space) {
 static ing_node *load_as_view(const binding *b, const ing_expr *load, ing_node *source) {
   ing_dim starts[ING_MAX_RANK];
   ing_dim steps[ING_MAX_RANK * ING_MAX_RANK];
-for (int a = 0; a < load->arg_count; a++) {
-affine index;
-if (!find_affine(load->args[a], b->space, &index) || !stays_within(load->args[a], ing_x_dim(source->shape.dims[a]), b->space)) return NULL;
+  for (int a = 0; a < load->arg_count; a++) {
+    affine index;
+    if (!find_affine(load->args[a], b->space, &index) ||
+        !stays_within(load->args[a], ing_x_dim(source->shape.dims[a]), b->space))
+      return NULL;
     starts[a] = index.start;
     for (int k = 0; k < b->space->rank; k++) {
       steps[k * load->arg_count + a] = index.steps[k];

@@ -61,7 +61,7 @@ bool ing_view_permutes(const ing_node *node, int *out_axes) {
 }
 
 bool ing_only_reshapes(const ing_node *node) {
-if (node->prim == ING_RESHAPE) return true;
+  if (node->prim == ING_RESHAPE) return true;
   int axes[ING_MAX_RANK];
   if (node->prim != ING_VIEW || !ing_view_permutes(node, axes)) {
     return false;

@@ -33,7 +33,8 @@ static ing_node *input_read_by(const ing_node *map, const ing_expr *x) {
 // Whether a truth value is "p is NaN" (1), its negation (-1) or neither (0).
 static int tests_nan(const ing_expr *test, const ing_expr *p) {
   if (test->op == ING_X_EQ && skip_casts(test->args[0]) == p && skip_casts(test->args[1]) == p) return -1;
-  const bool negates = (test->op == ING_X_EQ && ing_x_is(test->args[1], 0)) || (test->op == ING_X_XOR && ing_x_is(test->args[1], 1));
+  const bool negates =
+      (test->op == ING_X_EQ && ing_x_is(test->args[1], 0)) || (test->op == ING_X_XOR && ing_x_is(test->args[1], 1));
   return negates ? -tests_nan(test->args[0], p) : 0;
 }
 

@@ -8,7 +8,8 @@
 #define MAX_GROWN_BYTES ((int64_t)16 << 20)
 
 static bool is_worth_folding(const ing_node *node) {
-  if (!ing_is_constant(node) || node->prim == ING_CONSTANT || node->prim == ING_VIEW || ing_uniform_value(node)) return false;
+  if (!ing_is_constant(node) || node->prim == ING_CONSTANT || node->prim == ING_VIEW || ing_uniform_value(node))
+    return false;
   const int64_t count = ing_dim_value(ing_shape_count(node->graph, &node->shape));
   return count / 2 <= node->constant_sources || count * (int64_t)ing_dtype_size(node->dtype) <= MAX_GROWN_BYTES;
 }

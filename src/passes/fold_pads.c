@@ -8,7 +8,8 @@
 static bool windows_meet_input(const ing_node *pool, const ing_window *window, const ing_node *x) {
   for (int i = 0; i < window->rank; i++) {
     ing_dim extent = x->shape.dims[i + 2];
-    ing_dim last_start = ing_dim_sub(ing_dim_muli(ing_dim_addi(pool->shape.dims[i + 2], -1), window->strides[i]), window->pad_before[i]);
+    ing_dim last_start =
+        ing_dim_sub(ing_dim_muli(ing_dim_addi(pool->shape.dims[i + 2], -1), window->strides[i]), window->pad_before[i]);
     if (window->dilations[i] != 1 || ing_dim_upper(window->pad_before[i]) >= window->kernel[i] ||
         ing_dim_lower(extent) < 1 || !ing_dim_at_most(ing_dim_addi(last_start, 1), extent)) {
       return false;
@@ -35,7 +36,8 @@ static ing_node *fold_pad(void *state, ing_node *node, const ing_node *old) {
   for (int a = 0; a < x->shape.rank; a++) {
     ing_dim before = pad->pad_before[a];
     ing_dim after = ing_dim_sub(pad->shape.dims[a], ing_dim_add(before, x->shape.dims[a]));
-    if (a < 2 ? !ing_dim_is(before, 0) || !ing_dim_is(after, 0) : ing_dim_lower(before) < 0 || ing_dim_lower(after) < 0) return node;
+    if (a < 2 ? !ing_dim_is(before, 0) || !ing_dim_is(after, 0) : ing_dim_lower(before) < 0 || ing_dim_lower(after) < 0)
+      return node;
     if (a >= 2) window.pad_before[a - 2] = ing_dim_add(window.pad_before[a - 2], before);
   }
   const ing_expr *value = ing_uniform_value(pad->inputs[1]);

@@ -26,7 +26,8 @@ static channel_map describe_map(ing_node *map) {
   for (int i = 0; i < m.parts.count; i++) {
     const ing_expr *x = m.parts.items[i];
     if (x->op == ING_X_ARG) m.vectors[x->slot] = ing_constant_along(map->inputs[x->slot], 1);
-    m.per_channel[i] = x->op == ING_X_ARG ? m.vectors[x->slot] != NULL : x->op == ING_X_CONST || (x->arg_count > 0 && x->op != ING_X_LOAD);
+    m.per_channel[i] = x->op == ING_X_ARG ? m.vectors[x->slot] != NULL
+                                          : x->op == ING_X_CONST || (x->arg_count > 0 && x->op != ING_X_LOAD);
     for (int k = 0; k < x->arg_count; k++) m.per_channel[i] &= m.per_channel[ing_x_position(&m.parts, x->args[k])];
   }
   return m;
@@ -83,7 +84,8 @@ static ing_node *fold_into(ing_node *map, int slot) {
 
   ing_node_list inputs = {0};
   ing_adopt_expr(map, NULL, &inputs);
-  inputs.items[slot] = ing_with_inputs(conv, (ing_node *[]){conv->inputs[0], ing_binary(ING_X_MUL, conv->inputs[1], scale)});
+  inputs.items[slot] =
+      ing_with_inputs(conv, (ing_node *[]){conv->inputs[0], ing_binary(ING_X_MUL, conv->inputs[1], scale)});
   const int shift = ING_PUSH(graph->arena, inputs, evaluate(&m, a.shift, conv->shape.rank - 1));
   const ing_expr *shifted = ing_x_is(a.shift, 0) ? read : ing_x_add(read, ing_x_arg(graph, shift, read->dtype));
   if (inputs.items[slot] != conv) inputs.items[slot]->name = NULL;  // it is no longer that tensor of the model

@@ -36,7 +36,9 @@ static ing_node *bias_added_by(const ing_node *map, const ing_node *matmul) {
 
 static bool match_layer(const merger *m, const ing_node *matmul, layer *out) {
   *out = (layer){matmul, matmul, ing_weight_matrix(matmul->inputs[1]), NULL};
-  if (!out->weights || out->weights->dtype != matmul->dtype || ing_dim_value(out->weights->shape.dims[1]) % ALIGNMENT != 0) return false;
+  if (!out->weights || out->weights->dtype != matmul->dtype ||
+      ing_dim_value(out->weights->shape.dims[1]) % ALIGNMENT != 0)
+    return false;
   const ing_node *map = m->map_users[matmul->id];
   if (!map) return true;
   out->bias = m->uses[matmul->id] == 1 ? bias_added_by(map, matmul) : NULL;
@@ -78,7 +80,8 @@ static ing_node *replace_layer(void *state, ing_node *node, const ing_node *old)
 
 void ing_merge_matmuls(ing_graph *graph) {
   const int count = graph->nodes.count;
-  merger m = {ing_count_uses(graph), ING_NEW(graph->arena, const ing_node *, count), ING_NEW(graph->arena, family *, count)};
+  merger m = {ing_count_uses(graph), ING_NEW(graph->arena, const ing_node *, count),
+              ING_NEW(graph->arena, family *, count)};
   family **open = ING_NEW(graph->arena, family *, count);  // by the id of the shared operand
   for (int id = 0; id < count; id++) {
     const ing_node *node = graph->nodes.items[id];

@@ -56,7 +56,8 @@ ing_node *ing_with_source(ing_node *alias, ing_node *source) {
 static bool elements_repeat(const ing_node *node, int axis) {
   const int64_t count = ing_dim_value(ing_shape_count(node->graph, &node->shape));
   const int64_t extent = ing_dim_value(node->shape.dims[axis]);
-  const int64_t stride = ing_dim_value(ing_dim_product(node->graph, node->shape.rank - axis - 1, node->shape.dims + axis + 1));
+  const int64_t stride =
+      ing_dim_value(ing_dim_product(node->graph, node->shape.rank - axis - 1, node->shape.dims + axis + 1));
   for (int64_t i = 0; i < count; i++) {
     if (node->elements[i] != node->elements[i - i / stride % extent * stride]) return false;
   }
@@ -92,7 +93,9 @@ ing_node *ing_constant_along(ing_node *node, int axis) {
   return constant_without(node, ((1U << node->shape.rank) - 1) & ~(1U << axis));
 }
 
-ing_node *ing_weight_matrix(ing_node *operand) { return constant_without(operand, (1U << (operand->shape.rank - 2)) - 1); }
+ing_node *ing_weight_matrix(ing_node *operand) {
+  return constant_without(operand, (1U << (operand->shape.rank - 2)) - 1);
+}
 
 // Weights are many, so they get a loop that the compiler can vectorise: magnitudes order as their bits do.
 static double largest_float32(const char *data, int64_t count) {

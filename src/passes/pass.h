@@ -37,7 +37,7 @@ ing_node *ing_skip_reshapes(ing_node *node);  // and the views that only add or 
 // A chain of views and reshapes, applied to another source of the same shape.
 ing_node *ing_with_source(ing_node *alias, ing_node *source);
 
-uint32_t ing_repeated_axes(const ing_node *node);        // those along which it cannot vary, unit axes included
+uint32_t ing_repeated_axes(const ing_node *node);          // those along which it cannot vary, unit axes included
 ing_node *ing_first_along(ing_node *node, uint32_t axes);  // with those axes cut down to extent 1
 // The rank-1 constant that a node repeats along every other axis; or NULL.
 ing_node *ing_constant_along(ing_node *node, int axis);

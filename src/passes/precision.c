@@ -32,7 +32,8 @@ static ing_range range_of_read(void *state, const ing_expr *x) {
 
 static bool is_position(const chooser *c, ing_node *node) {
   if (node->prim == ING_CONSTANT || ing_is_contraction(node)) return false;
-  if (!ing_dtype_is_float(node->dtype)) return ing_dtype_bits(node->dtype) > 8 && (!ing_is_alias(node) || c->is_position[node->inputs[0]->id]);
+  if (!ing_dtype_is_float(node->dtype))
+    return ing_dtype_bits(node->dtype) > 8 && (!ing_is_alias(node) || c->is_position[node->inputs[0]->id]);
   const bool *loads = node->prim == ING_MAP ? ing_find_loads(node) : NULL;
   bool found = node->prim == ING_MAP && node->input_count == 0;
   for (int i = 0; i < node->input_count; i++) {
@@ -40,12 +41,13 @@ static bool is_position(const chooser *c, ing_node *node) {
     if (is_constant ? loads && loads[i] : !c->is_position[node->inputs[i]->id]) return false;
     found |= !is_constant;
   }
-  return found && (node->prim != ING_MAP || ing_range_magnitude(ing_x_range(node->expr, range_of_read, node)) > EXACT_INTEGERS);
+  return found &&
+         (node->prim != ING_MAP || ing_range_magnitude(ing_x_range(node->expr, range_of_read, node)) > EXACT_INTEGERS);
 }
 
 static bool needs_fine_operands(const ing_expr *x) {
-  return x->op == ING_X_SIN || x->op == ING_X_COS || x->op == ING_X_TAN || x->op == ING_X_FLOOR || x->op == ING_X_CEIL ||
-         x->op == ING_X_REM || x->op == ING_X_BITCAST ||
+  return x->op == ING_X_SIN || x->op == ING_X_COS || x->op == ING_X_TAN || x->op == ING_X_FLOOR ||
+         x->op == ING_X_CEIL || x->op == ING_X_REM || x->op == ING_X_BITCAST ||
          (x->op == ING_X_CAST && !ing_dtype_is_float(x->target) && ing_dtype_bits(x->target) > 8);
 }
 
@@ -57,7 +59,8 @@ static void mark_fine_reads(chooser *c, const ing_node *map) {
     const ing_expr *x = parts.items[i];
     const bool passes_on = is_fine[i] && ing_dtype_is_float(x->dtype);
     if (passes_on && (x->op == ING_X_ARG || x->op == ING_X_LOAD)) c->must_be_fine[map->inputs[x->slot]->id] = true;
-    for (int k = 0; k < x->arg_count; k++) is_fine[ing_x_position(&parts, x->args[k])] |= passes_on || needs_fine_operands(x);
+    for (int k = 0; k < x->arg_count; k++)
+      is_fine[ing_x_position(&parts, x->args[k])] |= passes_on || needs_fine_operands(x);
   }
 }
 
@@ -76,7 +79,8 @@ static void find_fine(chooser *c) {
 static bool fits_float16(const chooser *c, ing_node *node) {
   const double magnitude = c->magnitudes[ing_skip_aliases(node)->id];
   const bool is_exact = ing_skip_aliases(node)->prim == ING_CONSTANT;
-  return magnitude <= (is_exact ? FLOAT16_LARGEST : ING_FLOAT16_ROOM) && (magnitude == 0 || magnitude >= FLOAT16_LEAST_NORMAL);
+  return magnitude <= (is_exact ? FLOAT16_LARGEST : ING_FLOAT16_ROOM) &&
+         (magnitude == 0 || magnitude >= FLOAT16_LEAST_NORMAL);
 }
 
 static ing_dtype narrow_type(const chooser *c, bool fits) {
@@ -87,8 +91,8 @@ static ing_dtype narrow_type(const chooser *c, bool fits) {
 static ing_dtype choose_stored(const chooser *c, ing_node *node) {
   const ing_expr *x = node->prim == ING_MAP ? node->expr : NULL;
   const bool is_square = x && x->op == ING_X_MUL && x->args[0] == x->args[1];
-  if (is_square || node->prim == ING_SCAN || c->is_statistic[node->id] || c->is_position[node->id] || c->must_be_fine[node->id] ||
-      (node->prim == ING_SCATTER && node->reducer != ING_REDUCE_REPLACE)) {
+  if (is_square || node->prim == ING_SCAN || c->is_statistic[node->id] || c->is_position[node->id] ||
+      c->must_be_fine[node->id] || (node->prim == ING_SCATTER && node->reducer != ING_REDUCE_REPLACE)) {
     return ING_F32;
   }
   return narrow_type(c, fits_float16(c, node));
@@ -133,7 +137,11 @@ void ing_choose_precision(ing_graph *graph, const ing_pass_options *options) {
     return;
   }
   const int count = graph->nodes.count;
-  chooser c = {graph, options, NULL, ING_NEW(graph->arena, bool, count), ING_NEW(graph->arena, bool, count),
+  chooser c = {graph,
+               options,
+               NULL,
+               ING_NEW(graph->arena, bool, count),
+               ING_NEW(graph->arena, bool, count),
                ING_NEW(graph->arena, bool, count)};
   c.magnitudes = ing_estimate_magnitudes(graph, c.is_statistic);
   find_fine(&c);

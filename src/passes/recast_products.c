@@ -68,7 +68,8 @@ static ing_node *recast_conv(ing_node *conv) {
 
 // Whether it comes from a convolution or a pool, through maps: those store the channels last.
 static bool is_feature_map(const ing_node *x) {
-  for (int depth = 0; depth < MAX_SEARCH && (x->prim == ING_MAP || x->prim == ING_CONCAT) && x->input_count > 0; depth++) {
+  for (int depth = 0; depth < MAX_SEARCH && (x->prim == ING_MAP || x->prim == ING_CONCAT) && x->input_count > 0;
+       depth++) {
     x = x->inputs[0];
   }
   return x->prim == ING_CONV || x->prim == ING_WINDOW;

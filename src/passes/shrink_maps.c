@@ -77,7 +77,8 @@ static ing_node *hoist_broadcast(ing_node *map) {
     if (axes >> k & 1) shape.dims[k] = ing_dim_const(map->graph, 1);
   }
   ing_node **inputs = ING_NEW(map->graph->arena, ing_node *, map->input_count);
-  for (int i = 0; i < map->input_count; i++) inputs[i] = loads[i] ? map->inputs[i] : ing_first_along(map->inputs[i], axes);
+  for (int i = 0; i < map->input_count; i++)
+    inputs[i] = loads[i] ? map->inputs[i] : ing_first_along(map->inputs[i], axes);
   return ing_broadcast(ing_map(map->dtype, &shape, map->expr, map->input_count, inputs), &map->shape);
 }
 
