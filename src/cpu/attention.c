@@ -1,4 +1,5 @@
 // Attention. A job takes some queries of one head: their scores never leave the cache.
+#include <float.h>
 #include <math.h>
 
 #include "cpu/boxes.h"
@@ -27,6 +28,7 @@ typedef struct bound_attention {
   ing_cpu_gemm_kernel *gemm;
   ing_cpu_op *multiply;
   const ing_cpu_vm *score;
+  bool zero_if_masked;
   ing_cpu_epilogue epilogue;
   ing_cpu_view q;
   ing_cpu_boxes queries;
@@ -62,7 +64,7 @@ static void multiply(const bound_attention *attention, const ing_cpu_worker *wor
 }
 
 static double exponentiate_f64(double *x, int64_t count) {
-  double peak = -INFINITY, sum = 0;
+  double peak = -DBL_MAX, sum = 0;
   for (int64_t i = 0; i < count; i++) {
     peak = fmax(peak, x[i]);
   }
@@ -95,10 +97,13 @@ static void run_attention(const void *state, ing_cpu_worker *worker, int64_t job
   }
   for (int64_t r = 0; r < box.rows; r++) {
     void *line = scores.data + r * scores.pitch;
-    if (attention->dtype == ING_F32) {
-      ((float *)scales.data)[r] = keys > 0 ? 1 / attention->kernels->exponentiate(line, keys) : 0;
+    const bool is_f32 = attention->dtype == ING_F32;
+    const double sum = is_f32 ? attention->kernels->exponentiate(line, keys) : exponentiate_f64(line, keys);
+    const double scale = sum == 0 && (keys == 0 || attention->zero_if_masked) ? 0 : 1 / sum;
+    if (is_f32) {
+      ((float *)scales.data)[r] = (float)scale;
     } else {
-      ((double *)scales.data)[r] = keys > 0 ? 1 / exponentiate_f64(line, keys) : 0;
+      ((double *)scales.data)[r] = scale;
     }
   }
   multiply(attention, worker, (ing_cpu_gemm){scores.data, attention->score_offsets, .rows = box.rows},
@@ -126,10 +131,7 @@ static const ing_cpu_vm *bind_score(ing_cpu_binder *binder, const ing_cpu_code *
   int64_t extents[ING_MAX_RANK];
   ing_cpu_bind_shape(binder, &code->task->space, extents);
   extents[last] = keys;
-  ing_cpu_axes axes = {0};
-  ing_cpu_add_axes(binder, code, extents, 0, last, &axes);
-  ing_cpu_add_axes(binder, code, extents, last, last + 1, &axes);
-  return ing_cpu_bind_vm(binder, code, &axes, (ing_cpu_vm_options){.result_form = ING_CPU_FULL});
+  return ing_cpu_bind_matrix_vm(binder, code, extents);
 }
 
 static void cut_queries(ing_cpu_binder *binder, bound_attention *attention, int64_t wanted, int64_t *used) {
@@ -163,6 +165,7 @@ static void bind_attention(ing_cpu_binder *binder, const void *state) {
   }
   bound_attention *attention = ING_NEW(binder->arena, bound_attention, 1);
   attention->kernels = binder->kernels;
+  attention->zero_if_masked = task->zero_if_masked;
   attention->q = ing_cpu_bind_view(binder, &task->operands.items[0]);
   attention->dtype = ing_compute_type(attention->q.dtype);
   attention->size = (int64_t)ing_dtype_size(attention->dtype);
@@ -186,7 +189,7 @@ ing_cpu_step ing_cpu_plan_attention(ing_cpu_planner *planner, const ing_task *ta
   }
   attention_plan *plan = ING_NEW(planner->arena, attention_plan, 1);
   plan->epilogue = ing_cpu_plan_epilogue(planner, task, false);
-  plan->score = ing_cpu_plan_score(planner, task);
+  plan->score = ing_cpu_plan_value(planner, task, task->score);
   ing_cpu_use_operands(planner, task);
   return ing_cpu_make_step(planner, bind_attention, plan, "attention");
 }

@@ -20,12 +20,14 @@ int ing_cpu_find_sweeps(const ing_cpu_binder *binder, const ing_task *task, cons
 }
 
 static bool needs_copy(const ing_cpu_boxes *boxes) {
+  const int64_t step = (int64_t)ing_dtype_size(boxes->computed);
   bool is_padded = false;
   for (int axis = 0; axis < boxes->rank; axis++) {
     const ing_cpu_sweep *sweep = &boxes->sweeps[axis];
     is_padded |= sweep->padding > 0 || ing_cpu_span(sweep, sweep->outputs) - sweep->padding > sweep->inputs;
   }
-  return is_padded || boxes->stored != boxes->computed || (boxes->depth > 1 && boxes->depth_stride != boxes->size);
+  return is_padded || boxes->stored != boxes->computed || (boxes->depth > 1 && boxes->depth_stride != step) ||
+         boxes->depth * step != boxes->elements * boxes->size;
 }
 
 int64_t *ing_cpu_list_offsets(ing_arena *arena, const int64_t *extents, const int64_t *strides, int rank) {
@@ -47,7 +49,7 @@ static void list_segments(ing_arena *arena, ing_cpu_boxes *boxes) {
   }
   // Taps that follow one another in memory make one segment.
   int rank = boxes->rank;
-  boxes->segment_depth = boxes->depth;
+  boxes->segment_depth = boxes->elements;
   while (rank > 0 && (taps[rank - 1] == 1 || strides[rank - 1] == boxes->segment_depth * boxes->size)) {
     boxes->segment_depth *= taps[--rank];
   }
@@ -57,7 +59,9 @@ static void list_segments(ing_arena *arena, ing_cpu_boxes *boxes) {
 
 void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t most_rows) {
   const ing_cpu_sweep *sweeps = boxes->sweeps;
-  boxes->size = (int64_t)ing_dtype_size(boxes->computed);
+  const int64_t step = (int64_t)ing_dtype_size(boxes->computed);
+  boxes->size = ing_cpu_max(step, 4);
+  boxes->elements = ing_cpu_ceil_div(boxes->depth * step, boxes->size);
   boxes->inner_rows = 1;
   for (boxes->cut = boxes->rank - 1; boxes->cut > 0 && boxes->inner_rows * sweeps[boxes->cut].outputs <= most_rows;) {
     boxes->inner_rows *= sweeps[boxes->cut--].outputs;
@@ -66,7 +70,7 @@ void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t mos
   boxes->count = boxes->boxes_along = ing_cpu_ceil_div(sweeps[boxes->cut].outputs, boxes->length);
   boxes->copy = needs_copy(boxes) ? ing_cpu_find_copy(binder->kernels, boxes->computed, boxes->stored) : NULL;
 
-  int64_t extents[ING_MAX_RANK], strides[ING_MAX_RANK], bytes = boxes->depth * boxes->size;
+  int64_t extents[ING_MAX_RANK], strides[ING_MAX_RANK], bytes = boxes->elements * boxes->size;
   for (int axis = boxes->rank - 1; axis >= 0; axis--) {
     extents[axis] = axis < boxes->cut ? 1 : axis == boxes->cut ? boxes->length : sweeps[axis].outputs;
     boxes->count *= axis < boxes->cut ? sweeps[axis].outputs : 1;
@@ -97,8 +101,9 @@ static void copy_box(const ing_cpu_boxes *boxes, int axis, const int64_t *starts
     }
     return;
   }
-  const ing_cpu_block to = {out, distance, boxes->size}, from = {(char *)input, sweep->distance, boxes->depth_stride};
-  const bool is_one_line = from.pitch == boxes->depth * from.step;
+  const ing_cpu_block to = {out, distance, (int64_t)ing_dtype_size(boxes->computed)},
+                      from = {(char *)input, sweep->distance, boxes->depth_stride};
+  const bool is_one_line = from.pitch == boxes->depth * from.step && to.pitch == boxes->depth * to.step;
   ing_cpu_copy(boxes->copy, to, from, is_one_line ? 1 : high - low, boxes->depth * (is_one_line ? high - low : 1));
 }
 

@@ -28,13 +28,14 @@ typedef struct ing_cpu_boxes {
   int rank;
   ing_cpu_sweep sweeps[ING_MAX_RANK];
   int64_t depth, depth_stride;
-  ing_dtype stored, computed;
+  ing_dtype stored, computed;  // if the latter is of 8 bits, the kernel takes four at once, as one element
 
   // The rest is set by ing_cpu_cut_boxes. A box has one position on the axes before `cut`, and all on those after it.
   int cut;
   int64_t length, boxes_along, inner_rows, count;
-  ing_cpu_op *copy;  // NULL if the input is read where it lies
-  int64_t size, copy_bytes, copy_extents[ING_MAX_RANK], distances[ING_MAX_RANK];
+  ing_cpu_op *copy;        // NULL if the input is read where it lies
+  int64_t size, elements;  // as the kernel sees them, at one position
+  int64_t copy_bytes, copy_extents[ING_MAX_RANK], distances[ING_MAX_RANK];
   const int64_t *row_offsets, *segment_offsets;  // as in ing_cpu_gemm
   int64_t segments, segment_depth;
 } ing_cpu_boxes;

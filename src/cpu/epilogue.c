@@ -108,9 +108,7 @@ ing_cpu_epilogue ing_cpu_bind_epilogue(ing_cpu_binder *binder, const ing_cpu_epi
   const ing_shape *space = &plan->code->task->space;
   int64_t extents[ING_MAX_RANK];
   ing_cpu_bind_shape(binder, space, extents);
-  ing_cpu_axes axes = {0};
-  ing_cpu_add_axes(binder, plan->code, extents, 0, space->rank - 1, &axes);
-  ing_cpu_add_axes(binder, plan->code, extents, space->rank - 1, space->rank, &axes);
+  const ing_cpu_axes axes = ing_cpu_matrix_axes(binder, plan->code, extents);
   ing_cpu_epilogue epilogue = {.size = (int64_t)ing_dtype_size(sum_type)};
   if (!bind_usual(binder, plan, &axes, &epilogue)) {
     epilogue.vm = ing_cpu_bind_vm(binder, plan->code, &axes, (ing_cpu_vm_options){.result_form = ING_CPU_FULL});

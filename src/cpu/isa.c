@@ -35,6 +35,14 @@ ing_status ing_cpu_choose_kernels(const char *name, const ing_cpu_kernels **out_
   return ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "'%s' is not a target for the CPU", name), "use %s", names);
 }
 
+bool ing_cpu_has_spare_adders(void) {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 ing_cpu_op *ing_cpu_find_op(const ing_cpu_kernels *kernels, ing_expr_op op, ing_dtype dtype) {
   ing_cpu_op *fast = kernels->find_op(op, dtype);
   return fast ? fast : ing_cpu_plain_op(op, dtype);

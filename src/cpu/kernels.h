@@ -36,6 +36,12 @@ typedef struct ing_cpu_output {
   ing_cpu_activation activation;
 } ing_cpu_output;
 
+// What a product in pairs (see cpu/pairs.h) adds to a row's sums, and then multiplies them by.
+typedef struct ing_cpu_row_terms {
+  float term, scale;
+} ing_cpu_row_terms;
+#define ING_CPU_PAIRED_VECTORS 3
+
 // Multiplies rows of `a` by one panel of packed weights. A row is made of segments: the taps of a convolution.
 typedef struct ing_cpu_gemm {
   const char *a;
@@ -47,6 +53,9 @@ typedef struct ing_cpu_gemm {
   const char *upcoming;           // weights to fetch into the cache meanwhile
   int64_t upcoming_bytes;
   ing_cpu_output out;
+  // For a product in pairs, or of quads. The scales are NULL unless this call ends the sums.
+  const ing_cpu_row_terms *row_terms;
+  const float *col_terms, *col_scales;
 } ing_cpu_gemm;
 typedef void ing_cpu_gemm_kernel(const ing_cpu_gemm *gemm);
 
@@ -99,13 +108,20 @@ typedef struct ing_cpu_kernels {
   // Folds blocks[1] into blocks[0], which has a step of 0 or a pitch of 0.
   ing_cpu_op *(*find_fold)(ing_reducer reducer, ing_dtype dtype);
 
+  // For a compute type; or for rows of ING_U8 or ING_I8 and weights in quads, where it may return NULL.
   ing_cpu_gemm_kernel *(*find_gemm)(ing_dtype dtype);
+  // These three are NULL in instruction sets with too few registers. The first scales packed weights in place, and
+  // fills in cleared `factors`; the second scales the rows of `from`, which have one segment.
+  void (*pair_weights)(float *packed, int64_t depth, int64_t cols, int64_t width, float *factors, float *terms,
+                       float *scales);
+  void (*pair_rows)(const ing_cpu_gemm *from, const float *factors, ing_cpu_block to, ing_cpu_row_terms *terms);
+  ing_cpu_gemm_kernel *paired_gemm;
   void (*slide)(const ing_cpu_slide *slide);
   // For tiles of m by m outputs. `taps` holds nine matrices of `bytes` each, and `points` receives one for each point.
   void (*winograd_weights)(int m, const char *taps, int64_t bytes, char *points);
   void (*winograd_input)(int m, const ing_cpu_winograd_input *input);
   void (*winograd_output)(int m, const ing_cpu_winograd_output *output);
-  // Replaces x by exp(x - its maximum), and returns the sum of that.
+  // Replaces x by exp(x - its maximum), and returns the sum of that. If all of x is -infinity, it becomes 0.
   float (*exponentiate)(float *x, int64_t count);
 } ing_cpu_kernels;
 
@@ -113,6 +129,9 @@ extern const ing_cpu_kernels ing_cpu_kernels_portable, ing_cpu_kernels_avx2, ing
 
 // The best kernels that this processor can run, or those that `name` asks for.
 ing_status ing_cpu_choose_kernels(const char *name, const ing_cpu_kernels **out_kernels);
+
+// Whether this processor can add vectors while all its multipliers are busy.
+bool ing_cpu_has_spare_adders(void);
 
 // The plain kernels take any steps and any alignment, and work through the elements in order.
 ing_cpu_op *ing_cpu_plain_op(ing_expr_op op, ing_dtype dtype);

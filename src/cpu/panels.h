@@ -17,6 +17,8 @@ typedef struct ing_cpu_weights {
 ing_cpu_weights ing_cpu_describe_weights(const ing_task *task, const ing_cpu_view *view);
 
 typedef struct ing_cpu_panels {
+  // A compute type; or ING_I8, for quads: each 32-bit element holds four depths, and an extra row at the end of each
+  // panel holds -128 times the sums of its columns.
   ing_dtype dtype;
   int64_t size, lanes;
   int64_t rows, cols;

@@ -4,17 +4,22 @@
 // it, and the next panel is fetched meanwhile, so weights that come from memory cost no time.
 #include "cpu/boxes.h"
 #include "cpu/epilogue.h"
-#include "cpu/panels.h"
+#include "cpu/neighbours.h"
+#include "cpu/pairs.h"
 
 #define BLOCK_BYTES (192 << 10)  // of weights in use at once; as much again is on its way
 #define BOX_BYTES (256 << 10)
 #define FEWEST_BOX_ROWS 24
+#define LARGEST_PROLOGUE 9
 
 typedef struct product_plan {
   ing_dtype dtype;  // of the sums
+  ing_dtype packed_type;
   ing_cpu_epilogue_plan epilogue;
   const char *packed;  // NULL if the weights are packed during the run
   ing_cpu_view packed_view;
+  const ing_cpu_pairs *pairs;    // or NULL
+  const ing_cpu_code *prologue;  // if not NULL, it computes the rows
 } product_plan;
 
 typedef struct bound_product {
@@ -26,12 +31,17 @@ typedef struct bound_product {
   ing_cpu_weights weights;  // with the strides of `packed`, if there is that
   ing_cpu_panels panels;
   const char *packed;
+  const ing_cpu_pairs *pairs;
+  const ing_cpu_vm *prologue;
+  // Rows that are computed or scaled go to scratch.
+  int64_t own_pitch;
+  const int64_t *own_offsets;
   // A batch is a matmul's position on its batch axes, or a convolution's group.
   int64_t a_batch_strides[ING_MAX_RANK], batch_rows, batch_cols;
   int64_t block_depth;
   int64_t job_panels, panel_ranges;
-  bool is_panel_major;                // neighbouring jobs share their weights, rather than their rows
-  int64_t box_at, sums_at, panel_at;  // in scratch
+  bool is_panel_major;                                  // neighbouring jobs share their weights, rather than their rows
+  int64_t box_at, own_at, terms_at, sums_at, panel_at;  // in scratch
 } bound_product;
 
 // Multiplies by one panel, a block at a time. `limit` is where the weights that this thread may want next end.
@@ -39,6 +49,7 @@ static void multiply_panel(const bound_product *product, ing_cpu_gemm gemm, int6
   const ing_cpu_boxes *boxes = &product->boxes;
   const ing_cpu_output out = gemm.out;
   const char *a = gemm.a;
+  const float *col_scales = gemm.col_scales;
   const int64_t depth = boxes->segment_depth, part = ing_cpu_min(depth, product->block_depth);
   const int64_t together = part == depth ? product->block_depth / ing_cpu_max(depth, 1) : 1;
   for (int64_t segment = 0; segment < boxes->segments; segment += together) {
@@ -52,6 +63,7 @@ static void multiply_panel(const bound_product *product, ing_cpu_gemm gemm, int6
       const bool is_last = k == depth && segment + gemm.segments == boxes->segments;
       const int64_t bytes = gemm.segments * gemm.depth * pitch;
       gemm.out = is_last ? out : (ing_cpu_output){out.data, out.pitch};
+      gemm.col_scales = is_last ? col_scales : NULL;
       gemm.upcoming = gemm.b + bytes;
       gemm.upcoming_bytes = ing_cpu_min(limit - gemm.upcoming, bytes);
       product->gemm(&gemm);
@@ -59,6 +71,31 @@ static void multiply_panel(const bound_product *product, ing_cpu_gemm gemm, int6
       gemm.resumes = true;
     } while (k < depth);
   }
+}
+
+// Returns a product with only its rows set.
+static ing_cpu_gemm prepare_rows(const bound_product *product, ing_cpu_worker *worker, int64_t batch, int64_t number,
+                                 int64_t *out_row) {
+  const ing_cpu_weights *weights = &product->weights;
+  const bool is_prepared = worker->prepared == batch * product->boxes.count + number;
+  worker->prepared = batch * product->boxes.count + number;
+  const char *a = ing_cpu_address(worker, &product->a) +
+                  ing_cpu_offset(batch, weights->batch_extents, product->a_batch_strides, weights->batch_rank);
+  const ing_cpu_box box = ing_cpu_open_box(&product->boxes, a, number, worker->scratch + product->box_at, is_prepared);
+  *out_row = batch * product->batch_rows + box.row;
+
+  const ing_cpu_block own = {worker->scratch + product->own_at, product->own_pitch, 4};
+  ing_cpu_row_terms *terms = (ing_cpu_row_terms *)(worker->scratch + product->terms_at);
+  const ing_cpu_gemm given = {box.data, product->boxes.row_offsets, .rows = box.rows, .depth = weights->depth};
+  const ing_cpu_gemm made = {own.data, product->own_offsets, .rows = box.rows, .depth = weights->depth,
+                             .row_terms = terms};
+  if (product->prologue && !is_prepared) {
+    ing_cpu_run_region(product->prologue, worker, (ing_cpu_region){*out_row, box.rows, 0, weights->depth}, own);
+  }
+  if (product->pairs && !is_prepared) {
+    product->kernels->pair_rows(product->prologue ? &made : &given, product->pairs->factors, own, terms);
+  }
+  return product->own_offsets ? made : given;
 }
 
 static void run_product(const void *state, ing_cpu_worker *worker, int64_t job) {
@@ -70,26 +107,25 @@ static void run_product(const void *state, ing_cpu_worker *worker, int64_t job) 
   const int64_t number = product->is_panel_major ? rest % boxes : rest / ranges;
   const int64_t first = (product->is_panel_major ? rest / boxes : rest % ranges) * product->job_panels;
 
-  const char *a = ing_cpu_address(worker, &product->a) +
-                  ing_cpu_offset(batch, weights->batch_extents, product->a_batch_strides, weights->batch_rank);
   const char *b = (product->packed ? product->packed : ing_cpu_address(worker, &product->b)) +
                   ing_cpu_offset(batch, weights->batch_extents, weights->batch_strides, weights->batch_rank);
-  const ing_cpu_box box = ing_cpu_open_box(&product->boxes, a, number, worker->scratch + product->box_at,
-                                           worker->prepared == batch * boxes + number);
-  worker->prepared = batch * boxes + number;
+  int64_t row = 0;
+  ing_cpu_gemm gemm = prepare_rows(product, worker, batch, number, &row);
 
   for (int64_t panel = first; panel < ing_cpu_min(first + product->job_panels, panels->count); panel++) {
-    const ing_cpu_region region = {batch * product->batch_rows + box.row, box.rows,
-                                   batch * product->batch_cols + panel * panels->width,
+    const int64_t col = panel * panels->width, pitch = ing_cpu_panel_pitch(panels, panel);
+    const ing_cpu_region region = {row, gemm.rows, batch * product->batch_cols + col,
                                    ing_cpu_panel_cols(panels, panel)};
-    const int64_t pitch = ing_cpu_panel_pitch(panels, panel);
-    ing_cpu_gemm gemm = {.a = box.data,
-                         .row_offsets = product->boxes.row_offsets,
-                         .rows = box.rows,
-                         .b = product->packed ? b + panel * panels->panel_bytes : worker->scratch + product->panel_at,
-                         .cols = region.cols,
-                         .out = ing_cpu_open_output(&product->epilogue, worker, region.row, region.col,
-                                                    worker->scratch + product->sums_at, region.cols * panels->size)};
+    gemm.b = product->packed ? b + panel * panels->panel_bytes : worker->scratch + product->panel_at;
+    gemm.cols = region.cols;
+    gemm.out = ing_cpu_open_output(&product->epilogue, worker, region.row, region.col,
+                                   worker->scratch + product->sums_at, region.cols * panels->size);
+    if (product->pairs) {
+      gemm.col_terms = product->pairs->col_terms + col;
+      gemm.col_scales = product->pairs->col_scales + col;
+    } else {
+      gemm.col_terms = (const float *)(gemm.b + panels->rows * pitch);
+    }
     if (!product->packed) {
       ing_cpu_pack_panel(product->kernels, weights, panels, b, panel, worker->scratch + product->panel_at);
     }
@@ -105,7 +141,7 @@ static void describe_input(const ing_cpu_binder *binder, const ing_task *task, b
   boxes->depth = product->weights.depth;
   boxes->depth_stride = a->strides[last];
   boxes->stored = a->dtype;
-  boxes->computed = product->panels.dtype;
+  boxes->computed = product->panels.dtype == ING_I8 ? a->dtype : product->panels.dtype;
   if (task->kind == ING_TASK_CONV) {
     boxes->rank = ing_cpu_find_sweeps(binder, task, a, boxes->sweeps);
     product->a_batch_strides[0] = boxes->depth * boxes->depth_stride;
@@ -121,7 +157,8 @@ static void describe_input(const ing_cpu_binder *binder, const ing_task *task, b
 }
 
 static ing_cpu_panels lay_out(const ing_cpu_kernels *kernels, ing_dtype dtype, const ing_cpu_weights *weights) {
-  const int64_t rows = ing_cpu_product(weights->tap_extents, weights->tap_rank) * weights->depth;
+  const int64_t rows = ing_cpu_product(weights->tap_extents, weights->tap_rank) *
+                       (dtype == ING_I8 ? ing_cpu_ceil_div(weights->depth, 4) : weights->depth);
   return ing_cpu_lay_out_panels(kernels, dtype, rows, weights->cols);
 }
 
@@ -129,7 +166,8 @@ static void describe_weights(const ing_cpu_binder *binder, const product_plan *p
   const ing_task *task = plan->epilogue.code->task;
   ing_cpu_weights *weights = &product->weights;
   *weights = ing_cpu_describe_weights(task, &product->b);
-  product->panels = lay_out(binder->kernels, plan->dtype, weights);
+  product->pairs = plan->pairs;
+  product->panels = plan->pairs ? plan->pairs->panels : lay_out(binder->kernels, plan->packed_type, weights);
   product->packed = plan->packed;
   if (plan->packed) {
     const ing_cpu_weights packed = ing_cpu_describe_weights(task, &plan->packed_view);
@@ -143,7 +181,8 @@ static void describe_weights(const ing_cpu_binder *binder, const product_plan *p
 // Returns the number of jobs in a batch.
 static int64_t cut_jobs(ing_cpu_binder *binder, bound_product *product, int64_t rows, int64_t wanted) {
   const ing_cpu_panels *panels = &product->panels;
-  const int64_t row_bytes = (product->boxes.depth + panels->width) * panels->size;
+  const int64_t row_bytes =
+      product->boxes.depth * (int64_t)ing_dtype_size(panels->dtype) + panels->width * panels->size;
   // Weights that do not fit the cache are fetched again for each box, so boxes are then as large as is useful.
   const bool is_heavy = panels->matrix_bytes > 2 * BLOCK_BYTES || !product->packed;
   int64_t most_rows = is_heavy ? 256 : ing_cpu_clamp(BOX_BYTES / 8 / row_bytes, 48, 240);
@@ -157,8 +196,23 @@ static int64_t cut_jobs(ing_cpu_binder *binder, bound_product *product, int64_t 
   product->panel_ranges = ing_cpu_ceil_div(panels->count, product->job_panels);
   const int64_t depth = ing_cpu_max(product->boxes.segment_depth, 1);
   const int64_t deepest = BLOCK_BYTES / (panels->width * panels->size);
-  product->block_depth = depth > deepest ? ing_cpu_even_part(depth, deepest) : deepest;
+  product->block_depth = depth > deepest ? ing_cpu_round_up(ing_cpu_even_part(depth, deepest), 16) : deepest;
   return product->boxes.count * product->panel_ranges;
+}
+
+static void lay_out_scratch(ing_cpu_binder *binder, bound_product *product) {
+  const ing_cpu_panels *panels = &product->panels;
+  const int64_t rows = product->boxes.length * product->boxes.inner_rows;
+  int64_t used = 0;
+  product->box_at = ing_cpu_reserve(binder, &used, product->boxes.copy_bytes);
+  product->sums_at = ing_cpu_reserve(binder, &used, product->epilogue.vm ? rows * panels->width * panels->size : 0);
+  product->panel_at = ing_cpu_reserve(binder, &used, product->packed ? 0 : panels->panel_bytes);
+  if (product->pairs || product->prologue) {
+    product->own_pitch = panels->rows * 4 + (panels->rows % 256 == 0 ? 64 : 0);
+    product->own_offsets = ing_cpu_list_offsets(binder->arena, &rows, &product->own_pitch, 1);
+    product->own_at = ing_cpu_reserve(binder, &used, rows * product->own_pitch);
+    product->terms_at = ing_cpu_reserve(binder, &used, rows * (int64_t)sizeof(ing_cpu_row_terms));
+  }
 }
 
 static void bind_product(ing_cpu_binder *binder, const void *state) {
@@ -172,7 +226,9 @@ static void bind_product(ing_cpu_binder *binder, const void *state) {
   }
   bound_product *product = ING_NEW(binder->arena, bound_product, 1);
   product->kernels = binder->kernels;
-  product->gemm = binder->kernels->find_gemm(plan->dtype);
+  product->gemm = plan->pairs ? binder->kernels->paired_gemm
+                              : binder->kernels->find_gemm(plan->packed_type == ING_I8 ? task->operands.items[0].dtype
+                                                                                       : plan->dtype);
   product->epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, plan->dtype);
   product->a = ing_cpu_bind_view(binder, &task->operands.items[0]);
   product->b = ing_cpu_bind_view(binder, &task->operands.items[1]);
@@ -186,31 +242,54 @@ static void bind_product(ing_cpu_binder *binder, const void *state) {
   const int64_t wanted = ing_cpu_ceil_div(ing_cpu_job_target(binder, cycles), batches);
   const int64_t jobs = batches * cut_jobs(binder, product, count / batches / panels->cols, wanted);
 
-  int64_t used = 0;
-  const int64_t box_rows = product->boxes.length * product->boxes.inner_rows;
-  product->box_at = ing_cpu_reserve(binder, &used, product->boxes.copy_bytes);
-  product->sums_at = ing_cpu_reserve(binder, &used, product->epilogue.vm ? box_rows * panels->width * panels->size : 0);
-  product->panel_at = ing_cpu_reserve(binder, &used, product->packed ? 0 : panels->panel_bytes);
+  if (plan->prologue) {
+    ing_cpu_bind_shape(binder, &plan->prologue->task->space, extents);
+    product->prologue = ing_cpu_bind_matrix_vm(binder, plan->prologue, extents);
+  }
+  lay_out_scratch(binder, product);
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_product, product, jobs}, cycles);
 }
 
-ing_cpu_step ing_cpu_plan_product(ing_cpu_planner *planner, const ing_task *task) {
-  if (task->kind != ING_TASK_MATMUL && task->kind != ING_TASK_CONV) {
-    return (ing_cpu_step){0};
-  }
-  const ing_access *a = &task->operands.items[0], *b = &task->operands.items[1];
-  product_plan *plan = ING_NEW(planner->arena, product_plan, 1);
-  plan->dtype = ing_compute_type(a->dtype);
-  plan->epilogue = ing_cpu_plan_epilogue(planner, task, plan->dtype == ING_F32);
-  ing_cpu_use(planner, a);
-  if (ing_cpu_view_constant(planner, b, task->kind == ING_TASK_MATMUL ? b->rank - 2 : 0, &plan->packed_view)) {
-    const ing_cpu_weights weights = ing_cpu_describe_weights(task, &plan->packed_view);
-    const ing_cpu_panels panels = lay_out(planner->kernels, plan->dtype, &weights);
-    plan->packed = ing_cpu_pack_constant(planner, &plan->packed_view, &weights, &panels);
-  } else {
+static void plan_weights(ing_cpu_planner *planner, const ing_task *task, product_plan *plan) {
+  const ing_access *b = &task->operands.items[1];
+  if (!ing_cpu_view_constant(planner, b, task->kind == ING_TASK_MATMUL ? b->rank - 2 : 0, &plan->packed_view)) {
     ing_cpu_use(planner, b);
+    return;
   }
-  const char *kernel = ing_arena_format(planner->arena, "%s_%s%s", task->kind == ING_TASK_CONV ? "conv" : "gemm",
-                                        ing_dtype_suffix(plan->dtype), plan->epilogue.is_usual ? "" : "_program");
+  const ing_cpu_weights weights = ing_cpu_describe_weights(task, &plan->packed_view);
+  const ing_cpu_panels panels = lay_out(planner->kernels, plan->packed_type, &weights);
+  plan->pairs = ing_cpu_plan_pairs(planner, task, &plan->packed_view);
+  plan->packed =
+      plan->pairs ? plan->pairs->packed : ing_cpu_pack_constant(planner, &plan->packed_view, &weights, &panels);
+}
+
+static ing_cpu_step plan_product(ing_cpu_planner *planner, const ing_task *task, const ing_cpu_code *prologue) {
+  product_plan *plan = ING_NEW(planner->arena, product_plan, 1);
+  const ing_dtype a = task->operands.items[0].dtype, b = task->operands.items[1].dtype;
+  const bool has_quads = (a == ING_U8 || a == ING_I8) && b == ING_I8 && planner->kernels->find_gemm(a);
+  plan->dtype = ing_compute_type(a);
+  plan->packed_type = has_quads ? ING_I8 : plan->dtype;
+  plan->epilogue = ing_cpu_plan_epilogue(planner, task, plan->dtype == ING_F32);
+  plan->prologue = prologue;
+  ing_cpu_use(planner, &task->operands.items[0]);
+  plan_weights(planner, task, plan);
+  const char *kernel = ing_arena_format(
+      planner->arena, "%s%s_%s%s%s", prologue ? "map_" : "", task->kind == ING_TASK_CONV ? "conv" : "gemm",
+      ing_dtype_suffix(plan->packed_type), plan->pairs ? "_paired" : "", plan->epilogue.is_usual ? "" : "_program");
   return ing_cpu_make_step(planner, bind_product, plan, kernel);
+}
+
+// Threads that share a box each compute its rows, so the map has to be cheap: a gate, or a scale and a shift.
+static bool is_prologue(const ing_task *task, const ing_task *next) {
+  return next && next->kind == ING_TASK_MATMUL && task->writes.items[0].value->dtype == ING_F32 &&
+         task->writes.items[0].value->size <= LARGEST_PROLOGUE && !ing_x_has(task->writes.items[0].value, ING_X_CHECK);
+}
+
+ing_cpu_step ing_cpu_plan_product(ing_cpu_planner *planner, const ing_task *task) {
+  if (task->kind == ING_TASK_MAP && is_prologue(task, ing_cpu_sole_consumer(planner, task))) {
+    const ing_cpu_code *prologue = ing_cpu_plan_value(planner, task, task->writes.items[0].value);
+    return ing_cpu_absorb(planner, task, plan_product(planner, &task[1], prologue));
+  }
+  const bool is_product = task->kind == ING_TASK_MATMUL || task->kind == ING_TASK_CONV;
+  return is_product ? plan_product(planner, task, NULL) : (ing_cpu_step){0};
 }

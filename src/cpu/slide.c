@@ -1,19 +1,37 @@
 // Depthwise convolutions and pools of floats on two spatial axes.
 //
 // A job takes one block of channels down a patch of the image. The input rows under the window are kept, padded and
-// dense, in a ring.
+// dense, in a ring. Where a 1x1 convolution makes the input, it makes each row straight into the ring.
 #include <math.h>
 #include <string.h>
 
 #include "cpu/boxes.h"
 #include "cpu/epilogue.h"
+#include "cpu/neighbours.h"
 #include "cpu/panels.h"
+#include "schedule/access.h"
 
 #define MAX_HEIGHT 64
 #define MAX_SPAN 4096
+#define DEEPEST_PRODUCER 127  // deeper ones are bound by arithmetic, and gain more from their own blocking
 #define RING_BYTES (96 << 10)
 
+// The matmul that makes the input.
+typedef struct producer_plan {
+  ing_cpu_epilogue_plan epilogue;
+  ing_cpu_panels panels;  // as wide as the blocks
+  const char *weights;
+} producer_plan;
+
+typedef struct bound_producer {
+  ing_cpu_gemm_kernel *gemm;
+  ing_cpu_epilogue epilogue;
+  ing_cpu_view a;
+  const int64_t *row_offsets;
+} bound_producer;
+
 typedef struct slide_plan {
+  const producer_plan *producer;  // or NULL
   ing_cpu_epilogue_plan epilogue;
   ing_cpu_panels blocks;  // of channels; a panel holds one block's weights
   const char *weights;    // NULL for a pool
@@ -23,6 +41,7 @@ typedef struct bound_slide {
   const slide_plan *plan;
   const ing_cpu_kernels *kernels;
   ing_cpu_view x;
+  bound_producer producer;
   ing_cpu_op *read, *fill;
   ing_cpu_epilogue epilogue;
   ing_cpu_sweep down, across;
@@ -40,15 +59,41 @@ static void fill(const bound_slide *slide, char *to, int64_t bytes) {
   ing_cpu_copy(slide->fill, (ing_cpu_block){to, 0, 4}, (ing_cpu_block){(char *)&slide->padding, 0, 0}, 1, bytes / 4);
 }
 
-static void fetch_row(const bound_slide *slide, const ing_cpu_worker *worker, const patch *at, int64_t y, char *row) {
+static void produce(const bound_slide *slide, ing_cpu_worker *worker, int64_t block, ing_cpu_region region,
+                    ing_cpu_block to) {
+  static const int64_t whole_row = 0;
+  const producer_plan *plan = slide->plan->producer;
+  const bound_producer *producer = &slide->producer;
+  ing_cpu_gemm gemm = {.a = ing_cpu_address(worker, &producer->a) + region.row * producer->a.strides[0],
+                       .row_offsets = producer->row_offsets,
+                       .segment_offsets = &whole_row,
+                       .rows = region.rows,
+                       .segments = 1,
+                       .depth = plan->panels.rows,
+                       .b = plan->weights + block * plan->panels.panel_bytes,
+                       .cols = region.cols,
+                       .out = ing_cpu_open_output(&producer->epilogue, worker, region.row, region.col, NULL, 0)};
+  gemm.out.data = to.data;
+  gemm.out.pitch = to.pitch;
+  producer->gemm(&gemm);
+  ing_cpu_close_output(&producer->epilogue, worker, &gemm.out, region);
+}
+
+static void fetch_row(const bound_slide *slide, ing_cpu_worker *worker, const patch *at, int64_t y, char *row) {
   const ing_cpu_view *x = &slide->x;
   const int64_t start = at->left * slide->across.stride - slide->across.padding;
   const int64_t length = ing_cpu_span(&slide->across, at->width), low = ing_cpu_clamp(-start, 0, length);
   const int64_t high = ing_cpu_clamp(slide->across.inputs - start, low, length);
+  const ing_cpu_block to = {row + low * at->pitch, at->pitch, 4};
+  if (slide->plan->producer) {
+    const int64_t position = (at->item * slide->down.inputs + y) * slide->across.inputs + start + low;
+    produce(slide, worker, at->block,
+            (ing_cpu_region){position, high - low, at->block * slide->plan->blocks.width, at->channels}, to);
+    return;
+  }
   char *from = ing_cpu_address(worker, x) + at->item * x->strides[0] + y * x->strides[1] +
                (start + low) * x->strides[2] + at->block * slide->plan->blocks.width * x->strides[3];
-  ing_cpu_copy(slide->read, (ing_cpu_block){row + low * at->pitch, at->pitch, 4},
-               (ing_cpu_block){from, x->strides[2], x->strides[3]}, high - low, at->channels);
+  ing_cpu_copy(slide->read, to, (ing_cpu_block){from, x->strides[2], x->strides[3]}, high - low, at->channels);
 }
 
 static patch find_patch(const bound_slide *slide, int64_t job) {
@@ -116,13 +161,24 @@ static void cut_patches(ing_cpu_binder *binder, bound_slide *slide, int64_t want
   slide->patch_width = ing_cpu_round_up(ing_cpu_even_part(across->outputs, widest), ING_CPU_SLIDE_WIDTH);
   slide->patches_across = ing_cpu_ceil_div(across->outputs, slide->patch_width);
   const int64_t bands = ing_cpu_ceil_div(wanted, slide->patches_across * slide->plan->blocks.count);
-  slide->patch_height = ing_cpu_max(ing_cpu_ceil_div(down->outputs, bands), 4);
+  slide->patch_height =
+      ing_cpu_max(ing_cpu_ceil_div(down->outputs, bands), slide->plan->producer ? 3 * slide->ring_rows : 4);
   slide->patches_down = ing_cpu_ceil_div(down->outputs, slide->patch_height);
   slide->row_bytes = ing_cpu_span(across, slide->patch_width) * pitch;
 
   int64_t used = 0;
   ing_cpu_reserve(binder, &used, (slide->ring_rows + 1) * slide->row_bytes);
   slide->sums_at = ing_cpu_reserve(binder, &used, slide->patch_width * pitch);
+}
+
+static void bind_producer(ing_cpu_binder *binder, bound_slide *slide) {
+  const producer_plan *plan = slide->plan->producer;
+  bound_producer *producer = &slide->producer;
+  producer->gemm = binder->kernels->find_gemm(ING_F32);
+  producer->epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, ING_F32);
+  producer->a = ing_cpu_bind_view(binder, &plan->epilogue.code->task->operands.items[0]);
+  const int64_t longest = ing_cpu_span(&slide->across, slide->patch_width);
+  producer->row_offsets = ing_cpu_list_offsets(binder->arena, &longest, producer->a.strides, 1);
 }
 
 static void bind_slide(ing_cpu_binder *binder, const void *state) {
@@ -147,8 +203,12 @@ static void bind_slide(ing_cpu_binder *binder, const void *state) {
   slide->down = sweeps[1];
   slide->across = sweeps[2];
 
-  const double cycles = (double)count * (0.5 + (double)plan->blocks.rows / (2.0 * binder->kernels->lanes));
+  const int64_t produced = plan->producer ? plan->producer->panels.rows * slide->down.stride * slide->across.stride : 0;
+  const double cycles = (double)count * (0.5 + (double)(plan->blocks.rows + produced) / (2.0 * binder->kernels->lanes));
   cut_patches(binder, slide, ing_cpu_ceil_div(ing_cpu_job_target(binder, cycles), extents[0]));
+  if (plan->producer) {
+    bind_producer(binder, slide);
+  }
   const int64_t jobs = extents[0] * slide->patches_down * slide->patches_across * plan->blocks.count;
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_slide, slide, jobs}, cycles);
 }
@@ -169,13 +229,38 @@ static bool can_slide(const ing_task *task) {
   return area <= MAX_SPAN && (task->kind == ING_TASK_WINDOW || (is_depthwise && task->groups > 1));
 }
 
-ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *task) {
+// Returns NULL unless the task is a matmul that can make the next one's input.
+static const producer_plan *plan_producer(ing_cpu_planner *planner, const ing_task *task) {
+  const ing_access *a = &task->operands.items[0];
+  ing_cpu_view b;
+  if (task->batch_rank > 0 || a->dtype != ING_F32 || !ing_access_is_dense(a, 1) ||
+      task->writes.items[0].value->dtype != ING_F32 ||
+      !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &b) || b.shape[0] > DEEPEST_PRODUCER) {
+    return NULL;
+  }
+  producer_plan *plan = ING_NEW(planner->arena, producer_plan, 1);
+  const ing_cpu_weights weights = ing_cpu_describe_weights(task, &b);
+  plan->epilogue = ing_cpu_plan_epilogue(planner, task, true);
+  plan->epilogue.code = ing_cpu_plan_value(planner, task, task->writes.items[0].value);
+  plan->panels = ing_cpu_lay_out_panels(planner->kernels, ING_F32, weights.depth, weights.cols);
+  plan->weights = ing_cpu_pack_constant(planner, &b, &weights, &plan->panels);
+  ing_cpu_use(planner, a);
+  return plan;
+}
+
+ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *first) {
+  const ing_task *task = first->kind == ING_TASK_MATMUL ? ing_cpu_sole_consumer(planner, first) : first;
   ing_cpu_view w;
-  const bool is_conv = task->kind == ING_TASK_CONV;
-  if (!can_slide(task) || (is_conv && !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &w))) {
+  const bool is_conv = task && task->kind == ING_TASK_CONV;
+  if (!task || !can_slide(task) || (is_conv && !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &w))) {
+    return (ing_cpu_step){0};
+  }
+  const producer_plan *producer = task == first ? NULL : plan_producer(planner, first);
+  if (task != first && !producer) {
     return (ing_cpu_step){0};
   }
   slide_plan *plan = ING_NEW(planner->arena, slide_plan, 1);
+  plan->producer = producer;
   plan->epilogue = ing_cpu_plan_epilogue(planner, task, true);
   plan->blocks = ing_cpu_lay_out_panels(planner->kernels, ING_F32, ing_cpu_product(task->window.kernel, 2),
                                         ing_dim_value(task->operands.items[0].shape[3]));
@@ -187,5 +272,8 @@ ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *task) 
     plan->weights = ing_cpu_pack_constant(planner, &w, &weights, &plan->blocks);
   }
   ing_cpu_use(planner, &task->operands.items[0]);
-  return ing_cpu_make_step(planner, bind_slide, plan, is_conv ? "depthwise_f32" : "pool_f32");
+  const char *kernel = ing_arena_format(planner->arena, "%s%s_f32%s", producer ? "gemm_" : "",
+                                        is_conv ? "depthwise" : "pool", plan->epilogue.is_usual ? "" : "_program");
+  const ing_cpu_step step = ing_cpu_make_step(planner, bind_slide, plan, kernel);
+  return producer ? ing_cpu_absorb(planner, first, step) : step;
 }

@@ -31,11 +31,12 @@ typedef struct ing_cpu_node {
 typedef struct ing_cpu_code {
   const ing_task *task;
   ING_LIST(ing_cpu_node) nodes;
-  ING_LIST(ing_cpu_root) roots;  // the reductions, then the writes; or the score
+  ING_LIST(ing_cpu_root) roots;  // the reductions, then the writes; or the one value
 } ing_cpu_code;
 
 const ing_cpu_code *ing_cpu_plan_code(ing_cpu_planner *planner, const ing_task *task);
-const ing_cpu_code *ing_cpu_plan_score(ing_cpu_planner *planner, const ing_task *task);
+// Code that leaves one value in result 0.
+const ing_cpu_code *ing_cpu_plan_value(ing_cpu_planner *planner, const ing_task *task, const ing_expr *value);
 
 // The axes that a program walks. Each stands for a run of the space's axes, and is named by the last of them.
 typedef struct ing_cpu_axes {
@@ -64,6 +65,9 @@ typedef struct ing_cpu_vm ing_cpu_vm;
 // The axes must be two or more.
 const ing_cpu_vm *ing_cpu_bind_vm(ing_cpu_binder *binder, const ing_cpu_code *code, const ing_cpu_axes *axes,
                                   ing_cpu_vm_options options);
+// For ing_cpu_run_region, over a space of the task's rank.
+const ing_cpu_vm *ing_cpu_bind_matrix_vm(ing_cpu_binder *binder, const ing_cpu_code *code, const int64_t *extents);
+ing_cpu_axes ing_cpu_matrix_axes(const ing_cpu_binder *binder, const ing_cpu_code *code, const int64_t *extents);
 double ing_cpu_code_cycles(const ing_cpu_code *code);  // for one element, roughly
 
 typedef struct ing_cpu_tile {

@@ -58,9 +58,9 @@ const ing_cpu_code *ing_cpu_plan_code(ing_cpu_planner *planner, const ing_task *
   return builder.code;
 }
 
-const ing_cpu_code *ing_cpu_plan_score(ing_cpu_planner *planner, const ing_task *task) {
+const ing_cpu_code *ing_cpu_plan_value(ing_cpu_planner *planner, const ing_task *task, const ing_expr *value) {
   code_builder builder = start_code(planner, task);
-  add_root(&builder, ING_CPU_KEEP, 0, task->score);
+  add_root(&builder, ING_CPU_KEEP, 0, value);
   return builder.code;
 }
 
@@ -119,6 +119,19 @@ void ing_cpu_add_axes(const ing_cpu_binder *binder, const ing_cpu_code *code, co
     axes->source[axes->rank] = -1;
     axes->extents[axes->rank++] = 1;
   }
+}
+
+ing_cpu_axes ing_cpu_matrix_axes(const ing_cpu_binder *binder, const ing_cpu_code *code, const int64_t *extents) {
+  const int last = code->task->space.rank - 1;
+  ing_cpu_axes axes = {0};
+  ing_cpu_add_axes(binder, code, extents, 0, last, &axes);
+  ing_cpu_add_axes(binder, code, extents, last, last + 1, &axes);
+  return axes;
+}
+
+const ing_cpu_vm *ing_cpu_bind_matrix_vm(ing_cpu_binder *binder, const ing_cpu_code *code, const int64_t *extents) {
+  const ing_cpu_axes axes = ing_cpu_matrix_axes(binder, code, extents);
+  return ing_cpu_bind_vm(binder, code, &axes, (ing_cpu_vm_options){.result_form = ING_CPU_FULL});
 }
 
 void ing_cpu_move_axis(ing_cpu_axes *axes, int from, int to) {

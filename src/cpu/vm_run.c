@@ -127,6 +127,9 @@ void ing_cpu_run_tile(const ing_cpu_vm *vm, ing_cpu_worker *worker, const ing_cp
 }
 
 void ing_cpu_run_region(const ing_cpu_vm *vm, ing_cpu_worker *worker, ing_cpu_region region, ing_cpu_block result) {
+  if (region.cols == 0) {
+    return;
+  }
   const int row_axis = vm->axes.rank - 2;
   const int64_t *extents = vm->axes.extents;
   const int64_t width = ing_cpu_min(region.cols, region.rows >= 8 ? vm->widest : vm->capacity);

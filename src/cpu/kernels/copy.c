@@ -69,9 +69,7 @@ static void move_32(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
     for (int64_t r = 0; r < rows; r++) {
       char *y = to.data + r * to.pitch;
       const char *x = from.data + r * from.pitch;
-      int32_t first;
-      memcpy(&first, x, sizeof first);
-      const vf repeated = (vf)(first + (vi){0});
+      const vf repeated = load_splat(x);
       int64_t c = 0;
       for (; c + LANES <= cols; c += LANES) {
         store(y + c * 4, from.step ? load(x + c * 4) : repeated);

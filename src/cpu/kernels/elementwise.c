@@ -56,9 +56,7 @@ INLINE vf operand(const char *row, bool varies, int64_t c, int64_t count) {
   if (varies) {
     return count == LANES ? load(row + c * 4) : load_part(row + c * 4, count);
   }
-  float x;
-  memcpy(&x, row, sizeof x);
-  return splat(x);
+  return load_splat(row);
 }
 
 INLINE void map_binary(const ing_cpu_block *blocks, int64_t rows, int64_t cols, vf (*function)(vf, vf), bool a_varies,

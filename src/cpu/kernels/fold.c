@@ -1,4 +1,6 @@
 // Sums, maxima and minima of ING_F32 blocks, and the heart of a softmax.
+#include <float.h>
+
 #include "cpu/kernels/functions.h"
 #include "cpu/kernels/parts.h"
 
@@ -57,7 +59,7 @@ ing_cpu_op *KERNEL(find_fold)(ing_reducer reducer, ing_dtype dtype) {
 
 float KERNEL(exponentiate)(float *x, int64_t count) {
   // A NaN that the maximum misses still reaches the sum.
-  const float peak = fold_line((const char *)x, count, -INFINITY, at_least, -INFINITY);
+  const float peak = fold_line((const char *)x, count, -FLT_MAX, at_least, -INFINITY);
   vf sum = splat(0);
   int64_t i = 0;
   for (; i + LANES <= count; i += LANES) {

@@ -9,12 +9,18 @@
 #define KERNEL(name) WITH_ISA(ing_cpu_##name, ING_ISA)
 
 #define PANEL_VECTORS (REGISTERS / 8)
+#define HAS_PAIRS (LANES == 16)
 
 ing_cpu_op *KERNEL(find_op)(ing_expr_op op, ing_dtype dtype);
 ing_cpu_op *KERNEL(find_cast)(ing_dtype target, ing_dtype source);
 ing_cpu_op *KERNEL(find_copy)(ing_dtype to, ing_dtype from);
 ing_cpu_op *KERNEL(find_fold)(ing_reducer reducer, ing_dtype dtype);
 ing_cpu_gemm_kernel *KERNEL(find_gemm)(ing_dtype dtype);
+void KERNEL(pair_weights)(float *packed, int64_t depth, int64_t cols, int64_t width, float *factors, float *terms,
+                          float *scales);
+void KERNEL(pair_rows)(const ing_cpu_gemm *from, const float *factors, ing_cpu_block to, ing_cpu_row_terms *terms);
+ing_cpu_gemm_kernel KERNEL(paired_gemm);
+ing_cpu_gemm_kernel *KERNEL(find_quad_gemm)(ing_dtype dtype);
 void KERNEL(slide)(const ing_cpu_slide *slide);
 void KERNEL(winograd_weights)(int m, const char *taps, int64_t bytes, char *points);
 void KERNEL(winograd_input)(int m, const ing_cpu_winograd_input *input);

@@ -19,4 +19,9 @@ const ing_cpu_kernels KERNEL(kernels) = {
     .winograd_output = KERNEL(winograd_output),
     .slide = KERNEL(slide),
     .exponentiate = KERNEL(exponentiate),
+#if HAS_PAIRS
+    .pair_weights = KERNEL(pair_weights),
+    .pair_rows = KERNEL(pair_rows),
+    .paired_gemm = KERNEL(paired_gemm),
+#endif
 };

@@ -36,13 +36,27 @@ typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
 
 INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
-// Subtracting zero changes no value, so the compiler leaves only the broadcast.
-INLINE vf splat(float x) { return x - (vf){0}; }
+// Keeps every bit, so it also serves for integers.
+INLINE vf splat(float x) {
+#if LANES == 16
+  return _mm512_set1_ps(x);
+#elif LANES == 8
+  return _mm256_set1_ps(x);
+#else
+  return (vf){x, x, x, x};
+#endif
+}
 
 INLINE vf load(const void *from) {
   vf x;
   memcpy(&x, from, sizeof x);
   return x;
+}
+
+INLINE vf load_splat(const void *from) {
+  float x;
+  memcpy(&x, from, sizeof x);
+  return splat(x);
 }
 
 INLINE void store(void *to, vf x) { memcpy(to, &x, sizeof x); }

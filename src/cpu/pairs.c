@@ -1,0 +1,62 @@
+// Decides where to multiply in pairs, and prepares the weights for it.
+#include "cpu/pairs.h"
+
+#define FEWEST_ROWS 14
+#define SHALLOWEST 128
+#define NARROWEST 96
+#define PACKING_WAY (-1)
+
+static bool is_worth_pairing(const ing_cpu_planner *planner, const ing_task *task, const ing_cpu_weights *weights) {
+  if (!planner->kernels->pair_rows || !ing_cpu_has_spare_adders() || task->kind != ING_TASK_MATMUL ||
+      ing_compute_type(weights->dtype) != ING_F32) {
+    return false;
+  }
+  const ing_access *a = &task->operands.items[0];
+  return ing_cpu_product(weights->batch_extents, weights->batch_rank) == 1 && weights->depth % 2 == 0 &&
+         weights->depth >= SHALLOWEST && weights->cols >= NARROWEST &&
+         ing_dim_typical(a->shape[a->rank - 2]) >= FEWEST_ROWS;
+}
+
+// Weights with many zeros pick some inputs out, and the others' sizes must not disturb those.
+static bool is_dense(const ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights) {
+  ing_cpu_op *read = ing_cpu_find_copy(planner->kernels, ING_F32, weights->dtype);
+  enum { SAMPLES = 1024 };
+  int zeros = 0;
+  for (uint64_t i = 0; i < SAMPLES; i++) {
+    const uint64_t at = (i * 0x9e3779b97f4a7c15U >> 20) % (uint64_t)(weights->depth * weights->cols);
+    const int64_t offset =
+        (int64_t)at / weights->cols * weights->depth_stride + (int64_t)at % weights->cols * weights->col_stride;
+    float x = 0;
+    ing_cpu_copy(read, (ing_cpu_block){(char *)&x, 0, 4},
+                 (ing_cpu_block){(char *)view->constant + view->offset + offset}, 1, 1);
+    zeros += x == 0;
+  }
+  return zeros < SAMPLES / 4;
+}
+
+const ing_cpu_pairs *ing_cpu_plan_pairs(ing_cpu_planner *planner, const ing_task *task, const ing_cpu_view *view) {
+  const ing_cpu_weights weights = ing_cpu_describe_weights(task, view);
+  if (!is_worth_pairing(planner, task, &weights) || !is_dense(planner, view, &weights)) {
+    return NULL;
+  }
+  void **slot = ing_cpu_packed_slot(planner, view, &weights, PACKING_WAY);
+  if (*slot) {
+    return *slot;
+  }
+  ing_cpu_pairs *pairs = *slot = ING_NEW(planner->arena, ing_cpu_pairs, 1);
+  ing_cpu_kernels narrower = *planner->kernels;
+  narrower.panel_vectors = ING_CPU_PAIRED_VECTORS;
+  const ing_cpu_panels panels = ing_cpu_lay_out_panels(&narrower, ING_F32, weights.depth, weights.cols);
+  const int64_t padded = panels.count * panels.width;
+  char *packed = ing_cpu_allocate_weights(planner, panels.matrix_bytes);
+  float *factors = ing_cpu_allocate_weights(planner, weights.depth * 4);
+  float *terms = ing_cpu_allocate_weights(planner, 2 * padded * 4), *scales = terms + padded;
+  *pairs = (ing_cpu_pairs){panels, packed, factors, terms, scales};
+
+  for (int64_t panel = 0; panel < panels.count; panel++) {
+    ing_cpu_pack_panel(planner->kernels, &weights, &panels, view->constant + view->offset, panel,
+                       packed + panel * panels.panel_bytes);
+  }
+  planner->kernels->pair_weights((float *)packed, panels.rows, panels.cols, panels.width, factors, terms, scales);
+  return pairs;
+}

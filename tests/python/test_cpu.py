@@ -1,0 +1,224 @@
+"""The CPU's kernels at the edges of their tiles, on each instruction set, and its promises about threads and bits."""
+
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from graphs import Graph, assert_close, build, check, random
+
+pytestmark = pytest.mark.devices("each_cpu")
+
+
+def kernels(engine):
+    return [step.kernel.split("__")[0] for step in engine.steps]
+
+
+def conv(g, x, channels, filters, kernel, groups=1, **attributes):
+    weights = random(filters, channels // groups, *kernel, scale=(channels // groups * math.prod(kernel)) ** -0.5)
+    return g.Conv(x, weights, random(filters), group=groups, **attributes)
+
+
+def channels_last_input(g, n, channels, height, width):
+    return g.Transpose(g.input(random(n, height, width, channels), dims=["n", "h", "w", channels]), perm=[0, 3, 1, 2])
+
+
+def image_sizes(g, channels, *sizes):
+    return [{g.inputs[0].name: random(n, height, width, channels)} for n, height, width in sizes]
+
+
+ENDINGS = {
+    "nothing": lambda g, y: y,
+    "relu": lambda g, y: g.Relu(y),
+    "clip": lambda g, y: g.Clip(y, -0.5, 0.75),
+    "silu": lambda g, y: g.Mul(y, g.Sigmoid(y)),
+    "gelu": lambda g, y: g.Gelu(y),
+    "hard_swish": lambda g, y: g.HardSwish(y),
+    "program": lambda g, y: g.Tanh(g.Mul(y, y)),
+}
+
+
+@pytest.mark.parametrize("cols", [1, 7, 16, 17, 33, 48, 64, 65, 150])
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_matmul_at_every_tile_height(device, cols, is_constant):
+    g = Graph()
+    x = g.input(random(1, 19), dims=["m", 19])
+    b = random(19, cols)
+    g.output(g.Add(g.MatMul(x, b if is_constant else g.input(b)), random(cols)))
+    check(g, device, *({**g.feeds, x: random(rows, 19)} for rows in [*range(1, 26), 241, 600]))
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_matmul_deeper_than_a_block(device, ending):
+    g = Graph()
+    y = g.Add(g.MatMul(g.input(random(13, 3301)), random(3301, 70, scale=0.02)), random(70))
+    g.output(ENDINGS[ending](g, g.Add(y, g.input(random(13, 70)))))
+    check(g, device)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float64])
+def test_matmul_of_other_types_is_exact(device, dtype):
+    largest = 2**12 if dtype == np.int32 else 2**23
+    a, b = (random(*shape, scale=largest).round().astype(dtype) for shape in [(2, 9, 11), (11, 70)])
+    g = Graph()
+    g.output(g.MatMul(g.input(a), b), name="y")
+    np.testing.assert_array_equal(build(g, device).run(g.feeds)["y"], a @ b)
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "kernel", "attributes"),
+    [
+        (3, 20, (7, 7), {"strides": [2, 2], "pads": [3, 3, 3, 3]}),
+        (1, 33, (3, 3), {"pads": [1, 0, 2, 1]}),
+        (20, 18, (3, 2), {"dilations": [2, 3], "pads": [2, 2, 2, 2]}),
+        (24, 70, (1, 1), {"strides": [2, 2]}),
+        (12, 18, (3, 3), {"groups": 3, "pads": [1, 1, 1, 1]}),
+        (6, 12, (3, 3), {"groups": 6}),
+        (200, 64, (3, 3), {"strides": [2, 2], "pads": [1, 1, 1, 1]}),
+    ],
+)
+def test_direct_convolution(device, channels, filters, kernel, attributes):
+    g = Graph()
+    g.output(g.Relu(conv(g, channels_last_input(g, 1, channels, 9, 9), channels, filters, kernel, **attributes)))
+    check(g, device, *image_sizes(g, channels, (1, 5, 4), (3, 9, 10), (2, 23, 19), (1, 4, 530)))
+
+
+@pytest.mark.parametrize(("size", "side"), [(2, 2), (8, 4), (36, 6)])
+@pytest.mark.parametrize("ending", ["relu", "silu", "program"])
+def test_winograd(device, size, side, ending):
+    g = Graph()
+    x = channels_last_input(g, 1, 35, 9, 9)
+    y = g.Add(conv(g, x, 35, 70, (3, 3), pads=[1, 1, 1, 1]), conv(g, x, 35, 70, (1, 1)))
+    g.output(g.Transpose(ENDINGS[ending](g, y), perm=[0, 2, 3, 1]))
+    shapes = {g.inputs[0].name: ((1, 1, 1, 35), (16, size, size, 35), (16, 64, 64, 35))}
+    runs = image_sizes(g, 35, (1, 1, 1), (2, 7, 13), (1, 12, 24), (3, 26, 29))
+    engine = check(g, device, *runs, shapes=shapes, tolerance=3e-5)
+    assert any(kernel.startswith(f"winograd_f32_{side}x{side}") for kernel in kernels(engine))
+
+
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (7, 1, 1), (4, 3, 2)])
+@pytest.mark.parametrize("ending", ["clip", "program"])
+def test_depthwise(device, taps, stride, dilation, ending):
+    g = Graph()
+    x = channels_last_input(g, 1, 83, 9, 9)
+    y = conv(g, x, 83, 83, (taps, taps), 83, pads=[2, 3, 2, 1], strides=[stride] * 2, dilations=[dilation] * 2)
+    g.output(g.Transpose(ENDINGS[ending](g, y), perm=[0, 2, 3, 1]))
+    engine = check(g, device, *image_sizes(g, 83, (1, 3, 3), (2, 9, 17), (1, 6, 300)))
+    assert kernels(engine) == ["depthwise_f32" + "_program" * (ending == "program")]
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("spatial", [(11, 21), (5, 6, 7)])
+def test_pool(device, op, spatial):
+    g = Graph()
+    rank = len(spatial)
+    x = g.input(random(2, 19, *spatial) - 2)
+    g.output(getattr(g, op)(x, kernel_shape=[3] * rank, strides=[2] * rank, pads=[1] * 2 * rank))
+    check(g, device)
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (700, 5), (5, 33), (3, 2049), (2, 20000)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_rows(device, shape, axis):
+    g = Graph()
+    x = g.input(random(*shape))
+    g.output(g.Softmax(x, axis=axis), g.ReduceMean(g.Abs(x), [axis]), g.ArgMax(x, axis=axis), g.ReduceMin(x, [axis]))
+    check(g, device)
+
+
+@pytest.mark.parametrize(("queries", "keys", "width"), [(1, 37, 64), (50, 1, 8), (67, 130, 24)])
+def test_attention(device, queries, keys, width):
+    g = Graph()
+    q, k, v = (g.input(random(2, 3, count, width)) for count in (queries, keys, keys))
+    scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), 0.2)
+    g.output(g.MatMul(g.Softmax(g.Add(scores, g.input(random(2, 1, 1, keys))), axis=-1), v))
+    check(g, device)
+
+
+def sigmoid(x):
+    return np.exp(-np.logaddexp(0, -x))
+
+
+ERF, ERFC = np.vectorize(math.erf), np.vectorize(math.erfc)
+
+
+# The bounds that docs/cpu.md states: the relative error, and an absolute one that may stand in for it.
+@pytest.mark.parametrize(
+    ("op", "exact", "relative", "absolute"),
+    [
+        ("Exp", np.exp, 2e-7, 2e-45),
+        ("Log", np.log, 2e-7, 0),
+        ("Tanh", np.tanh, 3e-7, 2e-45),
+        ("Erf", ERF, 3e-7, 2e-45),
+        ("Sigmoid", sigmoid, 5e-7, 1e-8),
+        ("Gelu", lambda x: np.where(x == -np.inf, 0, x * ERFC(-x / math.sqrt(2)) / 2), 5e-7, 1e-7),
+    ],
+)
+def test_function_error_bounds(device, op, exact, relative, absolute):
+    spread = np.geomspace(1e-44, 3e38, 4001)
+    x = np.concatenate([np.linspace(-12, 12, 20001), spread, -spread, [np.inf, -np.inf, np.nan]]).astype(np.float32)
+    g = Graph()
+    g.output(getattr(g, op)(g.input(x)), name="y")
+    with np.errstate(all="ignore"):
+        want = exact(x.astype(np.float64))
+    want[want > np.finfo(np.float32).max] = np.inf
+    np.testing.assert_allclose(build(g, device).run(g.feeds)["y"], want, rtol=relative, atol=absolute)
+
+
+def test_nan_survives_maxima(device):
+    x = random(1, 20, 6, 6)
+    x[0, 17, 2, 3] = np.nan
+    g = Graph()
+    y = g.Relu(conv(g, g.input(x), 20, 20, (1, 1), 20))
+    g.output(g.ReduceMax(g.MaxPool(y, kernel_shape=[2, 2]), [2, 3], keepdims=0), name="y")
+    assert np.isnan(build(g, device).run(g.feeds)["y"][0]).tolist() == [channel == 17 for channel in range(20)]
+
+
+def small_network():
+    g = Graph()
+    x = g.input(random(1, 3, 40, 44), name="x", dims=["n", 3, 40, 44])
+    y = g.Relu(conv(g, x, 3, 32, (3, 3)))
+    y = g.Relu(conv(g, y, 32, 32, (3, 3), pads=[1, 1, 1, 1]))
+    y = g.HardSwish(conv(g, y, 32, 136, (1, 1)))
+    y = g.HardSwish(conv(g, y, 136, 136, (5, 5), 136, pads=[2, 2, 2, 2], strides=[2, 2]))
+    gate = g.Sigmoid(conv(g, g.Relu(conv(g, g.GlobalAveragePool(y), 136, 8, (1, 1))), 8, 136, (1, 1)))
+    y = g.Transpose(g.Reshape(conv(g, g.Mul(y, gate), 136, 288, (1, 1)), [0, 288, -1]), perm=[0, 2, 1])
+    y = g.LayerNormalization(g.MatMul(y, random(288, 288, scale=0.1)), random(288), random(288))
+    weights = g.Softmax(g.Mul(g.MatMul(y, g.Transpose(y, perm=[0, 2, 1])), 0.01), axis=-1)
+    return g.output(g.MatMul(weights, y), name="y")
+
+
+def test_bits_depend_on_neither_threads_nor_batch(device):
+    g = small_network()
+    alone = check(g, device, threads=1, tolerance=3e-5).run(g.feeds)["y"]
+    for threads in (1, 2, 5):
+        batch = build(g, device, threads=threads).run({"x": np.repeat(g.feeds["x"], 3, axis=0)})["y"]
+        np.testing.assert_array_equal(batch, np.repeat(alone, 3, axis=0))
+
+
+@pytest.mark.devices("cpu")
+def test_engines_run_side_by_side(device):
+    g = small_network()
+    engines = [build(g, device, threads=3) for _ in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda engine: [engine.run(g.feeds) for _ in range(4)][-1], engines))
+    for result in results[1:]:
+        assert_close(result, results[0], 0)
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_engine_works_after_fork(device):
+    g = small_network()
+    engine = build(g, device, threads=2)
+    before = engine.run(g.feeds)["y"]
+    child = os.fork()
+    if child == 0:
+        is_same = False
+        try:
+            is_same = np.array_equal(engine.run(g.feeds)["y"], before)
+            del engine
+        finally:
+            os._exit(0 if is_same else 1)
+    assert os.waitpid(child, 0)[1] == 0
