@@ -13,7 +13,8 @@
   X(NEG, neg, 1, ANY)                                                                                                 \
   X(ABS, abs, 1, ANY)                                                                                                 \
   X(FLOOR, floor, 1, FLOAT)                                                                                           \
-  X(CEIL, ceil, 1, FLOAT) X(ROUND, round, 1, FLOAT) /* ties to even */                                                \
+  X(CEIL, ceil, 1, FLOAT)                                                                                             \
+  X(ROUND, round, 1, FLOAT) /* ties to even */                                                                        \
       X(SQRT, sqrt, 1, FLOAT) X(EXP, exp, 1, FLOAT) X(EXPM1, expm1, 1, FLOAT) X(LOG, log, 1, FLOAT)                   \
           X(LOG1P, log1p, 1, FLOAT) X(SIN, sin, 1, FLOAT) X(COS, cos, 1, FLOAT) X(TAN, tan, 1, FLOAT)                 \
               X(ASIN, asin, 1, FLOAT) X(ACOS, acos, 1, FLOAT) X(ATAN, atan, 1, FLOAT) X(SINH, sinh, 1, FLOAT)         \
