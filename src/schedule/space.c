@@ -289,7 +289,7 @@ static void add_name(namer *names, const ing_origin *origin) {
   for (int i = 0; i < names->count; i++) {
     if (names->origins[i] == origin) return;
   }
-  if (!origin || names->count == MAX_NAMES) return;
+  if (names->count == MAX_NAMES) return;
   ing_text_add(&names->text, "%s%s", names->count > 0 ? " + " : "", origin->name);
   names->origins[names->count++] = origin;
   if (names->count == MAX_NAMES) ing_text_add(&names->text, " + ...");
@@ -303,7 +303,8 @@ static void name_value(ing_scheduler *s, const ing_group *group, ing_value *valu
     ing_value *base = ing_value_of(s, value->node->inputs[i])->seen.base;
     if (base->floats && base->form.leaves.count > 0) name_value(s, group, base, names, depth + 1);
   }
-  add_name(names, value->node->origin);
+  const ing_origin *origin = value->node->origin;
+  for (int i = 0; origin && i < ing_origin_count(origin); i++) add_name(names, ing_origin_part(origin, i));
 }
 
 ing_task ing_finish_task(ing_scheduler *s, ing_group *group) {
