@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from graphs import Graph, assert_close, build, expected, random
 
+import ingotrt
+
 pytestmark = pytest.mark.devices("gpu")
 
 # The type of the tensors, the build options and the tolerance.
@@ -74,7 +76,7 @@ def attention(dtype, queries, keys, depth, value_depth=None, mask=None):
     return g.output(g.MatMul(g.Softmax(scores, axis=-1), v))
 
 
-def case(kernel, make, *args, precisions=("f16",), **options):
+def case(kernel, make, /, *args, precisions=("f16",), **options):
     name = "-".join([kernel.replace("*", ""), make.__name__, *("x".join(map(str, np.ravel(a))) for a in args)])
     return [pytest.param(kernel, p, lambda dtype: make(dtype, *args, **options), id=f"{p}-{name}") for p in precisions]
 
@@ -138,8 +140,10 @@ def run_on(kernel, precision, make, device, monkeypatch):
     dtype, options, tolerance = PRECISIONS[precision]
     monkeypatch.setenv("INGOT_CUDA_CANDIDATE", kernel)
     model = make(dtype)
-    engine = build(model, device, **options)
+    engine = ingotrt.build(model.model(), device=device, optimization_level=0, **{"tf32": False, **options})
     assert any(fnmatch(step.kernel, kernel) for step in engine.steps), [step.kernel for step in engine.steps]
+    if not engine.device.can_run:
+        pytest.skip("compiled, but there is no GPU to run on")
     first = engine.run(model.feeds)
     assert_close(first, expected(model, model.feeds), tolerance)
     for _ in range(3):
