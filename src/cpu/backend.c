@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/parallel.h"
 #include "cpu/team.h"
 
 #define MAX_THREADS 1024
@@ -51,7 +52,7 @@ static ing_status open_device(const ing_device_options *options, ing_device **ou
     return ing_out_of_memory();
   }
   device->kernels = kernels;
-  device->threads = options->threads ? options->threads : (int)ing_cpu_min(ing_cpu_count_cores(), MAX_THREADS);
+  device->threads = options->threads ? options->threads : (int)ing_cpu_min(ing_usable_cores(), MAX_THREADS);
   device->base = (ing_device){.backend = &ing_cpu_backend,
                               .is_host = true,
                               .can_run = true,

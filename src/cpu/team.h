@@ -5,9 +5,6 @@
 
 typedef struct ing_cpu_team ing_cpu_team;
 
-// The cores that this process may use, within its container's quota.
-int ing_cpu_count_cores(void);
-
 // Starts no thread until a run wants them.
 ing_status ing_cpu_team_create(int threads, ing_cpu_team **out_team);
 void ing_cpu_team_destroy(ing_cpu_team *team);  // takes NULL
