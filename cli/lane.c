@@ -43,7 +43,7 @@ static void bind_all(lane *l, tensors inputs) {
     check(ingot_context_set_shape(l->context, i, &b->shape));
     bind(l, i);
     memset(b->host, 0, b->bytes);
-    pack_layout(b->info, &inputs.items[i].value, b->host);
+    ingot_layout_pack(b->info, &b->shape, b->host, inputs.items[i].value.data);
   }
   for (int i = l->input_count; i < l->count; i++) {
     binding *b = &l->bindings[i];

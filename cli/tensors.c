@@ -31,6 +31,12 @@ ingot_value convert_value(const ingot_value *value, ingot_dtype dtype) {
   return result;
 }
 
+ingot_value unpack_layout(const ingot_tensor_info *info, const ingot_shape *shape, const void *packed) {
+  const ingot_value value = new_value(info->dtype, shape);
+  ingot_layout_unpack(info, shape, (void *)value.data, packed);
+  return value;
+}
+
 // SplitMix64, scaled to [0, 1).
 static double next_random(uint64_t *seed) {
   uint64_t bits = *seed += 0x9e3779b97f4a7c15U;

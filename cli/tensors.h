@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/file.h"
+#include "ingot_tools.h"
 #include "specs.h"
 
 // Values are always row-major, whatever layout the engine uses.
@@ -22,8 +23,7 @@ ingot_value random_value(ingot_dtype dtype, const ingot_shape *shape, uint64_t *
 void add_elements(ing_text *text, const ingot_value *value, bool as_json);
 const char *json_quoted(const char *text);  // safe inside an HTML script too
 
-// Copy between row-major order and the tensor's layout. Padding is left as it is.
-void pack_layout(const ingot_tensor_info *info, const ingot_value *value, void *packed);
+// From the layout that `info` names.
 ingot_value unpack_layout(const ingot_tensor_info *info, const ingot_shape *shape, const void *packed);
 
 bool has_suffix(const char *text, const char *suffix);
