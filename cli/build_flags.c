@@ -3,7 +3,7 @@
 
 #include "building.h"
 
-static strings input_names(const ingot_model *model) {
+strings input_names(const ingot_model *model) {
   strings names = {0};
   for (int i = 0; i < ingot_model_input_count(model); i++) PUSH(names, ingot_model_tensor(model, i)->name);
   return names;

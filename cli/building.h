@@ -13,4 +13,5 @@ ingot_engine *load_engine(const settings *s, ingot_device *device);
 ingot_model *own_model(ingot_model *model);
 ingot_engine *own_engine(ingot_engine *engine);
 
+strings input_names(const ingot_model *model);
 void apply_build_flags(const settings *s, const ingot_model *model, ingot_options *options);

@@ -83,6 +83,7 @@ ING_PRINTF(2, 0) static void write_lines(char severity, const char *format, va_l
   }
 DEFINE_LOGGER(log_verbose, 'V')
 DEFINE_LOGGER(log_info, 'I')
+DEFINE_LOGGER(log_step, with_stamps ? 'I' : 'V')
 DEFINE_LOGGER(log_warning, 'W')
 DEFINE_LOGGER(log_error, 'E')
 
@@ -93,8 +94,8 @@ void log_from_library(void *user, int severity, const char *text) {
   const char *source = with_stamps ? "[Ingot] " : "";
   if (severity == INGOT_WARNING) {
     log_warning("%s%s", source, text);
-  } else if (severity == INGOT_INFO && with_stamps) {
-    log_info("%s%s", source, text);
+  } else if (severity == INGOT_INFO) {
+    log_step("%s%s", source, text);
   } else {
     log_verbose("%s%s", source, text);
   }

@@ -29,6 +29,7 @@ void log_verbose(const char *format, ...) ING_PRINTF(1, 2);
 void log_info(const char *format, ...) ING_PRINTF(1, 2);
 void log_warning(const char *format, ...) ING_PRINTF(1, 2);
 void log_error(const char *format, ...) ING_PRINTF(1, 2);
+void log_step(const char *format, ...) ING_PRINTF(1, 2);  // routine: verbose, unless lines have stamps
 void log_heading(const char *title);
 
 // For ingot_callbacks. The bar is drawn only on a terminal.

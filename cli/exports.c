@@ -32,8 +32,8 @@ void save_raw_bindings(const lane *l) {
     const char *path = FORMAT("%s.%s.%s.%s.raw", as_file_name(b->info->name), b->info->is_input ? "input" : "output",
                               shape_text(&b->shape, "."), dtype_short_name(b->info->dtype));
     // Names that differ only in punctuation would overwrite each other.
-    if (ing_table_find(&taken, path, strlen(path))) path = FORMAT("%d.%s", (int)(b - l->bindings), path);
-    *ing_table_slot(&taken, path, strlen(path)) = &taken;
+    if (ing_find_name(&taken, path)) path = FORMAT("%d.%s", (int)(b - l->bindings), path);
+    *ing_name_slot(&taken, path) = &taken;
     log_info("Writing raw tensor %s to %s", b->info->name, path);
     check_status(ing_file_write(path, b->host, b->bytes));
   }

@@ -8,8 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/table.h"
-
 strings split(const char *text, char separator) {
   strings items = {0};
   for (const char *start = text; start && *start;) {
@@ -27,6 +25,12 @@ const char *join(strings items, const char *separator) {
   ing_text text = {.arena = arena};
   for (int i = 0; i < items.count; i++) ing_text_add(&text, "%s%s", i ? separator : "", items.items[i]);
   return ing_text_string(&text);
+}
+
+ing_table name_set(strings names) {
+  ing_table set = {.arena = arena};
+  for (int i = 0; i < names.count; i++) *ing_name_slot(&set, names.items[i]) = (void *)names.items[i];
+  return set;
 }
 
 double parse_real(const char *what, const char *text, double min, double max) {
@@ -98,7 +102,7 @@ static void learn(parser *p, flag_table table) {
     *known = (known_flag){row, table.settings};
     const strings names = split(row->names, ' ');
     for (int i = 0; i < names.count; i++) {
-      void **slot = ing_table_slot(&p->by_name, names.items[i], strlen(names.items[i]));
+      void **slot = ing_name_slot(&p->by_name, names.items[i]);
       if (!*slot) *slot = known;
       PUSH(p->names, names.items[i]);
     }
@@ -111,6 +115,11 @@ static bool is_among(const char *word, const char *choices) {
     if (strcasecmp(word, items.items[i]) == 0) return true;
   }
   return false;
+}
+
+void require_choice(const char *what, const char *text, const char *choices) {
+  if (!is_among(text, choices))
+    fail(FORMAT("choose one of %s", join(split(choices, '|'), ", ")), "%s cannot be '%s'", what, text);
 }
 
 static bool parse_switch(const char *name, const char *value) {
@@ -154,9 +163,7 @@ static void check_value(known_flag *known, const char *name, const char *value) 
   const flag *row = known->flag;
   if (!row->value || row->value[0] == '[') return;
   if (!value || !*value) fail(FORMAT("write %s=%s", name, row->value), "%s needs a value", name);
-  if (strchr(row->value, '|') && !is_among(value, row->value)) {
-    fail(FORMAT("choose one of %s", join(split(row->value, '|'), ", ")), "%s cannot be '%s'", name, value);
-  }
+  if (strchr(row->value, '|')) require_choice(name, value, row->value);
   if (row->kind >= FLAG_LIST) return;
   if (known->given && strcmp(known->given, value) != 0) {
     fail("keep one of them", "%s is given twice, as '%s' and as '%s'", name, known->given, value);
@@ -167,13 +174,13 @@ static void check_value(known_flag *known, const char *name, const char *value) 
 static void parse_flag(parser *p, const char *argument) {
   const char *equals = strchrnul(argument, '=');
   const char *name = FORMAT("%.*s", (int)(equals - argument), argument);
-  known_flag *known = ing_table_find(&p->by_name, name, strlen(name));
+  known_flag *known = ing_find_name(&p->by_name, name);
   if (!known) {
     const char *guess = closest(name, p->names);
     fail(guess ? FORMAT("did you mean %s?", guess) : "--help lists the flags", "Unknown option: %s", argument);
   }
   const flag *row = known->flag;
-  const bool takes_word = row->value && (row->value[0] != '[' || row->kind == FLAG_IGNORED);
+  const bool takes_word = row->value && row->value[0] != '[';
   const char *value = *equals ? equals + 1 : takes_word ? take_word(p, row) : NULL;
   check_value(known, name, value);
   store(known, name, value);

@@ -1,6 +1,7 @@
 // Tables of flags, from which come parsing, --help and the reference in docs/.
 #pragma once
 
+#include "base/table.h"
 #include "console.h"
 
 typedef enum flag_kind {
@@ -28,6 +29,9 @@ typedef struct flag {
   void (*call)(void *settings, const char *name, const char *value);
 } flag;
 
+#define FLAGS_HEADING(title) \
+  { NULL, NULL, FLAG_HEADING, 0, title }
+
 typedef struct flag_table {
   const flag *flags;  // ends in {0}
   void *settings;
@@ -45,8 +49,10 @@ void print_flags_as_markdown(const flag *flags);
 // The whole text must be a number in the range. `what` names it in the message.
 double parse_real(const char *what, const char *text, double min, double max);
 int64_t parse_integer(const char *what, const char *text, int64_t min, int64_t max);
+void require_choice(const char *what, const char *text, const char *choices);  // "a|b"
 // Without empty items, or spaces around each. `text` may be NULL.
 strings split(const char *text, char separator);
 const char *join(strings items, const char *separator);
+ing_table name_set(strings names);  // for ing_find_name
 // The candidate that `word` is most likely a slip for, or NULL.
 const char *closest(const char *word, strings candidates);

@@ -65,7 +65,7 @@ static ingot_value shape_tensor_value(const ingot_tensor_info *info, const ingot
 static ingot_value make_input(const ingot_engine *engine, int index, const char *path, input_request *request) {
   const ingot_tensor_info *info = ingot_engine_tensor(engine, index);
   const char *dims = find_value(request->shapes, info->name);
-  if (path) log_info("Using values loaded from %s for input %s", path, info->name);
+  if (path) log_step("Using values loaded from %s for input %s", path, info->name);
   if (info->kind == INGOT_SEQUENCE) {
     if (path) fail("use the C or Python API", "input '%s' is a sequence, which a file cannot give", info->name);
     log_warning("Using an empty sequence for input %s", info->name);
@@ -83,7 +83,7 @@ static ingot_value make_input(const ingot_engine *engine, int index, const char 
   const ingot_shape shape = dims ? parse_shape("--shapes", dims) : typical_shape(engine, request->profile, index);
   if (path) return read_raw(info, &shape, path);
   if (info->is_shape_tensor) return shape_tensor_value(info, &shape);
-  log_info("Using random values for input %s", info->name);
+  log_step("Using random values for input %s", info->name);
   return random_value(info->dtype, &shape, &request->seed, request->low, request->high);
 }
 

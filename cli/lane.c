@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "inputs.h"
+
 static void close_lane(void *resource) {
   lane *l = resource;
   for (stage s = 0; s < STAGE_COUNT; s++) {
@@ -156,4 +158,15 @@ tensors lane_outputs(const lane *l) {
     }
   }
   return outputs;
+}
+
+tensors run_once(ingot_engine *engine, int profile, tensors inputs) {
+  tensors fitted = {0};
+  for (int i = 0; i < inputs.count; i++) {
+    const tensor *t = &inputs.items[i];
+    PUSH(fitted, (tensor){t->name, fit_input_type(ingot_engine_tensor(engine, i), &t->value, t->name)});
+  }
+  lane *l = open_lane(engine, profile, fitted);
+  check(lane_run(l));
+  return lane_outputs(l);
 }

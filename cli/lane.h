@@ -34,3 +34,6 @@ ingot_error *lane_wait(lane *l, stage which);
 ingot_error *lane_run(lane *l);  // each stage in turn, waiting for it
 // Copies of what the output stage last fetched. A sequence gives one tensor for each item.
 tensors lane_outputs(const lane *l);
+
+// Runs once, on inputs that are first converted to the engine's types.
+tensors run_once(ingot_engine *engine, int profile, tensors inputs);

@@ -6,7 +6,7 @@
 #include "commands.h"
 #include "settings.h"
 
-static const tool *const tools[] = {NULL};
+static const tool *const tools[] = {&inspect_tool, &sanitize_tool, &extract_tool, &compare_tool, &reduce_tool, NULL};
 
 typedef struct invocation {
   int argc;

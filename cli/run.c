@@ -36,12 +36,6 @@ static void log_device(const ingot_device_info *device) {
   if (device->memory_bytes) log_info("Device Global Memory: %zu MiB", device->memory_bytes >> 20);
 }
 
-static bool same_file(const char *a, const char *b) {
-  struct stat first, second;
-  return a && b && stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
-         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
 // Before a long build: each file that was asked for must be writable, and must not replace an input.
 static void check_destinations(const settings *s) {
   const char *const files[] = {s->save_engine,       s->export_output, s->export_times, s->export_profile,
@@ -146,7 +140,7 @@ static void report_layers(const settings *s, const ingot_engine *engine, lane *l
   if (s->dump_profile) log_layer_profile(&profile);
   if (s->export_profile) export_layer_profile(s->export_profile, &profile);
   if (s->export_trace) export_trace(s->export_trace, t, &profile);
-  (void)engine;
+  if (s->export_report) export_report(s, engine, t, &profile);
 }
 
 static void warn_of_unwritten(const settings *s) {
@@ -157,8 +151,7 @@ static void warn_of_unwritten(const settings *s) {
 }
 
 void build_and_run(int argc, char **argv, const char **stage_failure) {
-  settings *s = NEW(settings, 1);
-  *s = default_settings(argc, argv);
+  settings *s = default_settings(argc, argv);
   parse_flags((flag_table){trtexec_flags, s}, argc - 1, argv + 1);
   log_configure(true, s->verbose);
   resolve_settings(s);

@@ -25,11 +25,9 @@ static void add_shapes(void *target, const char *name, const char *value) {
 }
 
 #define AT(field) offsetof(settings, field)
-#define HEADING(title) \
-  { NULL, NULL, FLAG_HEADING, 0, title }
 
 const flag trtexec_flags[] = {
-    HEADING("Model and engine"),
+    FLAGS_HEADING("Model and engine"),
     {"--onnx", "FILE", FLAG_PATH, AT(onnx), "The ONNX model to build."},
     {"--saveEngine", "FILE", FLAG_PATH, AT(save_engine),
      "Write the engine. With --loadEngine, it is written as rebuilt for this device."},
@@ -38,7 +36,7 @@ const flag trtexec_flags[] = {
     {"--getPlanVersionOnly", NULL, FLAG_SWITCH, AT(plan_version_only),
      "Print the release that built the loaded engine, and stop."},
 
-    HEADING("Shapes and formats"),
+    FLAGS_HEADING("Shapes and formats"),
     {"--minShapes", "SHAPES", FLAG_CALL, 0,
      "The smallest input shapes, as in image:1x3x224x224,length:1. A name may hold one *.", .call = add_shapes},
     {"--optShapes", "SHAPES", FLAG_CALL, 0, "The input shapes to tune for.", .call = add_shapes},
@@ -53,7 +51,7 @@ const flag trtexec_flags[] = {
      "The type and layout of the engine's inputs, as in fp16:chw. Give one for all, or one each."},
     {"--outputIOFormats", "FORMATS", FLAG_TEXT, AT(output_formats), "The same for outputs."},
 
-    HEADING("Precision"),
+    FLAGS_HEADING("Precision"),
     {"--fp16", NULL, FLAG_SWITCH, AT(fp16),
      "Allow FP16 matrix operands and stored tensors. Inputs and outputs keep their types."},
     {"--bf16", NULL, FLAG_SWITCH, AT(bf16), "The same for BF16."},
@@ -78,7 +76,7 @@ const flag trtexec_flags[] = {
     {"--precisionConstraints", "none|prefer|obey", FLAG_TEXT, AT(precision_constraints),
      "Whether the two flags above are dropped, tried (the default), or must hold."},
 
-    HEADING("Builder"),
+    FLAGS_HEADING("Builder"),
     {"--builderOptimizationLevel", "N", FLAG_INTEGER, AT(optimization_level),
      "From 0 to 5 (default 3). Higher levels time more kernels; 0 times none.", 0, 5},
     {"--memPoolSize", "POOL:SIZE,...", FLAG_TEXT, AT(mem_pool_size),
@@ -100,7 +98,7 @@ const flag trtexec_flags[] = {
     {"--plugins --staticPlugins --dynamicPlugins", "FILE", FLAG_LIST, AT(plugins),
      "A plugin library written for Ingot's C API. Repeatable."},
 
-    HEADING("Device"),
+    FLAGS_HEADING("Device"),
     {"--device", "DEVICE", FLAG_TEXT, AT(device),
      "A GPU's index, or cpu (default: GPU 0, or the CPU where there is none). Also avx512, avx2, portable and "
      "reference."},
@@ -114,7 +112,7 @@ const flag trtexec_flags[] = {
     {"--buildDLAStandalone", NULL, FLAG_SWITCH, AT(dla_standalone),
      "Fails, and prints the command that builds for the GPU."},
 
-    HEADING("Running"),
+    FLAGS_HEADING("Running"),
     {"--loadInputs", "NAME:FILE,...", FLAG_PATH, AT(load_inputs),
      "Input values, as raw bytes or as .npy or .pb files, which bring their shapes. Or one folder of input_0, input_1, "
      "... (.npy or .pb). The rest are random."},
@@ -137,7 +135,7 @@ const flag trtexec_flags[] = {
     {"--timeDeserialize", NULL, FLAG_SWITCH, AT(time_deserialize), "Time loading the engine from memory, and stop."},
     {"--timeRefit", NULL, FLAG_SWITCH, AT(time_refit), "Time a refit with the weights of --onnx."},
 
-    HEADING("Reporting"),
+    FLAGS_HEADING("Reporting"),
     {"--verbose -v", NULL, FLAG_SWITCH, AT(verbose), "Also print [V] lines."},
     {"--avgRuns", "N", FLAG_INTEGER, AT(avg_runs), "Runs for each 'Average on' line (default 10).", 1, INT_MAX},
     {"--percentile", "P,...", FLAG_TEXT, AT(percentiles), "The percentiles to show (default 90,95,99)."},
@@ -172,7 +170,7 @@ const flag trtexec_flags[] = {
     {"--dumpKernels", "[DIR]", FLAG_TEXT, AT(dump_kernels),
      "Print the source of each generated kernel, or write it into DIR."},
 
-    HEADING("Accepted, with a warning that they have no effect"),
+    FLAGS_HEADING("Accepted, with a warning that they have no effect"),
     {"--explicitBatch --explicitPrecision", NULL, FLAG_IGNORED, 0, "An ONNX model states its batch size and types."},
     {"--batch --maxBatch", "N", FLAG_IGNORED, 0, "Use --shapes and --maxShapes."},
     {"--uffInput --output", "NAMES", FLAG_IGNORED, 0, "It is for UFF and Caffe models."},
@@ -206,23 +204,24 @@ const flag trtexec_flags[] = {
      "Ingot plans device memory itself."},
     {"--noCudaGraph", NULL, FLAG_IGNORED, 0, "Runs are always replayed as CUDA graphs."},
 
-    HEADING("Refused"),
+    FLAGS_HEADING("Refused"),
     {"--uff --deploy --model", "FILE", FLAG_REFUSED, 0,
      "Ingot reads only ONNX models: convert the model, and name it with --onnx."},
     {"--safe --restricted --consistency", NULL, FLAG_REFUSED, 0, "Ingot is not certified for safety use."},
     {0},
 };
 
-settings default_settings(int argc, char **argv) {
-  settings s = {.optimization_level = 3,
-                .dla_core = -1,
-                .iterations = 10,
-                .streams = 1,
-                .duration = 3,
-                .warm_up = 200,
-                .avg_runs = 10,
-                .percentiles = "90,95,99"};
-  for (int i = 0; i < argc; i++) PUSH(s.arguments, argv[i]);
+settings *default_settings(int argc, char **argv) {
+  settings *s = NEW(settings, 1);
+  *s = (settings){.optimization_level = 3,
+                  .dla_core = -1,
+                  .iterations = 10,
+                  .streams = 1,
+                  .duration = 3,
+                  .warm_up = 200,
+                  .avg_runs = 10,
+                  .percentiles = "90,95,99"};
+  for (int i = 0; i < argc; i++) PUSH(s->arguments, argv[i]);
   return s;
 }
 

@@ -48,6 +48,6 @@ typedef struct settings {
 
 extern const flag trtexec_flags[];
 
-settings default_settings(int argc, char **argv);
+settings *default_settings(int argc, char **argv);
 // Refuses flags that contradict each other, and works out what some imply.
 void resolve_settings(settings *s);

@@ -125,6 +125,12 @@ bool is_folder(const char *path) {
   return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
+bool same_file(const char *a, const char *b) {
+  struct stat first, second;
+  return a && b && stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
 bool is_tensor_file(const char *path) { return has_suffix(path, ".npy") || has_suffix(path, ".pb"); }
 
 static void destroy_value(void *value) { ingot_value_destroy(value); }

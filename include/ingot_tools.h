@@ -14,7 +14,8 @@ extern "C" {
 typedef struct ingot_editor ingot_editor;
 
 // Calls of the model's own functions are expanded, and the nodes are sorted. `callbacks` may be NULL.
-INGOT_API ingot_error *ingot_editor_create(ingot_model *model, const ingot_callbacks *callbacks, ingot_editor **out_editor);
+INGOT_API ingot_error *ingot_editor_create(ingot_model *model, const ingot_callbacks *callbacks,
+                                           ingot_editor **out_editor);
 INGOT_API void ingot_editor_destroy(ingot_editor *editor);
 
 typedef struct ingot_names {
@@ -83,8 +84,10 @@ INGOT_API ingot_error *ingot_editor_save(ingot_editor *editor, const char *path,
 INGOT_API ingot_error *ingot_editor_to_model(ingot_editor *editor, ingot_model **out_model);
 
 // Copy a tensor between row-major order and the layout that `tensor` names. Padding is left as it is.
-INGOT_API void ingot_layout_pack(const ingot_tensor_info *tensor, const ingot_shape *shape, void *packed, const void *plain);
-INGOT_API void ingot_layout_unpack(const ingot_tensor_info *tensor, const ingot_shape *shape, void *plain, const void *packed);
+INGOT_API void ingot_layout_pack(const ingot_tensor_info *tensor, const ingot_shape *shape, void *packed,
+                                 const void *plain);
+INGOT_API void ingot_layout_unpack(const ingot_tensor_info *tensor, const ingot_shape *shape, void *plain,
+                                   const void *packed);
 
 // How far a tensor is from the one that was expected. Equal infinities, and NaN against NaN, count as equal.
 typedef struct ingot_difference {

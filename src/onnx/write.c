@@ -3,13 +3,23 @@
 #include "onnx/write.h"
 
 #include <pb_encode.h>
+#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
 
 #define MAX_VARINT_BYTES 10
+#define SMALLEST_EXTERNAL 1024  // bytes; readers expect shapes and other small tensors inside the model
+#define EXTERNAL_ALIGNMENT 64
 
 typedef struct writer {
-  char *end;    // of the file; NULL while measuring
-  size_t size;  // of what has been written
+  char *end;                  // of the file; NULL while measuring
+  size_t size;                // of what has been written
+  const char *data_location;  // the file for large tensors, or NULL to keep them inside
+  ing_file_writer *data;      // that file; NULL while measuring
+  size_t data_size;
+  const char *lost_attribute;  // one of a kind that the parser does not keep
 } writer;
 
 static void put_graph(writer *out, int field, const ing_onnx_graph *graph);
@@ -65,17 +75,47 @@ static void put_packed(writer *out, const uint8_t *elements, int64_t count, int 
   }
 }
 
+static void put_property(writer *out, int field, const char *key, const char *value) {
+  const size_t mark = out->size;
+  put_name(out, 2, value);
+  put_name(out, 1, key);
+  close_field(out, field, mark);
+}
+
+static void put_number_property(writer *out, int field, const char *key, size_t number) {
+  char digits[24];
+  snprintf(digits, sizeof digits, "%zu", number);
+  put_property(out, field, key, digits);
+}
+
+static void put_external(writer *out, const void *bytes, size_t size) {
+  static const char zeros[EXTERNAL_ALIGNMENT];
+  const size_t padding = -out->data_size % EXTERNAL_ALIGNMENT;
+  if (out->data) {
+    ing_file_writer_add(out->data, zeros, padding);
+    ing_file_writer_add(out->data, bytes, size);
+  }
+  put_int(out, 14, 1);
+  put_number_property(out, 13, "length", size);
+  put_number_property(out, 13, "offset", out->data_size + padding);
+  put_property(out, 13, "location", out->data_location);
+  out->data_size += padding + size;
+}
+
 static void put_tensor(writer *out, int field, const ing_onnx_tensor *tensor) {
   const size_t mark = out->size;
   const int bits = ing_dtype_bits(tensor->dtype);
+  const size_t size = (size_t)tensor->count * ing_dtype_size(tensor->dtype);
   if (tensor->dtype == ING_STRING) {
     for (int64_t i = tensor->count - 1; i >= 0; i--)
       put_bytes(out, 6, tensor->strings[i].data, tensor->strings[i].size);
   } else if (bits < 8 && tensor->dtype != ING_BOOL) {
     put_packed(out, tensor->data, tensor->count, bits);
     close_field(out, 9, mark);
+  } else if (out->data_location && size >= SMALLEST_EXTERNAL) {
+    put_external(out, tensor->data, size);
   } else {
-    put_bytes(out, 9, tensor->data, (size_t)tensor->count * ing_dtype_size(tensor->dtype));
+    put_bytes(out, 9, tensor->data, size);
   }
   put_text(out, 8, tensor->name);
   put_int(out, 2, tensor->dtype);
@@ -133,6 +173,7 @@ static void put_attr_value(writer *out, const ing_onnx_attr *attr) {
       put_bytes(out, is_list ? 9 : 4, attr->strings[i].data, attr->strings[i].size);
     }
   }
+  if (attr->kind == ING_ATTR_NONE) out->lost_attribute = attr->name;
   if (attr->kind == ING_ATTR_TENSOR) put_tensor(out, 5, attr->tensor);
   if (attr->kind == ING_ATTR_GRAPH) put_graph(out, 6, attr->graph);
   if (attr->kind == ING_ATTR_TYPE) put_type(out, 14, attr->type);
@@ -202,10 +243,7 @@ static void put_function(writer *out, int field, const ing_onnx_function *functi
 static void put_model(writer *out, const ing_onnx_model *model) {
   for (int i = model->functions.count - 1; i >= 0; i--) put_function(out, 25, &model->functions.items[i]);
   for (int i = model->metadata.count - 1; i >= 0; i--) {
-    const size_t mark = out->size;
-    put_name(out, 2, model->metadata.items[i].value);
-    put_name(out, 1, model->metadata.items[i].key);
-    close_field(out, 14, mark);
+    put_property(out, 14, model->metadata.items[i].key, model->metadata.items[i].value);
   }
   put_opsets(out, 8, &model->opsets);
   put_graph(out, 7, &model->graph);
@@ -217,10 +255,40 @@ static void put_model(writer *out, const ing_onnx_model *model) {
   put_int(out, 1, model->ir_version);
 }
 
-ing_onnx_bytes ing_onnx_write(ing_arena *arena, const ing_onnx_model *model) {
-  writer measured = {0};
+static writer measure(const ing_onnx_model *model, const char *data_location) {
+  writer measured = {.data_location = data_location};
   put_model(&measured, model);
-  char *bytes = ING_NEW(arena, char, measured.size);
-  put_model(&(writer){.end = bytes + measured.size}, model);
-  return (ing_onnx_bytes){bytes, measured.size};
+  return measured;
+}
+
+ing_onnx_bytes ing_onnx_write(ing_arena *arena, const ing_onnx_model *model) {
+  const size_t size = measure(model, NULL).size;
+  char *bytes = ING_NEW(arena, char, size);
+  put_model(&(writer){.end = bytes + size}, model);
+  return (ing_onnx_bytes){bytes, size};
+}
+
+// A file that exists may hold the weights of the model that is being replaced, or of another one.
+static const char *unused_data_path(ing_arena *arena, const char *model_path) {
+  const char *path = ing_arena_format(arena, "%s.data", model_path);
+  for (int i = 1; access(path, F_OK) == 0; i++) path = ing_arena_format(arena, "%s.%d.data", model_path, i);
+  return path;
+}
+
+void ing_onnx_save(ing_arena *arena, const ing_onnx_model *model, const char *path, bool external_data) {
+  writer out = measure(model, NULL);
+  if (out.lost_attribute) {
+    ing_raise(arena, ing_error(ING_UNSUPPORTED, "the attribute '%s' is of a kind that Ingot cannot write",
+                               out.lost_attribute));
+  }
+  const char *data_path = unused_data_path(arena, path);
+  if (external_data || out.size > INT32_MAX) out = measure(model, basename(data_path));
+  char *bytes = ING_NEW(arena, char, out.size);
+  writer filled = {.end = bytes + out.size, .data_location = out.data_location};
+  if (out.data_size) ing_raise_if(arena, ing_file_writer_open(data_path, &filled.data));
+  put_model(&filled, model);
+  if (out.data_size) ing_raise_if(arena, ing_file_writer_commit(filled.data));
+  ing_status status = ing_file_write(path, bytes, out.size);
+  if (status && out.data_size) unlink(data_path);
+  ing_raise_if(arena, status);
 }

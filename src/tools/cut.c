@@ -28,13 +28,15 @@ static void collect_types(cutting *job, const ing_onnx_graph *graph) {
 }
 
 // Also enters the names in `chosen`. One that is named twice is taken once.
-static ing_onnx_values choose(const cutting *job, ingot_tensor_list wanted, ing_onnx_values present, ing_table *chosen) {
+static ing_onnx_values choose(const cutting *job, ingot_tensor_list wanted, ing_onnx_values present,
+                              ing_table *chosen) {
   ing_arena *arena = job->editor->arena;
   ing_onnx_values values = wanted.count ? (ing_onnx_values){0} : present;
   for (int i = 0; i < values.count; i++) *ing_name_slot(chosen, values.items[i].name) = chosen;
   for (const ingot_tensor_info *tensor = wanted.items; tensor < wanted.items + wanted.count; tensor++) {
     const ing_onnx_type *known = *tensor->name ? ing_find_name(&job->types, tensor->name) : NULL;
-    if (!known) ing_raise(arena, ing_error(ING_INVALID_ARGUMENT, "the model's main graph has no tensor '%s'", tensor->name));
+    if (!known)
+      ing_raise(arena, ing_error(ING_INVALID_ARGUMENT, "the model's main graph has no tensor '%s'", tensor->name));
     if (ing_find_name(chosen, tensor->name)) continue;
     *ing_name_slot(chosen, tensor->name) = chosen;
     ing_onnx_type type = *known;
@@ -51,16 +53,17 @@ static void detach_inputs(ing_arena *arena, ing_onnx_graph *graph, const ing_tab
   for (int i = 0; i < graph->nodes.count; i++) {
     const ing_onnx_names names = graph->nodes.items[i].outputs;
     for (int k = 0; k < names.count; k++) {
-      if (ing_find_name(inputs, names.items[k])) names.items[k] = ing_arena_format(arena, "%s (cut off)", names.items[k]);
+      if (ing_find_name(inputs, names.items[k]))
+        names.items[k] = ing_arena_format(arena, "%s (cut off)", names.items[k]);
     }
   }
   int kept = 0;
   for (int i = 0; i < graph->initializers.count; i++) {
-    if (!ing_find_name(inputs, graph->initializers.items[i].name)) graph->initializers.items[kept++] = graph->initializers.items[i];
+    if (!ing_find_name(inputs, graph->initializers.items[i].name))
+      graph->initializers.items[kept++] = graph->initializers.items[i];
   }
   graph->initializers.count = kept;
 }
-
 
 static void check_inputs(const cutting *job, ing_onnx_graph *graph, ing_onnx_values old, const ing_table *chosen) {
   ing_arena *arena = job->editor->arena;
@@ -69,7 +72,8 @@ static void check_inputs(const cutting *job, ing_onnx_graph *graph, ing_onnx_val
   for (int i = 0; i < graph->outputs.count; i++) ing_count_read(graph->outputs.items[i].name, &reads);
   for (int i = 0; i < old.count; i++) {
     if (!ing_find_name(&reads, old.items[i].name) || ing_find_name(chosen, old.items[i].name)) continue;
-    ing_status status = ing_error(ING_INVALID_ARGUMENT, "the outputs also depend on the model's input '%s'", old.items[i].name);
+    ing_status status =
+        ing_error(ING_INVALID_ARGUMENT, "the outputs also depend on the model's input '%s'", old.items[i].name);
     ing_raise(arena, ing_with_remedy(status, "add it to the inputs, or cut the other paths from it too"));
   }
   for (int i = 0; i < graph->inputs.count; i++) {
@@ -96,7 +100,8 @@ static void cut(void *state) {
   int kept = 0;
   for (int i = 0; i < graph.value_infos.count; i++) {
     const ing_onnx_value inner = graph.value_infos.items[i];
-    if (!ing_find_name(&inputs, inner.name) && !ing_find_name(&outputs, inner.name)) graph.value_infos.items[kept++] = inner;
+    if (!ing_find_name(&inputs, inner.name) && !ing_find_name(&outputs, inner.name))
+      graph.value_infos.items[kept++] = inner;
   }
   graph.value_infos.count = kept;
   ing_editor_replace(editor, graph);

@@ -17,10 +17,12 @@ static const ing_onnx_opset *find_opset(const ing_onnx_model *model, const char 
 }
 
 // The nodes of expanded functions may use domains that only the function imported.
-static void import_function_opsets(ing_arena *arena, ing_onnx_model *model, const ing_onnx_function *functions, int count) {
+static void import_function_opsets(ing_arena *arena, ing_onnx_model *model, const ing_onnx_function *functions,
+                                   int count) {
   for (const ing_onnx_function *function = functions; function < functions + count; function++) {
     for (int i = 0; i < function->opsets.count; i++) {
-      if (!find_opset(model, function->opsets.items[i].domain)) ING_PUSH(arena, model->opsets, function->opsets.items[i]);
+      if (!find_opset(model, function->opsets.items[i].domain))
+        ING_PUSH(arena, model->opsets, function->opsets.items[i]);
     }
   }
 }

@@ -18,7 +18,8 @@ typedef struct fuser {
 } fuser;
 
 static const ing_known_value *input_value(const fuser *f, const ing_onnx_node *node, int index) {
-  const ing_known_value *value = index < node->inputs.count ? ing_find_name(&f->simplifier->values, node->inputs.items[index]) : NULL;
+  const ing_known_value *value =
+      index < node->inputs.count ? ing_find_name(&f->simplifier->values, node->inputs.items[index]) : NULL;
   return value && value->node ? value : NULL;
 }
 
@@ -27,11 +28,14 @@ static ing_node *constant_input(const fuser *f, const ing_onnx_node *node, int i
   return value && value->constant ? value->node : NULL;
 }
 
-static bool has_input(const ing_onnx_node *node, int index) { return index < node->inputs.count && *node->inputs.items[index]; }
+static bool has_input(const ing_onnx_node *node, int index) {
+  return index < node->inputs.count && *node->inputs.items[index];
+}
 
 // Only nodes that the compiler has checked are fused, so their inputs and attributes can be trusted.
 static bool is_checked(const fuser *f, const ing_onnx_node *node) {
-  const ing_known_value *value = node->outputs.count == 1 ? ing_find_name(&f->simplifier->values, node->outputs.items[0]) : NULL;
+  const ing_known_value *value =
+      node->outputs.count == 1 ? ing_find_name(&f->simplifier->values, node->outputs.items[0]) : NULL;
   return value && value->node && value->node->prim != ING_INPUT;
 }
 
@@ -50,7 +54,9 @@ static void set_ints(const fuser *f, ing_onnx_node *node, const char *name, cons
   for (int i = 0; i < node->attrs.count; i++) {
     if (strcmp(node->attrs.items[i].name, name) != 0) ING_PUSH(f->arena, attrs, node->attrs.items[i]);
   }
-  ING_PUSH(f->arena, attrs, (ing_onnx_attr){name, ING_ATTR_INTS, count, .ints = ing_arena_copy(f->arena, ints, (size_t)count, sizeof *ints)});
+  ING_PUSH(
+      f->arena, attrs,
+      (ing_onnx_attr){name, ING_ATTR_INTS, count, .ints = ing_arena_copy(f->arena, ints, (size_t)count, sizeof *ints)});
   node->attrs = attrs;
 }
 
@@ -64,7 +70,8 @@ static bool pads_with_zeros(const fuser *f, const ing_onnx_node *pad) {
   const ing_onnx_attr *attr = ing_onnx_find_attr(pad, "value");
   if (!has_input(pad, 2)) return !attr || (attr->kind == ING_ATTR_FLOAT && attr->floats[0] == 0);
   ing_node *value = constant_input(f, pad, 2);
-  return value && ing_dim_is(ing_shape_count(value->graph, &value->shape), 1) && ing_read_element(value->dtype, ing_node_data(value), 0).f == 0;
+  return value && ing_dim_is(ing_shape_count(value->graph, &value->shape), 1) &&
+         ing_read_element(value->dtype, ing_node_data(value), 0).f == 0;
 }
 
 static void fuse_pad(const fuser *f, ing_onnx_node *conv) {
@@ -96,7 +103,8 @@ static ing_node *along_first_axis(ing_node *vector, int rank) {
 }
 
 // Makes `node` compute conv * scale + shift. Those two are vectors over the channels, and either may be NULL.
-static void become_conv(const fuser *f, ing_onnx_node *node, const ing_onnx_node *conv, ing_node *scale, ing_node *shift) {
+static void become_conv(const fuser *f, ing_onnx_node *node, const ing_onnx_node *conv, ing_node *scale,
+                        ing_node *shift) {
   ing_node *weights = constant_input(f, conv, 1);
   ing_node *bias = constant_input(f, conv, 2);
   if (!weights || weights->dtype != ING_F32 || (has_input(conv, 2) && !bias)) return;
@@ -108,11 +116,13 @@ static void become_conv(const fuser *f, ing_onnx_node *node, const ing_onnx_node
   ING_PUSH(f->arena, inputs, conv->inputs.items[1]);
   if (scale) {
     ing_node *scaled = ing_binary(ING_X_MUL, weights, along_first_axis(scale, weights->shape.rank));
-    inputs.items[1] = ing_add_constant(f->simplifier, f->graph, ing_arena_format(f->arena, "%s_weight", stem), scaled)->name;
+    inputs.items[1] =
+        ing_add_constant(f->simplifier, f->graph, ing_arena_format(f->arena, "%s_weight", stem), scaled)->name;
   }
   if (bias) {
     bias = ing_broadcast(bias, &(ing_shape){1, {weights->shape.dims[0]}});
-    ING_PUSH(f->arena, inputs, ing_add_constant(f->simplifier, f->graph, ing_arena_format(f->arena, "%s_bias", stem), bias)->name);
+    ING_PUSH(f->arena, inputs,
+             ing_add_constant(f->simplifier, f->graph, ing_arena_format(f->arena, "%s_bias", stem), bias)->name);
   }
   const ing_onnx_names outputs = node->outputs;
   *node = *conv;
@@ -132,7 +142,8 @@ static void fuse_batch_norm(const fuser *f, ing_onnx_node *node) {
   }
   const ing_onnx_attr *stated = ing_onnx_find_attr(node, "epsilon");
   ing_node *epsilon = ing_number(f->simplifier->ir, ING_F32, stated ? stated->floats[0] : 1e-5);
-  ing_node *scale = ing_binary(ING_X_DIV, terms[GAIN], ing_unary(ING_X_SQRT, ing_binary(ING_X_ADD, terms[VARIANCE], epsilon)));
+  ing_node *scale =
+      ing_binary(ING_X_DIV, terms[GAIN], ing_unary(ING_X_SQRT, ing_binary(ING_X_ADD, terms[VARIANCE], epsilon)));
   become_conv(f, node, conv, scale, ing_binary(ING_X_SUB, terms[OFFSET], ing_binary(ING_X_MUL, terms[MEAN], scale)));
 }
 
@@ -157,7 +168,8 @@ static void fuse_constant_operand(const fuser *f, ing_onnx_node *node) {
   if (conv) {
     ing_node *vector = along_first_axis(constant, 1);
     become_conv(f, node, conv, adds ? NULL : vector, adds ? vector : NULL);
-  } else if (product && adds && node->opset >= 7 && input_value(f, product, 0)->node->shape.rank == 2 && input_value(f, product, 1)->node->shape.rank == 2) {
+  } else if (product && adds && node->opset >= 7 && input_value(f, product, 0)->node->shape.rank == 2 &&
+             input_value(f, product, 1)->node->shape.rank == 2) {
     const char *addend = node->inputs.items[1 - side];
     node->name = product->name;
     node->op_type = "Gemm";
@@ -181,7 +193,9 @@ static void fuse_reshapes(const fuser *f, ing_onnx_node *node) {
   const ing_onnx_node *inner = producer(f, node, 0);
   const ing_known_value *target = input_value(f, node, 1);
   if (!target || !target->constant) return;
-  if (!ing_is_op(inner, "Reshape") && !ing_is_op(inner, "Squeeze") && !ing_is_op(inner, "Unsqueeze") && !ing_is_op(inner, "Flatten")) return;
+  if (!ing_is_op(inner, "Reshape") && !ing_is_op(inner, "Squeeze") && !ing_is_op(inner, "Unsqueeze") &&
+      !ing_is_op(inner, "Flatten"))
+    return;
   // A 0 copies the input's dimension, which must not change.
   const ing_shape *was = &input_value(f, node, 0)->node->shape;
   const ing_shape *will_be = &input_value(f, inner, 0)->node->shape;

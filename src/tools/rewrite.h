@@ -9,9 +9,6 @@
 #include "ir/graph.h"
 #include "onnx/model.h"
 
-static inline void *ing_find_name(const ing_table *table, const char *name) { return ing_table_find(table, name, strlen(name)); }
-static inline void **ing_name_slot(ing_table *table, const char *name) { return ing_table_slot(table, name, strlen(name)); }
-
 static inline bool ing_is_op(const ing_onnx_node *node, const char *op_type) {
   return node && !*node->domain && strcmp(node->op_type, op_type) == 0;
 }
@@ -50,7 +47,8 @@ void ing_count_reads(const ing_onnx_node *node, ing_table *counts);
 void ing_count_read(const char *name, ing_table *counts);
 
 // Between ONNX's types and the compiler's. `symbols` holds the dimensions that have names.
-ing_node *ing_node_of_type(ing_graph *ir, ing_table *symbols, const ing_onnx_type *type);  // NULL if it is not a full tensor type
+ing_node *ing_node_of_type(ing_graph *ir, ing_table *symbols,
+                           const ing_onnx_type *type);   // NULL if it is not a full tensor type
 ing_node *ing_node_like_both(ing_node *a, ing_node *b);  // an unknown value that may have either's shape
 ing_onnx_type ing_with_unknown_sizes(ing_arena *arena, ing_onnx_type type);  // keeps the names of dimensions
 ing_onnx_type ing_type_of_node(const ing_node *node);

@@ -44,7 +44,8 @@ static ing_known_value *fresh_value(ing_simplifier *s, const char *stem) {
 
 // The main graph's names are set aside first, so only those of subgraphs ever change.
 static ing_known_value *define(scope *in, const char *name, ing_node *node) {
-  ing_known_value *value = in->is_main ? ing_find_name(&in->simplifier->values, name) : fresh_value(in->simplifier, name);
+  ing_known_value *value =
+      in->is_main ? ing_find_name(&in->simplifier->values, name) : fresh_value(in->simplifier, name);
   value->home = in->target;
   value->node = node;
   *ing_name_slot(&in->by_name, name) = value;
@@ -56,7 +57,8 @@ static void make_initializer(ing_arena *arena, ing_onnx_graph *graph, ing_known_
   const ing_node *node = value->node;
   int64_t *dims = ING_NEW(arena, int64_t, node->shape.rank);
   ing_onnx_tensor *tensor = ING_NEW(arena, ing_onnx_tensor, 1);
-  *tensor = (ing_onnx_tensor){.name = value->name, .dtype = node->dtype, .rank = node->shape.rank, .dims = dims, .count = 1, .data = data};
+  *tensor = (ing_onnx_tensor){
+      .name = value->name, .dtype = node->dtype, .rank = node->shape.rank, .dims = dims, .count = 1, .data = data};
   for (int axis = 0; axis < tensor->rank; axis++) tensor->count *= dims[axis] = ing_dim_value(node->shape.dims[axis]);
   value->constant = tensor;
   ING_PUSH(arena, graph->initializers, *tensor);
@@ -126,7 +128,8 @@ static void lower(void *state) {
     if (job->inputs[i] && !inputs[i]) return;
   }
   if (!ing_find_op(node->domain, node->op_type, node->opset)) return;
-  if (!ing_lower_node(job->in->lowerer, node, inputs, job->results, ING_NEW(arena, ing_need, node->inputs.count))) return;
+  if (!ing_lower_node(job->in->lowerer, node, inputs, job->results, ING_NEW(arena, ing_need, node->inputs.count)))
+    return;
   if (folds(job->in)) find_constants(job);
   job->is_lowered = true;
 }
@@ -173,7 +176,8 @@ static bool reuse_earlier(const lowering *job) {
   for (int i = 0; i < outputs.count; i++) {
     if (*outputs.items[i] && (is_main_output(in, outputs.items[i]) || !find_equal(in, job->results[i]))) return false;
   }
-  for (int i = 0; i < outputs.count; i++) *ing_name_slot(&in->by_name, outputs.items[i]) = find_equal(in, job->results[i]);
+  for (int i = 0; i < outputs.count; i++)
+    *ing_name_slot(&in->by_name, outputs.items[i]) = find_equal(in, job->results[i]);
   return true;
 }
 
@@ -220,12 +224,15 @@ static bool inline_taken_branch(const lowering *job) {
   const ing_onnx_node *node = job->node;
   const ing_onnx_tensor *condition = node->inputs.count == 1 && job->inputs[0] ? job->inputs[0]->constant : NULL;
   if (!condition || condition->dtype != ING_BOOL || condition->count != 1) return false;
-  const ing_onnx_attr *branch = ing_onnx_find_attr(node, *(const char *)condition->data ? "then_branch" : "else_branch");
-  if (!branch || !branch->graph || branch->graph->inputs.count || branch->graph->outputs.count != node->outputs.count) return false;
+  const ing_onnx_attr *branch =
+      ing_onnx_find_attr(node, *(const char *)condition->data ? "then_branch" : "else_branch");
+  if (!branch || !branch->graph || branch->graph->inputs.count || branch->graph->outputs.count != node->outputs.count)
+    return false;
   scope inner = inner_scope(job->in, job->in->target);
   copy_contents(&inner, branch->graph);
   for (int i = 0; i < node->outputs.count; i++) {
-    *ing_name_slot(&job->in->by_name, node->outputs.items[i]) = find_value(&inner, branch->graph->outputs.items[i].name);
+    *ing_name_slot(&job->in->by_name, node->outputs.items[i]) =
+        find_value(&inner, branch->graph->outputs.items[i].name);
   }
   return true;
 }
@@ -262,21 +269,25 @@ static void keep_node(const lowering *job) {
   ing_arena *arena = in->simplifier->arena;
   ing_onnx_node copy = *job->node;
   copy.inputs = copy.outputs = copy.captures = (ing_onnx_names){0};
-  for (int i = 0; i < job->node->inputs.count; i++) ING_PUSH(arena, copy.inputs, job->inputs[i] ? job->inputs[i]->name : "");
+  for (int i = 0; i < job->node->inputs.count; i++)
+    ING_PUSH(arena, copy.inputs, job->inputs[i] ? job->inputs[i]->name : "");
   for (int i = 0; i < job->node->outputs.count; i++) ING_PUSH(arena, copy.outputs, "");
   copy_subgraphs(job, &copy);
   for (int i = 0; i < copy.outputs.count; i++) {
     const char *name = job->node->outputs.items[i];
-    if (*name) copy.outputs.items[i] = define(in, name, job->results[i] ? job->results[i] : node_as_stated(in, name))->name;
+    if (*name)
+      copy.outputs.items[i] = define(in, name, job->results[i] ? job->results[i] : node_as_stated(in, name))->name;
   }
-  if (folds(in) && in->simplifier->steps & INGOT_FOLD_SHAPES && job->is_lowered && job->results[0] && ing_is_op(&copy, "Reshape")) fix_reshape_target(job, &copy);
+  if (folds(in) && in->simplifier->steps & INGOT_FOLD_SHAPES && job->is_lowered && job->results[0] &&
+      ing_is_op(&copy, "Reshape"))
+    fix_reshape_target(job, &copy);
   ING_PUSH(arena, in->target->nodes, copy);
 }
 
 static void copy_node(scope *in, const ing_onnx_node *node) {
   ing_arena *arena = in->simplifier->arena;
-  lowering job = {in, node, ING_NEW(arena, ing_known_value *, node->inputs.count), ING_NEW(arena, ing_node *, node->outputs.count),
-                  ING_NEW(arena, const void *, node->outputs.count)};
+  lowering job = {in, node, ING_NEW(arena, ing_known_value *, node->inputs.count),
+                  ING_NEW(arena, ing_node *, node->outputs.count), ING_NEW(arena, const void *, node->outputs.count)};
   for (int i = 0; i < node->inputs.count; i++) job.inputs[i] = find_value(in, node->inputs.items[i]);
   if (folds(in) && ing_is_op(node, "If") && inline_taken_branch(&job)) return;
   try_to_lower(&job);
@@ -307,7 +318,8 @@ static void copy_inputs(scope *in, const ing_onnx_graph *source) {
   ing_simplifier *s = in->simplifier;
   ing_table weights = {.arena = s->arena};
   ing_table symbols = {.arena = s->arena};
-  for (int i = 0; in->is_main && i < source->initializers.count; i++) *ing_name_slot(&weights, source->initializers.items[i].name) = in;
+  for (int i = 0; in->is_main && i < source->initializers.count; i++)
+    *ing_name_slot(&weights, source->initializers.items[i].name) = in;
   for (int i = 0; i < source->inputs.count; i++) {
     ing_onnx_value input = source->inputs.items[i];
     if (ing_find_name(&weights, input.name)) continue;
@@ -332,9 +344,11 @@ static void copy_outputs(scope *in, const ing_onnx_graph *source, ing_table *giv
   for (int i = 0; i < source->outputs.count; i++) {
     const ing_onnx_value *output = &source->outputs.items[i];
     const ing_known_value *value = find_value(in, output->name);
-    const bool is_ready = in->is_main ? strcmp(value->name, output->name) == 0 : value->home == in->target && !ing_find_name(given, value->name);
+    const bool is_ready = in->is_main ? strcmp(value->name, output->name) == 0
+                                      : value->home == in->target && !ing_find_name(given, value->name);
     if (!is_ready) {
-      ing_onnx_node identity = {.name = "", .op_type = "Identity", .overload = "", .domain = "", .opset = in->simplifier->opset};
+      ing_onnx_node identity = {
+          .name = "", .op_type = "Identity", .overload = "", .domain = "", .opset = in->simplifier->opset};
       ING_PUSH(arena, identity.inputs, value->name);
       value = define(in, output->name, value->node);
       ING_PUSH(arena, identity.outputs, value->name);
@@ -385,7 +399,8 @@ ing_onnx_graph ing_simplify(ing_simplifier *simplifier, const ing_onnx_graph *so
   for (int i = 0; i < source->initializers.count; i++) set_aside(simplifier, source->initializers.items[i].name);
   for (int i = 0; i < source->outputs.count; i++) *ing_name_slot(&top.outputs, source->outputs.items[i].name) = &top;
   for (int i = 0; i < source->nodes.count; i++) {
-    for (int k = 0; k < source->nodes.items[i].outputs.count; k++) set_aside(simplifier, source->nodes.items[i].outputs.items[k]);
+    for (int k = 0; k < source->nodes.items[i].outputs.count; k++)
+      set_aside(simplifier, source->nodes.items[i].outputs.items[k]);
   }
   copy_graph(&top, source);
   return *top.target;

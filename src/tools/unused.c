@@ -17,13 +17,13 @@ void ing_count_reads(const ing_onnx_node *node, ing_table *counts) {
   }
 }
 
-#define KEEP_IF_READ(list, reads)                                                          \
-  do {                                                                                     \
-    int kept = 0;                                                                          \
-    for (int at = 0; at < (list).count; at++) {                                            \
+#define KEEP_IF_READ(list, reads)                                                               \
+  do {                                                                                          \
+    int kept = 0;                                                                               \
+    for (int at = 0; at < (list).count; at++) {                                                 \
       if (ing_find_name(reads, (list).items[at].name)) (list).items[kept++] = (list).items[at]; \
-    }                                                                                      \
-    (list).count = kept;                                                                   \
+    }                                                                                           \
+    (list).count = kept;                                                                        \
   } while (0)
 
 void ing_remove_unused(ing_arena *arena, ing_onnx_graph *graph) {
