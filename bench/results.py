@@ -1,0 +1,88 @@
+"""Measurements, and the table, the chart and the page that show them."""
+
+import re
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from statistics import geometric_mean
+
+INGOT = "Ingot"
+
+
+@dataclass(frozen=True)
+class Timing:
+    ms: float
+    error: float
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    batch: int
+    timings: dict[str, Timing]  # by program; one that could not run the workload is absent
+    bound: float  # on the error
+
+    def is_right(self, program: str) -> bool:
+        return program in self.timings and self.timings[program].error <= self.bound
+
+    @property
+    def speedup(self) -> float | None:
+        """Over the fastest peer. Ingot's time counts only if its outputs are right."""
+        peers = [timing.ms for program, timing in self.timings.items() if program != INGOT]
+        return min(peers) / self.timings[INGOT].ms if peers and self.is_right(INGOT) else None
+
+    def cell(self, program: str) -> str:
+        if program not in self.timings:
+            return "-"
+        return f"{self.timings[program].ms:.4g}" + ("" if self.is_right(program) else " (wrong)")
+
+
+def table(rows: list[Row], programs: list[str]) -> str:
+    lines = [["Workload", "Batch", *(f"{program}, ms" for program in programs), "Speed-up", "Ingot's error"]]
+    for row in rows:
+        speedup = f"{row.speedup:.2f}x" if row.speedup else "-"
+        error = f"{row.timings[INGOT].error:.1e}" if INGOT in row.timings else "-"
+        lines.append([row.name, str(row.batch), *map(row.cell, programs), speedup, error])
+    if speedups := [row.speedup for row in rows if row.speedup]:
+        label = "Geometric mean" + ("" if len(speedups) == len(rows) else f" of {len(speedups)}")
+        lines.append([label, "", *("" for _ in programs), f"{geometric_mean(speedups):.2f}x", ""])
+    first, *rest = (max(map(len, column)) for column in zip(*lines, strict=True))
+    lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in rest)])
+    return "\n".join("| " + " | ".join([name.ljust(first), *map(str.rjust, cells, rest)]) + " |" for name, *cells in lines)
+
+
+def chart(rows: list[Row], title: str) -> str:
+    """An SVG with a bar for each speed-up."""
+    bars = [(f"{row.name}, batch {row.batch}", row.speedup) for row in rows if row.speedup]
+    left, top, pitch = 200, 44, 24
+    scale = 440 / max([1.0, *(speedup for _, speedup in bars)])
+    bottom = top + pitch * len(bars)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="700" height="{bottom + 30}" font-family="sans-serif"'
+        ' font-size="13" fill="#222">',
+        '<rect width="100%" height="100%" fill="#fff"/>',
+        f'<text x="12" y="24" font-weight="bold">{escape(title)}</text>',
+    ]
+    for index, (label, speedup) in enumerate(bars):
+        y = top + pitch * index
+        parts += [
+            f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{escape(label)}</text>',
+            f'<rect x="{left}" y="{y}" width="{speedup * scale:.1f}" height="17" fill="#d9822b"/>',
+            f'<text x="{left + max(speedup, 1) * scale + 6:.1f}" y="{y + 13}">{speedup:.2f}x</text>',
+        ]
+    parts += [
+        f'<path d="M{left + scale:.1f} {top - 6}V{bottom}" stroke="#222" stroke-dasharray="3"/>',
+        f'<text x="{left + scale:.1f}" y="{bottom + 16}" text-anchor="middle">the fastest peer</text>',
+    ]
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def update_page(page: Path, kind: str, setting: str, rows: list[Row], programs: list[str]) -> None:
+    """Replaces what stands between the page's markers for this kind of device, and leaves the rest."""
+    image = page.with_name(f"{page.stem}-{kind}.svg")
+    image.write_text(chart(rows, f"Ingot's speed on the {kind.upper()}, over that of the fastest peer"))
+    opening, closing = f"<!-- {kind} -->", f"<!-- /{kind} -->"
+    section = f"{opening}\n{setting}\n\n{table(rows, programs)}\n\n![Speed-ups]({image.name})\n{closing}"
+    old = page.read_text() if page.exists() else ""
+    new, count = re.subn(f"{opening}.*?{closing}", lambda _: section, old, flags=re.DOTALL)
+    page.write_text(new if count else f"{old}\n{section}\n")
