@@ -48,7 +48,9 @@ def table(rows: list[Row], programs: list[str]) -> str:
         lines.append([label, "", *("" for _ in programs), f"{geometric_mean(speedups):.2f}x", ""])
     first, *rest = (max(map(len, column)) for column in zip(*lines, strict=True))
     lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in rest)])
-    return "\n".join("| " + " | ".join([name.ljust(first), *map(str.rjust, cells, rest)]) + " |" for name, *cells in lines)
+    return "\n".join(
+        "| " + " | ".join([name.ljust(first), *map(str.rjust, cells, rest)]) + " |" for name, *cells in lines
+    )
 
 
 def chart(rows: list[Row], title: str) -> str:

@@ -110,8 +110,12 @@ def load_case(name: str, models: Path, batch: int | None = None) -> Case:
     if not (folder / "expected.npz").exists():
         print(f"Exporting {name} to {folder}", flush=True)
         _export(name, folder)
-    case = Case(name, folder / "model.onnx", *(dict(np.load(folder / f"{kind}.npz")) for kind in ("inputs", "expected")))
+    case = Case(
+        name, folder / "model.onnx", *(dict(np.load(folder / f"{kind}.npz")) for kind in ("inputs", "expected"))
+    )
     if batch is None or batch == case.batch:
         return case
     items = np.arange(batch) % case.batch
-    return Case(name, case.model, *({key: x[items] for key, x in side.items()} for side in (case.inputs, case.expected)))
+    return Case(
+        name, case.model, *({key: x[items] for key, x in side.items()} for side in (case.inputs, case.expected))
+    )

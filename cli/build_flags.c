@@ -1,7 +1,7 @@
 // Translates the flags for shapes, formats, precision and memory into build options.
 #include <string.h>
 
-#include "building.h"
+#include "editing.h"
 
 strings input_names(const ingot_model *model) {
   strings names = {0};
@@ -90,13 +90,26 @@ static ingot_dtype widest_type(const char *what, const char *text) {
   return widest;
 }
 
-static void apply_node_types(const settings *s, ingot_options *options, const char *what, pairs types, pairs others) {
+// The nodes inside subgraphs are not listed, so a model that has any is taken on trust.
+static void require_nodes(const char *what, pairs types, ingot_model *model) {
+  const ingot_graph_info *graph = describe_graph(open_editor(model));
+  strings names = {0};
+  int total = 0;
+  for (int i = 0; i < graph->node_count; i++) PUSH(names, graph->nodes[i].name);
+  for (int i = 0; i < graph->operator_count; i++) total += graph->operators[i].count;
+  if (total == names.count) require_known(what, types, "node", names);
+}
+
+static void apply_node_types(const settings *s, ingot_model *model, ingot_options *options, bool of_outputs) {
+  const char *what = of_outputs ? "--layerOutputTypes" : "--layerPrecisions";
+  const pairs types = parse_pairs(what, of_outputs ? s->layer_output_types : s->layer_precisions);
   const bool must_obey = s->precision_constraints && strcasecmp(s->precision_constraints, "obey") == 0;
+  if (must_obey && types.count) require_nodes(what, types, model);
   for (const pair *item = types.items; item < types.items + types.count; item++) {
-    const char *other = strchr(item->name, '*') ? NULL : find_value(others, item->name);
-    const ingot_dtype dtype = widest_type(what, other ? FORMAT("%s+%s", item->value, other) : item->value);
+    const ingot_dtype dtype = widest_type(what, item->value);
     if (is_float(dtype)) {
-      check(ingot_options_set_node_precision(options, item->name, dtype));
+      check((of_outputs ? ingot_options_set_node_output_type : ingot_options_set_node_precision)(options, item->name,
+                                                                                                 dtype));
     } else if (must_obey) {
       fail("INT8 follows from scales: use --int8 with --calibData", "%s: '%s' cannot be made %s", what, item->name,
            item->value);
@@ -123,7 +136,7 @@ static void apply_memory(const settings *s, ingot_options *options) {
   check(ingot_options_set(options, INGOT_OPTION_WORKSPACE_BYTES, workspace));
 }
 
-void apply_build_flags(const settings *s, const ingot_model *model, ingot_options *options) {
+void apply_build_flags(const settings *s, ingot_model *model, ingot_options *options) {
   check(ingot_options_set(options, INGOT_OPTION_FP16, s->fp16));
   check(ingot_options_set(options, INGOT_OPTION_BF16, s->bf16));
   check(ingot_options_set(options, INGOT_OPTION_INT8, s->int8));
@@ -133,8 +146,6 @@ void apply_build_flags(const settings *s, const ingot_model *model, ingot_option
   apply_shapes(s, model, options);
   apply_formats(model, options, true, s->input_formats);
   apply_formats(model, options, false, s->output_formats);
-  const pairs precisions = parse_pairs("--layerPrecisions", s->layer_precisions);
-  const pairs output_types = parse_pairs("--layerOutputTypes", s->layer_output_types);
-  apply_node_types(s, options, "--layerOutputTypes", output_types, precisions);
-  apply_node_types(s, options, "--layerPrecisions", precisions, output_types);
+  apply_node_types(s, model, options, false);
+  apply_node_types(s, model, options, true);
 }

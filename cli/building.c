@@ -54,7 +54,7 @@ static void dump_text(void *user, const char *name, const char *text) {
   ing_free(path);
 }
 
-ingot_options *make_options(const settings *s, const ingot_model *model) {
+ingot_options *make_options(const settings *s, ingot_model *model) {
   ingot_options *options = NULL;
   check(ingot_options_create(&options));
   ing_arena_defer(arena, destroy_options, options);

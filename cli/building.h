@@ -7,11 +7,11 @@
 ingot_device *open_device(const settings *s);
 ingot_model *open_model(const char *path);
 // With the callbacks and caches, and, if there is a model, with every build flag.
-ingot_options *make_options(const settings *s, const ingot_model *model);
+ingot_options *make_options(const settings *s, ingot_model *model);
 ingot_engine *build_engine(const settings *s, ingot_device *device, ingot_model *model);
 ingot_engine *load_engine(const settings *s, ingot_device *device);
 ingot_model *own_model(ingot_model *model);
 ingot_engine *own_engine(ingot_engine *engine);
 
 strings input_names(const ingot_model *model);
-void apply_build_flags(const settings *s, const ingot_model *model, ingot_options *options);
+void apply_build_flags(const settings *s, ingot_model *model, ingot_options *options);

@@ -6,7 +6,6 @@ add_executable(ingot_cli ${cli_sources} ${cli_utilities})
 target_include_directories(ingot_cli PRIVATE src)
 target_link_libraries(ingot_cli PRIVATE ingot ingot_dependencies)
 set_target_properties(ingot_cli PROPERTIES OUTPUT_NAME ingot)
-target_link_options(ingot_cli PRIVATE LINKER:--unresolved-symbols=ignore-all)
 set(report_page ${CMAKE_CURRENT_LIST_DIR}/report.html)
 set_source_files_properties(cli/report.c PROPERTIES COMPILE_DEFINITIONS REPORT_PAGE="${report_page}"
                                                     OBJECT_DEPENDS ${report_page})

@@ -70,9 +70,9 @@ const flag trtexec_flags[] = {
      "only."},
     {"--saveCalib", "FILE", FLAG_PATH, AT(save_calib), "Write the calibration cache."},
     {"--layerPrecisions", "NODE:TYPE,...", FLAG_TEXT, AT(layer_precisions),
-     "The type that these ONNX nodes work in: fp32, fp16 or bf16. A name may hold one *."},
+     "The type that these ONNX nodes multiply in: fp32, fp16 or bf16. A name may hold one *."},
     {"--layerOutputTypes", "NODE:TYPE,...", FLAG_TEXT, AT(layer_output_types),
-     "The same: a node's results have the type that it works in. Where both flags name a node, the wider type counts."},
+     "The type that these nodes' results are stored in."},
     {"--precisionConstraints", "none|prefer|obey", FLAG_TEXT, AT(precision_constraints),
      "Whether the two flags above are dropped, tried (the default), or must hold."},
 

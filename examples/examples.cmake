@@ -2,4 +2,3 @@
 add_executable(classify examples/classify.c)
 target_link_libraries(classify PRIVATE ingot)
 set_target_properties(classify PROPERTIES RUNTIME_OUTPUT_DIRECTORY examples)
-target_link_options(classify PRIVATE LINKER:--unresolved-symbols=ignore-all)

@@ -22,8 +22,7 @@ ing_onnx_model *ing_source_parse(ing_arena *arena, const ing_source *source) {
   return ing_onnx_parse(arena, bytes, &(ing_onnx_external){open_stored, &files});
 }
 
-// Exporters write these for a dimension that has no name, and two of them need not be equal.
-static bool is_real_name(const char *name) {
+bool ing_is_dim_name(const char *name) {
   return *name && strcmp(name, "?") != 0 && strcmp(name, "-1") != 0 && strcmp(name, "None") != 0;
 }
 
@@ -48,7 +47,7 @@ static ingot_tensor_info describe_value(ing_arena *arena, const ing_onnx_value *
   for (int i = 0; i < type->rank; i++) {
     const ing_onnx_dim dim = type->dims[i];
     info.shape.dims[i] = dim.value < 0 ? -1 : dim.value;
-    if (dim.value < 0 && is_real_name(dim.name)) info.dim_names[i] = ing_arena_format(arena, "%s", dim.name);
+    if (dim.value < 0 && ing_is_dim_name(dim.name)) info.dim_names[i] = ing_arena_format(arena, "%s", dim.name);
   }
   return info;
 }

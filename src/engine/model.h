@@ -27,6 +27,9 @@ typedef struct ing_signature {
 
 ing_signature ing_describe_graph(ing_arena *arena, const ing_onnx_graph *graph);
 
+// Exporters write "?" and the like for a dimension that has no name, and two of those need not be equal.
+bool ing_is_dim_name(const char *name);
+
 struct ingot_model {
   ing_references references;
   ing_arena *arena;
