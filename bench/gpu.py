@@ -1,4 +1,4 @@
-"""FP16 on a GPU: the ingot command beside PyTorch's fast paths. Both sides time the device's work between two events."""
+"""FP16 on a GPU: the ingot command beside PyTorch's fast paths. Both time the device between two events."""
 
 import json
 import statistics
