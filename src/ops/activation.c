@@ -22,14 +22,14 @@ ing_x ing_x_swish(ing_x x, double alpha) {
   return alpha == 1 ? ing_x_unary(ING_X_SILU, x) : ing_x_mul(x, ing_x_unary(ING_X_SIGMOID, ing_x_muln(x, alpha)));
 }
 
+ing_x ing_x_leaky_relu(ing_x x, double alpha) { return ing_x_select(ing_x_below(x, 0), ing_x_muln(x, alpha), x); }
+
 static ing_x relu(ing_op *op, ing_x x) {
   (void)op;
   return ing_x_at_least(x, 0);
 }
 
-static ing_x leaky_relu(ing_op *op, ing_x x) {
-  return ing_x_select(ing_x_below(x, 0), ing_x_muln(x, ing_attr_float(op, "alpha", 0.01F)), x);
-}
+static ing_x leaky_relu(ing_op *op, ing_x x) { return ing_x_leaky_relu(x, ing_attr_float(op, "alpha", 0.01F)); }
 
 static ing_x prelu(ing_op *op, ing_x x) {
   const ing_x slope = ing_read(op, ing_expect_broadcast(op, op->in[1], &op->in[0]->shape, "the slope"));
@@ -56,17 +56,17 @@ static ing_x selu(ing_op *op, ing_x x) {
                     ing_attr_float(op, "gamma", 1.05070102F));
 }
 
-static ing_x ramp(ing_x x, double slope, double offset) {
+ing_x ing_x_ramp(ing_x x, double slope, double offset) {
   return ing_x_clamp(ing_x_addn(ing_x_muln(x, slope), offset), 0, 1);
 }
 
 static ing_x hard_sigmoid(ing_op *op, ing_x x) {
-  return ramp(x, ing_attr_float(op, "alpha", 0.2F), ing_attr_float(op, "beta", 0.5F));
+  return ing_x_ramp(x, ing_attr_float(op, "alpha", 0.2F), ing_attr_float(op, "beta", 0.5F));
 }
 
 static ing_x hard_swish(ing_op *op, ing_x x) {
   (void)op;
-  return ing_x_mul(x, ramp(x, 1.0 / 6, 0.5));
+  return ing_x_mul(x, ing_x_ramp(x, 1.0 / 6, 0.5));
 }
 
 static ing_x softplus(ing_op *op, ing_x x) {

@@ -60,6 +60,15 @@ void ing_attr_sizes(ing_op *op, const char *name, int count, int64_t min, int64_
   }
 }
 
+ing_shape ing_attr_shape(ing_op *op, const char *name) {
+  const ing_onnx_attr *attr = ing_attr_required(op, name, ING_ATTR_INTS);
+  ing_shape shape = {0};
+  for (int k = 0; k < attr->count; k++) {
+    ing_push_dim(&shape, ing_op_dim(op, check_size(op, name, attr->ints[k], 0)));
+  }
+  return shape;
+}
+
 int ing_attr_choice(ing_op *op, const char *name, const char *const *choices) {
   const ing_onnx_attr *attr = ing_attr(op, name, ING_ATTR_STRING);
   if (!attr || attr->strings[0].size == 0) {

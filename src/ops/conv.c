@@ -98,13 +98,13 @@ static int64_t read_groups(ing_op *op, int weight_input) {
   return groups;
 }
 
-ing_node *ing_convolve(ing_op *op, ing_node *x, ing_node *w, int weight_input) {
+ing_convolution ing_read_convolution(ing_op *op, int weight_input) {
   int64_t kernel[ING_MAX_SPATIAL];
   read_kernel(op, weight_input, kernel);
   const int64_t groups = read_groups(op, weight_input);
-  x = expect_channels(op, x, ing_dim_muli(ing_op_dim(op, ing_op_extent(op, weight_input, 1)), groups), weight_input);
-  const ing_geometry geometry = ing_read_geometry(op, x->shape.rank - 2, x->shape.dims + 2, kernel);
-  return ing_conv(x, w, &geometry.window, groups, geometry.out);
+  const ing_dim channels = ing_dim_muli(ing_op_dim(op, ing_op_extent(op, weight_input, 1)), groups);
+  ing_node *x = expect_channels(op, op->in[0], channels, weight_input);
+  return (ing_convolution){x, groups, ing_read_geometry(op, x->shape.rank - 2, x->shape.dims + 2, kernel)};
 }
 
 ing_x ing_read_channels(ing_op *op, ing_node *vector, const ing_node *like, const char *what) {
@@ -119,8 +119,10 @@ ing_node *ing_add_bias(ing_op *op, ing_node *y, ing_node *bias) {
   return ing_formula(op, y->dtype, &y->shape, ing_x_add(ing_read(op, y), ing_read_channels(op, bias, y, "the bias")));
 }
 
-static void lower_conv(ing_op *op) {
-  op->out[0] = ing_add_bias(op, ing_convolve(op, op->in[0], op->in[1], 1), op->in[2]);
+void ing_lower_conv(ing_op *op) {
+  const ing_convolution conv = ing_read_convolution(op, 1);
+  op->out[0] =
+      ing_add_bias(op, ing_conv(conv.x, op->in[1], &conv.geometry.window, conv.groups, conv.geometry.out), op->in[2]);
 }
 
 // For a transposed convolution, `out` is the output's extent and the padding is what gets cropped from it.
@@ -219,9 +221,8 @@ static void lower_conv_transpose(ing_op *op) {
   }
   ing_node *y = ing_conv(x, phase_weight(op, op->in[1], groups, window, &plain), &plain, groups, steps);
   if (op->in[2]) {
-    ing_node *bias = ing_place(ing_expect_shape(op, op->in[2], ING_DIMS(filters), "the bias"), 0, 2);
-    y = ing_add_bias(op, y,
-                     ing_flatten(ing_broadcast(bias, ING_DIMS(filters, ing_dim_div(y->shape.dims[1], filters)))));
+    ing_node *bias = ing_expect_shape(op, op->in[2], ING_DIMS(filters), "the bias");
+    y = ing_add_bias(op, y, ing_repeat(bias, 0, ing_dim_div(y->shape.dims[1], filters)));
   }
   y = interleave_phases(op, y, filters, window);
   for (int k = 0; k < plain.rank; k++) {
@@ -231,7 +232,7 @@ static void lower_conv_transpose(ing_op *op) {
 }
 
 const ing_op_def ing_conv_ops[] = {
-    {"Conv", 1, "f=|=", lower_conv},
+    {"Conv", 1, "f=|=", ing_lower_conv},
     {"ConvTranspose", 1, "f=|=", lower_conv_transpose},
     {0},
 };

@@ -3,33 +3,42 @@
 
 #include "ops/parts.h"
 
-ing_node *ing_corners_from_centers(ing_op *op, ing_node *boxes) {
-  const int last = boxes->shape.rank - 1;
+// Reads the two numbers of a box that belong to the same image axis as the map's position; true for the first.
+static ing_x read_pair(ing_op *op, ing_node *boxes, ing_x *out_pair) {
   ing_position source = ing_here(op);
-  const ing_x is_low = ing_x_below(source.at[last], 2);
-  source.at[last] = ing_x_binary(ING_X_AND, source.at[last], ing_x_int(op->graph, 1));
-  const ing_x center = ing_read_at(op, boxes, source.at);
-  source.at[last] = ing_x_addn(source.at[last], 2);
-  const ing_x half = ing_x_muln(ing_read_at(op, boxes, source.at), 0.5);
-  return ing_formula(op, center->dtype, &boxes->shape,
-                     ing_x_select(is_low, ing_x_sub(center, half), ing_x_add(center, half)));
+  ing_x *column = &source.at[boxes->shape.rank - 1];
+  const ing_x is_first = ing_x_below(*column, 2);
+  *column = ing_x_and(*column, ing_x_int(op->graph, 1));
+  out_pair[0] = ing_read_at(op, boxes, source.at);
+  *column = ing_x_addn(*column, 2);
+  out_pair[1] = ing_read_at(op, boxes, source.at);
+  return is_first;
+}
+
+ing_node *ing_corners_from_centers(ing_op *op, ing_node *boxes) {
+  ing_x pair[2];
+  const ing_x is_low = read_pair(op, boxes, pair);
+  const ing_x half = ing_x_muln(pair[1], 0.5);
+  return ing_formula(op, ING_F32, &boxes->shape,
+                     ing_x_select(is_low, ing_x_sub(pair[0], half), ing_x_add(pair[0], half)));
+}
+
+ing_node *ing_sorted_corners(ing_op *op, ing_node *boxes) {
+  ing_x pair[2];
+  const ing_x is_low = read_pair(op, boxes, pair);
+  return ing_formula(op, ING_F32, &boxes->shape,
+                     ing_x_select(is_low, ing_x_min(pair[0], pair[1]), ing_x_max(pair[0], pair[1])));
 }
 
 ing_suppression ing_suppress(ing_op *op, ing_node *boxes, ing_node *scores, ing_dim considered, ing_x min_score,
                              ing_x max_overlap, ing_x limit) {
   ing_node *order = ing_sort(scores, considered, true);
-  const ing_position here = ing_here(op);
-  const int last = boxes->shape.rank - 1;
-  ing_position source = here;
-  source.at[last - 1] = ing_read(op, ing_place(order, 0, 4));
-  source.at[last] = ing_x_binary(ING_X_AND, here.at[3], ing_x_int(op->graph, 1));
-  const ing_x a = ing_read_at(op, boxes, source.at);
-  source.at[last] = ing_x_addn(source.at[last], 2);
-  const ing_x b = ing_read_at(op, boxes, source.at);
+  ing_position source = ing_here(op);
+  source.at[boxes->shape.rank - 2] = ing_read(op, ing_place(order, 0, 4));
+  source.at[boxes->shape.rank - 1] = ing_x_index(op->graph, 3);
   ing_shape shape = order->shape;
   ing_push_dim(&shape, ing_op_dim(op, 4));
-  ing_node *sorted =
-      ing_formula(op, ING_F32, &shape, ing_x_select(ing_x_below(here.at[3], 2), ing_x_min(a, b), ing_x_max(a, b)));
+  ing_node *sorted = ing_formula(op, ING_F32, &shape, ing_read_at(op, ing_sorted_corners(op, boxes), source.at));
   const ing_x score = ing_x_cast(ing_read(op, ing_gather_along(op, scores, 2, order)), ING_F32);
   ing_node *eligible = ing_formula(op, ING_BOOL, &order->shape, ing_x_lt(min_score, score));
   ing_node *kept = ing_nms(ing_merge_axes(sorted, 0, 2), ing_merge_axes(eligible, 0, 2),
@@ -66,8 +75,7 @@ static ing_x read_column(ing_op *op, ing_node *table, int column) {
   return ing_read_at(op, table, (ing_x[]){ing_x_index(op->graph, REGION), ing_x_int(op->graph, column)});
 }
 
-// The greatest of a number that each region has.
-static ing_dim most_samples(ing_op *op, ing_dim regions, ing_x samples) {
+ing_dim ing_most_samples(ing_op *op, ing_dim regions, ing_x samples) {
   ing_node *most = ing_reduce(ING_REDUCE_MAX, ing_formula(op, ING_I64, ING_DIMS(regions), samples), 1U);
   return ing_size(ing_formula(op, ING_I64, NULL, ing_x_at_least(ing_read_flat(op, most, 0), 1)), 1, MAX_SAMPLES, 2);
 }
@@ -97,7 +105,14 @@ static ing_x largest_term(ing_op *op, ing_node *x, ing_position source, const in
   return largest;
 }
 
-ing_node *ing_roi_align(ing_op *op, ing_node *x, ing_node *rois, ing_node *images, const ing_roi_pooling *how) {
+typedef struct roi_pooling {
+  int64_t bins[2];
+  int64_t samples;  // along each side of a bin; 0 or less for about one a pixel
+  double scale;
+  bool half_pixel, by_maximum;
+} roi_pooling;
+
+static ing_node *align_regions(ing_op *op, ing_node *x, ing_node *rois, ing_node *images, const roi_pooling *how) {
   const ing_dim regions = rois->shape.dims[0];
   ing_shape shape = *ING_DIMS(regions, x->shape.dims[1], ing_op_dim(op, how->bins[0]), ing_op_dim(op, how->bins[1]));
   ing_position source = ing_here(op);
@@ -114,7 +129,7 @@ ing_node *ing_roi_align(ing_op *op, ing_node *x, ing_node *rois, ing_node *image
         ing_x_div(how->half_pixel ? span : ing_x_at_least(span, 1), ing_x_like(span, (double)how->bins[k]));
     const ing_x samples = how->samples > 0 ? ing_x_int(op->graph, how->samples)
                                            : ing_x_at_least(ing_x_cast(ing_x_unary(ING_X_CEIL, bin), ING_I64), 0);
-    ing_push_dim(&shape, how->samples > 0 ? ing_op_dim(op, how->samples) : most_samples(op, regions, samples));
+    ing_push_dim(&shape, how->samples > 0 ? ing_op_dim(op, how->samples) : ing_most_samples(op, regions, samples));
     const ing_x within = ing_x_div(ing_x_mul(ing_x_addn(ing_x_cast(here.at[SAMPLE + k], bin->dtype), 0.5), bin),
                                    ing_x_cast(ing_x_at_least(samples, 1), bin->dtype));
     const ing_x coordinate =
@@ -134,18 +149,23 @@ ing_node *ing_roi_align(ing_op *op, ing_node *x, ing_node *rois, ing_node *image
   return ing_formula(op, x->dtype, &y->shape, ing_x_or_else(ing_x_above(count, 0), result, 0));
 }
 
-static void lower_roi_align(ing_op *op) {
-  ing_roi_pooling how = {
+void ing_roi_align(ing_op *op, bool half_pixel, bool by_maximum) {
+  const roi_pooling how = {
       .bins = {ing_attr_size(op, "output_height", 1, 1), ing_attr_size(op, "output_width", 1, 1)},
       .samples = ing_attr_size(op, "sampling_ratio", -ING_ATTR_LIMIT, 0),
       .scale = ing_attr_float(op, "spatial_scale", 1),
-      .by_maximum = ing_attr_choice(op, "mode", ING_CHOICES("avg", "max")),
+      .half_pixel = half_pixel,
+      .by_maximum = by_maximum,
   };
-  how.half_pixel = op->node->opset >= 16 && !ing_attr_choice(op, "coordinate_transformation_mode",
-                                                             ING_CHOICES("half_pixel", "output_half_pixel"));
   ing_node *images = ing_op_input(op, 2, 1, 1);
   ing_node *rois = ing_expect_shape(op, op->in[1], ING_DIMS(images->shape.dims[0], ing_op_dim(op, 4)), "'rois'");
-  op->out[0] = ing_roi_align(op, ing_op_input(op, 0, 4, 4), rois, images, &how);
+  op->out[0] = align_regions(op, ing_op_input(op, 0, 4, 4), rois, images, &how);
+}
+
+static void lower_roi_align(ing_op *op) {
+  const bool is_shifted =
+      ing_attr_choice(op, "coordinate_transformation_mode", ING_CHOICES("half_pixel", "output_half_pixel")) == 0;
+  ing_roi_align(op, op->node->opset >= 16 && is_shifted, ing_attr_choice(op, "mode", ING_CHOICES("avg", "max")));
 }
 
 // Halves round away from zero.
@@ -180,7 +200,7 @@ static void lower_max_roi_pool(ing_op *op) {
     const ing_x first = bin_edge(here.at[BIN + k], size, ING_X_FLOOR, start, extent);
     const ing_x end = bin_edge(ing_x_addn(here.at[BIN + k], 1), size, ING_X_CEIL, start, extent);
     ing_push_dim(&shape,
-                 most_samples(op, regions, ing_x_min(ing_x_addn(ing_x_cast(size, ING_I64), 2), ing_x_dim(extent))));
+                 ing_most_samples(op, regions, ing_x_min(ing_x_addn(ing_x_cast(size, ING_I64), 2), ing_x_dim(extent))));
     // Spare samples repeat the bin's last pixel.
     source.at[2 + k] = ing_x_min(ing_x_add(first, here.at[SAMPLE + k]), ing_x_addn(end, -1));
     has_pixels = ing_x_and(has_pixels, ing_x_lt(first, end));

@@ -2,7 +2,7 @@
 #include "ir/eval.h"
 #include "ops/parts.h"
 
-static ing_shape gathered_shape(const ing_node *x, int axis, const ing_node *indices) {
+ing_shape ing_gathered_shape(const ing_node *x, int axis, const ing_node *indices) {
   ing_shape shape = {0};
   ing_push_dims(&shape, x, 0, axis);
   ing_push_dims(&shape, indices, 0, indices->shape.rank);
@@ -11,7 +11,7 @@ static ing_shape gathered_shape(const ing_node *x, int axis, const ing_node *ind
 }
 
 ing_node *ing_gather(ing_op *op, ing_node *x, int axis, ing_node *indices, bool checked) {
-  const ing_shape shape = gathered_shape(x, axis, indices);
+  const ing_shape shape = ing_gathered_shape(x, axis, indices);
   const ing_x index = ing_read_index(op, ing_place(indices, axis, shape.rank));
   ing_position source = ing_here(op);
   source.at[axis] = checked ? ing_checked_index(op, index, x->shape.dims[axis]) : index;
@@ -48,7 +48,7 @@ static ing_node *gather_as_slice(ing_op *op, ing_node *x, int axis, ing_node *in
                    ing_op_shape_text(op, &x->shape));
   }
   ing_require_at_most(needed, extent, "the axis must be long enough for the constant indices");
-  const ing_shape shape = gathered_shape(x, axis, indices);
+  const ing_shape shape = ing_gathered_shape(x, axis, indices);
   return ing_reshape(ing_slice(x, axis, first < 0 ? ing_dim_addi(extent, first) : ing_op_dim(op, first), count, step),
                      &shape);
 }

@@ -3,7 +3,7 @@
 
 #include "ops/op.h"
 
-#define SPARE_PORTS 16  // more than any operator's inputs or outputs, leaving aside those that repeat
+#define SPARE_PORTS 20  // more than any operator's inputs or outputs, leaving aside those that repeat
 
 static const struct {
   const char *domain;
@@ -30,7 +30,10 @@ static const ing_op_def *find_any_version(const char *domain, const char *op_typ
 
 const ing_op_def *ing_find_op(const char *domain, const char *op_type, int opset) {
   const ing_op_def *def = find_any_version(domain, op_type);
-  return def && opset >= def->since && opset <= ING_NEWEST_OPSET ? def : NULL;
+  if (!def) {
+    return find_any_version(ING_ANY_DOMAIN, op_type);
+  }
+  return opset >= def->since && opset <= ING_NEWEST_OPSET ? def : NULL;
 }
 
 void ing_op_invalid(ing_op *op, const char *format, ...) {

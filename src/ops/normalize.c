@@ -51,20 +51,19 @@ static void lower_layer_norm(ing_op *op) {
   op->out[normal.mean ? 2 : 1] = ing_cast(normal.inverse_deviation, stash);
 }
 
-static ing_node *scale_channels(ing_op *op, ing_node *x, ing_x value, ing_node *scale, ing_node *bias) {
-  value = ing_x_mul(value, ing_read_channels(op, scale, x, "the scale"));
-  return ing_formula(op, x->dtype, &x->shape, ing_x_add(value, ing_read_channels(op, bias, x, "the bias")));
+ing_x ing_scale_channels(ing_op *op, const ing_node *like, ing_x value, ing_node *scale, ing_node *bias) {
+  value = ing_x_mul(value, ing_x_cast(ing_read_channels(op, scale, like, "the scale"), value->dtype));
+  return ing_x_add(value, ing_x_cast(ing_read_channels(op, bias, like, "the bias"), value->dtype));
 }
 
 static void lower_instance_norm(ing_op *op) {
   ing_node *x = ing_op_input(op, 0, 2, ING_MAX_RANK);
   const ing_x value = ing_standardize(op, x, ing_axis_range(2, x->shape.rank), read_epsilon(op), true).value;
-  op->out[0] = scale_channels(op, x, value, op->in[1], op->in[2]);
+  op->out[0] = ing_formula(op, x->dtype, &x->shape, ing_scale_channels(op, x, value, op->in[1], op->in[2]));
 }
 
 ing_node *ing_group_norm(ing_op *op, ing_node *x, ing_dim groups, double epsilon) {
-  const ing_dim members = ing_dim_div(x->shape.dims[1], groups);
-  ing_require_equal(ing_dim_mul(members, groups), x->shape.dims[1], "the groups must share the channels equally");
+  const ing_dim members = ing_divide_evenly(x->shape.dims[1], groups, "the groups must share the channels equally");
   ing_shape shape = *ING_DIMS(x->shape.dims[0], groups, members);
   ing_push_dims(&shape, x, 2, x->shape.rank);
   const ing_x value = ing_standardize(op, ing_reshape(x, &shape), ing_axis_range(2, shape.rank), epsilon, true).value;
@@ -78,10 +77,11 @@ static void lower_group_norm(ing_op *op) {
   ing_node *terms[] = {op->in[1], op->in[2]};
   // Before opset 21 there is a scale and a bias for each group, rather than for each channel.
   for (int i = 0; i < 2 && op->node->opset < 21; i++) {
-    ing_node *column = ing_place(ing_expect_shape(op, terms[i], ING_DIMS(groups), i ? "the bias" : "the scale"), 0, 2);
-    terms[i] = ing_flatten(ing_broadcast(column, ING_DIMS(groups, ing_dim_div(x->shape.dims[1], groups))));
+    terms[i] = ing_repeat(ing_expect_shape(op, terms[i], ING_DIMS(groups), i ? "the bias" : "the scale"), 0,
+                          ing_dim_div(x->shape.dims[1], groups));
   }
-  op->out[0] = scale_channels(op, x, ing_read(op, normal), terms[0], terms[1]);
+  op->out[0] =
+      ing_formula(op, x->dtype, &x->shape, ing_scale_channels(op, x, ing_read(op, normal), terms[0], terms[1]));
 }
 
 static ing_node *running_statistic(ing_op *op, ing_node *old, ing_node *batch) {

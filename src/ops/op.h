@@ -31,13 +31,19 @@ struct ing_op_def {
   const ing_expr *(*element)(ing_op *op, const ing_expr *x);
 };
 
-// The tables, as X(family, domain). Each is ing_<family>_ops in <family>.c, and ends with a row of zeros.
-#define ING_OP_FAMILIES(X)                                                                                      \
-  X(arithmetic, "")                                                                                             \
-  X(activation, "")                                                                                             \
-  X(cast, "")                                                                                                   \
-  X(linear, "") X(conv, "") X(pool, "") X(normalize, "") X(softmax, "") X(reduce, "") X(shape, "") X(slice, "") \
-      X(gather, "") X(scatter, "") X(generate, "") X(resize, "") X(select, "") X(detection, "")
+#define ING_MICROSOFT "com.microsoft"
+#define ING_ANY_DOMAIN "*"  // as TensorRT finds its plugins: by name alone, whatever the opset
+
+// The tables, as X(family, domain). Each is ing_<family>_ops, and ends with a row of zeros. The first match counts.
+// clang-format off
+#define ING_OP_FAMILIES(X)                                                                                     \
+  X(arithmetic, "") X(activation, "") X(cast, "") X(linear, "") X(einsum, "") X(conv, "") X(pool, "")          \
+  X(normalize, "") X(softmax, "") X(reduce, "") X(shape, "") X(slice, "") X(gather, "") X(scatter, "")         \
+  X(generate, "") X(random, "") X(resize, "") X(sample, "") X(select, "") X(detection, "") X(quantize, "")     \
+  X(pack, "") X(gguf, "") X(attention, "") X(stateful, "") X(signal, "") X(preview, "ai.onnx.preview")         \
+  X(ort_fused, ING_MICROSOFT) X(ort_attention, ING_MICROSOFT) X(ort_quantized, ING_MICROSOFT)                  \
+  X(trt_nms, ING_ANY_DOMAIN) X(trt_layers, ING_ANY_DOMAIN)
+// clang-format on
 
 #define ING_DECLARE_FAMILY(family, domain) extern const ing_op_def ing_##family##_ops[];
 ING_OP_FAMILIES(ING_DECLARE_FAMILY)
@@ -66,6 +72,7 @@ float ing_attr_float(ing_op *op, const char *name, float otherwise);
 ing_ints ing_attr_ints(ing_op *op, const char *name);  // empty if absent
 // Exactly `count` of them, each as in ing_attr_size.
 void ing_attr_sizes(ing_op *op, const char *name, int count, int64_t min, int64_t otherwise, int64_t *out_sizes);
+ing_shape ing_attr_shape(ing_op *op, const char *name);
 int ing_attr_choice(ing_op *op, const char *name, const char *const *choices);  // its position; 0 if absent
 ing_dtype ing_attr_dtype(ing_op *op, const char *name, ing_dtype otherwise);    // required if that is ING_NO_TYPE
 int ing_attr_axis(ing_op *op, int64_t otherwise, int rank);                     // "axis", from 0
@@ -110,7 +117,9 @@ ing_node *ing_swap_last_axes(ing_node *x);
 ing_node *ing_place(ing_node *x, int axis, int rank);         // so that, broadcast to `rank`, its axes begin at `axis`
 ing_node *ing_take(ing_node *x, int axis, int64_t position);  // without that axis
 ing_node *ing_reverse(ing_node *x, int axis);
-ing_node *ing_widen(ing_node *x);  // to its compute type
+ing_node *ing_widen(ing_node *x);                            // to its compute type
+ing_node *ing_repeat(ing_node *x, int axis, ing_dim times);  // each element, next to itself
+ing_dim ing_divide_evenly(ing_dim extent, ing_dim parts, const char *what);
 // Checks that x has this shape, or broadcasts to it, and returns it with that shape.
 ing_node *ing_expect_shape(ing_op *op, ing_node *x, const ing_shape *shape, const char *what);
 ing_node *ing_expect_broadcast(ing_op *op, ing_node *x, const ing_shape *shape, const char *what);

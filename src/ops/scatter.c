@@ -36,7 +36,7 @@ static void scatter_rows(ing_op *op, int row_rank, ing_node *rows, ing_node *upd
                            &x->shape);
 }
 
-static void lower_scatter_elements(ing_op *op) {
+void ing_lower_scatter_elements(ing_op *op) {
   const ing_shape *data = &op->in[0]->shape;
   const ing_shape *shape = &op->in[1]->shape;
   const int axis = ing_attr_axis(op, 0, data->rank);
@@ -46,7 +46,7 @@ static void lower_scatter_elements(ing_op *op) {
   scatter_rows(op, data->rank, rows, ing_expect_shape(op, op->in[2], shape, "'updates'"));
 }
 
-static void lower_scatter_nd(ing_op *op) {
+void ing_lower_scatter_nd(ing_op *op) {
   ing_node *x = op->in[0];
   ing_shape shape = ing_op_input(op, 1, 1, ING_MAX_RANK)->shape;
   shape.rank--;
@@ -123,9 +123,9 @@ static void lower_col2im(ing_op *op) {
 
 const ing_op_def ing_scatter_ops[] = {
     {"Col2Im", 18, "nii", lower_col2im},
-    {"Scatter", 9, "ai=", lower_scatter_elements},
-    {"ScatterElements", 11, "ai=", lower_scatter_elements},
-    {"ScatterND", 11, "ai=", lower_scatter_nd},
+    {"Scatter", 9, "ai=", ing_lower_scatter_elements},
+    {"ScatterElements", 11, "ai=", ing_lower_scatter_elements},
+    {"ScatterND", 11, "ai=", ing_lower_scatter_nd},
     {"TensorScatter", 24, "a=|i", lower_tensor_scatter},
     {0},
 };

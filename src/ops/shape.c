@@ -135,17 +135,13 @@ static void lower_tile(ing_op *op) {
 
 static bool is_channel_major(ing_op *op) { return ing_attr_choice(op, "mode", ING_CHOICES("DCR", "CRD")); }
 
-static ing_dim divide_exactly(ing_dim extent, ing_dim divisor) {
-  const ing_dim quotient = ing_dim_div(extent, divisor);
-  ing_require_equal(ing_dim_mul(quotient, divisor), extent, "the block size must divide the input evenly");
-  return quotient;
-}
+#define BLOCKS_FIT "the block size must divide the input evenly"
 
 static void lower_depth_to_space(ing_op *op) {
   ing_node *x = ing_op_input(op, 0, 4, 4);
   const ing_dim *in = x->shape.dims;
   const ing_dim block = ing_op_dim(op, ing_attr_size(op, "blocksize", 1, 0));
-  const ing_dim channels = divide_exactly(in[1], ing_dim_mul(block, block));
+  const ing_dim channels = ing_divide_evenly(in[1], ing_dim_mul(block, block), BLOCKS_FIT);
   x = is_channel_major(op) ? ing_transpose(ing_reshape(x, ING_DIMS(in[0], channels, block, block, in[2], in[3])),
                                            (int[]){0, 1, 4, 2, 5, 3})
                            : ing_transpose(ing_reshape(x, ING_DIMS(in[0], block, block, channels, in[2], in[3])),
@@ -157,8 +153,8 @@ static void lower_space_to_depth(ing_op *op) {
   ing_node *x = ing_op_input(op, 0, 4, 4);
   const ing_dim *in = x->shape.dims;
   const ing_dim block = ing_op_dim(op, ing_attr_size(op, "blocksize", 1, 0));
-  const ing_dim height = divide_exactly(in[2], block);
-  const ing_dim width = divide_exactly(in[3], block);
+  const ing_dim height = ing_divide_evenly(in[2], block, BLOCKS_FIT);
+  const ing_dim width = ing_divide_evenly(in[3], block, BLOCKS_FIT);
   x = ing_reshape(x, ING_DIMS(in[0], in[1], height, block, width, block));
   x = ing_transpose(x, is_channel_major(op) ? (int[]){0, 1, 3, 5, 2, 4} : (int[]){0, 3, 5, 1, 2, 4});
   op->out[0] = ing_merge_axes(x, 1, 4);

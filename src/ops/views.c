@@ -53,6 +53,23 @@ ing_node *ing_reverse(ing_node *x, int axis) {
 
 ing_node *ing_widen(ing_node *x) { return ing_cast(x, ing_compute_type(x->dtype)); }
 
+ing_node *ing_repeat(ing_node *x, int axis, ing_dim times) {
+  if (ing_dim_is(times, 1)) {
+    return x;
+  }
+  ing_shape shape = {0};
+  ing_push_dims(&shape, x, 0, axis + 1);
+  ing_push_dim(&shape, times);
+  ing_push_dims(&shape, x, axis + 1, x->shape.rank);
+  return ing_merge_axes(ing_broadcast(ing_unsqueeze(x, 2U << axis), &shape), axis, axis + 2);
+}
+
+ing_dim ing_divide_evenly(ing_dim extent, ing_dim parts, const char *what) {
+  const ing_dim share = ing_dim_div(extent, parts);
+  ing_require_equal(ing_dim_mul(share, parts), extent, what);
+  return share;
+}
+
 static bool surely_differ(ing_dim a, ing_dim b) { return ing_dim_is(ing_dim_equal(a, b), 0); }
 
 ing_node *ing_expect_shape(ing_op *op, ing_node *x, const ing_shape *shape, const char *what) {
