@@ -57,7 +57,7 @@ FUNCTION(runner_create) {
   for (int i = 0; i < self->tensor_count; i++) {
     const ingot_tensor_info *tensor = ingot_engine_tensor(engine, i);
     self->is_plain &= tensor->kind == INGOT_TENSOR && !tensor->is_optional && tensor->dtype != INGOT_STRING &&
-                      tensor->layout == INGOT_CHW;
+                      tensor->dtype != INGOT_NO_TYPE && tensor->layout == INGOT_CHW;
   }
   return from_runner(self);
 }

@@ -10,17 +10,6 @@ static void close_device(void *device) { ingot_device_close(device); }
 static void destroy_store(void *store) { ing_store_destroy(store); }
 static void destroy_model(void *model) { ingot_model_destroy(model); }
 
-static void empty_cache(void *resource) {
-  const ingot_engine *engine = resource;
-  for (int i = 0; i < engine->flow->position_count; i++) {
-    for (ing_stage *stage = engine->cache->lists[i], *next = NULL; stage; stage = next) {
-      next = stage->next;
-      ing_stage_release(stage);
-    }
-  }
-  pthread_mutex_destroy(&engine->cache->lock);
-}
-
 ingot_engine *ing_engine_begin(ing_arena *arena, ingot_device *device, const ingot_options *caller_options) {
   ingot_engine *engine = ING_NEW(arena, ingot_engine, 1);
   engine->arena = arena;
@@ -53,29 +42,21 @@ static void warn_of_unused_rules(const ingot_engine *engine, const ing_onnx_grap
   }
 }
 
-static const ing_export **find_outputs(const ingot_engine *engine, const ing_stage *stage) {
-  const ing_slots *slots = &engine->flow->main->outputs;
-  const ing_export **outputs = ING_NEW(engine->arena, const ing_export *, slots->count);
-  for (int i = 0; stage && i < stage->exports.count; i++) {
-    const ing_export *export = &stage->exports.items[i];
-    if (export->output_index >= 0) outputs[export->output_index] = export;
-  }
-  for (int i = 0; i < slots->count; i++) outputs[i] = outputs[engine->flow->slots.items[slots->items[i]].output_index];
-  return outputs;
-}
-
 // What lowering found replaces what the model declares, which exporters often get wrong or leave out.
 static void refine_output(ingot_engine *engine, int index) {
   ingot_tensor_info *tensor = &engine->signature.tensors[engine->signature.input_count + index];
   ingot_shape shape = {0};
   for (int p = 0; p < engine->info.profile_count; p++) {
-    const ing_export *export = engine->profiles[p].outputs[index];
-    if (!export || !ing_export_is_tensor(export) || (p > 0 && export->shape.rank != shape.rank)) return;
-    tensor->dtype = (ingot_dtype) export->dtype;
-    shape.rank = export->shape.rank;
+    const ing_output_forecast *forecast = &engine->profiles[p].outputs[index];
+    const ing_forecast *value = forecast->value;
+    if (!value || value->kind == INGOT_NOTHING) return;
+    tensor->kind = value->kind;
+    if (value->kind == INGOT_TENSOR || !tensor->dtype) tensor->dtype = (ingot_dtype)value->dtype;
+    if (value->kind != INGOT_TENSOR || !forecast->shape_is_certain || (p > 0 && value->rank != shape.rank)) return;
+    shape.rank = value->rank;
     for (int k = 0; k < shape.rank; k++) {
-      const ing_dim dim = export->shape.dims[k];
-      shape.dims[k] = ing_dim_is_const(dim) && (p == 0 || ing_dim_is(dim, shape.dims[k])) ? ing_dim_value(dim) : -1;
+      const ing_quantity *dim = value->dims[k];
+      shape.dims[k] = dim->min == dim->max && (p == 0 || dim->min == shape.dims[k]) ? dim->min : -1;
     }
   }
   if (shape.rank != tensor->shape.rank) memset((void *)tensor->dim_names, 0, sizeof tensor->dim_names);
@@ -113,7 +94,6 @@ static void describe(ingot_engine *engine, const char *name) {
   for (int p = 0; p < info->profile_count; p++) {
     const size_t bytes = scratch_bytes(engine, engine->profiles[p].first_stage);
     if (bytes > info->scratch_bytes) info->scratch_bytes = bytes;
-    engine->profiles[p].outputs = find_outputs(engine, engine->profiles[p].first_stage);
   }
   for (int i = signature->input_count; i < signature->count; i++) refine_output(engine, i - signature->input_count);
   engine->indices.arena = engine->arena;
@@ -138,21 +118,16 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
   engine->flow = ing_build_flow(arena, model, &declared, &engine->signature);
   warn_of_unused_rules(engine, &model->graph, &log);
   ing_make_profiles(engine);
-  for (int p = 0; p < engine->info.profile_count; p++) ing_compile_profile(engine, &engine->profiles[p], &log);
+  engine->cache = ing_stage_cache_create(arena, engine->flow->position_count);
+  for (int p = 0; p < engine->info.profile_count; p++) {
+    ing_compile_profile(engine, &engine->profiles[p], &log);
+    ing_rehearse(engine, &engine->profiles[p], &log);
+  }
   describe(engine, model->graph.name);
-
-  engine->cache = ING_NEW(arena, ing_stage_cache, 1);
-  engine->cache->lists = ING_NEW(arena, ing_stage *, engine->flow->position_count);
-  pthread_mutex_init(&engine->cache->lock, NULL);
-  ing_arena_defer(arena, empty_cache, engine);
 
   ing_store_detach(engine->store);
   if (caller_options && caller_options->timing_cache) {
     ing_raise_if(arena, ing_store_share(engine->store, caller_options->timing_cache->store));
-  }
-  if (!ing_engine_is_complete(engine) && !engine->device->is_reference) {
-    ing_log_message(&log, ING_LOG_INFO,
-                    "part of the model depends on run-time values, and is compiled when they arrive");
   }
 }
 

@@ -1,9 +1,8 @@
 // An engine: a model's source and options, its flow, and the stages that have been compiled from it.
 #pragma once
 
-#include <pthread.h>
-
-#include "builder/stage.h"
+#include "builder/forecast.h"
+#include "builder/stage_cache.h"
 
 // What one profile allows of an input.
 typedef struct ing_input_limits {
@@ -13,17 +12,16 @@ typedef struct ing_input_limits {
   int same_as[INGOT_MAX_RANK];
 } ing_input_limits;
 
+typedef struct ing_output_forecast {
+  const ing_forecast *value;  // NULL if there is none
+  bool shape_is_certain;
+} ing_output_forecast;
+
 typedef struct ing_profile {
   ing_input_limits *inputs;
-  ing_stage *first_stage;      // NULL if the inputs' types and ranks are not known until a run
-  const ing_export **outputs;  // what that stage makes of each of the model's outputs, or NULL where it does not
+  ing_stage *first_stage;  // NULL if the inputs' types and ranks are not known until a run
+  ing_output_forecast *outputs;
 } ing_profile;
-
-// The stages that runs have asked for, by the position at which they start, newest first.
-typedef struct ing_stage_cache {
-  pthread_mutex_t lock;
-  ing_stage **lists;
-} ing_stage_cache;
 
 struct ingot_engine {
   ing_references references;
@@ -58,3 +56,5 @@ void ing_apply_formats(ingot_engine *engine, const ing_signature *declared);
 void ing_make_profiles(ingot_engine *engine);
 // Compiles the profile's first stage, if it can have one.
 void ing_compile_profile(ingot_engine *engine, ing_profile *profile, const ing_log *log);
+// Compiles its later stages, as far as they can be foreseen, and forecasts its outputs.
+void ing_rehearse(ingot_engine *engine, ing_profile *profile, const ing_log *log);

@@ -108,7 +108,7 @@ ing_slots ing_add_op(ing_flow_builder *builder, ing_op op, int output_count) {
   }
   if (!is_constant(builder->flow, &op)) {
     ING_PUSH(builder->arena, block->ops, op);
- return copy_slots(builder->arena, op.outputs);
+    return copy_slots(builder->arena, op.outputs);
   }
   const ing_op *kept = ing_arena_copy(builder->arena, &op, 1, sizeof op);
   for (int i = 0; i < output_count; i++) {
@@ -117,7 +117,7 @@ ing_slots ing_add_op(ing_flow_builder *builder, ing_op op, int output_count) {
     slot->constant_op = kept;
     slot->is_text = makes_text(builder->flow, &op);
   }
- return copy_slots(builder->arena, op.outputs);
+  return copy_slots(builder->arena, op.outputs);
 }
 
 int ing_add_initializer(ing_flow_builder *builder, const ing_onnx_tensor *tensor) {

@@ -16,7 +16,7 @@ static void start_afresh(ing_walk *walk) {
   walk->items = (ing_table){.arena = walk->arena};
   walk->needs_more = false;
   request->importer.begin(request->importer.user, stage->graph);
-  for (int i = 0; !request->importer.has_values && i < request->block->inputs.count; i++) {
+  for (int i = 0; request->importer.takes_all_inputs && i < request->block->inputs.count; i++) {
     ing_walk_get(walk, request->block->inputs.items[i]);
   }
 }

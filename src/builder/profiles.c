@@ -239,9 +239,14 @@ void ing_compile_profile(ingot_engine *engine, ing_profile *profile, const ing_l
     if (tensor->kind != INGOT_TENSOR || tensor->is_optional || profile->inputs[i].shapes.opt.rank < 0) return;
   }
   profile_importer importer = {engine, profile};
-  const ing_stage_request request = {
-      engine->flow,    engine->flow->main, 0,  {begin_imports, describe_input, &importer}, engine->device,
-      engine->options, engine->store,      log};
+  const ing_stage_request request = {engine->flow,
+                                     engine->flow->main,
+                                     0,
+                                     {begin_imports, describe_input, &importer, .takes_all_inputs = true},
+                                     engine->device,
+                                     engine->options,
+                                     engine->store,
+                                     log};
   ing_raise_if(engine->arena, ing_compile_stage(&request, &profile->first_stage));
   ing_arena_defer(engine->arena, release_stage, profile->first_stage);
 }

@@ -58,7 +58,7 @@ static void compile(void *state) {
 
   report_phase(job, 0);
   ing_lower_stage(stage, request);
-  if (!stage->has_work || request->device->is_reference) {
+  if (!stage->has_work || request->lower_only || request->device->is_reference) {
     report_phase(job, 3);
     return;
   }

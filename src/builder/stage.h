@@ -43,11 +43,6 @@ typedef struct ing_export {
   const ing_expr *const *elements;
 } ing_export;
 
-// An import that passes through may also be a sequence, and then it has no type.
-static inline bool ing_export_is_tensor(const ing_export *export) {
-  return export->dtype && export->kind != ING_EXPORT_SEQUENCE && export->kind != ING_EXPORT_NOTHING;
-}
-
 typedef struct ing_stage {
   ing_references references;
   ing_arena *arena;
@@ -75,7 +70,8 @@ typedef struct ing_importer {
   // Fills in everything but `input_index`; `slot` is set. With `as_data`, the elements are of no use at build time.
   void (*describe)(void *user, ing_import *import, ing_need need, bool as_data);
   void *user;
-  bool has_values;  // so that it can meet needs. If not, the block's inputs are all imported, first and in order
+  bool has_values;        // so that it can meet needs
+  bool takes_all_inputs;  // of the block, first and in order, whether or not they are read
 } ing_importer;
 
 typedef struct ing_stage_request {
@@ -87,6 +83,7 @@ typedef struct ing_stage_request {
   const ingot_options *options;
   ing_store *store;
   const ing_log *log;
+  bool lower_only;  // the stage cannot be run
 } ing_stage_request;
 
 ing_status ing_compile_stage(const ing_stage_request *request, ing_stage **out_stage);

@@ -148,8 +148,10 @@ static ing_status check_output(const ingot_tensor_info *tensor, const ing_value 
       (!tensor->dtype || (int)tensor->dtype == (int)value->dtype)) {
     return ING_OK;
   }
-  return ing_error(ING_INVALID_MODEL, "output '%s' is not the %s tensor that the model declares", tensor->name,
-                   ingot_dtype_name(tensor->dtype));
+  return ing_with_remedy(
+      ing_error(ING_INVALID_MODEL, "output '%s' is not a tensor of numbers of the type that the model declares",
+                tensor->name),
+      "declare its type, or run the model on host values, with ingot_context_run");
 }
 
 ing_status ing_place_output(ingot_context *context, int output, const ing_value *value, void **out_address) {
@@ -298,18 +300,21 @@ static ing_status find_shape(ingot_context *context, int index, bool as_bound, i
   const bool is_input = index < signature->input_count;
   const bool is_current = is_input ? port->has_shape : context->has_run && !as_bound;
   *out_shape = is_current ? port->shape : signature->tensors[index].shape;
-  const ing_export *export = is_input ? NULL : context->profile->outputs[index - signature->input_count];
-  if (!export || !ing_export_is_tensor(export) || !inputs_are_set(context)) return ING_OK;
+  const ing_output_forecast *forecast = is_input ? NULL : &context->profile->outputs[index - signature->input_count];
+  if (is_input || is_current) return ING_OK;
+  // What a model declares of its outputs is often wrong, and a caller would size a buffer by it.
+  for (int k = 0; k < out_shape->rank; k++) out_shape->dims[k] = -1;
+  if (!forecast->value || forecast->value->kind != INGOT_TENSOR || !forecast->shape_is_certain) return ING_OK;
 
   ing_runner *runner = NULL;
-  ING_TRY(settle_first_stage(context, &runner));
-  out_shape->rank = export->shape.rank;
-  for (int k = 0; k < export->shape.rank; k++) {
-    const ing_dim dim = export->shape.dims[k];
-    if (ing_dim_last_symbol(dim) < runner->first_read) {
-      out_shape->dims[k] = ing_dim_eval(dim, runner->symbols);
-    } else if (!is_current) {
-      out_shape->dims[k] = as_bound && ing_dim_upper(dim) != ING_UNBOUNDED ? ing_dim_upper(dim) : -1;
+  if (inputs_are_set(context)) ING_TRY(settle_first_stage(context, &runner));
+  out_shape->rank = forecast->value->rank;
+  for (int k = 0; k < out_shape->rank; k++) {
+    const ing_quantity *extent = forecast->value->dims[k];
+    if (runner && extent->dim && ing_dim_last_symbol(extent->dim) < runner->first_read) {
+      out_shape->dims[k] = ing_dim_eval(extent->dim, runner->symbols);
+    } else {
+      out_shape->dims[k] = extent->min == extent->max || (as_bound && extent->max != ING_UNBOUNDED) ? extent->max : -1;
     }
   }
   return ING_OK;

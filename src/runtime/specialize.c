@@ -6,8 +6,6 @@
 #include "ir/eval.h"
 #include "runtime/runner.h"
 
-enum { MOST_VARIANTS = 16 };  // for each position, in the engine and in each context
-
 typedef struct specializer {
   ingot_context *context;
   const ing_stage *previous;  // the newest stage at this position, or NULL
@@ -125,36 +123,6 @@ static ing_status compile_variant(ingot_context *context, const ing_block *block
   return status;
 }
 
-typedef struct variants {
-  ing_stage *stages[MOST_VARIANTS];
-  int count;
-} variants;
-
-// Matching and compiling may wait for the device, so they work on a copy of the list, outside the lock.
-static variants list_variants(ing_stage_cache *cache, int position) {
-  variants found = {0};
-  pthread_mutex_lock(&cache->lock);
-  for (ing_stage *stage = cache->lists[position]; stage; stage = stage->next) {
-    ing_retain(&stage->references);
-    found.stages[found.count++] = stage;
-  }
-  pthread_mutex_unlock(&cache->lock);
-  return found;
-}
-
-static void add_variant(ing_stage_cache *cache, int position, ing_stage *stage) {
-  ing_retain(&stage->references);
-  pthread_mutex_lock(&cache->lock);
-  stage->next = cache->lists[position];
-  ing_stage **place = &cache->lists[position];
-  *place = stage;
-  for (int count = 0; *place && count < MOST_VARIANTS; count++) place = &(*place)->next;
-  ing_stage *oldest = *place;
-  *place = NULL;
-  pthread_mutex_unlock(&cache->lock);
-  ing_stage_release(oldest);
-}
-
 // Leaves `*out_runner` NULL if the stage does not suit the frame.
 static ing_status try_stage(ingot_context *context, ing_stage *stage, ing_runner **out_runner) {
   ING_TRY(ing_runner_create(stage, out_runner));
@@ -167,13 +135,13 @@ static ing_status try_stage(ingot_context *context, ing_stage *stage, ing_runner
   return status;
 }
 
-static ing_status make_runner(ingot_context *context, const ing_block *block, int start, const variants *known,
+static ing_status make_runner(ingot_context *context, const ing_block *block, int start, const ing_variants *known,
                               ing_runner **out_runner) {
   for (int i = 0; i < known->count && !*out_runner; i++) ING_TRY(try_stage(context, known->stages[i], out_runner));
   if (*out_runner) return ING_OK;
   ing_stage *stage = NULL;
   ING_TRY(compile_variant(context, block, start, known->count ? known->stages[0] : NULL, &stage));
-  add_variant(context->engine->cache, block->first_position + start, stage);
+  ing_stage_cache_add(context->engine->cache, block->first_position + start, stage);
   ing_status status = try_stage(context, stage, out_runner);
   ing_stage_release(stage);
   if (status || *out_runner) return status;
@@ -187,7 +155,7 @@ ing_status ing_find_runner(ingot_context *context, const ing_block *block, int s
     bool matches = false;
     ING_TRY(ing_runner_match(context, *place, &matches));
     if (matches) break;
-    if (count < MOST_VARIANTS) {
+    if (count < ING_MOST_VARIANTS) {
       place = &(*place)->next;
     } else {
       // The device may still be running the program that is about to go.
@@ -200,7 +168,7 @@ ing_status ing_find_runner(ingot_context *context, const ing_block *block, int s
   if (runner) {
     *place = runner->next;
   } else {
-    const variants known = list_variants(context->engine->cache, position);
+    const ing_variants known = ing_stage_cache_list(context->engine->cache, position);
     ing_status status = make_runner(context, block, start, &known, &runner);
     for (int i = 0; i < known.count; i++) ing_stage_release(known.stages[i]);
     ING_TRY(status);

@@ -1,0 +1,183 @@
+// Forecasts: joining them, and turning them into a stage's symbols and back.
+#include "builder/forecast.h"
+
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+static int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
+
+static ing_quantity *make_quantity(ing_arena *arena, int64_t min, int64_t max, int64_t typical) {
+  return ing_arena_copy(arena, &(ing_quantity){min, max, least(most(typical, min), max)}, 1, sizeof(ing_quantity));
+}
+
+const ing_quantity *ing_new_quantity(ing_arena *arena, int64_t min, int64_t max, int64_t typical) {
+  return make_quantity(arena, min, max, typical);
+}
+
+ing_forecast *ing_forecast_scalar(ing_arena *arena, ing_dtype dtype, const ing_quantity *element) {
+  return ing_arena_copy(arena, &(ing_forecast){.dtype = dtype, .element_count = 1, .elements = {element}}, 1,
+                        sizeof(ing_forecast));
+}
+
+ing_forecast *ing_forecast_alike(ing_arena *arena, const ing_forecast *tensor) {
+  ing_forecast *alike = ing_arena_copy(arena, tensor, 1, sizeof *tensor);
+  alike->element_count = 0;
+  for (int k = 0; k < tensor->rank; k++) {
+    alike->dims[k] = make_quantity(arena, tensor->dims[k]->min, tensor->dims[k]->max, tensor->dims[k]->typical);
+  }
+  return alike;
+}
+
+typedef struct joining {
+  ing_arena *arena;
+  bool widen, changed;
+} joining;
+
+static const ing_quantity *join(joining *job, const ing_quantity *a, const ing_quantity *b, int64_t min, int64_t max) {
+  if (a == b || (job->widen && a->is_widened) || (a->min == a->max && b->min == a->min && b->max == a->min)) return a;
+  if (!job->widen) {
+    min = least(a->min, b->min);
+    max = most(a->max, b->max);
+  }
+  ing_quantity *joined = make_quantity(job->arena, min, max, most(a->typical, b->typical));
+  joined->is_widened = job->widen;
+  job->changed = true;
+  return joined;
+}
+
+static const ing_forecast *join_sequences(ing_arena *arena, const ing_forecast *a, const ing_forecast *b) {
+  if (!a->item || !b->item) return b->item ? b : a;
+  const ing_forecast *item = ing_join_forecasts(arena, a->item, b->item, true);
+  if (!item || item == a->item) return item ? a : NULL;
+  return ing_arena_copy(arena, &(ing_forecast){INGOT_SEQUENCE, item->dtype, .item = item}, 1, sizeof *a);
+}
+
+const ing_forecast *ing_join_forecasts(ing_arena *arena, const ing_forecast *a, const ing_forecast *b, bool widen) {
+  if (a->kind != b->kind) return NULL;
+  if (a->kind != INGOT_TENSOR) return join_sequences(arena, a, b);
+  if (a->dtype != b->dtype || a->rank != b->rank) return NULL;
+  joining job = {arena, widen};
+  ing_forecast joined = *a;
+  for (int k = 0; k < a->rank; k++) joined.dims[k] = join(&job, a->dims[k], b->dims[k], 0, ING_UNBOUNDED);
+  if (a->element_count && (job.changed || a->element_count != b->element_count)) {
+    joined.element_count = 0;
+    job.changed = true;
+  }
+  for (int i = 0; i < joined.element_count; i++) {
+    joined.elements[i] = join(&job, a->elements[i], b->elements[i], -INT32_MAX, INT32_MAX);
+  }
+  return job.changed ? ing_arena_copy(arena, &joined, 1, sizeof joined) : a;
+}
+
+static void begin_imports(void *user, ing_graph *graph) {
+  ing_forecaster *forecaster = user;
+  forecaster->graph = graph;
+  forecaster->dims = forecaster->quantities = (ing_table){.arena = graph->arena};
+}
+
+static ing_dim to_dim(ing_forecaster *forecaster, const ing_quantity *quantity, const char *name, int index) {
+  ing_dim dim = ing_table_find(&forecaster->dims, &quantity, sizeof quantity);
+  if (dim) return dim;
+  name = ing_arena_format(forecaster->graph->arena, "%s[%d]", name, index);
+  dim = ing_dim_symbol(forecaster->graph,
+                       (ing_symbol){ING_SYMBOL_GIVEN, name, quantity->min, quantity->max, quantity->typical});
+  *ing_table_slot(&forecaster->dims, &quantity, sizeof quantity) = (void *)dim;
+  if (!ing_dim_is_const(dim)) *ing_table_slot(&forecaster->quantities, &dim, sizeof dim) = (void *)quantity;
+  return dim;
+}
+
+static void describe_forecast(void *user, ing_import *import, ing_need need, bool as_data) {
+  (void)need;
+  ing_forecaster *forecaster = user;
+  const ing_forecast *forecast = forecaster->frame[import->slot];
+  const char *name = forecaster->flow->slots.items[import->slot].name;
+  import->kind = forecast->kind;
+  if (forecast->kind != INGOT_TENSOR) return;
+  import->dtype = forecast->dtype;
+  import->shape.rank = forecast->rank;
+  for (int k = 0; k < forecast->rank; k++) import->shape.dims[k] = to_dim(forecaster, forecast->dims[k], name, k);
+  if (as_data || !forecast->element_count) return;
+  ing_dim *elements = ING_NEW(forecaster->graph->arena, ing_dim, forecast->element_count);
+  for (int i = 0; i < forecast->element_count; i++) elements[i] = to_dim(forecaster, forecast->elements[i], name, i);
+  import->elements = elements;
+}
+
+ing_importer ing_forecast_importer(ing_forecaster *forecaster) {
+  return (ing_importer){begin_imports, describe_forecast, forecaster};
+}
+
+// `seen` has the dimensions that were met after the stage was compiled, when its own arena can no longer be used.
+typedef struct reading {
+  ing_forecaster *forecaster;
+  bool is_first;
+  ing_table seen;
+} reading;
+
+static const ing_quantity *from_dim(reading *job, ing_dim dim) {
+  const ing_quantity *imported = job->is_first ? NULL : ing_table_find(&job->forecaster->quantities, &dim, sizeof dim);
+  if (imported) return imported;
+  void **slot = ing_table_slot(&job->seen, &dim, sizeof dim);
+  if (*slot) return *slot;
+  ing_quantity *quantity =
+      make_quantity(job->forecaster->arena, ing_dim_lower(dim), ing_dim_upper(dim), ing_dim_typical(dim));
+  quantity->dim = job->is_first ? dim : NULL;
+  return *slot = quantity;
+}
+
+static const ing_quantity *from_element(reading *job, const ing_expr *element) {
+  ing_arena *arena = job->forecaster->arena;
+  if (element->op == ING_X_DIM) return from_dim(job, element->dim);
+  if (element->op == ING_X_CONST)
+    return make_quantity(arena, element->constant.i, element->constant.i, element->constant.i);
+  return make_quantity(arena, -INT32_MAX, INT32_MAX, 1);
+}
+
+static ing_forecast *from_shape(reading *job, ing_dtype dtype, const ing_shape *shape) {
+  ing_forecast *tensor = ING_NEW(job->forecaster->arena, ing_forecast, 1);
+  *tensor = (ing_forecast){INGOT_TENSOR, dtype, shape->rank};
+  for (int k = 0; k < shape->rank; k++) tensor->dims[k] = from_dim(job, shape->dims[k]);
+  return tensor;
+}
+
+static const ing_forecast *from_export(reading *job, const ing_stage *stage, const ing_export *export) {
+  if (export->kind == ING_EXPORT_IMPORT) return job->forecaster->frame[stage->imports.items[export->index].slot];
+  ing_forecast *result = from_shape(job, export->dtype, &export->shape);
+  if (export->kind == ING_EXPORT_SEQUENCE) result->kind = INGOT_SEQUENCE;
+  if (export->kind == ING_EXPORT_NOTHING) result->kind = INGOT_NOTHING;
+  if (export->kind != ING_EXPORT_ELEMENTS) return result;
+  result->element_count = 1;
+  for (int k = 0; k < result->rank; k++) result->element_count *= (int)result->dims[k]->max;
+  for (int i = 0; i < result->element_count; i++) {
+    result->elements[i] = from_element(job, export->elements[i]);
+    if (result->elements[i]->max == INT64_MIN) result->element_count = 0;
+  }
+  return result;
+}
+
+bool ing_forecast_exports(ing_forecaster *forecaster, const ing_stage *stage, bool is_first) {
+  reading job = {forecaster, is_first, {.arena = forecaster->arena}};
+  for (int i = 0; is_first && i < stage->imports.count; i++) {
+    const ing_import *import = &stage->imports.items[i];
+    ing_forecast *input = from_shape(&job, import->dtype, &import->shape);
+    input->element_count = import->elements ? 1 : 0;
+    for (int k = 0; import->elements && k < input->rank; k++) input->element_count *= (int)input->dims[k]->max;
+    for (int j = 0; j < input->element_count; j++) input->elements[j] = from_dim(&job, import->elements[j]);
+    forecaster->frame[import->slot] = input;
+  }
+  int slot = -1;
+  for (int i = 0; i < stage->exports.count; i++) {
+    const ing_forecast *result = from_export(&job, stage, &stage->exports.items[i]);
+    if (stage->exports.items[i].slot >= 0) {
+      slot = stage->exports.items[i].slot;
+    } else {
+      result = ing_forecast_insert(forecaster->arena, forecaster->frame[slot], result);
+      if (!result) return false;
+    }
+    forecaster->frame[slot] = result;
+  }
+  return true;
+}
+
+const ing_forecast *ing_forecast_insert(ing_arena *arena, const ing_forecast *sequence, const ing_forecast *item) {
+  if (item->kind != INGOT_TENSOR) return NULL;
+  const ing_forecast single = {INGOT_SEQUENCE, item->dtype, .item = ing_forecast_alike(arena, item)};
+  return ing_join_forecasts(arena, sequence, ing_arena_copy(arena, &single, 1, sizeof single), true);
+}
