@@ -19,7 +19,7 @@ static const struct {
   int ranks;
   double seconds_per_site, least_seconds, most_seconds;
 } budgets[] = {{0, 0, 0, 0},        {2, 0.04, 0.3, 3}, {4, 0.08, 0.6, 6},
-               {10, 0.15, 1.1, 10}, {24, 0.8, 5, 60},  {1000, 10, 60, 1200}};
+               {10, 0.15, 1.1, 10}, {20, 0.8, 5, 60},  {40, 10, 60, 1200}};
 
 typedef struct site {
   ing_key key;
@@ -211,16 +211,29 @@ static bool weights_are_cold(const tuner *t) {
   return weights + 2 * largest > 0.5 * (double)t->base->gpu->l2_bytes;
 }
 
+static void log_site(const tuner *t, const site *s) {
+  const ing_task *task = &t->base->schedule->tasks.items[s->task];
+  ing_text shapes = {.arena = t->arena};
+  for (int i = -1; i < task->operands.count; i++) {
+    const ing_access *operand = i < 0 ? NULL : &task->operands.items[i];
+    for (int k = 0; k < (operand ? operand->rank : task->space.rank); k++) {
+      const long long extent = ing_dim_typical(operand ? operand->shape[k] : task->space.dims[k]);
+      ing_text_add(&shapes, "%s%lld", k > 0 ? "x" : i < 0 ? "" : i == 0 ? " from " : ", ", extent);
+    }
+  }
+  const ing_task_cost cost = ing_task_estimate(t->base->schedule, task, NULL);
+  ing_log_message(t->options->log, ING_LOG_VERBOSE, "tuning task %d (%d like it): %s; %.3f GFLOP, %.2f MB: %.60s", s->task,
+                  s->uses, ing_text_string(&shapes), 1e-9 * cost.flops, 1e-6 * cost.bytes, task->name);
+}
+
 static void record_trial(tuner *t, const entry *e, const ing_trial *trial) {
   site *s = e->site;
   for (int c = 0; !s->is_timed && c < t->candidates[s->task].count; c++) {
     s->costs[c] += UNTIMED_US;
   }
   if (!s->is_timed) {
-    const ing_task_cost cost = ing_task_estimate(t->base->schedule, &t->base->schedule->tasks.items[s->task], NULL);
-    ing_log_message(t->options->log, ING_LOG_VERBOSE, "tuning task %d (%d like it; %.3f GFLOP, %.2f MB): %.80s",
-                    s->task, s->uses, 1e-9 * cost.flops, 1e-6 * cost.bytes, task_name(t, s->task));
-  }
+ log_site(t, s);
+ }
   s->is_timed = true;
   if (trial->failure) {
     drop(t, s->task, e->candidate, trial->failure);

@@ -35,3 +35,6 @@ template <class T>
 inline T *ing_in_block(T *shared, unsigned rank) {
   return (T *)((char *)shared + ((long)rank - gpu->current->rank) * gpu->current->shared_bytes);
 }
+
+inline void ing_fetch(void *shared, const void *from) { ing_load_early(*static_cast<unsigned(*)[4]>(shared), from); }
+inline void ing_finish_fetches() {}

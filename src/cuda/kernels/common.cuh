@@ -21,6 +21,10 @@ ING_DEVICE int ing_quotient(int value, Divisor by) {
   return (int)(__umulhi(2U * (unsigned)value, by.multiplier) >> by.shift);
 }
 
+// Whether 0 <= index < end, in one comparison.
+ING_DEVICE bool ing_is_below(int index, int end) { return (unsigned)index < (unsigned)end; }
+ING_DEVICE bool ing_is_below(ing_i64 index, ing_i64 end) { return (ing_u64)index < (ing_u64)end; }
+
 // A context's sticky fault. Kernels read `site`; the host reads its copy, without waiting.
 struct Fault {
   ing_u64 site;

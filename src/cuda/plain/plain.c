@@ -22,7 +22,8 @@ static void permute_access(ing_access *access, const int *order) {
   }
 }
 
-static uint64_t reads_over_space(ing_arena *arena, const ing_task *task) {
+uint64_t ing_reads_over_space(const ing_offer *offer, const ing_task *task) {
+ ing_arena *arena = offer->arena;
   const ing_expr_list all = ing_task_exprs(arena, task);
   return ing_x_uses(arena, all.count, all.items).args;
 }
@@ -31,17 +32,33 @@ static uint64_t reads_over_space(ing_arena *arena, const ing_task *task) {
   ((list).capacity = (list).count, \
    (list).items = ing_arena_copy(arena, (list).items, (list).count, sizeof(*(list).items)))
 
-ing_task *ing_permute_task(const ing_offer *offer, const ing_task *task, const int *order) {
+ing_task *ing_copy_task(const ing_offer *offer, const ing_task *task) {
   ing_task *copy = ing_arena_copy(offer->arena, task, 1, sizeof(*task));
   COPY_LIST(offer->arena, copy->reads);
   COPY_LIST(offer->arena, copy->writes);
   COPY_LIST(offer->arena, copy->reductions);
+  return copy;
+}
+
+bool ing_reads_what_is_written(const ing_task *reader, const ing_task *writer) {
+  for (int r = 0; r < reader->reads.count; r++) {
+    for (int w = 0; w < writer->writes.count; w++) {
+      if (reader->reads.items[r].buffer == writer->writes.items[w].to.buffer) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+ing_task *ing_permute_task(const ing_offer *offer, const ing_task *task, const int *order) {
+  ing_task *copy = ing_copy_task(offer, task);
   int new_axes[ING_MAX_RANK];
   for (int k = 0; k < task->space.rank; k++) {
     new_axes[order[k]] = k;
     copy->space.dims[k] = task->space.dims[order[k]];
   }
-  const uint64_t over_space = reads_over_space(offer->arena, task);
+  const uint64_t over_space = ing_reads_over_space(offer, task);
   for (int slot = 0; slot < copy->reads.count; slot++) {
     if (over_space >> slot & 1) {
       permute_access(&copy->reads.items[slot], order);
@@ -58,7 +75,7 @@ ing_task *ing_permute_task(const ing_offer *offer, const ing_task *task, const i
 }
 
 int ing_natural_width(const ing_offer *offer, const ing_task *task) {
-  const uint64_t over_space = reads_over_space(offer->arena, task);
+  const uint64_t over_space = ing_reads_over_space(offer, task);
   int width = 1;
   int widest_type = 1;
   for (int i = 0; i < task->reads.count + task->writes.count; i++) {

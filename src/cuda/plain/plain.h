@@ -10,6 +10,9 @@ static inline ing_dim ing_blocks_of(ing_dim count, int64_t size) {
 }
 int64_t ing_power_of_two_above(int64_t value);  // the least that is at least `value`
 
+ing_task *ing_copy_task(const ing_offer *offer, const ing_task *task);  // with its own reads, writes and reductions
+uint64_t ing_reads_over_space(const ing_offer *offer, const ing_task *task);  // a bit for each slot that ING_X_ARG reads
+bool ing_reads_what_is_written(const ing_task *reader, const ing_task *writer);  // operands aside
 // A copy of the task with its space's axes reordered: axis k of the copy is axis order[k] of the task.
 ing_task *ing_permute_task(const ing_offer *offer, const ing_task *task, const int *order);
 // How many neighbours along the last axis a thread should take, so that the narrowest type moves 16 bytes at a time.
@@ -44,3 +47,17 @@ ing_dtype ing_index_dtype(const ing_offer *offer);  // of index_t, for the candi
 
 // Adds the launches of a sort task, which need not be the offered one.
 void ing_emit_sort(ing_offer *offer, const ing_task *task);
+// Offers the candidates of a row task that stands in for the offered one.
+void ing_offer_as_rows(ing_offer *offer, const ing_task *task);
+// Adds the launches of a row task, in the way that the cost model prefers.
+void ing_emit_rows(ing_offer *offer, const ing_task *task);
+// A row task with only its per-row writes, over its kept axes.
+ing_task *ing_summary_task(const ing_offer *offer, const ing_task *task);
+
+bool ing_can_pack(const ing_offer *offer, const ing_access *access);  // it is a constant of fixed shape, and not empty
+// Emits `name(p)`, which points to the source as a matrix, padded with zeros. Its columns are the source's last axis.
+void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *source, ing_dtype dtype, int64_t rows,
+                     int64_t pitch);
+// Whether the task is a float32 or narrower product with one constant matrix. That is given as [n, k].
+bool ing_has_fixed_matrix(const ing_offer *offer, const ing_task *task, ing_access *out_columns);
+ing_dtype ing_matrix_dtype(const ing_task *task);  // to pack it as

@@ -11,6 +11,7 @@ typedef struct layout {
   ing_dim vectors;  // along the last axis
   ing_dim group_count, item_count;
   bool writes_all;
+ double bytes;
 } layout;
 
 typedef struct variant {
@@ -18,10 +19,10 @@ typedef struct variant {
   int groups, lanes, split, items;
   bool held, staged;
 } variant;
+typedef ING_LIST(variant) variant_list;
 
 // Whether more of the bytes lie densely along the last kept axis than along the last reduced one.
-static bool runs_across(const ing_offer *offer) {
-  const ing_task *task = offer->task;
+static bool runs_across(const ing_task *task) {
   const int last = task->space.rank - 1;
   const int kept = last - task->reduced_rank;
   int balance = 0;
@@ -53,14 +54,13 @@ static ing_task *part_of(const ing_offer *offer, const layout *l, bool per_row) 
   return part;
 }
 
-static const layout *lay_out(const ing_offer *offer) {
-  const ing_task *task = offer->task;
+static const layout *lay_out(const ing_offer *offer, const ing_task *task) {
   const int rank = task->space.rank;
   const int kept_rank = rank - task->reduced_rank;
   layout *l = ING_NEW(offer->arena, layout, 1);
-  *l = (layout){.task = task, .across = runs_across(offer), .first_reduced = kept_rank, .end_reduced = rank};
-  if (l->across) {
-    int order[ING_MAX_RANK];
+  *l = (layout){.task = task, .across = runs_across(task), .first_reduced = kept_rank, .end_reduced = rank};
+  l->bytes = ing_task_estimate(offer->schedule, task, NULL).bytes;
+ if (l->across) { int order[ING_MAX_RANK];
     for (int k = 0; k < rank; k++) {
       order[k] = k == rank - 1 ? kept_rank - 1 : k + (k >= kept_rank - 1);
     }
@@ -170,7 +170,7 @@ static void emit_launch(ing_offer *offer, const variant *v, int stage, const ing
   launch->cluster[0] = v->staged ? 1 : v->split;
   launch->threads = v->groups * v->lanes;
   launch->shared_bytes = reductions * shared_step(v);
-  launch->prefers_cache = ing_is_long(offer, offer->task);
+  launch->prefers_cache = ing_is_long(offer, l->task);
 }
 
 static void emit_rows(ing_offer *offer, const void *state) {
@@ -201,7 +201,7 @@ static double estimate_us(const ing_offer *offer, const variant *v) {
   const int piece = (l->across ? v->groups : v->lanes) * l->width;
   const double wanted = fmin(64, (double)ing_dim_typical(l->task->space.dims[l->task->space.rank - 1]));
   const double waste = piece >= wanted ? 1 : 1 + 0.1 * (wanted / piece - 1);
-  const double bytes = ing_task_estimate(offer->schedule, offer->task, NULL).bytes * (0.7 + 0.3 * passes) * waste;
+  const double bytes = l->bytes * (0.7 + 0.3 * passes) * waste;
 
   const int results = l->across ? l->width : 1;
   const double shuffles = log2(l->across ? 32.0 / v->groups : fmin(v->lanes, 32));

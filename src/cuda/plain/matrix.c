@@ -1,0 +1,95 @@
+// Packs a constant as a plain row-major matrix.
+#include <string.h>
+
+#include "cuda/plain/plain.h"
+#include "ir/eval.h"
+
+// A part is several rows, so that a source that has to be transposed is still read in whole cache lines.
+enum { PART_ROWS = 32 };
+
+typedef struct matrix {
+  const char *data;
+  ing_strided source;
+  ing_dtype from, to;
+  int64_t source_rows, rows, pitch;
+} matrix;
+
+static int64_t row_offset(const ing_strided *source, int64_t row) {
+  int64_t offset = source->offset;
+  for (int k = source->rank - 2; k >= 0; k--) {
+    offset += row % source->shape[k] * source->strides[k];
+    row /= source->shape[k];
+  }
+  return offset;
+}
+
+static void pack_rows(const void *state, int part, void *out) {
+  const matrix *m = state;
+  const int64_t first = (int64_t)part * PART_ROWS;
+  const int64_t size = (int64_t)ing_dtype_size(m->to);
+  int64_t offsets[PART_ROWS];
+  int count = 0;
+  for (int64_t row = first; row < first + PART_ROWS && row < m->rows; row++) {
+    memset((char *)out + row * m->pitch * size, 0, (size_t)(m->pitch * size));
+    if (row < m->source_rows) {
+      offsets[count++] = row_offset(&m->source, row);
+    }
+  }
+  const int last = m->source.rank - 1;
+  for (int64_t column = 0; column < m->source.shape[last]; column++) {
+    for (int r = 0; r < count; r++) {
+      const int64_t from = offsets[r] + column * m->source.strides[last];
+      const int64_t to = (first + r) * m->pitch + column;
+      if (m->from == m->to) {
+        memcpy((char *)out + to * size, m->data + from * size, (size_t)size);
+      } else {
+        ing_write_element(m->to, out, to, ing_read_element(m->from, m->data, from));
+      }
+    }
+  }
+}
+
+bool ing_can_pack(const ing_offer *offer, const ing_access *access) {
+  bool fixed = offer->schedule->buffers.items[access->buffer].kind == ING_BUFFER_CONSTANT && ing_dim_is_const(access->offset);
+  for (int k = 0; k < access->rank; k++) {
+    fixed &= ing_dim_is_const(access->shape[k]) && ing_dim_is_const(access->strides[k]) && !ing_dim_is(access->shape[k], 0);
+  }
+  return fixed;
+}
+
+void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *source, ing_dtype dtype, int64_t rows,
+                     int64_t pitch) {
+  const ing_offer *offer = launch->offer;
+  matrix *m = ING_NEW(offer->arena, matrix, 1);
+  *m = (matrix){offer->schedule->buffers.items[source->buffer].data, ing_access_eval(source, NULL), source->dtype, dtype, 1, rows, pitch};
+  const int64_t header[] = {source->buffer, dtype, rows, pitch, m->source.offset};
+  ing_key key = ing_key_add(ing_key_add((ing_key){0}, "matrix", 6), header, sizeof(header));
+  key = ing_key_add(key, m->source.shape, (size_t)source->rank * sizeof(int64_t));
+  key = ing_key_add(key, m->source.strides, (size_t)source->rank * sizeof(int64_t));
+  for (int k = 0; k < source->rank - 1; k++) {
+    m->source_rows *= m->source.shape[k];
+  }
+  const ing_weights weights = {key, (size_t)(rows * pitch) * ing_dtype_size(dtype), dtype, (int)ing_divide_up(rows, PART_ROWS), pack_rows, m};
+  ing_emit(launch, "ING_DEVICE auto %s(const Params &p) { return (const ing_storage_%s *)%s; }\n", name,
+           ing_dtype_suffix(dtype), ing_emit_weights(launch, &weights));
+}
+
+bool ing_has_fixed_matrix(const ing_offer *offer, const ing_task *task, ing_access *out_columns) {
+  if (task->kind != ING_TASK_MATMUL || ing_compute_type(task->operands.items[0].dtype) != ING_F32) {
+    return false;
+  }
+  const ing_access *b = &task->operands.items[1];
+  const int k = task->batch_rank;
+  for (int axis = 0; axis < k; axis++) {
+    if (!ing_access_is_uniform(b, axis)) {
+      return false;
+    }
+  }
+  *out_columns = (ing_access){b->buffer, b->dtype, 2, b->offset, {b->shape[k + 1], b->shape[k]}, {b->strides[k + 1], b->strides[k]}};
+  return ing_can_pack(offer, out_columns);
+}
+
+ing_dtype ing_matrix_dtype(const ing_task *task) {
+  const ing_dtype stored = task->operands.items[1].dtype;
+  return ing_dtype_bits(stored) == 16 ? stored : ing_dtype_bits(task->multiply_type) == 16 ? task->multiply_type : ING_F32;
+}
