@@ -11,7 +11,8 @@ static const struct {
   void (*offer)(ing_offer *offer);
 } families[] = {
     {"gemm", ing_offer_gemm},       {"attention", ing_offer_attention}, {"map", ing_offer_map},
-    {"rows", ing_offer_rows},       {"direct", ing_offer_direct},       {"depthwise", ing_offer_depthwise},{"excite", ing_offer_excite},{"matvec", ing_offer_matvec},{"scan", ing_offer_scan},
+    {"rows", ing_offer_rows},       {"direct", ing_offer_direct},       {"depthwise", ing_offer_depthwise},
+    {"excite", ing_offer_excite},   {"matvec", ing_offer_matvec},       {"scan", ing_offer_scan},
     {"scatter", ing_offer_scatter}, {"sort", ing_offer_sort},           {"nms", ing_offer_nms},
 };
 

@@ -222,8 +222,8 @@ static void log_site(const tuner *t, const site *s) {
     }
   }
   const ing_task_cost cost = ing_task_estimate(t->base->schedule, task, NULL);
-  ing_log_message(t->options->log, ING_LOG_VERBOSE, "tuning task %d (%d like it): %s; %.3f GFLOP, %.2f MB: %.60s", s->task,
-                  s->uses, ing_text_string(&shapes), 1e-9 * cost.flops, 1e-6 * cost.bytes, task->name);
+  ing_log_message(t->options->log, ING_LOG_VERBOSE, "tuning task %d (%d like it): %s; %.3f GFLOP, %.2f MB: %.60s",
+                  s->task, s->uses, ing_text_string(&shapes), 1e-9 * cost.flops, 1e-6 * cost.bytes, task->name);
 }
 
 static void record_trial(tuner *t, const entry *e, const ing_trial *trial) {
@@ -232,8 +232,8 @@ static void record_trial(tuner *t, const entry *e, const ing_trial *trial) {
     s->costs[c] += UNTIMED_US;
   }
   if (!s->is_timed) {
- log_site(t, s);
- }
+    log_site(t, s);
+  }
   s->is_timed = true;
   if (trial->failure) {
     drop(t, s->task, e->candidate, trial->failure);

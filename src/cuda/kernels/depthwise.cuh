@@ -26,12 +26,14 @@ struct Tile {
 
   ING_DEVICE void load_row(const Params &p, int r) {
     const index_t y = top * STRIDE_H - pad_top(p), x = left * STRIDE_W - pad_left(p);
-    const auto *corner = input(p) + (image * image_stride(p) + y * row_stride(p) + x * pixel_stride(p) + column * channel_stride(p));
+    const auto *corner =
+        input(p) + (image * image_stride(p) + y * row_stride(p) + x * pixel_stride(p) + column * channel_stride(p));
     const bool row_exists = ing_is_below(y + r, input_height(p));
 #pragma unroll
     for (int c = 0; c < PATCH_W; c++) {
       const bool exists = row_exists && ing_is_below(x + c, input_width(p));
-      patch[r][c].load(corner + ((ing_i64)r * row_stride(p) + (ing_i64)c * pixel_stride(p)), channel_stride(p), exists ? channels(p) - column : 0);
+      patch[r][c].load(corner + ((ing_i64)r * row_stride(p) + (ing_i64)c * pixel_stride(p)), channel_stride(p),
+                       exists ? channels(p) - column : 0);
     }
   }
 
@@ -43,7 +45,8 @@ struct Tile {
 #pragma unroll
         for (int k = 0; k < WIDTH * GROUP; k++) {
           const int i = k % WIDTH, g = k / WIDTH;
-          const Value product = patch[r][tx * STRIDE_W + kx * DILATION_W][i / GROUP * GROUP + g] * filter.taps[ky][kx][g][i];
+          const Value product =
+              patch[r][tx * STRIDE_W + kx * DILATION_W][i / GROUP * GROUP + g] * filter.taps[ky][kx][g][i];
           sums[ty][tx][i] = ky + kx + g == 0 ? product : sums[ty][tx][i] + product;
         }
       }
@@ -118,7 +121,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) ing_kerne
   filter.constants = Out::columns(p, tile.column);
 #pragma unroll
   for (int k = 0; k < KERNEL_H * KERNEL_W * GROUP; k++) {
-    filter.taps[k / GROUP / KERNEL_W][k / GROUP % KERNEL_W][k % GROUP].load<true>(weights(p) + tile.column + k * WEIGHT_PITCH, 1, WIDTH);
+    filter.taps[k / GROUP / KERNEL_W][k / GROUP % KERNEL_W][k % GROUP].load<true>(
+        weights(p) + tile.column + k * WEIGHT_PITCH, 1, WIDTH);
   }
   const index_t first = (tile_block - tile.image * blocks_per_image(p)) * (TILES * ROUNDS) + threadIdx.x / SLOTS;
   Value pooled[WIDTH] = {};

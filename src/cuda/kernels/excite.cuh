@@ -18,7 +18,7 @@ constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
 // COLUMNS dot products of DEPTH terms, by LANES threads each. A thread reads only the weights that it fetched itself.
 template <int COLUMNS, int DEPTH, int LANES>
 struct Layer {
-  static constexpr int PASSES = divide_up(COLUMNS * LANES, THREADS), STEPS = divide_up(DEPTH, LANES * WIDTH);
+  static constexpr int PASSES = divide_up(COLUMNS * LANES, THREADS), STEPS = divide_up(DEPTH, LANES *WIDTH);
   Weights held[STEPS][COLUMNS * LANES];
 
   static ING_DEVICE int lane() { return threadIdx.x % LANES; }
@@ -72,15 +72,16 @@ static_assert(sizeof(Shared) <= SHARED_BYTES);
 
 // Applies an epilogue to one value. What lies outside the tensor is 0.
 template <class Epilogue>
-ING_DEVICE float finish(const Params &p, index_t row, int column, int columns, const typename Epilogue::Columns &constants,
-                        float value, bool stores) {
+ING_DEVICE float finish(const Params &p, index_t row, int column, int columns,
+                        const typename Epilogue::Columns &constants, float value, bool stores) {
   if (row >= row_count(p) || column >= columns) {
     return 0;
   }
   const typename Epilogue::Row at = Epilogue::row(p, row);
   const typename Epilogue::Reads reads = Epilogue::reads(p, at, column);
   float result[1] = {value};
-  stores ? Epilogue::write(p, at, column, constants, reads, result) : Epilogue::compute(p, at, column, constants, reads, result);
+  stores ? Epilogue::write(p, at, column, constants, reads, result)
+         : Epilogue::compute(p, at, column, constants, reads, result);
   return result[0];
 }
 
@@ -96,7 +97,9 @@ ING_DEVICE void pool(const Params &p, Shared &shared, index_t first_row, int ran
     for (int k = 0; k < PASSES * BATCH; k++) {
       const int pass = k / BATCH, channel = rank * SLICE + item(pass) % SLICE;
       const index_t row = first_row + item(pass) / SLICE, i = first + k % BATCH * POOL_LANES + lane;
-      sums[pass] += item(pass) < ROWS * SLICE && row < row_count(p) && channel < CHANNELS && i < part_count(p) ? part(p, row, i, channel) : 0;
+      sums[pass] += item(pass) < ROWS * SLICE && row < row_count(p) && channel < CHANNELS && i < part_count(p)
+                        ? part(p, row, i, channel)
+                        : 0;
     }
   }
 #pragma unroll
@@ -104,7 +107,8 @@ ING_DEVICE void pool(const Params &p, Shared &shared, index_t first_row, int ran
     const float sum = ing_reduce_lanes<Sum<float>, 1, POOL_LANES>(sums[pass]);
     const int r = item(pass) / SLICE, c = item(pass) % SLICE, channel = rank * SLICE + c;
     if (lane == 0 && r < ROWS) {
-      shared.means[r][c] = finish<Pool>(p, first_row + r, channel, CHANNELS, Pool::columns<false>(p, channel), sum, true);
+      shared.means[r][c] =
+          finish<Pool>(p, first_row + r, channel, CHANNELS, Pool::columns<false>(p, channel), sum, true);
     }
   }
 }

@@ -111,7 +111,8 @@ ING_DEVICE T *ing_in_block(T *shared, unsigned rank) {
 // Starts to copy 16 bytes of constants to shared memory. The thread that does so sees them after ing_finish_fetches.
 ING_DEVICE void ing_fetch(void *shared, const void *from) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((unsigned)__cvta_generic_to_shared(shared)), "l"(from) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((unsigned)__cvta_generic_to_shared(shared)), "l"(from)
+               : "memory");
 #else
   *static_cast<uint4 *>(shared) = *static_cast<const uint4 *>(from);
 #endif

@@ -15,9 +15,15 @@ typedef struct variant {
   const ing_gate *gate;
 } variant;
 
-static ing_dim tiles_along(const ing_task *task, const variant *v, int axis) { return ing_blocks_of(task->space.dims[1 + axis], v->tile[axis]); }
-static ing_dim tiles_per_image(const ing_task *task, const variant *v) { return ing_dim_mul(tiles_along(task, v, 0), tiles_along(task, v, 1)); }
-static ing_dim blocks_per_image(const ing_task *task, const variant *v) { return ing_blocks_of(tiles_per_image(task, v), v->tiles * v->rounds); }
+static ing_dim tiles_along(const ing_task *task, const variant *v, int axis) {
+  return ing_blocks_of(task->space.dims[1 + axis], v->tile[axis]);
+}
+static ing_dim tiles_per_image(const ing_task *task, const variant *v) {
+  return ing_dim_mul(tiles_along(task, v, 0), tiles_along(task, v, 1));
+}
+static ing_dim blocks_per_image(const ing_task *task, const variant *v) {
+  return ing_blocks_of(tiles_per_image(task, v), v->tiles * v->rounds);
+}
 
 static void emit_sizes(ing_launch *launch, const ing_task *task, const variant *v) {
   const ing_access *x = &task->operands.items[0];
@@ -45,9 +51,10 @@ static void emit_sizes(ing_launch *launch, const ing_task *task, const variant *
   ing_emit_divider(launch, "per_tile_row", tiles_along(task, v, 1));
   for (int axis = 0; axis < 2; axis++) {
     const char name = "HW"[axis];
-    ing_emit(launch, "constexpr int KERNEL_%c = %d, STRIDE_%c = %d, DILATION_%c = %d, TILE_%c = %d, WHOLE_%c = %d;\n", name,
-             (int)task->window.kernel[axis], name, (int)task->window.strides[axis], name, (int)task->window.dilations[axis],
-             name, v->tile[axis], name, ing_dim_divisor(task->space.dims[1 + axis]) % v->tile[axis] == 0);
+    ing_emit(launch, "constexpr int KERNEL_%c = %d, STRIDE_%c = %d, DILATION_%c = %d, TILE_%c = %d, WHOLE_%c = %d;\n",
+             name, (int)task->window.kernel[axis], name, (int)task->window.strides[axis], name,
+             (int)task->window.dilations[axis], name, v->tile[axis], name,
+             ing_dim_divisor(task->space.dims[1 + axis]) % v->tile[axis] == 0);
   }
 }
 
@@ -61,8 +68,8 @@ static void emit_weights(ing_launch *launch, const ing_task *task, const variant
   const ing_dtype dtype = ing_compute_type(w->dtype);
   const int64_t pitch = ing_divide_up(ing_dim_value(w->shape[0]), 8) * 8;
   ing_emit_matrix(launch, "weights", &taps, dtype, task->window.kernel[0] * task->window.kernel[1] * v->group, pitch);
-  ing_emit(launch, "typedef Lanes<Type_%s, %d, %d, %d> Weights;\nconstexpr int WEIGHT_PITCH = %d;\n", ing_dtype_suffix(dtype),
-           v->width, v->width < 4 ? v->width : 4, v->width, (int)pitch);
+  ing_emit(launch, "typedef Lanes<Type_%s, %d, %d, %d> Weights;\nconstexpr int WEIGHT_PITCH = %d;\n",
+           ing_dtype_suffix(dtype), v->width, v->width < 4 ? v->width : 4, v->width, (int)pitch);
 }
 
 // New scratch for the blocks' sums, as [images, channels, blocks of an image].
@@ -71,7 +78,12 @@ static ing_access add_sums(ing_offer *offer, const variant *v) {
   const ing_dim channels = offer->task->space.dims[3];
   const ing_dim blocks = blocks_per_image(offer->task, v);
   const ing_access flat = ing_scratch_access(offer, ING_F32, ing_dim_mul(images, ing_dim_mul(blocks, channels)));
-  return (ing_access){flat.buffer, ING_F32, 3, flat.offset, {images, channels, blocks}, {ing_dim_mul(blocks, channels), flat.strides[0], channels}};
+  return (ing_access){flat.buffer,
+                      ING_F32,
+                      3,
+                      flat.offset,
+                      {images, channels, blocks},
+                      {ing_dim_mul(blocks, channels), flat.strides[0], channels}};
 }
 
 static void emit_depthwise(ing_offer *offer, const void *state) {
@@ -87,10 +99,11 @@ static void emit_depthwise(ing_offer *offer, const void *state) {
            ing_lanes_type(launch, x, v->width, false), ing_emit_pointer(launch, x, false));
   ing_emit(launch,
            "ING_DEVICE float *sums(const Params &p) { return %s; }\nconstexpr bool POOLS = %d;\n"
-           "constexpr int GROUP = %d, AHEAD = %d, SLOTS = %d, CHUNKS = %d, TILES = %d, ROUNDS = %d, THREADS = %d, RESIDENT_BLOCKS = %d;\n"
+           "constexpr int GROUP = %d, AHEAD = %d, SLOTS = %d, CHUNKS = %d, TILES = %d, ROUNDS = %d, THREADS = %d, "
+           "RESIDENT_BLOCKS = %d;\n"
            "#include \"depthwise.cuh\"\n",
-           v->pools ? ing_emit_pointer(launch, &sums, true) : "nullptr", v->pools, v->group, v->ahead, v->slots, v->chunks,
-           v->tiles, v->rounds, v->threads, v->resident_blocks);
+           v->pools ? ing_emit_pointer(launch, &sums, true) : "nullptr", v->pools, v->group, v->ahead, v->slots,
+           v->chunks, v->tiles, v->rounds, v->threads, v->resident_blocks);
   launch->grid[0] = ing_dim_muli(ing_dim_mul(task->space.dims[0], blocks_per_image(task, v)), v->chunks);
   launch->threads = v->threads;
   launch->prefers_cache = ing_is_long(offer, task);
@@ -109,21 +122,28 @@ static bool is_pooled(const ing_offer *offer) {
          ing_dtype_bits(to->dtype) >= 16 && ing_compute_type(offer->task->operands.items[0].dtype) == ING_F32 &&
          source.shape[0] == to->shape[0] && (ing_dim_is(to->shape[0], 1) || source.strides[0] == to->strides[0]) &&
          source.shape[1] == to->shape[3] && source.strides[1] == to->strides[3] &&
-         source.shape[2] == ing_space_count(offer->task, 1, 3) && source.strides[2] == ing_access_merged_stride(to, 1, 3);
+         source.shape[2] == ing_space_count(offer->task, 1, 3) &&
+         source.strides[2] == ing_access_merged_stride(to, 1, 3);
 }
 
-static int taps_of(const ing_task *task, const variant *v) { return (int)(task->window.kernel[0] * task->window.kernel[1]) * v->group; }
+static int taps_of(const ing_task *task, const variant *v) {
+  return (int)(task->window.kernel[0] * task->window.kernel[1]) * v->group;
+}
 
 // Works out how far ahead a thread loads and how many blocks fit on a multiprocessor. Returns false if it would spill.
 static bool budget_registers(const ing_task *task, variant *v) {
   const ing_window *window = &task->window;
   for (int axis = 0; axis < 2; axis++) {
-    v->patch[axis] = (int)((v->tile[axis] - 1) * window->strides[axis] + (window->kernel[axis] - 1) * window->dilations[axis] + 1);
+    v->patch[axis] =
+        (int)((v->tile[axis] - 1) * window->strides[axis] + (window->kernel[axis] - 1) * window->dilations[axis] + 1);
   }
-  const int row_registers = v->patch[1] * (int)ing_divide_up(v->width * (int64_t)ing_dtype_size(task->operands.items[0].dtype), 4);
-  const int open_rows = (int)fmin(v->tile[0], (double)ing_divide_up((window->kernel[0] - 1) * window->dilations[0] + 1, window->strides[0]));
+  const int row_registers =
+      v->patch[1] * (int)ing_divide_up(v->width * (int64_t)ing_dtype_size(task->operands.items[0].dtype), 4);
+  const int open_rows = (int)fmin(
+      v->tile[0], (double)ing_divide_up((window->kernel[0] - 1) * window->dilations[0] + 1, window->strides[0]));
   v->ahead = (int)fmin(v->patch[0] - 1, fmax(1, floor(40.0 / row_registers)));
-  const int registers = 20 + (taps_of(task, v) + open_rows * v->tile[1] + 3 + (int)window->kernel[1]) * v->width + (v->ahead + 1) * row_registers;
+  const int registers = 20 + (taps_of(task, v) + open_rows * v->tile[1] + 3 + (int)window->kernel[1]) * v->width +
+                        (v->ahead + 1) * row_registers;
   v->resident_blocks = (int)fmax(1, floor(65536.0 / (v->threads * (double)registers)));
   return registers <= MOST_REGISTERS && v->patch[0] * v->patch[1] <= MOST_PATCH &&
          v->tile[0] * v->tile[1] * taps_of(task, v) * v->width <= MOST_PRODUCTS;
@@ -141,8 +161,11 @@ static void shape_block(const ing_task *task, variant *v, int threads) {
     const int64_t rows = ing_divide_up(tiles, blocks);
     const int64_t used = ing_divide_up(slots * rows, 32) * 32;
     const int piece = slots * vector_bytes;
-    const double lines = chunks == 1 || piece % 128 == 0 ? 1 : piece % 32 == 0 ? piece / (piece + 24.0) : piece / (piece + 96.0);
-    const double score = (double)(vectors * tiles) / (double)(chunks * blocks * used) * lines * (1 + 0.02 * log2((double)(rows * used)));
+    const double lines = chunks == 1 || piece % 128 == 0 ? 1
+                         : piece % 32 == 0               ? piece / (piece + 24.0)
+                                                         : piece / (piece + 96.0);
+    const double score =
+        (double)(vectors * tiles) / (double)(chunks * blocks * used) * lines * (1 + 0.02 * log2((double)(rows * used)));
     if (score > best) {
       best = score;
       v->slots = slots;
@@ -160,13 +183,15 @@ static double estimate_us(const ing_offer *offer, const variant *v) {
   const double narrow = ing_dtype_size(task->operands.items[0].dtype) < 4;
   const double work = 25 + outputs * (v->width * (taps_of(task, v) + 6) + 6) + loads * (3 + narrow * v->width);
   const double setup = 40 + taps_of(task, v) * (1 + v->width / 2.0);
-  const double blocks = fmax(1, (double)(ing_dim_typical(ing_dim_mul(task->space.dims[0], blocks_per_image(task, v))) * v->chunks));
+  const double blocks =
+      fmax(1, (double)(ing_dim_typical(ing_dim_mul(task->space.dims[0], blocks_per_image(task, v))) * v->chunks));
   const double per_multiprocessor = ceil(blocks / offer->gpu->multiprocessors);
   const double waves = ceil(per_multiprocessor / v->resident_blocks);
   const double warps = per_multiprocessor * v->threads / 32;
   // The first wave sets itself up while the kernel before still runs.
   const double issue_us = fmax(ceil(warps / 4), 1.5) * (work * v->rounds + setup * (waves - 0.7) / waves) / 1500;
-  const double waiting_us = 0.45 * (waves * v->rounds * (1 + 0.3 * (v->patch[0] - 1 - v->ahead) / (v->ahead + 1)) + 0.6 * (waves - 1) - 1);
+  const double waiting_us =
+      0.45 * (waves * v->rounds * (1 + 0.3 * (v->patch[0] - 1 - v->ahead) / (v->ahead + 1)) + 0.6 * (waves - 1) - 1);
   const double reread = loads / (outputs * (double)(task->window.strides[0] * task->window.strides[1]));
   const double bytes = ing_task_estimate(offer->schedule, task, NULL).bytes * (0.9 + 0.06 * reread);
   const double memory_us = ing_streaming_us(offer, bytes, blocks) - ing_streaming_us(offer, 0, 1);
@@ -175,11 +200,14 @@ static double estimate_us(const ing_offer *offer, const variant *v) {
 
 static void add_variant(ing_offer *offer, const variant *v, double extra_us) {
   const char *rounds = v->rounds > 1 ? ing_arena_format(offer->arena, "x%d", v->rounds) : "";
-  const char *name = ing_arena_format(offer->arena, "depthwise_%s_%dx%dx%d_%dx%d%s%s%s", ing_dtype_suffix(offer->task->operands.items[0].dtype),
-                                      v->tile[0], v->tile[1], v->width, v->slots, v->tiles, rounds, v->pools ? "+" : "",
-                                      v->gate ? v->gate->name : v->pools ? "pool" : "");
-  ing_add_candidate(offer, (ing_candidate){name, v->gate ? 4 : 1 + v->pools, estimate_us(offer, v) + extra_us, emit_depthwise,
-                                           ing_arena_copy(offer->arena, v, 1, sizeof(*v))});
+  const char *name = ing_arena_format(offer->arena, "depthwise_%s_%dx%dx%d_%dx%d%s%s%s",
+                                      ing_dtype_suffix(offer->task->operands.items[0].dtype), v->tile[0], v->tile[1],
+                                      v->width, v->slots, v->tiles, rounds, v->pools ? "+" : "",
+                                      v->gate    ? v->gate->name
+                                      : v->pools ? "pool"
+                                                 : "");
+  ing_add_candidate(offer, (ing_candidate){name, v->gate ? 4 : 1 + v->pools, estimate_us(offer, v) + extra_us,
+                                           emit_depthwise, ing_arena_copy(offer->arena, v, 1, sizeof(*v))});
 }
 
 static void add_variants(ing_offer *offer, variant v, bool pooled) {
@@ -217,8 +245,8 @@ static int group_size(const ing_offer *offer) {
 }
 
 void ing_offer_depthwise(ing_offer *offer) {
-  static const int tiles[][2] = {{1, 1}, {1, 2}, {2, 2}, {1, 4}, {2, 4}, {4, 2}, {4, 4}, {8, 2}, {8, 4}, {4, 8}, {3, 4},
-                                 {5, 4}, {3, 5}, {5, 5}, {1, 7}, {2, 7}, {7, 1}, {7, 2}, {7, 4}, {16, 2}};
+  static const int tiles[][2] = {{1, 1}, {1, 2}, {2, 2}, {1, 4}, {2, 4}, {4, 2}, {4, 4}, {8, 2}, {8, 4}, {4, 8},
+                                 {3, 4}, {5, 4}, {3, 5}, {5, 5}, {1, 7}, {2, 7}, {7, 1}, {7, 2}, {7, 4}, {16, 2}};
   const ing_task *task = offer->task;
   const int group = group_size(offer);
   if (!group) {
@@ -227,7 +255,9 @@ void ing_offer_depthwise(ing_offer *offer) {
   const bool pooled = is_pooled(offer);
   const int widest = ing_vector_length(offer, &task->operands.items[0], 8, false);
   for (int width = group; width == group || width <= widest; width *= 2) {
-    for (int t = 0; t < ING_COUNT_OF(tiles) && (2 * width > widest || width * ing_dtype_size(task->operands.items[0].dtype) >= 4); t++) {
+    for (int t = 0;
+         t < ING_COUNT_OF(tiles) && (2 * width > widest || width * ing_dtype_size(task->operands.items[0].dtype) >= 4);
+         t++) {
       variant v = {.group = group, .width = width, .tile = {tiles[t][0], tiles[t][1]}, .rounds = 1};
       shape_block(task, &v, 128);
       if (!budget_registers(task, &v)) {
@@ -235,7 +265,8 @@ void ing_offer_depthwise(ing_offer *offer) {
       }
       add_variants(offer, v, pooled);
       const int64_t blocks = ing_dim_typical(ing_dim_mul(task->space.dims[0], blocks_per_image(task, &v))) * v.chunks;
-      if (blocks >= INT64_C(8) * v.resident_blocks * offer->gpu->multiprocessors && ing_dim_typical(blocks_per_image(task, &v)) >= 16) {
+      if (blocks >= INT64_C(8) * v.resident_blocks * offer->gpu->multiprocessors &&
+          ing_dim_typical(blocks_per_image(task, &v)) >= 16) {
         v.rounds = 4;
         add_variants(offer, v, pooled);
       }

@@ -12,7 +12,8 @@ bool ing_is_pool(const ing_task *task, ing_access *out_source) {
   }
   const ing_reduction *reduction = &task->reductions.items[0];
   const int kept = task->space.rank - task->reduced_rank;
-  bool plain = reduction->reducer == ING_REDUCE_SUM && reduction->value->op == ING_X_ARG && reduction->value->dtype == ING_F32 && kept <= 2;
+  bool plain = reduction->reducer == ING_REDUCE_SUM && reduction->value->op == ING_X_ARG &&
+               reduction->value->dtype == ING_F32 && kept <= 2;
   for (int i = 0; i < task->writes.count; i++) {
     plain &= task->writes.items[i].per_row;
   }
@@ -22,9 +23,13 @@ bool ing_is_pool(const ing_task *task, ing_access *out_source) {
   const ing_access *x = &task->reads.items[reduction->value->slot];
   ing_graph *graph = reduction->value->graph;
   const ing_dim pixel_stride = ing_access_merged_stride(x, kept, x->rank);
-  *out_source = (ing_access){x->buffer, x->dtype, 3, x->offset,
-                             {kept == 2 ? x->shape[0] : ing_dim_const(graph, 1), x->shape[kept - 1], ing_space_count(task, kept, x->rank)},
-                             {kept == 2 ? x->strides[0] : ing_dim_const(graph, 0), x->strides[kept - 1], pixel_stride}};
+  *out_source = (ing_access){
+      x->buffer,
+      x->dtype,
+      3,
+      x->offset,
+      {kept == 2 ? x->shape[0] : ing_dim_const(graph, 1), x->shape[kept - 1], ing_space_count(task, kept, x->rank)},
+      {kept == 2 ? x->strides[0] : ing_dim_const(graph, 0), x->strides[kept - 1], pixel_stride}};
   return pixel_stride != NULL;
 }
 
@@ -47,9 +52,10 @@ static bool multiplies(const ing_task *product, const ing_task *producer, int la
   const ing_access *a = &product->operands.items[0];
   const ing_access *to = &producer->writes.items[0].to;
   const ing_dim rows = ing_space_count(producer, 0, last);
-  const bool same_rows = rows == ing_space_count(product, 0, product->space.rank - 1) &&
-                         (ing_dim_is(rows, 1) || (ing_access_merged_stride(to, 0, last) &&
-                                                  ing_access_merged_stride(to, 0, last) == ing_access_merged_stride(a, 0, a->rank - 1)));
+  const bool same_rows =
+      rows == ing_space_count(product, 0, product->space.rank - 1) &&
+      (ing_dim_is(rows, 1) || (ing_access_merged_stride(to, 0, last) &&
+                               ing_access_merged_stride(to, 0, last) == ing_access_merged_stride(a, 0, a->rank - 1)));
   return same_rows && a->buffer == to->buffer && a->offset == to->offset && ing_dtype_bits(to->dtype) >= 16 &&
          a->shape[a->rank - 1] == to->shape[last] && a->strides[a->rank - 1] == to->strides[last];
 }
@@ -59,11 +65,13 @@ static bool is_gate(const ing_offer *offer, int distance, ing_gate *gate, ing_ac
     return false;
   }
   const ing_task *tasks = gate->tasks = offer->task + distance;
-  return ing_has_fixed_matrix(offer, &tasks[1], &gate->matrices[0]) && ing_has_fixed_matrix(offer, &tasks[2], &gate->matrices[1]) &&
+  return ing_has_fixed_matrix(offer, &tasks[1], &gate->matrices[0]) &&
+         ing_has_fixed_matrix(offer, &tasks[2], &gate->matrices[1]) &&
          ing_matrix_dtype(&tasks[1]) == ing_matrix_dtype(&tasks[2]) &&
          multiplies(&tasks[1], &tasks[0], tasks[0].space.rank - tasks[0].reduced_rank - 1) &&
-         multiplies(&tasks[2], &tasks[1], tasks[1].space.rank - 1) && !ing_reads_what_is_written(&tasks[1], &tasks[0]) &&
-         !ing_reads_what_is_written(&tasks[2], &tasks[0]) && !ing_reads_what_is_written(&tasks[2], &tasks[1]);
+         multiplies(&tasks[2], &tasks[1], tasks[1].space.rank - 1) &&
+         !ing_reads_what_is_written(&tasks[1], &tasks[0]) && !ing_reads_what_is_written(&tasks[2], &tasks[0]) &&
+         !ing_reads_what_is_written(&tasks[2], &tasks[1]);
 }
 
 // The threads that share one of `sums` sums of `terms` terms, so that the block has work for most of its threads.
@@ -79,7 +87,8 @@ static bool size_gate(const ing_offer *offer, ing_gate *g, int64_t images, int64
   const int64_t channels = ing_dim_value(g->matrices[0].shape[1]);
   const int64_t hidden = ing_dim_value(g->matrices[0].shape[0]);
   const int64_t outputs = ing_dim_value(g->matrices[1].shape[0]);
-  if (channels > MOST_CHANNELS || hidden > MOST_CHANNELS || outputs > MOST_CHANNELS || (g->blocks > 1 && channels < 4 * g->blocks)) {
+  if (channels > MOST_CHANNELS || hidden > MOST_CHANNELS || outputs > MOST_CHANNELS ||
+      (g->blocks > 1 && channels < 4 * g->blocks)) {
     return false;
   }
   const int width = 16 / (int)ing_dtype_size(ing_matrix_dtype(&g->tasks[1]));
@@ -104,8 +113,9 @@ static bool size_gate(const ing_offer *offer, ing_gate *g, int64_t images, int64
   const double waves = ceil(blocks / (0.85 * offer->gpu->multiprocessors));
   const double loads = (double)(pool_passes * ing_divide_up(parts, g->pool_lanes));
   const double sectors = g->pool_lanes * 8.0 / (double)ing_dtype_size(part_dtype) / 32;
-  const double block_us = 0.4 * ceil(loads / 8) + loads * g->threads * fmax(1, sectors) / 3e4 + steps * g->threads * (1 + 1.3 * g->rows) / 2.5e4 +
-                          (double)bytes / 2e5 + (g->blocks > 1 ? 0.4 + 0.015 * g->blocks * g->rows : 0);
+  const double block_us = 0.4 * ceil(loads / 8) + loads * g->threads * fmax(1, sectors) / 3e4 +
+                          steps * g->threads * (1 + 1.3 * g->rows) / 2.5e4 + (double)bytes / 2e5 +
+                          (g->blocks > 1 ? 0.4 + 0.015 * g->blocks * g->rows : 0);
   g->estimate_us = ing_streaming_us(offer, 0, 1) + waves * block_us;
   g->name = ing_arena_format(offer->arena, "excite_%dx%dx%d", g->blocks, g->rows, g->threads);
   return bytes <= offer->gpu->shared_per_block && steps <= 48 && pool_passes <= 16;
@@ -114,7 +124,8 @@ static bool size_gate(const ing_offer *offer, ing_gate *g, int64_t images, int64
 static int compare_gates(const void *left, const void *right) {
   const ing_gate *a = left;
   const ing_gate *b = right;
-  return a->estimate_us != b->estimate_us ? (a->estimate_us < b->estimate_us ? -1 : 1) : a->blocks * 16 + a->rows - b->blocks * 16 - b->rows;
+  return a->estimate_us != b->estimate_us ? (a->estimate_us < b->estimate_us ? -1 : 1)
+                                          : a->blocks * 16 + a->rows - b->blocks * 16 - b->rows;
 }
 
 ing_gate_list ing_plan_gates(const ing_offer *offer, int distance, int64_t part_count, ing_dtype part_dtype) {
@@ -125,7 +136,9 @@ ing_gate_list ing_plan_gates(const ing_offer *offer, int distance, int64_t part_
     return gates;
   }
   // Clusters of 16 are beyond what every GPU promises.
-  const int most_blocks = offer->gpu->sm == 90 && offer->gpu->multiprocessors >= 112 ? 16 : offer->gpu->has_clusters ? 8 : 1;
+  const int most_blocks = offer->gpu->sm == 90 && offer->gpu->multiprocessors >= 112 ? 16
+                          : offer->gpu->has_clusters                                 ? 8
+                                                                                     : 1;
   const int64_t images = ing_dim_typical(source.shape[0]);
   for (gate.blocks = 1; gate.blocks <= most_blocks; gate.blocks *= 2) {
     for (gate.rows = 1; gate.rows == 1 || (gate.rows <= 4 && 4 * gate.rows <= images); gate.rows *= 2) {
@@ -183,7 +196,8 @@ void ing_offer_excite(ing_offer *offer) {
   if (ing_is_pool(offer->task, &source)) {
     const ing_gate_list gates = ing_plan_gates(offer, 0, ing_dim_typical(source.shape[2]), source.dtype);
     for (int i = 0; i < gates.count; i++) {
-      ing_add_candidate(offer, (ing_candidate){gates.items[i].name, 3, gates.items[i].estimate_us, emit_alone, &gates.items[i]});
+      ing_add_candidate(
+          offer, (ing_candidate){gates.items[i].name, 3, gates.items[i].estimate_us, emit_alone, &gates.items[i]});
     }
   }
 }

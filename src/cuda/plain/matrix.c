@@ -50,9 +50,11 @@ static void pack_rows(const void *state, int part, void *out) {
 }
 
 bool ing_can_pack(const ing_offer *offer, const ing_access *access) {
-  bool fixed = offer->schedule->buffers.items[access->buffer].kind == ING_BUFFER_CONSTANT && ing_dim_is_const(access->offset);
+  bool fixed =
+      offer->schedule->buffers.items[access->buffer].kind == ING_BUFFER_CONSTANT && ing_dim_is_const(access->offset);
   for (int k = 0; k < access->rank; k++) {
-    fixed &= ing_dim_is_const(access->shape[k]) && ing_dim_is_const(access->strides[k]) && !ing_dim_is(access->shape[k], 0);
+    fixed &=
+        ing_dim_is_const(access->shape[k]) && ing_dim_is_const(access->strides[k]) && !ing_dim_is(access->shape[k], 0);
   }
   return fixed;
 }
@@ -61,7 +63,13 @@ void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *sou
                      int64_t pitch) {
   const ing_offer *offer = launch->offer;
   matrix *m = ING_NEW(offer->arena, matrix, 1);
-  *m = (matrix){offer->schedule->buffers.items[source->buffer].data, ing_access_eval(source, NULL), source->dtype, dtype, 1, rows, pitch};
+  *m = (matrix){offer->schedule->buffers.items[source->buffer].data,
+                ing_access_eval(source, NULL),
+                source->dtype,
+                dtype,
+                1,
+                rows,
+                pitch};
   const int64_t header[] = {source->buffer, dtype, rows, pitch, m->source.offset};
   ing_key key = ing_key_add(ing_key_add((ing_key){0}, "matrix", 6), header, sizeof(header));
   key = ing_key_add(key, m->source.shape, (size_t)source->rank * sizeof(int64_t));
@@ -69,7 +77,8 @@ void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *sou
   for (int k = 0; k < source->rank - 1; k++) {
     m->source_rows *= m->source.shape[k];
   }
-  const ing_weights weights = {key, (size_t)(rows * pitch) * ing_dtype_size(dtype), dtype, (int)ing_divide_up(rows, PART_ROWS), pack_rows, m};
+  const ing_weights weights = {
+      key, (size_t)(rows * pitch) * ing_dtype_size(dtype), dtype, (int)ing_divide_up(rows, PART_ROWS), pack_rows, m};
   ing_emit(launch, "ING_DEVICE auto %s(const Params &p) { return (const ing_storage_%s *)%s; }\n", name,
            ing_dtype_suffix(dtype), ing_emit_weights(launch, &weights));
 }
@@ -85,11 +94,14 @@ bool ing_has_fixed_matrix(const ing_offer *offer, const ing_task *task, ing_acce
       return false;
     }
   }
-  *out_columns = (ing_access){b->buffer, b->dtype, 2, b->offset, {b->shape[k + 1], b->shape[k]}, {b->strides[k + 1], b->strides[k]}};
+  *out_columns = (ing_access){
+      b->buffer, b->dtype, 2, b->offset, {b->shape[k + 1], b->shape[k]}, {b->strides[k + 1], b->strides[k]}};
   return ing_can_pack(offer, out_columns);
 }
 
 ing_dtype ing_matrix_dtype(const ing_task *task) {
   const ing_dtype stored = task->operands.items[1].dtype;
-  return ing_dtype_bits(stored) == 16 ? stored : ing_dtype_bits(task->multiply_type) == 16 ? task->multiply_type : ING_F32;
+  return ing_dtype_bits(stored) == 16                ? stored
+         : ing_dtype_bits(task->multiply_type) == 16 ? task->multiply_type
+                                                     : ING_F32;
 }

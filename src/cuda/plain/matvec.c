@@ -28,14 +28,18 @@ static void emit_matvec(ing_offer *offer, const void *state) {
   ing_emit_size(launch, "row_count", row_count(task));
   ing_emit_size(launch, "input_stride", a->strides[a->rank - 1]);
   ing_emit_matrix(launch, "weights", &v->columns, v->dtype, columns, pitch);
-  ing_emit(launch, "ING_DEVICE auto input(const Params &p, index_t row) { return %s", ing_emit_pointer(launch, a, false));
+  ing_emit(launch, "ING_DEVICE auto input(const Params &p, index_t row) { return %s",
+           ing_emit_pointer(launch, a, false));
   ing_emit(launch,
            " + %s; }\ntypedef %s Input;\nconstexpr int WIDTH = %d, ROWS = %d, THREADS = %d, LANES = %d, STEPS = %d;\n"
-           "constexpr int COLUMNS = %" PRId64 ", DEPTH = %" PRId64 ", PITCH = %" PRId64 ";\n"
+           "constexpr int COLUMNS = %" PRId64 ", DEPTH = %" PRId64 ", PITCH = %" PRId64
+           ";\n"
            "typedef Lanes<Type_%s, WIDTH, WIDTH, WIDTH> Weights;\n#include \"matvec.cuh\"\n",
-           ing_emit_offset(launch, "row", a->rank - 1, a->shape, a->strides), ing_lanes_type(launch, a, v->width, false),
-           v->width, v->rows, v->threads, v->lanes, v->steps, columns, depth, pitch, ing_dtype_suffix(v->dtype));
-  launch->grid[0] = ing_dim_muli(ing_blocks_of(row_count(task), v->rows), ing_divide_up(columns, v->threads / v->lanes));
+           ing_emit_offset(launch, "row", a->rank - 1, a->shape, a->strides),
+           ing_lanes_type(launch, a, v->width, false), v->width, v->rows, v->threads, v->lanes, v->steps, columns,
+           depth, pitch, ing_dtype_suffix(v->dtype));
+  launch->grid[0] =
+      ing_dim_muli(ing_blocks_of(row_count(task), v->rows), ing_divide_up(columns, v->threads / v->lanes));
   launch->threads = v->threads;
 }
 
@@ -54,9 +58,12 @@ static void offer_fixed(ing_offer *offer, const ing_access *columns) {
     const double blocks = row_blocks * ceil((double)n * v.lanes / v.threads);
     const double waves = ceil(blocks / (4.0 * offer->gpu->multiprocessors));
     const double latency_us = waves * (0.4 * (double)rounds + 0.02 * (double)(steps * v.rows) + 0.1 * (v.lanes > 32));
-    const double estimate = ing_streaming_us(offer, 16.0 * (double)(vectors * n) * (0.5 + 0.5 * row_blocks), blocks) + latency_us - 0.4;
-    const char *name = ing_arena_format(offer->arena, "matvec_%s_%dx%dx%d", ing_dtype_suffix(v.dtype), v.rows, v.lanes, v.steps);
-    ing_add_candidate(offer, (ing_candidate){name, 1, estimate, emit_matvec, ing_arena_copy(offer->arena, &v, 1, sizeof(v))});
+    const double estimate =
+        ing_streaming_us(offer, 16.0 * (double)(vectors * n) * (0.5 + 0.5 * row_blocks), blocks) + latency_us - 0.4;
+    const char *name =
+        ing_arena_format(offer->arena, "matvec_%s_%dx%dx%d", ing_dtype_suffix(v.dtype), v.rows, v.lanes, v.steps);
+    ing_add_candidate(offer,
+                      (ing_candidate){name, 1, estimate, emit_matvec, ing_arena_copy(offer->arena, &v, 1, sizeof(v))});
   }
 }
 
@@ -120,7 +127,8 @@ void ing_offer_matvec(ing_offer *offer) {
   }
   const ing_access *a = &task->operands.items[0];
   ing_access columns;
-  const bool is_thin = ing_dim_typical(a->shape[task->batch_rank]) <= THIN || ing_dim_typical(task->space.dims[task->space.rank - 1]) <= THIN;
+  const bool is_thin = ing_dim_typical(a->shape[task->batch_rank]) <= THIN ||
+                       ing_dim_typical(task->space.dims[task->space.rank - 1]) <= THIN;
   if (ing_has_fixed_matrix(offer, task, &columns) && ing_dim_typical(row_count(task)) <= 2 * THIN) {
     offer_fixed(offer, &columns);
   } else if (is_thin && task->space.rank < ING_MAX_RANK && task->reads.count <= 62 &&

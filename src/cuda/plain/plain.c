@@ -23,7 +23,7 @@ static void permute_access(ing_access *access, const int *order) {
 }
 
 uint64_t ing_reads_over_space(const ing_offer *offer, const ing_task *task) {
- ing_arena *arena = offer->arena;
+  ing_arena *arena = offer->arena;
   const ing_expr_list all = ing_task_exprs(arena, task);
   return ing_x_uses(arena, all.count, all.items).args;
 }

@@ -11,7 +11,8 @@ static inline ing_dim ing_blocks_of(ing_dim count, int64_t size) {
 int64_t ing_power_of_two_above(int64_t value);  // the least that is at least `value`
 
 ing_task *ing_copy_task(const ing_offer *offer, const ing_task *task);  // with its own reads, writes and reductions
-uint64_t ing_reads_over_space(const ing_offer *offer, const ing_task *task);  // a bit for each slot that ING_X_ARG reads
+uint64_t ing_reads_over_space(const ing_offer *offer,
+                              const ing_task *task);  // a bit for each slot that ING_X_ARG reads
 bool ing_reads_what_is_written(const ing_task *reader, const ing_task *writer);  // operands aside
 // A copy of the task with its space's axes reordered: axis k of the copy is axis order[k] of the task.
 ing_task *ing_permute_task(const ing_offer *offer, const ing_task *task, const int *order);

@@ -11,7 +11,7 @@ typedef struct layout {
   ing_dim vectors;  // along the last axis
   ing_dim group_count, item_count;
   bool writes_all;
- double bytes;
+  double bytes;
 } layout;
 
 typedef struct variant {
@@ -60,7 +60,8 @@ static const layout *lay_out(const ing_offer *offer, const ing_task *task) {
   layout *l = ING_NEW(offer->arena, layout, 1);
   *l = (layout){.task = task, .across = runs_across(task), .first_reduced = kept_rank, .end_reduced = rank};
   l->bytes = ing_task_estimate(offer->schedule, task, NULL).bytes;
- if (l->across) { int order[ING_MAX_RANK];
+  if (l->across) {
+    int order[ING_MAX_RANK];
     for (int k = 0; k < rank; k++) {
       order[k] = k == rank - 1 ? kept_rank - 1 : k + (k >= kept_rank - 1);
     }

@@ -12,3 +12,13 @@ set_target_properties(simulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 set_target_properties(simulated_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13)
 set_target_properties(simulated_cuda simulated_nvrtc PROPERTIES LIBRARY_OUTPUT_DIRECTORY tests/cuda_simulator
                                                                 INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
+
+# A toolkit that is new enough to declare all that Ingot calls lets test_cuda_abi check Ingot's own declarations.
+set(toolkit /usr/local/cuda)
+if(EXISTS ${toolkit}/include/cuda.h AND EXISTS ${toolkit}/lib64/stubs/libcuda.so)
+  file(STRINGS ${toolkit}/include/cuda.h has_edge_data REGEX "CUgraphEdgeData;")
+  if(has_edge_data)
+    set_source_files_properties(tests/c/test_cuda_abi.c PROPERTIES COMPILE_DEFINITIONS CUDA_FOLDER="${toolkit}"
+                                                                   COMPILE_OPTIONS "-isystem;${toolkit}/include")
+  endif()
+endif()

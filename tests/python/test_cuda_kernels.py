@@ -1,0 +1,251 @@
+"""The CUDA kernels that need no tensor cores, in each of their variants, at the edges of their vectors and tiles.
+
+Where there is no GPU, test_cuda_simulated.py runs these on a simulated one. INGOT_VARIANTS=N tries N candidates of
+each kernel, spread over all that are offered.
+"""
+
+import math
+import os
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pytest
+from graphs import Graph, assert_close, build, expected, random
+
+import ingotrt
+
+pytestmark = pytest.mark.devices("gpu")
+VARIANTS = int(os.environ.get("INGOT_VARIANTS", "4"))
+
+
+@pytest.fixture
+def check_variants(device, monkeypatch):
+    """Checks the cost model's choice among the kernels that match `pattern`, and then some of the others."""
+
+    def check(g, pattern, *runs, fp16=False, **options):
+        monkeypatch.setenv("INGOT_CUDA_KERNEL", pattern)
+        cases = [(feeds, expected(g, feeds)) for feeds in runs or [g.feeds]]
+        tried = set()
+        for variant in range(VARIANTS):
+            monkeypatch.setenv("INGOT_CUDA_CANDIDATE", str(variant * 101))
+            engine = build(g, device, fp16=fp16, **options)
+            kernels = tuple(step.kernel for step in engine.steps)
+            assert any(fnmatchcase(kernel, pattern) for kernel in kernels), kernels
+            for feeds, wanted in cases if kernels not in tried else []:
+                assert_close(engine.run(feeds), wanted, 4e-3 if fp16 else 2e-5, name=str(kernels))
+            tried.add(kernels)
+
+    return check
+
+
+def integers(*shape, low=-100, high=100, dtype=np.int64):
+    return np.random.default_rng(sum(shape)).integers(low, high, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.float64, np.int8, np.int64])
+def test_map_with_ragged_rows(check_variants, dtype):
+    g = Graph()
+    x = g.input(integers(3, 5, 37, low=-9, high=9, dtype=dtype))
+    g.output(g.Max(g.Add(x, integers(37, low=-9, high=9, dtype=dtype)), g.input(integers(3, 1, 1, dtype=dtype))))
+    check_variants(g, "map*")
+
+
+@pytest.mark.parametrize("shape", [(2, 40, 24), (1, 3, 1000), (70, 33, 5), (3, 128, 256)])
+def test_transpose(check_variants, shape):
+    g = Graph()
+    g.output(g.Relu(g.Transpose(g.input(random(*shape)), perm=[0, 2, 1])))
+    check_variants(g, "map*")
+
+
+def test_gather_of_rows_and_of_elements(check_variants):
+    g = Graph()
+    table, rows = g.input(random(50, 24)), g.input(integers(7, 3, low=-24, high=24))
+    g.output(g.Gather(table, rows), g.Gather(table, rows, axis=1))
+    check_variants(g, "map*")
+
+
+def test_sizes_that_change_between_runs(check_variants):
+    g = Graph()
+    x = g.input(random(3, 9, 10), "x", dims=["a", "b", "c"])
+    g.output(g.Softmax(g.Transpose(x, perm=[1, 0, 2])), g.ReduceSum(x, [1]), g.CumSum(x, 2))
+    check_variants(g, "rows*", g.feeds, {"x": random(1, 1, 1)}, {"x": random(2, 3, 1500)}, {"x": random(2, 0, 4)})
+
+
+@pytest.mark.parametrize(("shape", "fp16"), [((5, 768), True), ((3, 7), False), ((2, 5000), False), ((130, 24), True)])
+def test_layer_normalization(check_variants, shape, fp16):
+    g = Graph()
+    g.output(g.LayerNormalization(g.input(random(*shape) + 3), random(shape[1]), random(shape[1])))
+    check_variants(g, "rows_along*", fp16=fp16)
+
+
+@pytest.mark.parametrize("shape", [(2, 196, 24), (1, 2100, 6), (3, 5, 130)])
+def test_softmax_down_columns(check_variants, shape):
+    g = Graph()
+    g.output(g.Softmax(g.input(random(*shape)), axis=1))
+    check_variants(g, "rows_across*")
+
+
+@pytest.mark.parametrize("split", ["cluster", "staged"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_long_rows_are_split(check_variants, device, split, axis):
+    if split == "cluster" and not has_clusters(device):
+        pytest.skip("this GPU has no clusters")
+    g = Graph()
+    x = g.input(random(*[(2503, 6), (3, 9001)][axis]))
+    g.output(g.Softmax(x, axis=axis), g.ArgMin(x, axis=axis))
+    check_variants(g, f"rows*{split}*")
+
+
+def has_clusters(device):
+    return "sm_90" in ingotrt.describe_device(device).name or any(
+        card in ingotrt.describe_device(device).name for card in ("H100", "H200", "Simulated")
+    )
+
+
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMin", "ReduceSum"])
+def test_integer_reductions_over_two_axes(check_variants, op):
+    g = Graph()
+    g.output(getattr(g, op)(g.input(integers(6, 5, 7, 9)), [1, 3]))
+    check_variants(g, "rows*")
+
+
+def test_the_first_of_equal_maxima_wins(check_variants):
+    g = Graph()
+    x = g.input(integers(40, 300, low=0, high=3).astype(np.float32))
+    g.output(g.ArgMax(x, axis=1), g.ArgMax(x, axis=0))
+    check_variants(g, "rows*")
+
+
+@pytest.mark.parametrize("channels", [3, 16])
+def test_pooling(check_variants, channels):
+    g = Graph()
+    x = g.Relu(g.input(random(2, channels, 11, 13)))
+    window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}
+    g.output(g.MaxPool(g.Neg(x), **window), g.AveragePool(x, **window))
+    check_variants(g, "window*", fp16=channels > 3)
+
+
+@pytest.mark.parametrize(
+    ("channels", "group", "kernel", "stride", "dilation", "fp16"),
+    [(24, 1, 3, 1, 1, True), (72, 1, 5, 2, 1, True), (10, 1, 7, 1, 1, False), (7, 1, 3, 2, 2, True), (16, 4, 3, 1, 1, True)],
+)
+def test_depthwise(check_variants, channels, group, kernel, stride, dilation, fp16):
+    g = Graph()
+    x = g.Relu(g.input(random(2, channels, 13, 10), "x", dims=["n", channels, 13, 10]))
+    weights = random(channels, group, kernel, kernel, scale=1 / kernel)
+    window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [kernel // 2, 1, 0, kernel // 2]}
+    y = g.Conv(x, weights, random(channels), group=channels // group, **window)
+    g.output(g.Mul(y, g.Sigmoid(y)))
+    check_variants(g, "depthwise*", fp16=fp16)
+
+
+def squeeze_and_excite(images, channels, hidden, depthwise):
+    g = Graph()
+    x = g.Conv(g.input(random(images, 4, 9, 11)), random(channels, 4, 1, 1, scale=0.5))
+    if depthwise:
+        x = g.Relu(g.Conv(x, random(channels, 1, 3, 3, scale=0.3), group=channels, pads=[1] * 4))
+    gate = g.GlobalAveragePool(x)
+    if hidden:
+        gate = g.Relu(g.Conv(gate, random(hidden, channels, 1, 1, scale=channels**-0.5), random(hidden)))
+        gate = g.Sigmoid(g.Conv(gate, random(channels, hidden, 1, 1, scale=hidden**-0.5), random(channels)))
+    return g.output(g.Mul(x, gate))
+
+
+@pytest.mark.parametrize(("images", "channels", "hidden", "fp16"), [(1, 72, 18, True), (9, 44, 6, False)])
+@pytest.mark.parametrize("depthwise", [False, True])
+def test_squeeze_and_excite(check_variants, images, channels, hidden, fp16, depthwise):
+    g = squeeze_and_excite(images, channels, hidden, depthwise)
+    check_variants(g, "depthwise*+excite*" if depthwise else "excite*", fp16=fp16)
+
+
+def test_depthwise_with_its_pool(check_variants):
+    check_variants(squeeze_and_excite(2, 40, 0, True), "depthwise*+pool")
+
+
+@pytest.mark.parametrize(("m", "k", "n", "fp16"), [(1, 4608, 10, True), (3, 101, 70, False), (7, 20, 3, True)])
+def test_a_few_rows_by_a_constant(check_variants, m, k, n, fp16):
+    g = Graph()
+    g.output(g.Relu(g.Gemm(g.Relu(g.input(random(m, k))), random(k, n, scale=k**-0.5), random(n))))
+    check_variants(g, "matvec*", fp16=fp16)
+
+
+@pytest.mark.parametrize(("m", "n"), [(24, 1), (2, 40)])
+def test_thin_products_of_two_inputs(check_variants, m, n):
+    g = Graph()
+    a = g.Transpose(g.input(random(3, 50, m)), perm=[0, 2, 1])
+    g.output(g.Add(g.MatMul(a, g.input(random(3, 50, n))), random(n)))
+    check_variants(g, "rows*")
+
+
+def test_products_of_doubles_and_integers(check_variants):
+    g = Graph()
+    g.output(g.MatMul(g.input(random(2, 9, 11, dtype=np.float64)), g.input(random(11, 6, dtype=np.float64))))
+    g.output(g.MatMul(g.input(integers(9, 11)), integers(11, 7)))
+    x = g.input(integers(1, 6, 7, 7, low=0, dtype=np.uint8))
+    g.output(g.ConvInteger(x, integers(10, 3, 3, 2, low=0, dtype=np.uint8), group=2, pads=[1, 0, 1, 1]))
+    check_variants(g, "direct*")
+
+
+@pytest.mark.parametrize("shape", [(300, 5), (2, 2500)])
+def test_running_sums(check_variants, shape):
+    g = Graph()
+    g.output(g.CumSum(g.input(integers(*shape)), 1), g.CumSum(g.input(random(*shape)), 1, reverse=1))
+    check_variants(g, "scan*")
+
+
+@pytest.mark.parametrize(("shape", "k", "largest"), [((40, 7), 7, 0), ((2, 1000), 5, 1), ((1, 4500), 300, 1)])
+def test_top_k_is_stable(check_variants, shape, k, largest):
+    g = Graph()
+    g.output(*g.TopK(g.input(integers(*shape).astype(np.float32)), [k], largest=largest, outputs=2))
+    check_variants(g, "sort*")
+
+
+@pytest.mark.parametrize(("count", "reduction"), [(9, "add"), (300, "add"), (300, "none")])
+def test_scatter(check_variants, count, reduction):
+    g = Graph()
+    rows = np.random.default_rng(1).permutation(400)[:count] % (400 if reduction == "none" else 7)
+    data, updates = g.input(integers(400, 6)), g.input(integers(count, 6))
+    g.output(g.ScatterND(data, g.input(rows[:, None]), updates, reduction=reduction))
+    check_variants(g, "scatter*")
+
+
+@pytest.mark.parametrize("limit", [5, 1000])
+def test_suppression(check_variants, limit):
+    g = Graph()
+    corners = np.abs(random(1, 600, 2, scale=10))
+    boxes = np.concatenate([corners, corners + 1 + np.abs(random(1, 600, 2))], axis=2)
+    g.output(g.NonMaxSuppression(g.input(boxes), g.input(random(1, 2, 600)), [limit], [0.2], [-1.0]))
+    check_variants(g, "nms*")
+
+
+def test_an_index_out_of_range_faults_and_the_next_run_works(device):
+    g = Graph()
+    g.output(g.Gather(g.input(random(5, 8)), g.input(np.array([1, 4]), "rows"), name="lookup"))
+    engine = build(g, device)
+    for _ in range(2):
+        with pytest.raises(ingotrt.Error, match="lookup"):
+            engine.run({**g.feeds, "rows": np.array([1, 5])})
+        assert_close(engine.run(g.feeds), expected(g, g.feeds))
+
+
+@pytest.mark.parametrize("level", [0, 2])
+def test_replays_give_the_same_bits(device, level):
+    g = squeeze_and_excite(2, 24, 8, True)
+    g.output(g.Softmax(next(iter(g.feeds))))
+    engine = build(g, device, optimization_level=level, disk_cache=False)
+    first = engine.run(g.feeds)
+    assert_close(first, expected(g, g.feeds))
+    for _ in range(3):
+        assert_close(engine.run(g.feeds), first, 0)
+
+
+def test_fast_functions_stay_within_half_precision(device):
+    g = Graph()
+    values = np.linspace(-12, 12, 4096).astype(np.float16)
+    x = g.input(values)
+    g.output(g.Gelu(x), g.Mul(x, g.Sigmoid(x)), g.Sigmoid(x), g.Tanh(x))
+    exact = values.astype(np.float64)
+    sigmoid = 1 / (1 + np.exp(-exact))
+    wanted = [exact * (1 + np.vectorize(math.erf)(exact / 2**0.5)) / 2, exact * sigmoid, sigmoid, np.tanh(exact)]
+    for got, want in zip(build(g, device).run(g.feeds).values(), wanted, strict=True):
+        assert np.all(np.abs(got - want) <= 2**-10 * np.maximum(np.abs(want), np.abs(exact)))
