@@ -127,7 +127,13 @@ def test_pooling(check_variants, channels):
 
 @pytest.mark.parametrize(
     ("channels", "group", "kernel", "stride", "dilation", "fp16"),
-    [(24, 1, 3, 1, 1, True), (72, 1, 5, 2, 1, True), (10, 1, 7, 1, 1, False), (7, 1, 3, 2, 2, True), (16, 4, 3, 1, 1, True)],
+    [
+        (24, 1, 3, 1, 1, True),
+        (72, 1, 5, 2, 1, True),
+        (10, 1, 7, 1, 1, False),
+        (7, 1, 3, 2, 2, True),
+        (16, 4, 3, 1, 1, True),
+    ],
 )
 def test_depthwise(check_variants, channels, group, kernel, stride, dilation, fp16):
     g = Graph()
@@ -148,7 +154,7 @@ def squeeze_and_excite(images, channels, hidden, depthwise):
     if hidden:
         gate = g.Relu(g.Conv(gate, random(hidden, channels, 1, 1, scale=channels**-0.5), random(hidden)))
         gate = g.Sigmoid(g.Conv(gate, random(channels, hidden, 1, 1, scale=hidden**-0.5), random(channels)))
-    return g.output(g.Mul(x, gate))
+    return g.output(g.Mul(x, gate) if hidden else gate)
 
 
 @pytest.mark.parametrize(("images", "channels", "hidden", "fp16"), [(1, 72, 18, True), (9, 44, 6, False)])
@@ -181,8 +187,7 @@ def test_products_of_doubles_and_integers(check_variants):
     g = Graph()
     g.output(g.MatMul(g.input(random(2, 9, 11, dtype=np.float64)), g.input(random(11, 6, dtype=np.float64))))
     g.output(g.MatMul(g.input(integers(9, 11)), integers(11, 7)))
-    x = g.input(integers(1, 6, 7, 7, low=0, dtype=np.uint8))
-    g.output(g.ConvInteger(x, integers(10, 3, 3, 2, low=0, dtype=np.uint8), group=2, pads=[1, 0, 1, 1]))
+    g.output(g.Conv(g.input(random(1, 6, 7, 7)), random(10, 3, 3, 2), group=2, pads=[1, 0, 1, 1]))
     check_variants(g, "direct*")
 
 

@@ -52,7 +52,7 @@ void ing_emit_sort(ing_offer *offer, const ing_task *task);
 void ing_offer_as_rows(ing_offer *offer, const ing_task *task);
 // Adds the launches of a row task, in the way that the cost model prefers.
 void ing_emit_rows(ing_offer *offer, const ing_task *task);
-// A row task with only its per-row writes, over its kept axes.
+// A row task whose writes are all per-row, over its kept axes alone.
 ing_task *ing_summary_task(const ing_offer *offer, const ing_task *task);
 
 bool ing_can_pack(const ing_offer *offer, const ing_access *access);  // it is a constant of fixed shape, and not empty

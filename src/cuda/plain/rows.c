@@ -221,7 +221,7 @@ static double estimate_us(const ing_offer *offer, const variant *v) {
   return ing_streaming_us(offer, 0, 1) + joining_us + hypot(memory_us, issue_us + waiting_us);
 }
 
-static void add_variant(ing_offer *offer, variant v) {
+static void add_variant(const ing_offer *offer, variant_list *list, variant v) {
   const layout *l = v.layout;
   const int threads = v.groups * v.lanes;
   const int64_t sharing = (int64_t)v.lanes * v.split;
@@ -241,46 +241,79 @@ static void add_variant(ing_offer *offer, variant v) {
   if (too_many || l->task->reductions.count * shared_step(&v) > 48 << 10) {
     return;
   }
-  const char *split =
-      v.split == 1 ? "" : ing_arena_format(offer->arena, "_%s%d", v.staged ? "staged" : "cluster", v.split);
-  ing_add_candidate(offer, (ing_candidate){.name = ing_arena_format(offer->arena, "rows_%s_%dx%dx%dx%d%s%s",
-                                                                    l->across ? "across" : "along", v.groups, v.lanes,
-                                                                    v.items, l->width, v.held ? "_held" : "", split),
-                                           .estimate_us = estimate_us(offer, &v),
-                                           .emit = emit_rows,
-                                           .state = ing_arena_copy(offer->arena, &v, 1, sizeof(v))});
+  ING_PUSH(offer->arena, *list, v);
 }
 
-static void add_splits(ing_offer *offer, variant v) {
-  add_variant(offer, v);
+static void add_splits(const ing_offer *offer, variant_list *list, variant v) {
+  add_variant(offer, list, v);
   const int64_t blocks = ing_divide_up(ing_dim_typical(v.layout->group_count), v.groups);
   const int64_t wanted = INT64_C(8) * offer->gpu->multiprocessors;
   if (v.groups * v.lanes < 256 || v.groups * v.lanes > 512 || (!v.layout->across && v.groups > 1)) {
     return;
   }
   for (v.split = 2; offer->gpu->has_clusters && v.split <= 8 && blocks * v.split <= wanted; v.split *= 2) {
-    add_variant(offer, v);
+    add_variant(offer, list, v);
   }
   v.staged = true;
   for (v.split = 4; v.groups * v.lanes == 256 && v.split <= 1024 && blocks * v.split <= wanted; v.split *= 4) {
-    add_variant(offer, v);
+    add_variant(offer, list, v);
+  }
+}
+
+static variant_list list_variants(const ing_offer *offer, const ing_task *task) {
+  variant_list list = {0};
+  const layout *l = lay_out(offer, task);
+  if (!l->across) {
+    for (int lanes = 1; lanes <= 1024; lanes *= 2) {
+      add_splits(offer, &list,
+                 (variant){.layout = l, .groups = lanes < 128 ? 128 / lanes : 1, .lanes = lanes, .split = 1});
+    }
+    return list;
+  }
+  for (int groups = 2; groups <= 32 && (groups == 2 || groups < 2 * ing_dim_typical(l->group_count)); groups *= 2) {
+    for (int threads = 64; threads <= 1024; threads *= 2) {
+      add_splits(offer, &list, (variant){.layout = l, .groups = groups, .lanes = threads / groups, .split = 1});
+    }
+  }
+  return list;
+}
+
+void ing_offer_as_rows(ing_offer *offer, const ing_task *task) {
+  const variant_list list = list_variants(offer, task);
+  for (const variant *v = list.items; v < list.items + list.count; v++) {
+    const char *split =
+        v->split == 1 ? "" : ing_arena_format(offer->arena, "_%s%d", v->staged ? "staged" : "cluster", v->split);
+    const char *name = ing_arena_format(offer->arena, "rows_%s_%dx%dx%dx%d%s%s", v->layout->across ? "across" : "along",
+                                        v->groups, v->lanes, v->items, v->layout->width, v->held ? "_held" : "", split);
+    ing_add_candidate(offer, (ing_candidate){name, 1, estimate_us(offer, v), emit_rows, v});
   }
 }
 
 void ing_offer_rows(ing_offer *offer) {
-  if (offer->task->kind != ING_TASK_ROWS) {
-    return;
+  if (offer->task->kind == ING_TASK_ROWS) {
+    ing_offer_as_rows(offer, offer->task);
   }
-  const layout *l = lay_out(offer);
-  if (!l->across) {
-    for (int lanes = 1; lanes <= 1024; lanes *= 2) {
-      add_splits(offer, (variant){.layout = l, .groups = lanes < 128 ? 128 / lanes : 1, .lanes = lanes, .split = 1});
-    }
-    return;
+}
+
+void ing_emit_rows(ing_offer *offer, const ing_task *task) {
+  const variant_list list = list_variants(offer, task);
+  const variant *best = list.items;
+  for (int i = 1; i < list.count; i++) {
+    best = estimate_us(offer, &list.items[i]) < estimate_us(offer, best) ? &list.items[i] : best;
   }
-  for (int groups = 2; groups <= 32 && (groups == 2 || groups < 2 * ing_dim_typical(l->group_count)); groups *= 2) {
-    for (int threads = 64; threads <= 1024; threads *= 2) {
-      add_splits(offer, (variant){.layout = l, .groups = groups, .lanes = threads / groups, .split = 1});
-    }
+  emit_rows(offer, best);
+}
+
+ing_task *ing_summary_task(const ing_offer *offer, const ing_task *task) {
+  ing_task *summary = ing_copy_task(offer, task);
+  const uint64_t over_space = ing_reads_over_space(offer, task);
+  summary->reductions.count = 0;
+  summary->space.rank -= task->reduced_rank;
+  for (int slot = 0; slot < summary->reads.count; slot++) {
+    summary->reads.items[slot].rank -= over_space >> slot & 1 ? task->reduced_rank : 0;
   }
+  for (int i = 0; i < summary->writes.count; i++) {
+    summary->writes.items[i].to.rank -= task->reduced_rank;
+  }
+  return summary;
 }
