@@ -1,14 +1,20 @@
 // Linear quantisation, and products of quantised tensors.
 //
-// Products keep int8 operands, which is what fast kernels take: zero points are corrected for afterwards.
+// Products are stated plainly, on operands less their zero points; a pass finds the 8-bit product in that.
 #include "ops/quantize.h"
+
+#include <math.h>
 
 #include "ir/eval.h"
 
 ing_x ing_x_quantize(ing_x x, ing_x scale, ing_x zero_point, ing_dtype dtype) {
+  const bool is_float = ing_dtype_is_float(dtype);
   x = scale ? ing_x_div(x, scale) : x;
-  x = ing_dtype_is_float(dtype) ? x : ing_x_unary(ING_X_ROUND, x);
-  return ing_x_cast(zero_point ? ing_x_add(x, ing_x_cast(zero_point, x->dtype)) : x, dtype);
+  x = is_float ? x : ing_x_unary(ING_X_ROUND, x);
+  x = zero_point ? ing_x_add(x, ing_x_cast(zero_point, x->dtype)) : x;
+  const double levels = ldexp(1, ing_dtype_bits(dtype));
+  const double lowest = ing_dtype_is_signed(dtype) ? -levels / 2 : 0;
+  return ing_x_cast(is_float ? x : ing_x_clamp(x, lowest, lowest + levels - 1), dtype);
 }
 
 ing_x ing_x_dequantize(ing_x q, ing_x scale, ing_x zero_point) {
@@ -130,22 +136,6 @@ static void lower_dynamic_quantize(ing_op *op) {
   op->out[2] = result.zero_point;
 }
 
-// The same real numbers in int8. A zero point that is known to be 0 becomes NULL, and a single one a scalar.
-static ing_quantized to_signed(ing_op *op, ing_quantized x) {
-  const ing_dtype dtype = x.values->dtype;
-  if (dtype != ING_U8 && dtype != ING_I8) {
-    ing_op_unsupported(op, "quantise to int8 or uint8", "it multiplies quantised %s values", ing_dtype_name(dtype));
-  }
-  expect_zero_point_type(op, x.zero_point, dtype);
-  ing_node *zero_point = x.zero_point ? x.zero_point : ing_number(op->graph, dtype, 0);
-  zero_point = is_single(zero_point) ? ing_reshape(zero_point, ING_SCALAR_SHAPE) : zero_point;
-  const double shift = dtype == ING_U8 ? INT8_MIN : 0;
-  x.values = ing_formula(op, ING_I8, &x.values->shape, ing_x_addn(ing_read(op, x.values), shift));
-  zero_point = ing_formula(op, ING_I8, &zero_point->shape, ing_x_addn(ing_read(op, zero_point), shift));
-  x.zero_point = is_zero(zero_point) ? NULL : zero_point;
-  return x;
-}
-
 // A parameter of the left operand that is a vector has an element for each row.
 static ing_x read_for_product(ing_op *op, ing_node *parameter, bool by_row, const ing_node *product) {
   if (is_single(parameter)) {
@@ -155,29 +145,21 @@ static ing_x read_for_product(ing_op *op, ing_node *parameter, bool by_row, cons
   return ing_read(op, ing_expect_broadcast(op, parameter, &product->shape, "a scale or zero point"));
 }
 
-static ing_x read_sum(ing_op *op, ing_node *x, int axis) {
-  return ing_read(op, ing_reduce(ING_REDUCE_SUM, ing_widen(x), 1U << axis));
+// In the compute type. A zero point that is a vector lies along `axis`.
+static ing_node *less_zero_point(ing_op *op, ing_node *x, ing_node *zero_point, int axis) {
+  expect_zero_point_type(op, zero_point, x->dtype);
+  if (is_zero(zero_point)) {
+    return ing_widen(x);
+  }
+  zero_point = is_single(zero_point) ? ing_reshape(zero_point, ING_SCALAR_SHAPE) : zero_point;
+  zero_point = zero_point->shape.rank == 1 ? ing_place(zero_point, axis, x->shape.rank) : zero_point;
+  const ing_x offset = ing_read(op, ing_expect_broadcast(op, zero_point, &x->shape, "a zero point"));
+  return ing_formula(op, offset->dtype, &x->shape, ing_x_sub(ing_read(op, x), offset));
 }
 
-// (a - p)(b - q) = a b - q sum(a) - p (sum(b) - k q)
 ing_node *ing_integer_matmul(ing_op *op, ing_quantized a, ing_quantized b) {
-  a = to_signed(op, a);
-  b = to_signed(op, b);
-  const ing_shape shape = ing_numpy_matmul(op, a.values, b.values)->shape;
-  ing_node *left = a.values->shape.rank == 1 ? ing_unsqueeze(a.values, 1U << 0) : a.values;
-  ing_node *right = b.values->shape.rank == 1 ? ing_unsqueeze(b.values, 1U << 1) : b.values;
-  ing_node *product = ing_matmul(left, right);
-  ing_x y = ing_read(op, product);
-  ing_x column_sum = read_sum(op, right, right->shape.rank - 2);
-  if (b.zero_point) {
-    const ing_x q = read_for_product(op, b.zero_point, false, product);
-    y = ing_x_sub(y, ing_x_mul(q, read_sum(op, left, left->shape.rank - 1)));
-    column_sum = ing_x_sub(column_sum, ing_x_mul(q, ing_x_extent(right->shape.dims[right->shape.rank - 2], ING_I32)));
-  }
-  if (a.zero_point) {
-    y = ing_x_sub(y, ing_x_mul(read_for_product(op, a.zero_point, true, product), column_sum));
-  }
-  return ing_reshape(ing_formula(op, ING_I32, &product->shape, y), &shape);
+  return ing_numpy_matmul(op, less_zero_point(op, a.values, a.zero_point, a.values->shape.rank - 2),
+                          less_zero_point(op, b.values, b.zero_point, b.values->shape.rank - 1));
 }
 
 ing_x ing_product_scale(ing_op *op, ing_quantized a, ing_quantized b, const ing_node *product) {
@@ -199,17 +181,10 @@ static ing_node *requantize(ing_op *op, ing_node *sums, ing_x scale) {
                      ing_x_quantize(ing_dtype_is_float(dtype) ? ing_x_saturate(x, dtype) : x, NULL, zero_point, dtype));
 }
 
-static ing_node *less_zero_point(ing_op *op, ing_quantized x) {
-  expect_zero_point_type(op, x.zero_point, x.values->dtype);
-  return ing_binary(ING_X_SUB, ing_cast(x.values, ING_F32), ing_cast(x.zero_point, ING_F32));
-}
-
 static void lower_qlinear_matmul(ing_op *op) {
   const ing_quantized a = {op->in[0], op->in[1], op->in[2]};
   const ing_quantized b = {op->in[3], op->in[4], op->in[5]};
-  ing_node *sums = ing_dtype_is_float(a.values->dtype) || ing_dtype_is_float(b.values->dtype)
-                       ? ing_numpy_matmul(op, less_zero_point(op, a), less_zero_point(op, b))
-                       : ing_integer_matmul(op, a, b);
+  ing_node *sums = ing_integer_matmul(op, a, b);
   op->out[0] = requantize(op, sums, ing_product_scale(op, a, b, sums));
 }
 
@@ -218,48 +193,17 @@ static ing_x read_by_filter(ing_op *op, ing_node *parameter, const ing_node *y) 
                               : ing_read_channels(op, parameter, y, "the weight's scale or zero point");
 }
 
-// Padding stands for the real number 0, so it must hold the zero point.
-static ing_node *pad_with(ing_op *op, ing_node *x, ing_node *zero_point, ing_geometry *geometry) {
-  ing_dim before[ING_MAX_RANK] = {ing_op_dim(op, 0), ing_op_dim(op, 0)};
-  ing_dim after[ING_MAX_RANK] = {before[0], before[0]};
-  for (int k = 0; k < geometry->window.rank; k++) {
-    before[2 + k] = geometry->window.pad_before[k];
-    after[2 + k] = geometry->pad_after[k];
-    geometry->window.pad_before[k] = before[0];
-  }
-  return ing_pad(x, zero_point, before, after);
+static ing_node *integer_conv(ing_op *op, int weight_input, int weight_zero_input) {
+  const ing_convolution conv = ing_read_convolution(op, weight_input);
+  ing_node *x = less_zero_point(op, conv.x, op->in[2] ? ing_op_scalar(op, 2) : NULL, 0);
+  ing_node *w = less_zero_point(op, op->in[weight_input], op->in[weight_zero_input], 0);
+  return ing_conv(x, w, &conv.geometry.window, conv.groups, conv.geometry.out);
 }
 
-// The same corrections as for a matrix product. The sums over each window of x are a convolution with ones.
-static ing_node *integer_conv(ing_op *op, int x_zero_input, int weight_input, int weight_zero_input) {
-  ing_convolution conv = ing_read_convolution(op, weight_input);
-  ing_quantized x =
-      to_signed(op, (ing_quantized){conv.x, NULL, op->in[x_zero_input] ? ing_op_scalar(op, x_zero_input) : NULL});
-  const ing_quantized w = to_signed(op, (ing_quantized){op->in[weight_input], NULL, op->in[weight_zero_input]});
-  x.values = x.zero_point ? pad_with(op, x.values, x.zero_point, &conv.geometry) : x.values;
-  ing_node *product = ing_conv(x.values, w.values, &conv.geometry.window, conv.groups, conv.geometry.out);
-  ing_node *filters = ing_merge_axes(w.values, 1, w.values->shape.rank);
-  ing_x y = ing_read(op, product);
-  ing_x filter_sum = ing_read_channels(op, ing_flatten(ing_reduce(ING_REDUCE_SUM, ing_widen(filters), 1U << 1)),
-                                       product, "the weight");
-  if (w.zero_point) {
-    ing_shape shape = w.values->shape;
-    shape.dims[0] = ing_op_dim(op, conv.groups);
-    ing_node *sums =
-        ing_conv(x.values, ing_full(op, ING_I8, &shape, 1), &conv.geometry.window, conv.groups, conv.geometry.out);
-    const ing_x q = read_by_filter(op, w.zero_point, product);
-    y = ing_x_sub(y,
-                  ing_x_mul(q, ing_read(op, ing_repeat(sums, 1, ing_dim_divi(filters->shape.dims[0], conv.groups)))));
-    filter_sum = ing_x_sub(filter_sum, ing_x_mul(q, ing_x_extent(filters->shape.dims[1], ING_I32)));
-  }
-  y = x.zero_point ? ing_x_sub(y, ing_x_mul(ing_read(op, x.zero_point), filter_sum)) : y;
-  return ing_formula(op, ING_I32, &product->shape, y);
-}
-
-static void lower_conv_integer(ing_op *op) { op->out[0] = integer_conv(op, 2, 1, 3); }
+static void lower_conv_integer(ing_op *op) { op->out[0] = integer_conv(op, 1, 3); }
 
 static void lower_qlinear_conv(ing_op *op) {
-  ing_node *sums = ing_add_bias(op, integer_conv(op, 2, 3, 5), op->in[8] ? ing_cast(op->in[8], ING_I32) : NULL);
+  ing_node *sums = ing_add_bias(op, integer_conv(op, 3, 5), op->in[8] ? ing_cast(op->in[8], ING_I32) : NULL);
   op->out[0] =
       requantize(op, sums, ing_x_mul(read_scale(op, 1), ing_x_cast(read_by_filter(op, op->in[4], sums), ING_F32)));
 }

@@ -36,14 +36,33 @@ static void scatter_rows(ing_op *op, int row_rank, ing_node *rows, ing_node *upd
                            &x->shape);
 }
 
+// Whether the indices are only broadcast along an axis that they cover whole.
+static bool is_same_along(const ing_node *indices, const ing_shape *data, int axis) {
+  bool is_same = indices->shape.dims[axis] == data->dims[axis] && indices->prim == ING_VIEW;
+  const int source_rank = is_same ? indices->inputs[0]->shape.rank : 0;
+  for (int a = 0; a < source_rank; a++) {
+    is_same = is_same && ing_dim_is(indices->view.steps[axis * source_rank + a], 0);
+  }
+  return is_same;
+}
+
+// Where the indices do not change along the last axes, whole rows move at once.
 void ing_lower_scatter_elements(ing_op *op) {
   const ing_shape *data = &op->in[0]->shape;
-  const ing_shape *shape = &op->in[1]->shape;
   const int axis = ing_attr_axis(op, 0, data->rank);
+  ing_node *updates = ing_expect_shape(op, op->in[2], &ing_op_input(op, 1, data->rank, data->rank)->shape, "'updates'");
+  int row_rank = data->rank;
+  while (row_rank > axis + 1 && is_same_along(op->in[1], data, row_rank - 1) &&
+         ing_dim_lower(data->dims[row_rank - 1]) > 0) {
+    row_rank--;
+  }
+  for (int k = row_rank; k < data->rank; k++) {
+    op->in[1] = ing_slice(op->in[1], k, ing_op_dim(op, 0), ing_op_dim(op, 1), 1);
+  }
   ing_position target = ing_here(op);
   target.at[axis] = ing_element_index(op, axis);
-  ing_node *rows = ing_formula(op, ING_I64, shape, ing_ravel(op, data->rank, target.at, data->dims));
-  scatter_rows(op, data->rank, rows, ing_expect_shape(op, op->in[2], shape, "'updates'"));
+  scatter_rows(op, row_rank,
+               ing_formula(op, ING_I64, &op->in[1]->shape, ing_ravel(op, row_rank, target.at, data->dims)), updates);
 }
 
 void ing_lower_scatter_nd(ing_op *op) {

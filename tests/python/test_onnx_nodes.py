@@ -1,0 +1,59 @@
+"""Runs the node tests of the installed onnx package through ingotrt.backend, at their own tolerances."""
+
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.runner import Runner
+
+import ingotrt.backend
+
+LEFT_OUT_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
+
+# Patterns of names, each with the reason why those tests fail.
+KNOWN_FAILURES = {}
+
+
+def collect():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    return [case for case in cases if not LEFT_OUT_DOMAINS & {node.domain for node in case.model.graph.node}]
+
+
+def reason_to_fail(case):
+    return next((reason for pattern, reason in KNOWN_FAILURES.items() if re.fullmatch(pattern, case.name)), None)
+
+
+def as_value(item):
+    if isinstance(item, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(item)
+    return np.asarray(item) if isinstance(item, np.generic) else item
+
+
+def run_case(case, device):
+    model = ingotrt.backend.prepare(case.model, device, optimization_level=0)
+    for inputs, expected in case.data_sets:
+        outputs = model.run([as_value(item) for item in inputs])
+        Runner.assert_similar_outputs([as_value(item) for item in expected], outputs, case.rtol, case.atol)
+
+
+CASES = collect()
+
+
+def as_parameter(case):
+    reason = reason_to_fail(case)
+    return pytest.param(case, id=case.name, marks=[pytest.mark.xfail(reason=reason)] if reason else [])
+
+
+@pytest.mark.devices("cpu", "gpu")
+@pytest.mark.parametrize("case", map(as_parameter, CASES))
+def test_node(case, device):
+    run_case(case, device)
+
+
+def test_known_failures_are_under_one_percent():
+    assert sum(reason_to_fail(case) is not None for case in CASES) <= len(CASES) / 100
