@@ -143,7 +143,6 @@ const ing_op_def ing_arithmetic_ops[] = {
     {"IsNaN", 9, "f", lower_test, .element = is_nan},
     {"Less", 7, "n=", lower_binary, ING_X_LT},
     {"LessOrEqual", 12, "n=", lower_binary, ING_X_LE},
-    {"Log", 6, "f", lower_unary, ING_X_LOG},
     {"Log1p", 29, "f", lower_unary, ING_X_LOG1P},
     {"Max", 6, "n|=*", lower_fold, ING_X_MAX},
     {"Mean", 6, "f|=*", lower_mean},

@@ -31,6 +31,11 @@ static ing_node *convert(ing_op *op, ing_node *x, ing_dtype dtype) {
     return ing_formula(op, dtype, &x->shape,
                        ing_x_saturate(ing_x_cast(ing_read(op, x), ing_real_type(x->dtype)), dtype));
   }
+  // Out of range the result is undefined. For the narrowest integers, ONNX's reference gives 0.
+  if (ing_dtype_is_float(x->dtype) && !ing_dtype_is_float(dtype) && ing_dtype_bits(dtype) < 8) {
+    const ing_x whole = ing_x_cast(ing_read(op, x), ING_I32);
+    return ing_formula(op, dtype, &x->shape, ing_x_or_else(ing_x_eq(ing_x_cast(whole, dtype), whole), whole, 0));
+  }
   return ing_cast(x, dtype);
 }
 

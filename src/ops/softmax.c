@@ -12,10 +12,31 @@ ing_node *ing_softmax(ing_op *op, ing_node *x, int axis, ing_dtype dtype) {
   return ing_formula(op, dtype, &x->shape, ing_x_div(ing_read(op, powers), ing_read(op, sum)));
 }
 
+// Terms that are exactly 1 are counted apart from the rest, which they would swamp: a sum near 1 keeps its digits.
+static ing_x log_of_exponentials(ing_op *op, const ing_node *like, ing_x exponent, uint32_t axes) {
+  const ing_x is_one = ing_x_equals(exponent, 0);
+  const ing_x other = ing_x_select(is_one, ing_x_like(exponent, 0), ing_x_unary(ING_X_EXP, exponent));
+  const ing_x rest = ing_read(op, ing_sum_of(op, like, other, axes));
+  const ing_x ones = ing_read(op, ing_sum_of(op, like, ing_x_cast(is_one, exponent->dtype), axes));
+  const ing_x near_one = ing_x_unary(ING_X_LOG1P, ing_x_add(rest, ing_x_addn(ones, -1)));
+  return ing_x_select(ing_x_above(ones, 0), near_one, ing_x_unary(ING_X_LOG, rest));
+}
+
 ing_node *ing_log_softmax(ing_op *op, ing_node *x, int axis, ing_dtype dtype) {
   const ing_x shifted = below_maximum(op, x, axis);
-  ing_node *sum = ing_sum_of(op, x, ing_x_unary(ING_X_EXP, shifted), 1U << axis);
-  return ing_formula(op, dtype, &x->shape, ing_x_sub(shifted, ing_x_unary(ING_X_LOG, ing_read(op, sum))));
+  return ing_formula(op, dtype, &x->shape, ing_x_sub(shifted, log_of_exponentials(op, x, shifted, 1U << axis)));
+}
+
+// A log-softmax that is spelled out gets the same care as the operator.
+static void lower_log(ing_op *op) {
+  ing_node *x = op->in[0];
+  const ing_node *terms = x->prim == ING_REDUCE && x->reducer == ING_REDUCE_SUM ? x->inputs[0] : NULL;
+  if (terms && terms->prim == ING_MAP && terms->expr->op == ING_X_EXP && terms->expr->args[0]->op == ING_X_ARG) {
+    const ing_x value = log_of_exponentials(op, terms, ing_read(op, terms->inputs[0]), x->axes);
+    op->out[0] = ing_formula(op, x->dtype, &x->shape, value);
+  } else {
+    op->out[0] = ing_unary(ING_X_LOG, x);
+  }
 }
 
 static ing_node *hardmax(ing_op *op, ing_node *x, int axis, ing_dtype dtype) {
@@ -81,6 +102,7 @@ static void lower_cross_entropy_loss(ing_op *op) {
 
 const ing_op_def ing_softmax_ops[] = {
     {"Hardmax", 1, "f", lower_softmax, HARD},
+    {"Log", 6, "f", lower_log},
     {"LogSoftmax", 1, "f", lower_softmax, LOG_SOFT},
     {"NegativeLogLikelihoodLoss", 12, "fi|=", lower_likelihood_loss},
     {"Softmax", 1, "f", lower_softmax, SOFT},

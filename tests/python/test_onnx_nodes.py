@@ -14,7 +14,15 @@ import ingotrt.backend
 LEFT_OUT_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
 
 # Patterns of names, each with the reason why those tests fail.
-KNOWN_FAILURES = {}
+KNOWN_FAILURES = {
+    r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?": "expects the numbers of NumPy's random generator",
+    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "counts the overhang of ceil_mode as padding, unlike the other tests and ONNX Runtime"
+    ),
+    r"test_dft_inverse(_opset19)?": "expects NumPy's rounding error of 2e-7 where the exact result is 0",
+    r"test_image_decoder_decode_jpeg_.*": "expects libjpeg's exact pixels; stb_image differs by up to 2 levels",
+    r"test_image_decoder_decode_(jpeg2k|tiff|webp)_rgb": "the format is not supported",
+}
 
 
 def collect():
@@ -38,7 +46,10 @@ def run_case(case, device):
     model = ingotrt.backend.prepare(case.model, device, optimization_level=0)
     for inputs, expected in case.data_sets:
         outputs = model.run([as_value(item) for item in inputs])
-        Runner.assert_similar_outputs([as_value(item) for item in expected], outputs, case.rtol, case.atol)
+        for got, want in zip(outputs, expected, strict=True):
+            # The runner takes the items of a sequence for lists of outputs, which fails on scalars.
+            items = (want, got) if isinstance(want, list) else ([as_value(want)], [got])
+            Runner.assert_similar_outputs(*items, case.rtol, case.atol)
 
 
 CASES = collect()
