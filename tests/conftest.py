@@ -17,7 +17,7 @@ INSTRUCTION_SETS = ("portable", "avx2", "avx512")
 # A package that PYTHONPATH names comes first; the checkout's own build comes before an installed one.
 if "python" not in os.environ.get("PYTHONPATH", ""):
     sys.path.insert(0, str(BUILD / "python"))
-pytest.register_assert_rewrite("graphs")
+pytest.register_assert_rewrite("command", "graphs")
 
 
 @functools.cache
@@ -68,3 +68,10 @@ def build_dir():
 def _same_random_numbers():
     if "graphs" in sys.modules:
         sys.modules["graphs"].reseed()
+
+
+@pytest.fixture
+def ingot(tmp_path):
+    from command import Command
+
+    return Command(BUILD / "ingot", tmp_path)
