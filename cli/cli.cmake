@@ -1,6 +1,6 @@
 # The ingot command. It reaches the compiler through the public API only, and has its own copy of the base utilities.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
-set(cli_utilities arena file memory parallel status table text)
+set(cli_utilities arena file match memory parallel status table text)
 list(TRANSFORM cli_utilities REPLACE ".+" "src/base/\\0.c")
 add_executable(ingot_cli ${cli_sources} ${cli_utilities})
 target_include_directories(ingot_cli PRIVATE src)

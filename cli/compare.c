@@ -224,8 +224,43 @@ static void name_layer(const comparison *c, const ingot_node_info *node, const c
   log_info("  out  %s: %s", name, judge_tensor(c, name, got, expected).figures);
 }
 
-// Making every tensor an output takes one build, but undoes fusion and keeps tensors wide. If that cures the fault,
-// a search exposes one tensor at a time.
+// An output is stored whole and wide. So if making one of the node's inputs an output cures the node, that input's
+// maker is to blame. Returns that input, or NULL.
+static const char *find_curing_input(const comparison *c, const ingot_node_info *node, const char *name,
+                                     strings candidates, const ing_table *expected) {
+  const ing_table computed = name_set(candidates);
+  for (int i = 0; i < node->inputs.count; i++) {
+    const char *both[] = {node->inputs.items[i], name};
+    if (!ing_find_name(&computed, both[0])) continue;
+    const ing_table got = trace_tensors(c, c->tested, c->device, (strings){both, 2});
+    if (judge_tensor(c, name, &got, expected).is_right) return both[0];
+  }
+  return NULL;
+}
+
+// Exposes one tensor at a time, which disturbs the engine least.
+static void search_fused_layers(const comparison *c, const ingot_graph_info *graph, strings names,
+                                const ing_table *expected) {
+  int right = -1, wrong = names.count;
+  ing_table wrong_values = {0};
+  while (wrong - right > 1) {
+    const int middle = right + (wrong - right) / 2;
+    const ing_table got = trace_tensors(c, c->tested, c->device, (strings){&names.items[middle], 1});
+    const bool is_right = judge_tensor(c, names.items[middle], &got, expected).is_right;
+    *(is_right ? &right : &wrong) = middle;
+    if (!is_right) wrong_values = got;
+  }
+  if (wrong == names.count) {
+    log_info("No layer departs from Ingot's FP32 result.");
+    return;
+  }
+  const char *name = names.items[wrong];
+  const char *cure = find_curing_input(c, maker_of(graph, name), name, names, expected);
+  name_layer(c, maker_of(graph, cure ? cure : name), name, &wrong_values, expected);
+  if (cure) log_info("That is the next layer's result. It comes right when '%s' is stored whole, as an output.", cure);
+}
+
+// Making every tensor an output takes one build, but undoes fusion and keeps tensors wide, which may hide the fault.
 static void find_first_wrong_layer(comparison *c) {
   log_info("\nComparing layer by layer with the FP32 result...");
   c->tested->output_formats = NULL;
@@ -240,21 +275,7 @@ static void find_first_wrong_layer(comparison *c) {
     name_layer(c, maker_of(graph, names.items[i]), names.items[i], &all, &expected);
     return;
   }
-  int right = -1, wrong = names.count;
-  ing_table wrong_values = {0};
-  while (wrong - right > 1) {
-    const int middle = right + (wrong - right) / 2;
-    const ing_table got = trace_tensors(c, c->tested, c->device, (strings){&names.items[middle], 1});
-    const bool is_right = judge_tensor(c, names.items[middle], &got, &expected).is_right;
-    *(is_right ? &right : &wrong) = middle;
-    if (!is_right) wrong_values = got;
-  }
-  if (wrong == names.count) {
-    log_info("No layer departs from Ingot's FP32 result.");
-    return;
-  }
-  log_info("The fault shows only when layers are fused.");
-  name_layer(c, maker_of(graph, names.items[wrong]), names.items[wrong], &wrong_values, &expected);
+  search_fused_layers(c, graph, names, &expected);
 }
 
 static double usual_tolerance(const ingot_engine *engine) {

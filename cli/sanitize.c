@@ -66,7 +66,8 @@ static void choose_outputs(const sanitize_settings *s, ingot_editor *editor) {
 }
 
 static void simplify(const sanitize_settings *s, ingot_editor *editor) {
-  unsigned steps = (s->no_shapes ? 0 : INGOT_RECORD_SHAPES) | (s->cleanup ? INGOT_REMOVE_UNUSED : 0);
+  unsigned steps =
+      INGOT_REFUSE_INVALID | (s->no_shapes ? 0 : INGOT_RECORD_SHAPES) | (s->cleanup ? INGOT_REMOVE_UNUSED : 0);
   if (s->fold && !s->no_fold) steps |= INGOT_FOLD_CONSTANTS | (s->no_fold_shapes ? 0 : INGOT_FOLD_SHAPES);
   if (s->fold && !s->no_fusion) steps |= INGOT_FUSE | (s->no_batch_norm ? 0 : INGOT_FUSE_BATCH_NORM);
   const size_t largest = s->largest_fold ? (size_t)parse_size("--fold-size-threshold", s->largest_fold, 1)

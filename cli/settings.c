@@ -38,7 +38,8 @@ const flag trtexec_flags[] = {
 
     FLAGS_HEADING("Shapes and formats"),
     {"--minShapes", "SHAPES", FLAG_CALL, 0,
-     "The smallest input shapes, as in image:1x3x224x224,length:1. A name may hold one *.", .call = add_shapes},
+     "The smallest input shapes, as in image:1x3x224x224,length:1. In a name, * stands for any text.",
+     .call = add_shapes},
     {"--optShapes", "SHAPES", FLAG_CALL, 0, "The input shapes to tune for.", .call = add_shapes},
     {"--maxShapes", "SHAPES", FLAG_CALL, 0,
      "The largest input shapes. With no shape flag, a dynamic dimension has no bound.", .call = add_shapes},
@@ -70,7 +71,7 @@ const flag trtexec_flags[] = {
      "only."},
     {"--saveCalib", "FILE", FLAG_PATH, AT(save_calib), "Write the calibration cache."},
     {"--layerPrecisions", "NODE:TYPE,...", FLAG_TEXT, AT(layer_precisions),
-     "The type that these ONNX nodes multiply in: fp32, fp16 or bf16. A name may hold one *."},
+     "The type that these ONNX nodes multiply in: fp32, fp16 or bf16. In a name, * stands for any text."},
     {"--layerOutputTypes", "NODE:TYPE,...", FLAG_TEXT, AT(layer_output_types),
      "The type that these nodes' results are stored in."},
     {"--precisionConstraints", "none|prefer|obey", FLAG_TEXT, AT(precision_constraints),

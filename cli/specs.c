@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/match.h"
+
 pair parse_pair(const char *what, const char *text) {
   const char *quote = text[0] == '\'' ? strstr(text + 1, "':") : NULL;
   if (quote) return (pair){FORMAT("%.*s", (int)(quote - text - 1), text + 1), quote + 2};
@@ -20,20 +22,11 @@ pairs parse_pairs(const char *what, const char *text) {
   return list;
 }
 
-bool name_matches(const char *pattern, const char *name) {
-  const char *star = strchr(pattern, '*');
-  if (!star) return strcmp(pattern, name) == 0;
-  const size_t head = (size_t)(star - pattern);
-  const size_t tail = strlen(star + 1);
-  const size_t length = strlen(name);
-  return length >= head + tail && strncmp(pattern, name, head) == 0 && strcmp(star + 1, name + length - tail) == 0;
-}
-
 const char *find_value(pairs list, const char *name) {
   const char *by_pattern = NULL;
   for (int i = list.count - 1; i >= 0; i--) {
     if (strcmp(list.items[i].name, name) == 0) return list.items[i].value;
-    if (!by_pattern && name_matches(list.items[i].name, name)) by_pattern = list.items[i].value;
+    if (!by_pattern && ing_name_matches(list.items[i].name, name)) by_pattern = list.items[i].value;
   }
   return by_pattern;
 }
@@ -43,7 +36,7 @@ void require_known(const char *what, pairs list, const char *noun, strings names
   for (int i = 0; i < list.count; i++) {
     const char *name = list.items[i].name;
     bool found = false;
-    for (int j = 0; j < names.count && !found; j++) found = name_matches(name, names.items[j]);
+    for (int j = 0; j < names.count && !found; j++) found = ing_name_matches(name, names.items[j]);
     if (found) continue;
     const char *guess = closest(name, names);
     fail(names.count <= MOST_LISTED ? FORMAT("the %ss are: %s", noun, join(names, ", "))

@@ -12,7 +12,6 @@ typedef ING_LIST(pair) pairs;
 pair parse_pair(const char *what, const char *text);
 pairs parse_pairs(const char *what, const char *text);  // separated by commas; `text` may be NULL
 
-bool name_matches(const char *pattern, const char *name);  // a pattern may hold one *
 // The value for `name`, or NULL. An exact name beats a pattern, and a later item beats an earlier one.
 const char *find_value(pairs list, const char *name);
 // Fails unless each name in the list matches one of `names`. `noun` is "input", "output" or "tensor".

@@ -94,7 +94,7 @@ static ing_status retire(const timer *t, runner *r, slot *at) {
 
 static ing_status drive(timer *t, runner *runners) {
   runner *const end = runners + t->runners_per_thread;
-  for (bool is_done = false; !is_done && !was_interrupted() && !t->has_failed;) {
+  for (bool is_done = false; !is_done;) {
     for (runner *r = runners; r < end; r++) {
       ING_TRY(adopt(issue(t, r, &r->slots[r->next])));
       r->next = (r->next + 1) % r->depth;
@@ -104,6 +104,7 @@ static ing_status drive(timer *t, runner *runners) {
       ING_TRY(retire(t, r, &r->slots[r->next]));
       is_done &= r->is_done;
     }
+    is_done |= was_interrupted() || t->has_failed;
     sleep_ms(t->settings->idle_time);
   }
   for (runner *r = runners; r < end; r++) {
@@ -186,6 +187,8 @@ trace time_queries(const settings *s, lane **lanes) {
   for (int i = 0; i < s->streams; i++) {
     check(lane_issue(lanes[i], STAGE_INPUT));
     check(lane_wait(lanes[i], STAGE_INPUT));
+    // Ctrl-C is how an endless measurement ends, so it must not cancel the run under way.
+    if (s->duration < 0) ingot_context_set_poll(lanes[i]->context, NULL, NULL);
     // A first run does one-off work, which should not use up the warm-up.
     if (s->warm_up > 0) check(lane_run(lanes[i]));
   }

@@ -68,6 +68,7 @@ typedef enum ingot_simplification {
   INGOT_FUSE = 8,            // merge pairs of nodes, such as Pad and Conv
   INGOT_FUSE_BATCH_NORM = 16,
   INGOT_REMOVE_UNUSED = 32,
+  INGOT_REFUSE_INVALID = 64,  // fail at a node of the main graph that cannot be right, instead of warning
 } ingot_simplification;
 
 // `steps` is a sum of the above. No constant is made that is larger than both its sources and `largest_fold` bytes.

@@ -1,7 +1,11 @@
 // The heap. These four stand alone in this file, so that a test which defines them itself replaces them at link time.
 #include "base/memory.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+
+#define HUGE_PAGE ((size_t)2 << 20)
 
 // A size of zero is raised to one, so that NULL always means failure.
 
@@ -14,7 +18,11 @@ void *ing_realloc(void *block, size_t count, size_t size) {
 
 void *ing_aligned_alloc(size_t bytes) {
   void *block = NULL;
-  return posix_memalign(&block, 64, bytes ? bytes : 1) == 0 ? block : NULL;
+  const bool is_large = bytes >= 4 * HUGE_PAGE;
+  if (posix_memalign(&block, is_large ? HUGE_PAGE : 64, bytes ? bytes : 1) != 0) return NULL;
+  // Filling a large block is otherwise mostly page faults.
+  if (is_large) madvise(block, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+  return block;
 }
 
 void ing_free(void *block) { free(block); }

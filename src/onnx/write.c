@@ -12,8 +12,18 @@
 #define MAX_VARINT_BYTES 10
 #define SMALLEST_EXTERNAL 1024  // bytes; readers expect shapes and other small tensors inside the model
 #define EXTERNAL_ALIGNMENT 64
+#define SMALLEST_HOLE 65536
+
+// Bytes that go to the file from where they lie, and leave a hole in the buffer whose pages are never touched.
+typedef struct hole {
+  const char *place;
+  const void *bytes;
+  size_t size;
+} hole;
 
 typedef struct writer {
+  hole *holes;  // NULL if everything is copied
+  size_t hole_count;
   char *end;                  // of the file; NULL while measuring
   size_t size;                // of what has been written
   const char *data_location;  // the file for large tensors, or NULL to keep them inside
@@ -31,7 +41,11 @@ static char *reserve(writer *out, size_t size) {
 
 static void put_raw(writer *out, const void *bytes, size_t size) {
   char *place = reserve(out, size);
-  if (place && size) memcpy(place, bytes, size);
+  if (out->holes && size >= SMALLEST_HOLE) {
+    out->holes[out->hole_count++] = (hole){place, bytes, size};
+  } else if (place && size) {
+    memcpy(place, bytes, size);
+  }
 }
 
 static void put_varint(writer *out, uint64_t value) {
@@ -275,6 +289,20 @@ static const char *unused_data_path(ing_arena *arena, const char *model_path) {
   return path;
 }
 
+static ing_status write_file(const char *path, const writer *filled) {
+  ing_file_writer *file = NULL;
+  ING_TRY(ing_file_writer_open(path, &file));
+  const char *next = filled->end - filled->size;
+  for (size_t i = filled->hole_count; i-- > 0;) {
+    const hole *gap = &filled->holes[i];
+    ing_file_writer_add(file, next, (size_t)(gap->place - next));
+    ing_file_writer_add(file, gap->bytes, gap->size);
+    next = gap->place + gap->size;
+  }
+  ing_file_writer_add(file, next, (size_t)(filled->end - next));
+  return ing_file_writer_commit(file);
+}
+
 void ing_onnx_save(ing_arena *arena, const ing_onnx_model *model, const char *path, bool external_data) {
   writer out = measure(model, NULL);
   if (out.lost_attribute) {
@@ -284,11 +312,13 @@ void ing_onnx_save(ing_arena *arena, const ing_onnx_model *model, const char *pa
   const char *data_path = unused_data_path(arena, path);
   if (external_data || out.size > INT32_MAX) out = measure(model, basename(data_path));
   char *bytes = ING_NEW(arena, char, out.size);
-  writer filled = {.end = bytes + out.size, .data_location = out.data_location};
+  writer filled = {.holes = ING_NEW(arena, hole, out.size / SMALLEST_HOLE),
+                   .end = bytes + out.size,
+                   .data_location = out.data_location};
   if (out.data_size) ing_raise_if(arena, ing_file_writer_open(data_path, &filled.data));
   put_model(&filled, model);
   if (out.data_size) ing_raise_if(arena, ing_file_writer_commit(filled.data));
-  ing_status status = ing_file_write(path, bytes, out.size);
+  ing_status status = write_file(path, &filled);
   if (status && out.data_size) unlink(data_path);
   ing_raise_if(arena, status);
 }

@@ -138,10 +138,11 @@ static void lower(void *state) {
 static void try_to_lower(lowering *job) {
   const ing_simplifier *s = job->in->simplifier;
   ing_status status = ing_catch(s->arena, lower, job);
-  if (ing_status_code(status) == ING_OUT_OF_MEMORY) ing_raise(s->arena, status);
+  const bool is_invalid = job->in->is_main && ing_status_code(status) == ING_INVALID_MODEL;
+  if (ing_status_code(status) == ING_OUT_OF_MEMORY || (is_invalid && s->steps & INGOT_REFUSE_INVALID))
+    ing_raise(s->arena, status);
   if (status) {
-    const bool matters = job->in->is_main && ing_status_code(status) != ING_UNSUPPORTED;
-    ing_log_message(s->log, matters ? ING_LOG_WARNING : ING_LOG_VERBOSE, "%s", ing_status_message(status));
+    ing_log_message(s->log, is_invalid ? ING_LOG_WARNING : ING_LOG_VERBOSE, "%s", ing_status_message(status));
     ing_status_free(status);
   }
   if (!job->is_lowered) memset(job->results, 0, (size_t)job->node->outputs.count * sizeof *job->results);

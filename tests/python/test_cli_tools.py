@@ -145,8 +145,8 @@ def test_metadata_and_unknown_nodes_survive_an_edit_in_place(ingot):
 
 def test_external_data_never_replaces_a_file(ingot):
     g = Graph()
-    g.output(g.MatMul(g.input(random(1, 40)), g.Neg(random(40, 40))))
-    ingot.save(g)
+    g.output(g.MatMul(g.input(random(1, 200)), g.Neg(random(200, 200))))
+    sanitized(ingot, g)
     ingot("sanitize", "model.onnx", "-o", "model.onnx", "--save-external-data")
     first = (ingot.folder / "model.onnx.data").read_bytes()
     ingot("sanitize", "model.onnx", "-o", "model.onnx", "--save-external-data", "--fold-constants")
@@ -197,16 +197,26 @@ def test_bad_arguments_lose_nothing(ingot, arguments, message):
     assert sorted(path.name for path in ingot.folder.iterdir()) == ["inputs", "model.onnx"]
 
 
-@pytest.mark.devices("cpu", "gpu")
-def test_compare_names_the_layer_that_a_precision_ruins(ingot, device):
+def test_compare_names_the_first_layer_with_a_nan(ingot):
     g = Graph()
-    x = g.Tanh(g.MatMul(g.input(random(2, 8), "x", dims=["batch", 8]), random(8, 8)))
-    x = g.Sub(g.Add(x, 3000.0, name="offset"), 3000.0, name="restore")
-    ingot.save(g.output(g.MatMul(x, random(8, 8))))
-    compare = ["compare", "model.onnx", f"--device={device}", "--noTF32", "--tolerance", "1e-3"]
-    assert "equal batch items give equal results" in ingot(*compare)
-    text = ingot.fails(*compare, "--layerOutputTypes=restore:bf16")
-    assert "The first layer that departs is 'restore' (Sub)" in text
+    x = g.Log(g.Neg(g.Exp(g.input(random(2, 8), dims=["batch", 8]))), name="culprit")
+    ingot.save(g.output(g.Tanh(x)))
+    assert "equal batch items give equal results" in ingot("compare", "model.onnx", "--device=cpu")
+    assert "The first layer that departs is 'culprit' (Log)" in ingot.fails("compare", "model.onnx", "--validate")
+
+
+@pytest.mark.devices("gpu")
+@pytest.mark.parametrize(
+    ("flag", "layer"), [("--layerOutputTypes=first:bf16", "first"), ("--layerPrecisions=second:bf16", "second")]
+)
+def test_compare_names_the_layer_that_a_precision_ruins(ingot, device, flag, layer):
+    g = Graph()
+    x = g.Tanh(g.input(random(16, 64), "x"))
+    x = g.MatMul(g.MatMul(x, random(64, 64), name="first"), random(64, 64), name="second")
+    ingot.save(g.output(g.MatMul(g.Relu(x), random(64, 64))))
+    compare = ["compare", "model.onnx", f"--device={device}", "--noTF32", "--builderOptimizationLevel=0"]
+    assert ingot(*compare).endswith("PASSED\n")
+    assert f"The first layer that departs is '{layer}' (MatMul)" in ingot.fails(*compare, flag)
 
 
 def test_compare_with_saved_outputs(ingot):

@@ -97,7 +97,9 @@ def test_winograd(device, size, side, ending):
     assert any(kernel.startswith(f"winograd_f32_{side}x{side}") for kernel in kernels(engine))
 
 
-@pytest.mark.parametrize(("taps", "stride", "dilation"), [(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (7, 1, 1), (4, 3, 2)])
+@pytest.mark.parametrize(
+    ("taps", "stride", "dilation"), [(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (7, 1, 1), (4, 3, 2)]
+)
 @pytest.mark.parametrize("ending", ["clip", "program"])
 def test_depthwise(device, taps, stride, dilation, ending):
     g = Graph()
