@@ -3,8 +3,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include "building.h"
-#include "commands.h"
+#include "editing.h"
 #include "inputs.h"
 #include "results.h"
 
@@ -54,6 +53,11 @@ static void check_destinations(const settings *s) {
   }
 }
 
+static ingot_model *with_marked_tensors(const settings *s, ingot_model *model) {
+  if (s->mark_all_debug) return expose_tensors(model, computed_tensors(describe_graph(open_editor(model))));
+  return s->mark_debug ? expose_tensors(model, split(s->mark_debug, ',')) : model;
+}
+
 static ingot_engine *obtain_engine(const settings *s, ingot_device *device, const char **stage_failure) {
   const double start = now_ms();
   if (s->load_engine) {
@@ -66,7 +70,7 @@ static ingot_engine *obtain_engine(const settings *s, ingot_device *device, cons
   *stage_failure = "Failed to parse onnx file";
   ingot_model *model = open_model(s->onnx);
   *stage_failure = "Engine set up failed";
-  ingot_engine *engine = build_engine(s, device, model);
+  ingot_engine *engine = build_engine(s, device, with_marked_tensors(s, model));
   log_info("Engine built in %g sec.", (now_ms() - start) / 1e3);
   struct rusage usage;
   if (s->monitor_memory && getrusage(RUSAGE_SELF, &usage) == 0)
@@ -156,8 +160,7 @@ void build_and_run(int argc, char **argv, const char **stage_failure) {
   log_configure(true, s->verbose);
   resolve_settings(s);
   const percentiles wanted = parse_percentiles(s->percentiles);
-  if (s->calib || s->calib_data || s->save_calib || s->strip_weights || s->refit_from || s->mark_debug ||
-      s->mark_all_debug) {
+  if (s->calib || s->calib_data || s->save_calib || s->strip_weights || s->refit_from) {
     fail(NULL, "calibration, refitting and marking tensors are not available yet");
   }
   check_destinations(s);

@@ -154,6 +154,21 @@ def test_shape_flags_give_the_values_of_a_shape_tensor(ingot):
     assert ingot.outputs(MODEL, *ranges, "--shapes=size:5x6")[0].shape == (5, 6)
 
 
+def test_marked_tensors(ingot):
+    g = Graph()
+    x = random(2, 3)
+    g.output(g.Relu(g.Neg(g.Abs(g.input(x), name="abs"), name="neg")))
+    ingot.save(g)
+    ingot.once(MODEL, "--loadInputs=inputs", "--markDebug=neg_out0", "--saveDebugTensors=neg_out0:neg.raw")
+    assert (ingot.folder / "neg.raw").read_bytes() == (-abs(x)).tobytes()
+    ingot.once(
+        MODEL, "--loadInputs=inputs", "--markUnfusedTensorsAsDebugTensors", "--saveAllDebugTensors=numpy,summary"
+    )
+    assert_close(np.load(ingot.folder / "0001_abs_out0.npy"), abs(x))
+    summary = json.loads((ingot.folder / "tensor_summary.json").read_text())
+    assert summary[1]["max"] == pytest.approx(abs(x).max())
+
+
 def test_second_profile(ingot, network):
     profiles = ["--profile=0", "--optShapes=*:1x3x5x7", "--profile=1", "--optShapes=*:6x3x5x7"]
     assert len(ingot.outputs(MODEL, *profiles, "--useProfile=1")[0]) == 6
