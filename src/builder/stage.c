@@ -86,6 +86,14 @@ static void compile(void *state) {
 ing_status ing_compile_stage(const ing_stage_request *request, ing_stage **out_stage) {
   compilation job = {.request = request};
   ing_status status = ing_in_new_arena(&job.arena, compile, &job);
+  // A contradiction may come from what was assumed, and not from the model.
+  if (status && !request->assumes_nothing && ing_status_code(status) == ING_INVALID_MODEL) {
+    ing_stage_request general = *request;
+    general.assumes_nothing = true;
+    ing_status retried = ing_compile_stage(&general, out_stage);
+    ing_status_free(retried ? retried : status);
+    return retried ? status : ING_OK;
+  }
   *out_stage = status ? NULL : job.stage;
   return status;
 }

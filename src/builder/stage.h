@@ -83,7 +83,8 @@ typedef struct ing_stage_request {
   const ingot_options *options;
   ing_store *store;
   const ing_log *log;
-  bool lower_only;  // the stage cannot be run
+  bool lower_only;       // the stage cannot be run
+  bool assumes_nothing;  // see ing_graph's may_assume
 } ing_stage_request;
 
 ing_status ing_compile_stage(const ing_stage_request *request, ing_stage **out_stage);

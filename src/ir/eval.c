@@ -195,6 +195,21 @@ ing_status ing_resolve_symbols(const ing_graph *graph, int first, int end, int64
   return ING_OK;
 }
 
+bool ing_assumptions_hold(const ing_graph *graph, int64_t *symbols) {
+  for (int i = 0, known = 0; i < graph->guards.count; i++) {
+    const ing_guard *guard = &graph->guards.items[i];
+    for (; guard->is_assumption && known <= ing_dim_last_symbol(guard->holds); known++) {
+      if (graph->symbols.items[known].kind == ING_SYMBOL_COMPUTED) {
+        symbols[known] = ing_x_eval(graph->symbols.items[known].expr, symbols).i;
+      }
+    }
+    if (guard->is_assumption && ing_dim_eval(guard->holds, symbols) == 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
 ing_status ing_fault_error(const ing_graph *graph, int fault) {
   const ing_fault *entry = &graph->faults.items[fault];
   ing_status status = ing_with_origin(ing_error(ING_FAULT, "%s", entry->what), entry->origin);

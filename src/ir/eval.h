@@ -12,6 +12,8 @@ void ing_write_element(ing_dtype dtype, void *data, int64_t index, ing_scalar va
 
 // Tests the guards whose last symbol is in first..end-1, after working out the computed symbols in that range.
 ing_status ing_resolve_symbols(const ing_graph *graph, int first, int end, int64_t *symbols);
+// Whether the given symbols suit the graph's assumptions. Works out the computed symbols that they use.
+bool ing_assumptions_hold(const ing_graph *graph, int64_t *symbols);
 ing_status ing_fault_error(const ing_graph *graph, int fault);
 
 // Runs the whole graph, unfused, on dense inputs. `symbols` holds the given ones and receives the rest. The outputs

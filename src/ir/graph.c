@@ -51,6 +51,23 @@ static bool is_given_symbol(ing_dim dim) {
   return index >= 0 && ing_dim_graph(dim)->symbols.items[index].kind == ING_SYMBOL_GIVEN;
 }
 
+// Where a - b is 0 just if a given symbol equals a constant or an earlier one, that stands for it from now on.
+static void note_alias(ing_dim difference) {
+  ing_graph *graph = ing_dim_graph(difference);
+  const int last = ing_dim_last_symbol(difference);
+  if (last < 0 || !is_given_symbol(graph->symbols.items[last].value)) {
+    return;
+  }
+  ing_symbol *symbol = &graph->symbols.items[last];
+  const ing_dim solutions[] = {ing_dim_sub(symbol->value, difference), ing_dim_add(symbol->value, difference)};
+  for (int i = 0; i < ING_COUNT_OF(solutions); i++) {
+    if (ing_dim_last_symbol(solutions[i]) < last && (ing_dim_is_const(solutions[i]) || is_given_symbol(solutions[i]))) {
+      symbol->value = solutions[i];
+      graph->has_aliases = true;
+    }
+  }
+}
+
 ing_dim ing_require_equal(ing_dim a, ing_dim b, const char *what) {
   if (a == b) {
     return a;
@@ -61,14 +78,8 @@ ing_dim ing_require_equal(ing_dim a, ing_dim b, const char *what) {
   const int last_a = ing_dim_last_symbol(a);
   const int last_b = ing_dim_last_symbol(b);
   const bool a_is_simpler = last_a < last_b || (last_a == last_b && ing_dim_symbol_index(b) < 0);
-  ing_dim simpler = a_is_simpler ? a : b;
-  ing_dim other = a_is_simpler ? b : a;
-  if (a != b && is_given_symbol(other) && (ing_dim_is_const(simpler) || is_given_symbol(simpler))) {
-    ing_graph *graph = ing_dim_graph(a);
-    graph->symbols.items[ing_dim_symbol_index(other)].value = simpler;
-    graph->has_aliases = true;
-  }
-  return simpler;
+  note_alias(ing_dim_sub(a, b));
+  return a_is_simpler ? a : b;
 }
 
 void ing_require_at_most(ing_dim a, ing_dim b, const char *what) {
@@ -114,6 +125,25 @@ static bool may_stretch(ing_dim a, ing_dim b) {
   return !ing_dim_is(ing_dim_equal(a, ing_dim_const(graph, 1)), 0) && ing_dim_min(a, two) != ing_dim_min(b, two);
 }
 
+// Takes two symbolic extents to be equal, if that can be tested before a run starts. Returns the simpler, or NULL.
+static ing_dim assume_equal(ing_dim a, ing_dim b) {
+  ing_graph *graph = ing_dim_graph(a);
+  if (!graph->may_assume || ing_dim_is_const(a) || ing_dim_is_const(b) || ing_dim_is(ing_dim_equal(a, b), 0)) {
+    return NULL;
+  }
+  for (int i = 0; i <= ing_dim_last_symbol(a) || i <= ing_dim_last_symbol(b); i++) {
+    if (graph->symbols.items[i].kind == ING_SYMBOL_READ) {
+      return NULL;
+    }
+  }
+  const int first_guard = graph->guards.count;
+  ing_dim simpler = ing_require_equal(a, b, "extents that are broadcast together were assumed to be equal");
+  for (int i = first_guard; i < graph->guards.count; i++) {
+    graph->guards.items[i].is_assumption = true;
+  }
+  return simpler;
+}
+
 ing_dim ing_broadcast_step(ing_dim from, ing_dim to) {
   static const char what[] = "extents that are broadcast together must be equal, or one must be 1";
   ing_graph *graph = ing_dim_graph(from);
@@ -125,6 +155,9 @@ ing_dim ing_broadcast_step(ing_dim from, ing_dim to) {
   }
   if (to == one || !may_stretch(from, to)) {
     ing_require_equal(from, to, what);
+    return one;
+  }
+  if (assume_equal(from, to)) {
     return one;
   }
   require(ing_dim_add(ing_dim_equal(from, to), ing_dim_equal(from, one)), from, to, what);
@@ -140,7 +173,10 @@ static ing_dim broadcast_extents(ing_dim a, ing_dim b) {
   b = ing_dim_resolve(b);
   const bool a_stretches = may_stretch(a, b);
   const bool b_stretches = may_stretch(b, a);
-  ing_dim result = NULL;
+  ing_dim result = a_stretches || b_stretches ? assume_equal(a, b) : NULL;
+  if (result) {
+    return result;
+  }
   if (a_stretches && b_stretches) {
     result =
         ing_dim_lower(a) > 0 && ing_dim_lower(b) > 0 ? ing_dim_max(a, b) : ing_dim_select(ing_dim_equal(a, one), b, a);

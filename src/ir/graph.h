@@ -117,6 +117,7 @@ typedef struct ing_guard {
   ing_dim a, b;      // the two numbers to report
   const char *what;  // "the inner dimensions must be equal"
   const ing_origin *origin;
+  bool is_assumption;  // if it fails, the inputs may be valid, but need a graph that was made without may_assume
 } ing_guard;
 
 // Something that a kernel can report. Kernels know it by its index.
@@ -136,6 +137,9 @@ struct ing_graph {
   const ing_origin *origin;  // given to new nodes, guards and faults
   ing_table interned_dims, interned_exprs, interned_nodes;
   int expr_count;
+  // Lets two unrelated symbolic extents that are broadcast together be taken as equal. They nearly always are, and
+  // allowing for either to be 1 makes every later size a nest of choices in which no pattern can be seen.
+  bool may_assume;
   bool has_aliases;  // some symbol's `value` is not the symbol itself
 };
 

@@ -287,9 +287,21 @@ static bool inputs_are_set(const ingot_context *context) {
 static ing_status settle_first_stage(ingot_context *context, ing_runner **out_runner) {
   ing_status status = ing_bind_addresses(context, false);
   if (!status) status = ing_match_first_stage(context, out_runner);
-  const ing_slots *inputs = &context->engine->flow->main->inputs;
+  // Inputs that break its assumptions get another stage. If it is the whole model, that takes no values either.
+  const ing_block *main = context->engine->flow->main;
+  if (!status && !*out_runner && context->profile->first_stage->end == main->ops.count) {
+    status = ing_find_runner(context, main, 0, out_runner);
+  }
+  const ing_slots *inputs = &main->inputs;
   for (int i = 0; i < inputs->count; i++) ing_value_replace(&context->pool, &context->frame[inputs->items[i]], NULL);
-  return status ? status : ing_runner_settle(*out_runner, (*out_runner)->first_read);
+  return status || !*out_runner ? status : ing_runner_settle(*out_runner, (*out_runner)->first_read);
+}
+
+static const ing_export *find_export(const ing_stage *stage, int slot) {
+  for (int i = 0; i < stage->exports.count; i++) {
+    if (stage->exports.items[i].slot == slot) return &stage->exports.items[i];
+  }
+  return NULL;
 }
 
 // Gives -1 for what is not known. With `as_bound`, a dimension that depends on data is the most that it can be.
@@ -308,11 +320,17 @@ static ing_status find_shape(ingot_context *context, int index, bool as_bound, i
 
   ing_runner *runner = NULL;
   if (inputs_are_set(context)) ING_TRY(settle_first_stage(context, &runner));
+  const ing_export *fallback = NULL;
+  if (runner && runner->stage != context->profile->first_stage) {
+    fallback = find_export(runner->stage, context->engine->flow->main->outputs.items[index - signature->input_count]);
+    if (!fallback || fallback->kind == ING_EXPORT_IMPORT) return ING_OK;
+  }
   out_shape->rank = forecast->value->rank;
   for (int k = 0; k < out_shape->rank; k++) {
     const ing_quantity *extent = forecast->value->dims[k];
-    if (runner && extent->dim && ing_dim_last_symbol(extent->dim) < runner->first_read) {
-      out_shape->dims[k] = ing_dim_eval(extent->dim, runner->symbols);
+    const ing_dim dim = fallback ? fallback->shape.dims[k] : extent->dim;
+    if (runner && dim && ing_dim_last_symbol(dim) < runner->first_read) {
+      out_shape->dims[k] = ing_dim_eval(dim, runner->symbols);
     } else {
       out_shape->dims[k] = extent->min == extent->max || (as_bound && extent->max != ING_UNBOUNDED) ? extent->max : -1;
     }

@@ -89,7 +89,8 @@ ing_status ing_value_number(ingot_context *context, const ing_op *op, const char
 // Runs the model on the inputs in the frame, and leaves its results in `outputs`. A failure leaves the frame to be
 // cleared.
 ing_status ing_run_model(ingot_context *context);
-ing_status ing_match_first_stage(ingot_context *context, ing_runner **out_runner);  // NULL if the profile has none
+// Gives NULL if the profile has no first stage, or the inputs break its assumptions.
+ing_status ing_match_first_stage(ingot_context *context, ing_runner **out_runner);
 void ing_clear_frame(ingot_context *context);
 ing_value *ing_op_value(const ingot_context *context, const ing_op *op, int input);        // NULL if it is left out
 void ing_op_give(ingot_context *context, const ing_op *op, int output, ing_value *value);  // takes the reference

@@ -207,8 +207,8 @@ ing_status ing_match_first_stage(ingot_context *context, ing_runner **out_runner
   if (!*runner) ING_TRY(ing_runner_create(context->profile->first_stage, runner));
   bool matches = false;
   ING_TRY(ing_runner_match(context, *runner, &matches));
-  *out_runner = *runner;
-  return matches ? ING_OK : ing_error(ING_INTERNAL, "inputs that passed their checks do not suit the engine");
+  if (matches) *out_runner = *runner;
+  return ING_OK;
 }
 
 ing_status ing_run_model(ingot_context *context) {

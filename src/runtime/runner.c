@@ -108,7 +108,7 @@ ing_status ing_runner_match(ingot_context *context, ing_runner *runner, bool *ou
     ING_TRY(ing_value_to_host(&context->pool, value));
     if (memcmp(value->host, imports[i].value, value->bytes) != 0) return ING_OK;
   }
-  *out_matches = true;
+  *out_matches = runner->settled > 0 || ing_assumptions_hold(runner->stage->graph, runner->symbols);
   return ING_OK;
 }
 

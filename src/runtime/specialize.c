@@ -6,9 +6,13 @@
 #include "ir/eval.h"
 #include "runtime/runner.h"
 
+// What a new stage relies on. Each is tried if the one before does not suit the values, or is too complex to compile.
+typedef enum reliance { ON_ASSUMPTIONS, ON_NOTHING, ON_EVERY_NUMBER } reliance;
+
 typedef struct specializer {
   ingot_context *context;
   const ing_stage *previous;  // the newest stage at this position, or NULL
+  reliance relies;
   ing_graph *graph;
   ing_table earlier;  // its imports, by slot
   ing_table symbols;  // by symbol_key
@@ -29,8 +33,8 @@ static void begin_imports(void *user, ing_graph *graph) {
   }
 }
 
-static bool varies(int64_t number, ing_dim earlier, bool is_expected_to) {
-  return is_expected_to || (earlier && !ing_dim_is(earlier, number));
+static bool varies(const specializer *job, int64_t number, ing_dim earlier, bool is_expected_to) {
+  return job->relies != ON_EVERY_NUMBER && (is_expected_to || (earlier && !ing_dim_is(earlier, number)));
 }
 
 static ing_dim shared_symbol(specializer *job, ing_symbol symbol, ing_dim earlier) {
@@ -59,7 +63,7 @@ static const ing_dim *describe_elements(specializer *job, const ing_import *impo
   ing_dim *elements = ING_NEW(job->graph->arena, ing_dim, count);
   for (int i = 0; i < count; i++) {
     const int64_t number = ing_read_element(value->dtype, value->host, i).i;
-    const bool is_varying = varies(number, before ? before[i] : NULL, value->varying_elements >> i & 1);
+    const bool is_varying = varies(job, number, before ? before[i] : NULL, value->varying_elements >> i & 1);
     if (number == INT64_MIN || (is_varying && (number > INT32_MAX || number < -INT32_MAX))) return NULL;
     if (!is_varying) elements[i] = ing_dim_const(job->graph, number);
   }
@@ -93,7 +97,7 @@ static void describe_value(void *user, ing_import *import, ing_need need, bool a
     const int64_t extent = value->shape.dims[k];
     const ing_dim before = earlier ? earlier->shape.dims[k] : NULL;
     const bool is_symbol =
-        need == ING_NEED_NOTHING && !import->elements && varies(extent, before, value->varying_axes >> k & 1);
+        need == ING_NEED_NOTHING && !import->elements && varies(job, extent, before, value->varying_axes >> k & 1);
     const ing_symbol symbol = {ING_SYMBOL_GIVEN, number_name(job, import, "[]", k), 0, ING_UNBOUNDED, extent};
     import->shape.dims[k] = is_symbol ? shared_symbol(job, symbol, before) : ing_dim_const(job->graph, extent);
   }
@@ -107,12 +111,13 @@ static bool poll_progress(void *user, const char *phase, int done, int total) {
 
 // The stage has a store of its own, so that what it compiled goes when it does.
 static ing_status compile_variant(ingot_context *context, const ing_block *block, int start, const ing_stage *previous,
-                                  ing_stage **out_stage) {
+                                  reliance relies, ing_stage **out_stage) {
   const ingot_engine *engine = context->engine;
-  specializer job = {context, previous};
+  specializer job = {context, previous, relies};
   const ing_log log = {.progress = poll_progress, .user = context};
-  ing_stage_request request = {engine->flow,   block,           start,      {begin_imports, describe_value, &job, true},
-                               engine->device, engine->options, .log = &log};
+  ing_stage_request request = {
+      engine->flow,   block,           start,       {begin_imports, describe_value, &job, true},
+      engine->device, engine->options, .log = &log, .assumes_nothing = relies != ON_ASSUMPTIONS};
   ING_TRY(ing_store_create(engine->store, engine->options->values[INGOT_OPTION_DISK_CACHE], &request.store));
   ing_status status = ing_compile_stage(&request, out_stage);
   if (status) {
@@ -138,13 +143,20 @@ static ing_status try_stage(ingot_context *context, ing_stage *stage, ing_runner
 static ing_status make_runner(ingot_context *context, const ing_block *block, int start, const ing_variants *known,
                               ing_runner **out_runner) {
   for (int i = 0; i < known->count && !*out_runner; i++) ING_TRY(try_stage(context, known->stages[i], out_runner));
+  for (reliance relies = ON_ASSUMPTIONS; relies <= ON_EVERY_NUMBER && !*out_runner; relies++) {
+    ing_stage *stage = NULL;
+    ing_status status = compile_variant(context, block, start, known->count ? known->stages[0] : NULL, relies, &stage);
+    if (status && ing_status_code(status) == ING_LIMIT && relies != ON_EVERY_NUMBER) {
+      ing_status_free(status);
+      continue;
+    }
+    ING_TRY(status);
+    status = try_stage(context, stage, out_runner);
+    if (*out_runner) ing_stage_cache_add(context->engine->cache, block->first_position + start, stage);
+    ing_stage_release(stage);
+    ING_TRY(status);
+  }
   if (*out_runner) return ING_OK;
-  ing_stage *stage = NULL;
-  ING_TRY(compile_variant(context, block, start, known->count ? known->stages[0] : NULL, &stage));
-  ing_stage_cache_add(context->engine->cache, block->first_position + start, stage);
-  ing_status status = try_stage(context, stage, out_runner);
-  ing_stage_release(stage);
-  if (status || *out_runner) return status;
   return ing_error(ING_INTERNAL, "a stage does not suit the values that it was compiled for");
 }
 
