@@ -51,7 +51,7 @@ static bool is_given_symbol(ing_dim dim) {
   return index >= 0 && ing_dim_graph(dim)->symbols.items[index].kind == ING_SYMBOL_GIVEN;
 }
 
-// Where a - b is 0 just if a given symbol equals a constant or an earlier one, that stands for it from now on.
+// If "difference = 0" gives a given symbol in terms of earlier ones, they stand for it from now on.
 static void note_alias(ing_dim difference) {
   ing_graph *graph = ing_dim_graph(difference);
   const int last = ing_dim_last_symbol(difference);
@@ -61,7 +61,7 @@ static void note_alias(ing_dim difference) {
   ing_symbol *symbol = &graph->symbols.items[last];
   const ing_dim solutions[] = {ing_dim_sub(symbol->value, difference), ing_dim_add(symbol->value, difference)};
   for (int i = 0; i < ING_COUNT_OF(solutions); i++) {
-    if (ing_dim_last_symbol(solutions[i]) < last && (ing_dim_is_const(solutions[i]) || is_given_symbol(solutions[i]))) {
+    if (ing_dim_last_symbol(solutions[i]) < last) {
       symbol->value = solutions[i];
       graph->has_aliases = true;
     }

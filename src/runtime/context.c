@@ -323,7 +323,7 @@ static ing_status find_shape(ingot_context *context, int index, bool as_bound, i
   const ing_export *fallback = NULL;
   if (runner && runner->stage != context->profile->first_stage) {
     fallback = find_export(runner->stage, context->engine->flow->main->outputs.items[index - signature->input_count]);
-    if (!fallback || fallback->kind == ING_EXPORT_IMPORT) return ING_OK;
+    if (!fallback) return ING_OK;
   }
   out_shape->rank = forecast->value->rank;
   for (int k = 0; k < out_shape->rank; k++) {
