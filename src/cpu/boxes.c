@@ -107,11 +107,12 @@ static void copy_box(const ing_cpu_boxes *boxes, int axis, const int64_t *starts
   ing_cpu_copy(boxes->copy, to, from, is_one_line ? 1 : high - low, boxes->depth * (is_one_line ? high - low : 1));
 }
 
-ing_cpu_box ing_cpu_open_box(const ing_cpu_boxes *boxes, const char *input, int64_t box, char *spare, bool is_copied) {
+// Sets the input position where the box starts on each axis.
+static ing_cpu_box locate_box(const ing_cpu_boxes *boxes, const char *input, int64_t box, int64_t *starts) {
   const int64_t along = box % boxes->boxes_along * boxes->length, outputs = boxes->sweeps[boxes->cut].outputs;
-  int64_t outer = box / boxes->boxes_along, starts[ING_MAX_RANK], offset = 0;
-  ing_cpu_box opened = {spare, (outer * outputs + along) * boxes->inner_rows,
-                        ing_cpu_min(outputs - along, boxes->length) * boxes->inner_rows};
+  int64_t outer = box / boxes->boxes_along;
+  ing_cpu_box found = {input, (outer * outputs + along) * boxes->inner_rows,
+                       ing_cpu_min(outputs - along, boxes->length) * boxes->inner_rows};
   for (int axis = boxes->rank - 1; axis >= 0; axis--) {
     const ing_cpu_sweep *sweep = &boxes->sweeps[axis];
     int64_t position = axis == boxes->cut ? along : 0;
@@ -120,12 +121,40 @@ ing_cpu_box ing_cpu_open_box(const ing_cpu_boxes *boxes, const char *input, int6
       outer /= sweep->outputs;
     }
     starts[axis] = position * sweep->stride - sweep->padding;
-    offset += starts[axis] * sweep->distance;
+    found.data += starts[axis] * sweep->distance;
   }
-  if (!boxes->copy) {
-    opened.data = input + offset;
-  } else if (!is_copied) {
+  return found;
+}
+
+ing_cpu_box ing_cpu_open_box(const ing_cpu_boxes *boxes, const char *input, int64_t box, char *spare, bool is_copied) {
+  int64_t starts[ING_MAX_RANK];
+  ing_cpu_box opened = locate_box(boxes, input, box, starts);
+  if (boxes->copy && !is_copied) {
     copy_box(boxes, 0, starts, input, spare);
   }
+  opened.data = boxes->copy ? spare : opened.data;
   return opened;
+}
+
+ing_cpu_box ing_cpu_fetch_box(const ing_cpu_boxes *boxes, const char *input, int64_t box, ing_cpu_fetcher *fetcher) {
+  int64_t starts[ING_MAX_RANK];
+  const ing_cpu_box found = locate_box(boxes, input, box, starts);
+  const int64_t step = (int64_t)ing_dtype_size(boxes->stored);
+  if (!fetcher || (boxes->depth > 1 && boxes->depth_stride != step)) {
+    return found;
+  }
+  // The innermost axes make runs of bytes, the next makes rows, and the one after that is gone through here.
+  int axis = boxes->rank - 1;
+  int64_t bytes = boxes->depth * step;
+  for (; axis >= 0 && boxes->sweeps[axis].distance >= 0 && boxes->sweeps[axis].distance <= bytes; axis--) {
+    bytes += (boxes->copy_extents[axis] - 1) * boxes->sweeps[axis].distance;
+  }
+  const ing_cpu_sweep *rows = &boxes->sweeps[axis >= 0 ? axis : 0], *planes = &boxes->sweeps[axis > 0 ? axis - 1 : 0];
+  const int64_t row_step = rows->taps == 1 ? rows->stride : 1, plane_step = planes->taps == 1 ? planes->stride : 1;
+  const int64_t row_count = axis >= 0 ? ing_cpu_ceil_div(boxes->copy_extents[axis], row_step) : 1;
+  const int64_t plane_count = axis > 0 ? boxes->copy_extents[axis - 1] : 1;
+  for (int64_t plane = 0; plane < plane_count && fetcher->count < ING_CPU_MAX_FETCHES - 2; plane += plane_step) {
+    ing_cpu_add_fetch(fetcher, found.data + plane * planes->distance, row_count, rows->distance * row_step, bytes);
+  }
+  return found;
 }

@@ -49,3 +49,5 @@ typedef struct ing_cpu_box {
 
 // `spare` has room for copy_bytes. `is_copied` says that it holds this box already.
 ing_cpu_box ing_cpu_open_box(const ing_cpu_boxes *boxes, const char *input, int64_t box, char *spare, bool is_copied);
+// Adds the input under a box to the fetcher, if there is one, and leaves room there for an output.
+ing_cpu_box ing_cpu_fetch_box(const ing_cpu_boxes *boxes, const char *input, int64_t box, ing_cpu_fetcher *fetcher);

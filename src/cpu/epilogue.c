@@ -3,6 +3,9 @@
 
 #include <math.h>
 
+#define LARGEST_LINEAR_FORM 16
+#define MOST_LISTED_COLUMNS (1 << 20)
+
 // If x is `op` of a number and something else, returns that other operand and sets the number.
 static const ing_expr *beside_number(const ing_expr *x, ing_expr_op op, float *out_number) {
   for (int k = 0; x && x->op == op && k < 2; k++) {
@@ -49,31 +52,87 @@ static const ing_expr *peel_activation(const ing_expr *x, ing_cpu_output *patter
   return inner ? inner : pattern->activation ? x->args[0] : x;
 }
 
-static bool match_usual(const ing_task *task, ing_cpu_epilogue_plan *plan) {
-  if (task->writes.count != 1) {
+// A sum of the result and other terms, whose constant parts are gathered by column.
+typedef struct linear_form {
+  ing_cpu_planner *planner;
+  const ing_task *task;
+  ing_cpu_epilogue_plan *plan;
+  int64_t cols;  // 0 if that is not known
+  float *scale, *bias;
+  int results;
+} linear_form;
+
+// The values of x by column, if it is a constant that varies along nothing else; or NULL.
+static float *read_constant(const linear_form *form, const ing_expr *x) {
+  ing_cpu_view view;
+  const int last = form->task->space.rank - 1;
+  const bool is_stored = x->op == ING_X_ARG && x->dtype == ING_F32 &&
+                         ing_cpu_view_constant(form->planner, &form->task->reads.items[x->slot], last, &view) &&
+                         ing_cpu_product(view.shape, last) == 1;
+  if (form->cols == 0 || (!is_stored && x->op != ING_X_CONST)) {
+    return NULL;
+  }
+  float number = (float)x->constant.f, *values = ING_NEW(form->planner->arena, float, form->cols);
+  const ing_cpu_block from = is_stored ? (ing_cpu_block){(char *)view.constant + view.offset, 0, view.strides[last]}
+                                       : (ing_cpu_block){(char *)&number};
+  ing_cpu_copy(ing_cpu_plain_copy(ING_F32, is_stored ? view.dtype : ING_F32), (ing_cpu_block){(char *)values, 0, 4},
+               from, 1, form->cols);
+  return values;
+}
+
+// Adds x * factor to the form. No factor means 1.
+static bool add_term(linear_form *form, const ing_expr *x, float *factor) {
+  if (x->op == ING_X_RESULT) {
+    form->scale = factor;
+    return ++form->results == 1;
+  }
+  if (x->op == ING_X_ADD) {
+    return add_term(form, x->args[0], factor) && add_term(form, x->args[1], factor);
+  }
+  for (int k = 0; x->op == ING_X_MUL && !factor && k < 2; k++) {
+    float *values = read_constant(form, x->args[k]);
+    if (values) {
+      return add_term(form, x->args[1 - k], values);
+    }
+  }
+  float *values = read_constant(form, x);
+  for (int64_t col = 0; values && col < form->cols; col++) {
+    values[col] = values[col] * (factor ? factor[col] : 1) + (form->bias ? form->bias[col] : 0);
+  }
+  if (values) {
+    form->bias = values;
+    return true;
+  }
+  if (factor || x->op != ING_X_ARG || form->task->reads.items[x->slot].dtype != ING_F32 ||
+      form->plan->addend_count == 2) {
     return false;
   }
+  form->plan->addends[form->plan->addend_count++] = x->slot;
+  return true;
+}
+
+static bool match_usual(ing_cpu_planner *planner, const ing_task *task, ing_cpu_epilogue_plan *plan) {
   const ing_write *write = &task->writes.items[0];
-  if (write->to.dtype != ING_F32 || write->value->dtype != ING_F32) {
+  if (task->writes.count != 1 || write->to.dtype != ING_F32 || write->value->dtype != ING_F32) {
     return false;
   }
   const ing_expr *clamped = peel_activation(write->value, &plan->pattern);
   const ing_expr *x = peel_clamp(clamped, &plan->pattern.low, &plan->pattern.high);
   plan->pattern.clamps = x != clamped;
-  while (x->op == ING_X_ADD && plan->addend_count < 2) {
-    const int k = x->args[0]->op != ING_X_ARG;
-    if (x->args[k]->op != ING_X_ARG || task->reads.items[x->args[k]->slot].dtype != ING_F32) {
-      return false;
-    }
-    plan->addends[plan->addend_count++] = x->args[k]->slot;
-    x = x->args[1 - k];
+  const ing_dim cols = task->space.dims[task->space.rank - 1];
+  const bool is_listable = ing_dim_is_const(cols) && ing_dim_value(cols) <= MOST_LISTED_COLUMNS;
+  linear_form form = {planner, task, plan, is_listable ? ing_dim_value(cols) : 0};
+  if (x->size > LARGEST_LINEAR_FORM || !add_term(&form, x, NULL) || form.results != 1) {
+    return false;
   }
-  return x->op == ING_X_RESULT;
+  plan->pattern.scale = form.scale;
+  plan->pattern.bias = form.scale && !form.bias ? ING_NEW(planner->arena, float, form.cols) : form.bias;
+  return true;
 }
 
 ing_cpu_epilogue_plan ing_cpu_plan_epilogue(ing_cpu_planner *planner, const ing_task *task, bool is_fused) {
   ing_cpu_epilogue_plan plan = {.code = ing_cpu_plan_code(planner, task)};
-  plan.is_usual = is_fused && match_usual(task, &plan);
+  plan.is_usual = is_fused && match_usual(planner, task, &plan);
   return plan;
 }
 
@@ -92,16 +151,42 @@ static bool bind_usual(ing_cpu_binder *binder, const ing_cpu_epilogue_plan *plan
   if (!plan->is_usual || axes->rank != 2 || !bind_matrix(binder, &task->writes.items[0].to, axes, &epilogue->out)) {
     return false;
   }
-  // Kernels add the bias first, and the innermost addend is the last in the list.
-  for (int i = plan->addend_count - 1; i >= 0; i--) {
+  for (int i = 0; i < plan->addend_count; i++) {
     ing_cpu_matrix addend;
-    if (epilogue->residual.view || !bind_matrix(binder, &task->reads.items[plan->addends[i]], axes, &addend)) {
+    if (!bind_matrix(binder, &task->reads.items[plan->addends[i]], axes, &addend)) {
       return false;
     }
-    *(addend.pitch == 0 && !epilogue->bias.view ? &epilogue->bias : &epilogue->residual) = addend;
+    const bool is_bias = addend.pitch == 0 && !plan->pattern.bias && !epilogue->bias.view;
+    if (!is_bias && epilogue->residual.view) {
+      return false;
+    }
+    *(is_bias ? &epilogue->bias : &epilogue->residual) = addend;
   }
   epilogue->pattern = plan->pattern;
   return true;
+}
+
+static ing_cpu_matrix find_matrix(ing_cpu_binder *binder, const ing_shape *space, const ing_access *access) {
+  if (access->rank != space->rank) {
+    return (ing_cpu_matrix){0};
+  }
+  const ing_cpu_view view = ing_cpu_bind_view(binder, access);
+  bool is_matrix = view.strides[view.rank - 1] == view.size;
+  int64_t pitch = 0, rows = 1;
+  for (int axis = view.rank - 2; axis >= 0; rows *= view.shape[axis--]) {
+    pitch = rows == 1 ? view.strides[axis] : pitch;
+    is_matrix &=
+        access->shape[axis] == space->dims[axis] && (view.shape[axis] == 1 || view.strides[axis] == pitch * rows);
+  }
+  return (ing_cpu_matrix){is_matrix && pitch > 0 ? ing_arena_copy(binder->arena, &view, 1, sizeof view) : NULL, pitch};
+}
+
+ing_cpu_matrix ing_cpu_find_read_matrix(ing_cpu_binder *binder, const ing_task *task) {
+  ing_cpu_matrix found = {0};
+  for (int i = 0; i < task->reads.count && !found.view; i++) {
+    found = find_matrix(binder, &task->space, &task->reads.items[i]);
+  }
+  return found;
 }
 
 ing_cpu_epilogue ing_cpu_bind_epilogue(ing_cpu_binder *binder, const ing_cpu_epilogue_plan *plan, ing_dtype sum_type) {
@@ -112,12 +197,14 @@ ing_cpu_epilogue ing_cpu_bind_epilogue(ing_cpu_binder *binder, const ing_cpu_epi
   ing_cpu_epilogue epilogue = {.size = (int64_t)ing_dtype_size(sum_type)};
   if (!bind_usual(binder, plan, &axes, &epilogue)) {
     epilogue.vm = ing_cpu_bind_vm(binder, plan->code, &axes, (ing_cpu_vm_options){.result_form = ING_CPU_FULL});
+    epilogue.out = find_matrix(binder, space, &plan->code->task->writes.items[0].to);
+    epilogue.residual = ing_cpu_find_read_matrix(binder, plan->code->task);
   }
   return epilogue;
 }
 
 static char *element_of(const ing_cpu_worker *worker, ing_cpu_matrix matrix, int64_t row, int64_t col) {
-  return matrix.view ? ing_cpu_address(worker, matrix.view) + row * matrix.pitch + col * 4 : NULL;
+  return matrix.view ? ing_cpu_address(worker, matrix.view) + row * matrix.pitch + col * matrix.view->size : NULL;
 }
 
 ing_cpu_output ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, int64_t row,
@@ -128,8 +215,20 @@ ing_cpu_output ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_c
   ing_cpu_output out = epilogue->pattern;
   out.data = element_of(worker, epilogue->out, row, col);
   out.pitch = epilogue->out.pitch;
-  out.bias = (const float *)element_of(worker, epilogue->bias, 0, col);
+  out.scale = out.scale ? out.scale + col : NULL;
+  out.bias = out.bias ? out.bias + col : (const float *)element_of(worker, epilogue->bias, 0, col);
   out.residual = element_of(worker, epilogue->residual, row, col);
   out.residual_pitch = epilogue->residual.pitch;
   return out;
+}
+
+void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, ing_cpu_region region,
+                          ing_cpu_fetcher *fetcher) {
+  const ing_cpu_matrix matrices[] = {epilogue->residual, epilogue->out};
+  for (int i = 0; i < ING_COUNT_OF(matrices); i++) {
+    if (matrices[i].view) {
+      ing_cpu_add_fetch(fetcher, element_of(worker, matrices[i], region.row, region.col), region.rows,
+                        matrices[i].pitch, region.cols * matrices[i].view->size);
+    }
+  }
 }

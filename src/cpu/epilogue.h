@@ -6,8 +6,8 @@
 
 typedef struct ing_cpu_epilogue_plan {
   const ing_cpu_code *code;
-  bool is_usual;           // it is one write of activation(clamp(sum + addends))
-  ing_cpu_output pattern;  // has the clamp and the activation
+  bool is_usual;           // it is one write of activation(clamp(sum * scale + bias + addends))
+  ing_cpu_output pattern;  // has the clamp, the activation, and the scale and the bias if they are constants
   int addend_count, addends[2];
 } ing_cpu_epilogue_plan;
 
@@ -20,11 +20,14 @@ typedef struct ing_cpu_matrix {
   int64_t pitch;
 } ing_cpu_matrix;
 
+// The first of a task's reads that has an element for each position, in rows an even distance apart.
+ing_cpu_matrix ing_cpu_find_read_matrix(ing_cpu_binder *binder, const ing_task *task);
+
 typedef struct ing_cpu_epilogue {
   const ing_cpu_vm *vm;  // NULL if the kernel does it all
   int64_t size;          // of a sum
   ing_cpu_output pattern;
-  ing_cpu_matrix out, bias, residual;
+  ing_cpu_matrix out, bias, residual;  // with a program, the first and the last are only for fetching
 } ing_cpu_epilogue;
 
 // Rows count through all the task's axes but the last.
@@ -33,6 +36,9 @@ ing_cpu_epilogue ing_cpu_bind_epilogue(ing_cpu_binder *binder, const ing_cpu_epi
 // Where to put the sums from `row` and `col` on. `spare` is used if they have to wait for a vector program.
 ing_cpu_output ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, int64_t row,
                                    int64_t col, char *spare, int64_t spare_pitch);
+
+void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, ing_cpu_region region,
+                          ing_cpu_fetcher *fetcher);
 
 // Call this once the sums of the region are in `out`.
 static inline void ing_cpu_close_output(const ing_cpu_epilogue *epilogue, ing_cpu_worker *worker,

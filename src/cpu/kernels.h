@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
+#include "cpu/fetcher.h"
 #include "ir/graph.h"
 
 #define ING_CPU_MAX_LANES 16
@@ -24,12 +25,13 @@ typedef enum ing_cpu_activation {
   ING_CPU_HARD_SWISH,  // x * min(max(x * slope + 0.5, 0), 1)
 } ing_cpu_activation;
 
-// Where a kernel puts its sums, with adjacent columns. ING_F32 kernels store activation(clamp(sum + bias + residual)).
+// Where a kernel puts its sums, with adjacent columns. ING_F32 kernels store activation(clamp(sum * scale + bias +
+// residual)).
 typedef struct ing_cpu_output {
   char *data;
   int64_t pitch;
-  const float *bias;     // by column, or NULL
-  const char *residual;  // or NULL
+  const float *scale, *bias;  // by column, or NULL; a scale needs a bias
+  const char *residual;       // or NULL
   int64_t residual_pitch;
   bool clamps;
   float low, high, slope;
@@ -52,6 +54,7 @@ typedef struct ing_cpu_gemm {
   bool resumes;                   // the sums start from what the output holds
   const char *upcoming;           // weights to fetch into the cache meanwhile
   int64_t upcoming_bytes;
+  ing_cpu_fetcher *fetcher;
   ing_cpu_output out;
   // For a product in pairs, or of quads. The scales are NULL unless this call ends the sums.
   const ing_cpu_row_terms *row_terms;
@@ -70,6 +73,7 @@ typedef struct ing_cpu_slide {
   bool takes_maximum;
   int64_t height, width, stride, dilation;
   int64_t positions, channels;
+  ing_cpu_fetcher *fetcher;  // has a turn for each vector of sums, ING_CPU_SLIDE_WIDTH at a time
   ing_cpu_output out;
 } ing_cpu_slide;
 
@@ -78,6 +82,7 @@ typedef struct ing_cpu_winograd_tiles {
   char *points;
   int64_t count, channels;
   int64_t tile_stride, point_stride;
+  ing_cpu_fetcher *fetcher;  // has a turn for each vector of a tile
 } ing_cpu_winograd_tiles;
 
 typedef struct ing_cpu_winograd_input {

@@ -2,10 +2,13 @@
 //
 // A job multiplies one box of rows by a range of panels. The box stays in the L2 cache while each panel passes through
 // it, and the next panel is fetched meanwhile, so weights that come from memory cost no time.
+#include <string.h>
+
 #include "cpu/boxes.h"
 #include "cpu/epilogue.h"
 #include "cpu/neighbours.h"
 #include "cpu/pairs.h"
+#include "schedule/access.h"
 
 #define BLOCK_BYTES (192 << 10)  // of weights in use at once; as much again is on its way
 #define BOX_BYTES (256 << 10)
@@ -40,6 +43,9 @@ typedef struct bound_product {
   int64_t a_batch_strides[ING_MAX_RANK], batch_rows, batch_cols;
   int64_t block_depth;
   int64_t job_panels, panel_ranges;
+  int64_t panel_turns;
+  bool fetches_rows;                                    // unless a box is so large that the next would push it out
+  bool is_large;                                        // what it reads and writes is worth fetching ahead
   bool is_panel_major;                                  // neighbouring jobs share their weights, rather than their rows
   int64_t box_at, own_at, terms_at, sums_at, panel_at;  // in scratch
 } bound_product;
@@ -73,16 +79,56 @@ static void multiply_panel(const bound_product *product, ing_cpu_gemm gemm, int6
   }
 }
 
+typedef struct product_job {
+  int64_t batch, box, first_panel, end_panel;
+} product_job;
+
+static product_job find_job(const bound_product *product, int64_t job) {
+  const int64_t boxes = product->boxes.count, ranges = product->panel_ranges, rest = job % (boxes * ranges);
+  const int64_t first = (product->is_panel_major ? rest / boxes : rest % ranges) * product->job_panels;
+  return (product_job){job / (boxes * ranges), product->is_panel_major ? rest % boxes : rest / ranges, first,
+                       ing_cpu_min(first + product->job_panels, product->panels.count)};
+}
+
+static const char *find_input(const bound_product *product, const ing_cpu_worker *worker, int64_t batch) {
+  return ing_cpu_address(worker, &product->a) +
+         ing_cpu_offset(batch, product->weights.batch_extents, product->a_batch_strides, product->weights.batch_rank);
+}
+
+static ing_cpu_region find_region(const bound_product *product, int64_t batch, ing_cpu_box box, int64_t first_panel,
+                                  int64_t end_panel) {
+  const int64_t col = first_panel * product->panels.width;
+  return (ing_cpu_region){batch * product->batch_rows + box.row, box.rows, batch * product->batch_cols + col,
+                          ing_cpu_min(end_panel * product->panels.width, product->panels.cols) - col};
+}
+
+// While a panel is multiplied, the next one's part of the output is fetched; during the last, the next box is too.
+static void plan_fetches(const bound_product *product, const ing_cpu_worker *worker, int64_t number, int64_t panel,
+                         ing_cpu_box box, ing_cpu_fetcher *fetcher) {
+  const product_job job = find_job(product, number), next = find_job(product, number + 1);
+  const bool is_last = panel + 1 == job.end_panel;
+  ing_cpu_restart_fetcher(fetcher);
+  if (!is_last) {
+    ing_cpu_fetch_output(&product->epilogue, worker, find_region(product, job.batch, box, panel + 1, panel + 2),
+                         fetcher);
+  } else {
+    const bool wants_rows = (next.box != job.box || next.batch != job.batch) && product->fetches_rows;
+    box = ing_cpu_fetch_box(&product->boxes, find_input(product, worker, next.batch), next.box,
+                            wants_rows ? fetcher : NULL);
+    ing_cpu_fetch_output(&product->epilogue, worker,
+                         find_region(product, next.batch, box, next.first_panel, next.first_panel + 1), fetcher);
+  }
+  ing_cpu_pace_fetcher(fetcher, product->panel_turns);
+}
+
 // Returns a product with only its rows set.
-static ing_cpu_gemm prepare_rows(const bound_product *product, ing_cpu_worker *worker, int64_t batch, int64_t number,
-                                 int64_t *out_row) {
+static ing_cpu_gemm prepare_rows(const bound_product *product, ing_cpu_worker *worker, product_job job,
+                                 ing_cpu_box *out_box) {
   const ing_cpu_weights *weights = &product->weights;
-  const bool is_prepared = worker->prepared == batch * product->boxes.count + number;
-  worker->prepared = batch * product->boxes.count + number;
-  const char *a = ing_cpu_address(worker, &product->a) +
-                  ing_cpu_offset(batch, weights->batch_extents, product->a_batch_strides, weights->batch_rank);
-  const ing_cpu_box box = ing_cpu_open_box(&product->boxes, a, number, worker->scratch + product->box_at, is_prepared);
-  *out_row = batch * product->batch_rows + box.row;
+  const bool is_prepared = worker->prepared == job.batch * product->boxes.count + job.box;
+  worker->prepared = job.batch * product->boxes.count + job.box;
+  const ing_cpu_box box = *out_box = ing_cpu_open_box(&product->boxes, find_input(product, worker, job.batch), job.box,
+                                                      worker->scratch + product->box_at, is_prepared);
 
   const ing_cpu_block own = {worker->scratch + product->own_at, product->own_pitch, 4};
   ing_cpu_row_terms *terms = (ing_cpu_row_terms *)(worker->scratch + product->terms_at);
@@ -90,7 +136,8 @@ static ing_cpu_gemm prepare_rows(const bound_product *product, ing_cpu_worker *w
   const ing_cpu_gemm made = {own.data, product->own_offsets, .rows = box.rows, .depth = weights->depth,
                              .row_terms = terms};
   if (product->prologue && !is_prepared) {
-    ing_cpu_run_region(product->prologue, worker, (ing_cpu_region){*out_row, box.rows, 0, weights->depth}, own);
+    ing_cpu_run_region(product->prologue, worker,
+                       (ing_cpu_region){job.batch * product->batch_rows + box.row, box.rows, 0, weights->depth}, own);
   }
   if (product->pairs && !is_prepared) {
     product->kernels->pair_rows(product->prologue ? &made : &given, product->pairs->factors, own, terms);
@@ -98,33 +145,33 @@ static ing_cpu_gemm prepare_rows(const bound_product *product, ing_cpu_worker *w
   return product->own_offsets ? made : given;
 }
 
-static void run_product(const void *state, ing_cpu_worker *worker, int64_t job) {
+static void run_product(const void *state, ing_cpu_worker *worker, int64_t number) {
   const bound_product *product = state;
   const ing_cpu_weights *weights = &product->weights;
   const ing_cpu_panels *panels = &product->panels;
-  const int64_t boxes = product->boxes.count, ranges = product->panel_ranges;
-  const int64_t batch = job / (boxes * ranges), rest = job % (boxes * ranges);
-  const int64_t number = product->is_panel_major ? rest % boxes : rest / ranges;
-  const int64_t first = (product->is_panel_major ? rest / boxes : rest % ranges) * product->job_panels;
-
+  const product_job job = find_job(product, number);
   const char *b = (product->packed ? product->packed : ing_cpu_address(worker, &product->b)) +
-                  ing_cpu_offset(batch, weights->batch_extents, weights->batch_strides, weights->batch_rank);
-  int64_t row = 0;
-  ing_cpu_gemm gemm = prepare_rows(product, worker, batch, number, &row);
+                  ing_cpu_offset(job.batch, weights->batch_extents, weights->batch_strides, weights->batch_rank);
+  ing_cpu_box box;
+  ing_cpu_fetcher fetcher;
+  ing_cpu_gemm gemm = prepare_rows(product, worker, job, &box);
+  gemm.fetcher = product->is_large ? &fetcher : NULL;
 
-  for (int64_t panel = first; panel < ing_cpu_min(first + product->job_panels, panels->count); panel++) {
-    const int64_t col = panel * panels->width, pitch = ing_cpu_panel_pitch(panels, panel);
-    const ing_cpu_region region = {row, gemm.rows, batch * product->batch_cols + col,
-                                   ing_cpu_panel_cols(panels, panel)};
+  for (int64_t panel = job.first_panel; panel < job.end_panel; panel++) {
+    const int64_t pitch = ing_cpu_panel_pitch(panels, panel);
+    const ing_cpu_region region = find_region(product, job.batch, box, panel, panel + 1);
     gemm.b = product->packed ? b + panel * panels->panel_bytes : worker->scratch + product->panel_at;
     gemm.cols = region.cols;
     gemm.out = ing_cpu_open_output(&product->epilogue, worker, region.row, region.col,
                                    worker->scratch + product->sums_at, region.cols * panels->size);
     if (product->pairs) {
-      gemm.col_terms = product->pairs->col_terms + col;
-      gemm.col_scales = product->pairs->col_scales + col;
+      gemm.col_terms = product->pairs->col_terms + panel * panels->width;
+      gemm.col_scales = product->pairs->col_scales + panel * panels->width;
     } else {
       gemm.col_terms = (const float *)(gemm.b + panels->rows * pitch);
+    }
+    if (product->is_large) {
+      plan_fetches(product, worker, number, panel, box, &fetcher);
     }
     if (!product->packed) {
       ing_cpu_pack_panel(product->kernels, weights, panels, b, panel, worker->scratch + product->panel_at);
@@ -132,6 +179,27 @@ static void run_product(const void *state, ing_cpu_worker *worker, int64_t job) 
     multiply_panel(product, gemm, pitch, product->packed ? b + panels->matrix_bytes : gemm.b);
     ing_cpu_close_output(&product->epilogue, worker, &gemm.out, region);
   }
+}
+
+// An image of a few planes is read as it lies: its channels count as one more axis of taps, before the spatial ones.
+static bool is_planar(const ing_task *task) {
+  const ing_access *x = &task->operands.items[0], *w = &task->operands.items[1];
+  const int last = x->rank - 1;
+  return task->kind == ING_TASK_CONV && task->groups == 1 && x->rank < ING_MAX_RANK && ing_dtype_is_float(x->dtype) &&
+         !ing_access_is_dense(x, last) && ing_dim_is(x->strides[last - 1], 1) && ing_dim_upper(w->shape[last]) <= 4 &&
+         ing_dim_lower(w->shape[last]) > 0;
+}
+
+static ing_cpu_weights describe_taps(const ing_task *task, const ing_cpu_view *view) {
+  ing_cpu_weights weights = ing_cpu_describe_weights(task, view);
+  if (is_planar(task)) {
+    memmove(weights.tap_extents + 1, weights.tap_extents, (size_t)weights.tap_rank * sizeof(int64_t));
+    memmove(weights.tap_strides + 1, weights.tap_strides, (size_t)weights.tap_rank++ * sizeof(int64_t));
+    weights.tap_extents[0] = weights.depth;
+    weights.tap_strides[0] = weights.depth_stride;
+    weights.depth = 1;
+  }
+  return weights;
 }
 
 static void describe_input(const ing_cpu_binder *binder, const ing_task *task, bound_product *product) {
@@ -144,6 +212,11 @@ static void describe_input(const ing_cpu_binder *binder, const ing_task *task, b
   boxes->computed = product->panels.dtype == ING_I8 ? a->dtype : product->panels.dtype;
   if (task->kind == ING_TASK_CONV) {
     boxes->rank = ing_cpu_find_sweeps(binder, task, a, boxes->sweeps);
+    if (is_planar(task)) {
+      memmove(boxes->sweeps + 2, boxes->sweeps + 1, (size_t)(boxes->rank++ - 1) * sizeof *boxes->sweeps);
+      boxes->sweeps[1] = (ing_cpu_sweep){1, a->shape[last], a->shape[last], 1, 1, 0, a->strides[last]};
+      boxes->depth_stride = a->size;
+    }
     product->a_batch_strides[0] = boxes->depth * boxes->depth_stride;
     product->batch_cols = product->weights.cols;
     return;
@@ -165,7 +238,7 @@ static ing_cpu_panels lay_out(const ing_cpu_kernels *kernels, ing_dtype dtype, c
 static void describe_weights(const ing_cpu_binder *binder, const product_plan *plan, bound_product *product) {
   const ing_task *task = plan->epilogue.code->task;
   ing_cpu_weights *weights = &product->weights;
-  *weights = ing_cpu_describe_weights(task, &product->b);
+  *weights = describe_taps(task, &product->b);
   product->pairs = plan->pairs;
   product->panels = plan->pairs ? plan->pairs->panels : lay_out(binder->kernels, plan->packed_type, weights);
   product->packed = plan->packed;
@@ -215,6 +288,17 @@ static void lay_out_scratch(ing_cpu_binder *binder, bound_product *product) {
   }
 }
 
+static void set_up_fetching(bound_product *product, int64_t outputs) {
+  const ing_cpu_panels *panels = &product->panels;
+  const int64_t rows = product->boxes.length * product->boxes.inner_rows,
+                row_bytes = product->boxes.elements * panels->size;
+  const int64_t height = product->kernels->tile_heights[panels->width / panels->lanes];
+  product->is_large = outputs * panels->size + outputs / panels->cols * row_bytes > ING_CPU_FETCH_THRESHOLD;
+  product->fetches_rows = rows * row_bytes <= BOX_BYTES;
+  product->panel_turns =
+      ing_cpu_ceil_div(rows, height) * ing_cpu_ceil_div(ing_cpu_max(panels->rows, 1), product->block_depth);
+}
+
 static void bind_product(ing_cpu_binder *binder, const void *state) {
   const product_plan *plan = state;
   const ing_task *task = plan->epilogue.code->task;
@@ -242,9 +326,15 @@ static void bind_product(ing_cpu_binder *binder, const void *state) {
   const int64_t wanted = ing_cpu_ceil_div(ing_cpu_job_target(binder, cycles), batches);
   const int64_t jobs = batches * cut_jobs(binder, product, count / batches / panels->cols, wanted);
 
+  set_up_fetching(product, count);
   if (plan->prologue) {
     ing_cpu_bind_shape(binder, &plan->prologue->task->space, extents);
     product->prologue = ing_cpu_bind_matrix_vm(binder, plan->prologue, extents);
+    // The rows are never stored, so `a` is free to say what to fetch for them.
+    const ing_cpu_matrix source = ing_cpu_find_read_matrix(binder, plan->prologue->task);
+    product->fetches_rows &=
+        source.view && source.view->dtype == ING_F32 && source.pitch == product->boxes.sweeps[0].distance;
+    product->a = source.view ? *source.view : product->a;
   }
   lay_out_scratch(binder, product);
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_product, product, jobs}, cycles);
@@ -256,7 +346,7 @@ static void plan_weights(ing_cpu_planner *planner, const ing_task *task, product
     ing_cpu_use(planner, b);
     return;
   }
-  const ing_cpu_weights weights = ing_cpu_describe_weights(task, &plan->packed_view);
+  const ing_cpu_weights weights = describe_taps(task, &plan->packed_view);
   const ing_cpu_panels panels = lay_out(planner->kernels, plan->packed_type, &weights);
   plan->pairs = ing_cpu_plan_pairs(planner, task, &plan->packed_view);
   plan->packed =

@@ -46,6 +46,7 @@ typedef struct bound_slide {
   ing_cpu_epilogue epilogue;
   ing_cpu_sweep down, across;
   float padding;
+  bool is_large;  // what it reads and writes is worth fetching ahead
   int64_t patch_height, patch_width, patches_down, patches_across;
   int64_t ring_rows, row_bytes, sums_at;
 } bound_slide;
@@ -53,13 +54,14 @@ typedef struct bound_slide {
 typedef struct patch {
   int64_t item, block, top, bottom, left, width;
   int64_t channels, pitch;
+  ing_cpu_fetcher *fetcher;
 } patch;
 
 static void fill(const bound_slide *slide, char *to, int64_t bytes) {
   ing_cpu_copy(slide->fill, (ing_cpu_block){to, 0, 4}, (ing_cpu_block){(char *)&slide->padding, 0, 0}, 1, bytes / 4);
 }
 
-static void produce(const bound_slide *slide, ing_cpu_worker *worker, int64_t block, ing_cpu_region region,
+static void produce(const bound_slide *slide, ing_cpu_worker *worker, const patch *at, ing_cpu_region region,
                     ing_cpu_block to) {
   static const int64_t whole_row = 0;
   const producer_plan *plan = slide->plan->producer;
@@ -70,7 +72,8 @@ static void produce(const bound_slide *slide, ing_cpu_worker *worker, int64_t bl
                        .rows = region.rows,
                        .segments = 1,
                        .depth = plan->panels.rows,
-                       .b = plan->weights + block * plan->panels.panel_bytes,
+                       .fetcher = at->fetcher,
+                       .b = plan->weights + at->block * plan->panels.panel_bytes,
                        .cols = region.cols,
                        .out = ing_cpu_open_output(&producer->epilogue, worker, region.row, region.col, NULL, 0)};
   gemm.out.data = to.data;
@@ -79,7 +82,13 @@ static void produce(const bound_slide *slide, ing_cpu_worker *worker, int64_t bl
   ing_cpu_close_output(&producer->epilogue, worker, &gemm.out, region);
 }
 
-static void fetch_row(const bound_slide *slide, ing_cpu_worker *worker, const patch *at, int64_t y, char *row) {
+static char *find_input(const bound_slide *slide, const ing_cpu_worker *worker, const patch *at, int64_t y, int64_t x) {
+  const int64_t *strides = slide->x.strides;
+  return ing_cpu_address(worker, &slide->x) + at->item * strides[0] + y * strides[1] + x * strides[2] +
+         at->block * slide->plan->blocks.width * strides[3];
+}
+
+static void make_row(const bound_slide *slide, ing_cpu_worker *worker, const patch *at, int64_t y, char *row) {
   const ing_cpu_view *x = &slide->x;
   const int64_t start = at->left * slide->across.stride - slide->across.padding;
   const int64_t length = ing_cpu_span(&slide->across, at->width), low = ing_cpu_clamp(-start, 0, length);
@@ -87,12 +96,11 @@ static void fetch_row(const bound_slide *slide, ing_cpu_worker *worker, const pa
   const ing_cpu_block to = {row + low * at->pitch, at->pitch, 4};
   if (slide->plan->producer) {
     const int64_t position = (at->item * slide->down.inputs + y) * slide->across.inputs + start + low;
-    produce(slide, worker, at->block,
+    produce(slide, worker, at,
             (ing_cpu_region){position, high - low, at->block * slide->plan->blocks.width, at->channels}, to);
     return;
   }
-  char *from = ing_cpu_address(worker, x) + at->item * x->strides[0] + y * x->strides[1] +
-               (start + low) * x->strides[2] + at->block * slide->plan->blocks.width * x->strides[3];
+  char *from = find_input(slide, worker, at, y, start + low);
   ing_cpu_copy(slide->read, to, (ing_cpu_block){from, x->strides[2], x->strides[3]}, high - low, at->channels);
 }
 
@@ -111,11 +119,39 @@ static patch find_patch(const bound_slide *slide, int64_t job) {
   return at;
 }
 
+// While an output row is made, the next one is fetched, with the input rows that it adds.
+static void plan_fetches(const bound_slide *slide, const ing_cpu_worker *worker, const patch *at, int64_t y,
+                         ing_cpu_fetcher *fetcher) {
+  const ing_cpu_sweep *down = &slide->down, *across = &slide->across;
+  const int64_t end = (y + 1) * down->stride - down->padding + ing_cpu_span(down, 1);
+  const int64_t left = at->left * across->stride - across->padding, length = ing_cpu_span(across, at->width);
+  const int64_t col = at->block * slide->plan->blocks.width, vectors = at->pitch / 4 / slide->kernels->lanes;
+  int64_t turns = ing_cpu_ceil_div(at->width, ING_CPU_SLIDE_WIDTH) * vectors;
+  ing_cpu_restart_fetcher(fetcher);
+  for (int64_t row = end - ing_cpu_min(down->stride, 4); row < end; row++) {
+    const ing_cpu_view *x = slide->plan->producer ? &slide->producer.a : &slide->x;
+    if (slide->plan->producer) {
+      const int64_t position = (at->item * down->inputs + row) * across->inputs + left;
+      ing_cpu_add_fetch(fetcher, ing_cpu_address(worker, x) + position * x->strides[0], length, x->strides[0],
+                        x->shape[1] * 4);
+      turns += length / slide->kernels->tile_heights[vectors];
+    } else if (x->strides[3] == x->size) {
+      ing_cpu_add_fetch(fetcher, find_input(slide, worker, at, row, left), length, x->strides[2],
+                        at->channels * x->size);
+    }
+  }
+  const int64_t position = (at->item * down->outputs + y + 1) * across->outputs + at->left;
+  ing_cpu_fetch_output(&slide->epilogue, worker, (ing_cpu_region){position, at->width, col, at->channels}, fetcher);
+  ing_cpu_pace_fetcher(fetcher, turns);
+}
+
 static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_slide *slide = state;
   const slide_plan *plan = slide->plan;
   const ing_cpu_sweep *down = &slide->down, *across = &slide->across;
-  const patch at = find_patch(slide, job);
+  ing_cpu_fetcher fetcher;
+  patch at = find_patch(slide, job);
+  at.fetcher = slide->is_large ? &fetcher : NULL;
   // The padding lies in the same places for all the patches of a column that are equally wide in channels.
   const int64_t layout = at.left * (plan->blocks.width + 1) + at.channels;
   char *ring = worker->scratch, *outside = ring + slide->ring_rows * slide->row_bytes;
@@ -133,12 +169,16 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
                         .stride = across->stride,
                         .dilation = across->dilation,
                         .positions = at.width,
-                        .channels = at.channels};
-  for (int64_t y = at.top, fetched = 0; y < at.bottom; y++) {
+                        .channels = at.channels,
+                        .fetcher = at.fetcher};
+  for (int64_t y = at.top, made = 0; y < at.bottom; y++) {
     const int64_t start = y * down->stride - down->padding,
                   end = ing_cpu_min(start + ing_cpu_span(down, 1), down->inputs);
-    for (fetched = ing_cpu_max(fetched, start); fetched < end; fetched++) {
-      fetch_row(slide, worker, &at, fetched, ring + fetched % slide->ring_rows * slide->row_bytes);
+    if (slide->is_large) {
+      plan_fetches(slide, worker, &at, y, &fetcher);
+    }
+    for (made = ing_cpu_max(made, start); made < end; made++) {
+      make_row(slide, worker, &at, made, ring + made % slide->ring_rows * slide->row_bytes);
     }
     for (int64_t tap = 0, row = start; tap < down->taps; tap++, row += down->dilation) {
       rows[tap] = row >= 0 && row < end ? ring + row % slide->ring_rows * slide->row_bytes : outside;
@@ -200,6 +240,7 @@ static void bind_slide(ing_cpu_binder *binder, const void *state) {
   slide->padding = !plan->weights && task->reducer == ING_REDUCE_MAX ? -INFINITY : 0;
   ing_cpu_sweep sweeps[3];
   ing_cpu_find_sweeps(binder, task, &slide->x, sweeps);
+  slide->is_large = count * 8 > ING_CPU_FETCH_THRESHOLD;
   slide->down = sweeps[1];
   slide->across = sweeps[2];
 

@@ -32,6 +32,7 @@ typedef struct bound_winograd {
   ing_cpu_winograd_tiles inputs, sums;  // with no addresses
   const int64_t *tile_offsets;
   int64_t sums_at, spare_at;
+  bool is_large;  // what it reads and writes is worth fetching ahead
 } bound_winograd;
 
 // Tiles that lie side by side.
@@ -45,9 +46,11 @@ static tile_run find_run(const bound_winograd *conv, int64_t tile, int64_t end) 
                     ing_cpu_min(end - tile, conv->tiles_across - col)};
 }
 
-static void transform_inputs(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t first, int64_t end) {
+static void transform_inputs(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t first, int64_t end,
+                             ing_cpu_fetcher *fetcher) {
   ing_cpu_winograd_input input = {conv->inputs, .row_stride = conv->down.distance, .col_stride = conv->across.distance,
                                   .height = conv->down.inputs, .width = conv->across.inputs};
+  input.tiles.fetcher = fetcher;
   for (int64_t tile = first; tile < end; tile += input.tiles.count) {
     const tile_run run = find_run(conv, tile, end);
     input.tiles.points = worker->scratch + (tile - first) * input.tiles.tile_stride;
@@ -59,7 +62,8 @@ static void transform_inputs(const bound_winograd *conv, const ing_cpu_worker *w
   }
 }
 
-static void multiply_points(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t tiles, int64_t panel) {
+static void multiply_points(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t tiles, int64_t panel,
+                            ing_cpu_fetcher *fetcher) {
   static const int64_t whole_row = 0;
   const winograd_plan *plan = conv->plan;
   const int64_t pitch = ing_cpu_panel_pitch(&plan->panels, panel), bytes = plan->channels * pitch;
@@ -71,6 +75,7 @@ static void multiply_points(const bound_winograd *conv, const ing_cpu_worker *wo
                        .depth = plan->channels,
                        .b = plan->weights + panel * plan->panels.panel_bytes,
                        .cols = pitch / 4,
+                       .fetcher = fetcher,
                        .upcoming_bytes = plan->panels.matrix_bytes > BLOCK_BYTES ? bytes : 0,
                        .out = {worker->scratch + conv->sums_at, conv->sums.tile_stride}};
   for (int64_t point = 0; point < plan->points; point++) {
@@ -83,11 +88,12 @@ static void multiply_points(const bound_winograd *conv, const ing_cpu_worker *wo
 }
 
 static void transform_sums(const bound_winograd *conv, ing_cpu_worker *worker, int64_t first, int64_t end,
-                           int64_t panel) {
+                           int64_t panel, ing_cpu_fetcher *fetcher) {
   const winograd_plan *plan = conv->plan;
   const int64_t line = conv->across.outputs, cols = ing_cpu_panel_cols(&plan->panels, panel);
   ing_cpu_winograd_output output = {conv->sums};
   output.tiles.channels = cols;
+  output.tiles.fetcher = fetcher;
   for (int64_t tile = first; tile < end; tile += output.tiles.count) {
     const tile_run run = find_run(conv, tile, end);
     output.tiles.points = worker->scratch + conv->sums_at + (tile - first) * output.tiles.tile_stride;
@@ -107,18 +113,52 @@ static void transform_sums(const bound_winograd *conv, ing_cpu_worker *worker, i
   }
 }
 
+// Fetches a panel's part of the output of some tiles, unless `panel` is -1; then it fetches their input.
+static void add_fetches(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t first, int64_t end,
+                        int64_t panel, ing_cpu_fetcher *fetcher) {
+  const winograd_plan *plan = conv->plan;
+  for (int64_t tile = first; tile < end;) {
+    const tile_run run = find_run(conv, tile, end);
+    const char *input = ing_cpu_address(worker, &conv->x) + run.item * conv->x.strides[0] +
+                        (run.left - conv->across.padding) * conv->across.distance;
+    const int64_t width = ing_cpu_min(conv->across.outputs - run.left, run.count * plan->side);
+    for (int64_t y = run.top; panel < 0 && y < run.top + plan->side + 2; y++) {
+      ing_cpu_add_fetch(fetcher, input + (y - conv->down.padding) * conv->down.distance, width + 2,
+                        conv->across.distance, plan->channels * 4);
+    }
+    for (int64_t y = run.top; panel >= 0 && y < ing_cpu_min(run.top + plan->side, conv->down.outputs); y++) {
+      const ing_cpu_region region = {(run.item * conv->down.outputs + y) * conv->across.outputs + run.left, width,
+                                     panel * plan->panels.width, ing_cpu_panel_cols(&plan->panels, panel)};
+      ing_cpu_fetch_output(&conv->epilogue, worker, region, fetcher);
+    }
+    tile += run.count;
+  }
+}
+
 static void run_winograd(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_winograd *conv = state;
+  const ing_cpu_panels *panels = &conv->plan->panels;
   const int64_t block = job / conv->panel_ranges, first_panel = job % conv->panel_ranges * conv->job_panels;
   const int64_t first = block * conv->block_tiles, end = ing_cpu_min(first + conv->block_tiles, conv->tiles);
+  const int64_t end_panel = ing_cpu_min(first_panel + conv->job_panels, panels->count);
+  const int64_t vectors = panels->width / panels->lanes;
+  const int64_t turns = conv->plan->points * ing_cpu_ceil_div(end - first, conv->kernels->tile_heights[vectors]);
+  ing_cpu_fetcher fetcher;
   if (worker->prepared != block) {
-    transform_inputs(conv, worker, first, end);
+    transform_inputs(conv, worker, first, end, NULL);
     worker->prepared = block;
   }
-  const int64_t end_panel = ing_cpu_min(first_panel + conv->job_panels, conv->plan->panels.count);
   for (int64_t panel = first_panel; panel < end_panel; panel++) {
-    multiply_points(conv, worker, end - first, panel);
-    transform_sums(conv, worker, first, end, panel);
+    ing_cpu_restart_fetcher(&fetcher);
+    if (conv->is_large) {
+      add_fetches(conv, worker, first, end, panel, &fetcher);
+    }
+    if (conv->is_large && panel + 1 == panels->count) {
+      add_fetches(conv, worker, end, ing_cpu_min(end + conv->block_tiles, conv->tiles), -1, &fetcher);
+    }
+    ing_cpu_pace_fetcher(&fetcher, turns);
+    multiply_points(conv, worker, end - first, panel, &fetcher);
+    transform_sums(conv, worker, first, end, panel, NULL);
   }
 }
 
@@ -180,6 +220,7 @@ static void bind_winograd(ing_cpu_binder *binder, const void *state) {
   conv->x = ing_cpu_bind_view(binder, &task->operands.items[0]);
   ing_cpu_sweep sweeps[3];
   ing_cpu_find_sweeps(binder, task, &conv->x, sweeps);
+  conv->is_large = ing_cpu_product(extents, 3) * (plan->channels + extents[3]) * 4 > ING_CPU_FETCH_THRESHOLD;
   conv->down = sweeps[1];
   conv->across = sweeps[2];
   conv->tiles_down = ing_cpu_ceil_div(extents[1], plan->side);

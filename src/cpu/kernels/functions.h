@@ -30,16 +30,16 @@ INLINE vf vector_exp(vf x) {
 // 2^x. Cheaper than vector_exp, for callers that can bear the rounding of x.
 INLINE vf vector_exp2(vf x) {
 #if LANES == 16
-  // The reduction gives 0 for an infinity, and the scaling saturates, so nothing needs clamping.
-  const vf r = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
-  const vf n = x - r;
+  // The reduction gives 0 for an infinity, and the scaling rounds x down and saturates, so nothing needs clamping.
+  const vf r = _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+  return times_power_of_two(POLYNOMIAL(r, 0.00186713007F, 0.00901703164F, 0.0557999127F, 0.240164444F, 0.693151295F, 1),
+                            x);
 #else
   x = at_most(at_least(x, splat(-160)), splat(130));
   const vf n = (x + ROUNDER) - ROUNDER;
-  const vf r = x - n;
+  return times_power_of_two(
+      POLYNOMIAL(x - n, 0.00132647314F, 0.00967153285F, 0.0555073392F, 0.240222418F, 0.693146977F, 1), n);
 #endif
-  return times_power_of_two(POLYNOMIAL(r, 0.00132647314F, 0.00967153285F, 0.0555073392F, 0.240222418F, 0.693146977F, 1),
-                            n);
 }
 
 INLINE vf vector_log(vf x) {

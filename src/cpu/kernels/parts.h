@@ -35,7 +35,10 @@ void KERNEL(activate)(const ing_cpu_output *out, char *data, int64_t pitch, int6
 // first `rows` are wanted, with `count` lanes from `col` on.
 INLINE void finish(const ing_cpu_output *out, vf *sums, int most, int64_t rows, int64_t row, int64_t col,
                    int64_t count) {
-  if (out->bias) {
+  if (out->scale) {
+    const vf scale = load_part(out->scale + col, count), bias = load_part(out->bias + col, count);
+    UNROLL for (int i = 0; i < most; i++) { sums[i] = fused(sums[i], scale, bias); }
+  } else if (out->bias) {
     const vf bias = load_part(out->bias + col, count);
     UNROLL for (int i = 0; i < most; i++) { sums[i] += bias; }
   }

@@ -43,6 +43,7 @@ INLINE void slide_row(const ing_cpu_slide *slide, slide_kind kind, int taps, int
   for (int64_t at = 0; at < slide->positions; at += WIDTH) {
     const int64_t positions = smaller(slide->positions - at, WIDTH);
     for (int64_t channel = 0; channel < slide->channels; channel += LANES) {
+      ing_cpu_take_turn(slide->fetcher);
       vf sums[WIDTH];
       UNROLL for (int i = 0; i < WIDTH; i++) { sums[i] = splat(kind == MAXIMUM ? -INFINITY : 0); }
       for (int64_t y = 0; y < slide->height; y++) {

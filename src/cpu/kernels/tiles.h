@@ -17,7 +17,11 @@ INLINE void store_tile(const ing_cpu_gemm *gemm, int64_t row, vf sums[][PANEL_VE
   const int64_t last = gemm->cols - (int64_t)(vectors - 1) * LANES;
 #define EACH_SUM UNROLL for (int i = 0; i < height; i++) UNROLL for (int j = 0; j < vectors; j++)
 #define COUNT (j == vectors - 1 ? last : LANES)
-  if (out.bias) {
+  if (out.scale) {
+    EACH_SUM {
+      sums[i][j] = fused(sums[i][j], load_part(out.scale + j * LANES, COUNT), load_part(out.bias + j * LANES, COUNT));
+    }
+  } else if (out.bias) {
     EACH_SUM { sums[i][j] += load_part(out.bias + j * LANES, COUNT); }
   }
   if (out.residual) {
@@ -91,6 +95,7 @@ INLINE void walk_tiles(const ing_cpu_gemm *gemm, tile_kernel *const *by_height, 
     const int64_t left = gemm->rows - row;
     height = left <= most ? left : left < most + 4 ? (left + 1) / 2 : most;
     height -= !by_height[height];
+    ing_cpu_take_turn(gemm->fetcher);
     by_height[height](gemm, row, &upcoming);
     if (gemm->out.activation) {
       KERNEL(activate)(&gemm->out, gemm->out.data + row * gemm->out.pitch, gemm->out.pitch, height, gemm->cols);
