@@ -13,10 +13,12 @@ static void put(const ing_evaluation *e, int64_t index, ing_scalar value) {
   ing_write_element(e->result.dtype, e->out, index, value);
 }
 
+static ing_dtype sum_type(ing_dtype dtype) { return ing_dtype_is_float(dtype) ? ING_F64 : ing_compute_type(dtype); }
+
 static ing_scalar combine(ing_reducer reducer, ing_dtype dtype, ing_scalar a, ing_scalar b) {
   ing_scalar result = b;
   if (reducer != ING_REDUCE_REPLACE) {
-    ing_apply_op(ing_reducer_op(reducer), ing_dtype_is_float(dtype) ? ING_F64 : ing_compute_type(dtype), &a, &b,
+    ing_apply_op(ing_reducer_op(reducer), sum_type(dtype), &a, &b,
                  &result, 1);
   }
   return result;
@@ -106,13 +108,13 @@ static void eval_concat(const ing_evaluation *e) {
   }
 }
 
-static ing_scalar reduce_row(ing_reducer reducer, ing_dtype dtype, const ing_scalar *row, int64_t length) {
+// The row is overwritten: it is folded in half until one element is left.
+static ing_scalar reduce_row(ing_reducer reducer, ing_dtype dtype, ing_scalar *row, int64_t length) {
   if (ing_reducer_op(reducer) != ING_X_CONST) {
-    ing_scalar total = ing_reducer_identity(reducer, dtype);
-    for (int64_t i = 0; i < length; i++) {
-      total = combine(reducer, dtype, total, row[i]);
+    for (int64_t left = length; left > 1; left -= left / 2) {
+      ing_apply_op(ing_reducer_op(reducer), sum_type(dtype), row, row + left - left / 2, row, left / 2);
     }
-    return total;
+    return length > 0 ? row[0] : ing_reducer_identity(reducer, dtype);
   }
   int64_t best = 0;
   for (int64_t i = 0; i < length; i++) {
@@ -254,7 +256,7 @@ static void eval_pool(const ing_evaluation *e) {
 }
 
 static void softmax(ing_scalar *row, int64_t length, bool zero_if_masked) {
-  const double top = reduce_row(ING_REDUCE_MAX, ING_F64, row, length).f;
+  const double top = row[reduce_row(ING_REDUCE_ARGMAX, ING_F64, row, length).i].f;
   double sum = 0;
   for (int64_t i = 0; i < length; i++) {
     row[i].f = exp(row[i].f - top);

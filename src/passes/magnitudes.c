@@ -78,11 +78,28 @@ static bool is_ordinary(const ing_node *node, double magnitude, bool *is_statist
   return !is_statistic[node->id] && magnitude <= ING_FLOAT16_ROOM;
 }
 
-double *ing_estimate_magnitudes(const ing_graph *graph, bool *out_is_statistic) {
+// A node that a pass made has no name, but what was measured of a view of it, or of its sum with a bias, tells as much.
+static void add_measurements(const ing_graph *graph, const ing_table *measured, double *magnitudes) {
+  double *seen = ING_NEW(graph->arena, double, graph->nodes.count);
+  for (int id = graph->nodes.count - 1; id >= 0; id--) {
+    const ing_node *node = graph->nodes.items[id];
+    const double *own = ing_find_named(measured, node);
+    seen[id] = own ? *own : seen[id];
+    if (seen[id] == 0 || node->prim == ING_CONSTANT) continue;
+    magnitudes[id] = magnitudes[id] > ING_FLOAT16_ROOM ? magnitudes[id] : seen[id];
+    for (int i = 0; i < node->input_count && seen[id] > ING_FLOAT16_ROOM; i++) {
+      const ing_node *input = node->inputs[i];
+      if (ing_is_alias(node) || (node->prim == ING_MAP && !input->name)) seen[input->id] = fmax(seen[input->id], seen[id]);
+    }
+  }
+}
+
+double *ing_estimate_magnitudes(const ing_graph *graph, const ing_table *measured, bool *out_is_statistic) {
   double *magnitudes = ING_NEW(graph->arena, double, graph->nodes.count);
   for (int id = 0; id < graph->nodes.count; id++) {
     const double magnitude = estimate(graph->nodes.items[id], magnitudes);
     magnitudes[id] = is_ordinary(graph->nodes.items[id], magnitude, out_is_statistic) ? 1 : magnitude;
   }
+  if (measured) add_measurements(graph, measured, magnitudes);
   return magnitudes;
 }

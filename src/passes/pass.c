@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/match.h"
 #include "ir/apply.h"
 #include "ir/eval.h"
 
@@ -181,4 +182,18 @@ void ing_absorb_origin(ing_graph *graph, const ing_origin *other) {
   const ing_origin joined = {graph->origin->name, graph->origin->op_type, count,
                              ing_arena_copy(graph->arena, parts, count, sizeof(parts[0]))};
   graph->origin = ing_arena_copy(graph->arena, &joined, 1, sizeof(joined));
+}
+
+ing_dtype ing_requested_type(const ing_origin *origin, const ing_layer_type *rules, int rule_count) {
+  ing_dtype widest = ING_NO_TYPE;
+  for (int part = 0; origin && part < ing_origin_count(origin); part++) {
+    int i = rule_count - 1;
+    while (i >= 0 && !ing_name_matches(rules[i].pattern, ing_origin_part(origin, part)->name)) i--;
+    if (i >= 0 && (!widest || ing_dtype_size(rules[i].dtype) > ing_dtype_size(widest))) widest = rules[i].dtype;
+  }
+  return widest;
+}
+
+const double *ing_find_named(const ing_table *numbers, const ing_node *node) {
+  return numbers && node->name ? ing_table_find(numbers, node->name, strlen(node->name)) : NULL;
 }

@@ -1,37 +1,76 @@
 // The order of the passes.
-#include "passes/pass.h"
+#include "passes/quantized.h"
+
+typedef struct pass {
+  const char *name;
+  void (*run)(ing_graph *graph);
+  void (*run_with)(ing_graph *graph, const ing_pass_options *options);
+} pass;
 
 static void drop_dead_nodes(ing_graph *graph) { ing_graph_rewrite(graph, NULL, NULL); }
 
-static const struct {
-  const char *name;
-  void (*run)(ing_graph *graph);
-} rewrites[] = {
-    {"imported", drop_dead_nodes},
-    {"fold-pads", ing_fold_pads},
-    {"recast-products", ing_recast_products},
-    {"shrink-maps", ing_shrink_maps},
-    {"fuse-maps", ing_fuse_maps},
-    {"simplify-maps", ing_simplify_maps},
-    {"find-attention", ing_find_attention},
-    {"merge-matmuls", ing_merge_matmuls},
-    {"fold-scales", ing_fold_scales},
-    {"fold-constants", ing_fold_constants},
+static const pass preparation[] = {
+    {"imported", .run = drop_dead_nodes},
+    {"fold-pads", .run = ing_fold_pads},
+    {"recast-products", .run = ing_recast_products},
+    {"shrink-maps", .run = ing_shrink_maps},
+};
+// These need quantisers that are still maps of their own.
+static const pass quantization[] = {
+    {"hoist-quantizers", .run_with = ing_hoist_quantizers},
+    {"integer-products", .run_with = ing_make_integer_products},
+};
+static const pass fusion[] = {
+    {"fuse-maps", .run = ing_fuse_maps},
+    {"simplify-maps", .run = ing_simplify_maps},
+    {"find-attention", .run = ing_find_attention},
+    {"merge-matmuls", .run = ing_merge_matmuls},
+    {"fold-scales", .run = ing_fold_scales},
+};
+static const pass calibration[] = {
+    {"apply-scales", .run_with = ing_apply_scales},
+    {"hoist-scales", .run_with = ing_hoist_quantizers},
+    {"scaled-products", .run_with = ing_make_integer_products},
+    {"fuse-scales", .run = ing_fuse_maps},
+};
+static const pass completion[] = {
+    {"fold-requantizers", .run_with = ing_fold_requantizers},
+    {"fold-constants", .run = ing_fold_constants},
+    {"precision", .run_with = ing_choose_precision},
 };
 
-static void dump(ing_graph *graph, const ing_log *log, const char *name) {
-  if (!log || !log->dump) return;
-  ing_text text = {.arena = graph->arena};
-  ing_graph_print(&text, graph);
-  log->dump(log->user, name, ing_text_string(&text));
+static void run_all(ing_graph *graph, const ing_pass_options *options, const pass *passes, int count) {
+  const ing_log *log = options->log;
+  for (const pass *p = passes; p < passes + count; p++) {
+    if (p->run) {
+      p->run(graph);
+    } else {
+      p->run_with(graph, options);
+    }
+    if (log && log->dump) {
+      ing_text text = {.arena = graph->arena};
+      ing_graph_print(&text, graph);
+      log->dump(log->user, p->name, ing_text_string(&text));
+    }
+  }
+}
+
+static bool has_bytes(const ing_graph *graph) {
+  for (int id = 0; id < graph->nodes.count; id++) {
+    if (ing_is_byte(graph->nodes.items[id]->dtype)) return true;
+  }
+  return false;
 }
 
 void ing_run_passes(ing_graph *graph, const ing_pass_options *options) {
-  for (int i = 0; i < ING_COUNT_OF(rewrites); i++) {
-    rewrites[i].run(graph);
-    dump(graph, options->log, rewrites[i].name);
+  run_all(graph, options, preparation, ING_COUNT_OF(preparation));
+  const bool is_quantized = has_bytes(graph);
+  if (is_quantized) run_all(graph, options, quantization, ING_COUNT_OF(quantization));
+  run_all(graph, options, fusion, ING_COUNT_OF(fusion));
+  // A model that brings its own scales has decided which layers stay in floating point.
+  if (options->scales && (options->scales->count > 0 || !is_quantized)) {
+    run_all(graph, options, calibration, ING_COUNT_OF(calibration));
   }
+  run_all(graph, options, completion, ING_COUNT_OF(completion));
   ing_graph_verify(graph);
-  ing_choose_precision(graph, options);
-  dump(graph, options->log, "precision");
 }

@@ -5,20 +5,32 @@
 #include "base/log.h"
 #include "ir/graph.h"
 
+// An activation that is expected to pass this is too near float16's limit of 65,504 for other inputs to be safe.
+#define ING_FLOAT16_ROOM 8000.0
+#define ING_FLOAT16_LEAST_NORMAL 0x1p-14
+
 // The user's choice of type for the model's nodes whose names match `pattern`, in which '*' stands for any text.
 typedef struct ing_layer_type {
   const char *pattern;
-  ing_dtype dtype;  // ING_F32, ING_F16 or ING_BF16
+  ing_dtype dtype;  // ING_F32, ING_F16 or ING_BF16; a precision may also be ING_I8
 } ing_layer_type;
 
 // Starts as {0}, which keeps every type as the model states it.
 typedef struct ing_pass_options {
-  bool fp16, bf16;      // float32 activations and weights may be narrowed; with both, float16 where its range will do
-  bool strongly_typed;  // overrides the two above, and the lists below
+  bool fp16, bf16;    // float32 activations and weights may be narrowed; with both, float16 where its range will do
+  bool keeps_floats;  // the device has no use for narrow floats, whatever is asked
   const ing_layer_type *layer_precisions;  // the type that a node multiplies in; the last match wins
   int layer_precision_count;
   const ing_layer_type *layer_output_types;  // the type that a node's result is stored in
   int layer_output_type_count;
+  bool obey;  // a precision that cannot be had is an error
+
+  bool integer_products;  // quantised operands are multiplied as bytes
+  bool unsigned_bytes;    // and activations may be unsigned there
+  // Each is NULL, or leads from the names of the model's tensors to doubles.
+  const ing_table *scales;      // for INT8
+  const ing_table *magnitudes;  // the largest that a probe run saw, where that was too large or small for float16
+
   const ing_log *log;  // may be NULL; its `dump` gets the graph as imported and after each pass
 } ing_pass_options;
 

@@ -6,12 +6,10 @@
 //   - coordinates: floats made from positions alone, and floats that become indices, ranks, angles or boxes.
 #include <math.h>
 
-#include "base/match.h"
 #include "ir/range.h"
 #include "passes/magnitudes.h"
 
 #define FLOAT16_LARGEST 65504.0
-#define FLOAT16_LEAST_NORMAL 0x1p-14
 #define EXACT_INTEGERS 256.0  // in both narrow types
 
 typedef struct chooser {
@@ -80,7 +78,7 @@ static bool fits_float16(const chooser *c, ing_node *node) {
   const double magnitude = c->magnitudes[ing_skip_aliases(node)->id];
   const bool is_exact = ing_skip_aliases(node)->prim == ING_CONSTANT;
   return magnitude <= (is_exact ? FLOAT16_LARGEST : ING_FLOAT16_ROOM) &&
-         (magnitude == 0 || magnitude >= FLOAT16_LEAST_NORMAL);
+         (magnitude == 0 || magnitude >= ING_FLOAT16_LEAST_NORMAL);
 }
 
 static ing_dtype narrow_type(const chooser *c, bool fits) {
@@ -107,17 +105,6 @@ static ing_dtype choose_multiply_type(const chooser *c, const ing_node *node) {
   return narrow_type(c, fits);
 }
 
-// Where the model's nodes that were fused into this one disagree, the widest type wins. ING_NO_TYPE if none is named.
-static ing_dtype requested_type(const ing_origin *origin, const ing_layer_type *rules, int rule_count) {
-  ing_dtype widest = ING_NO_TYPE;
-  for (int part = 0; origin && part < ing_origin_count(origin); part++) {
-    int i = rule_count - 1;
-    while (i >= 0 && !ing_name_matches(rules[i].pattern, ing_origin_part(origin, part)->name)) i--;
-    if (i >= 0 && widest != ING_F32) widest = rules[i].dtype;
-  }
-  return widest;
-}
-
 static void choose(const chooser *c, ing_node *node) {
   const ing_pass_options *options = c->options;
   if (node->dtype != ING_F32 || node->prim == ING_INPUT || node->prim == ING_CONSTANT) return;
@@ -125,14 +112,14 @@ static void choose(const chooser *c, ing_node *node) {
     node->stored = node->inputs[0]->stored;
     return;
   }
-  const ing_dtype precision = requested_type(node->origin, options->layer_precisions, options->layer_precision_count);
-  const ing_dtype output = requested_type(node->origin, options->layer_output_types, options->layer_output_type_count);
+  const ing_dtype precision = ing_requested_type(node->origin, options->layer_precisions, options->layer_precision_count);
+  const ing_dtype output = ing_requested_type(node->origin, options->layer_output_types, options->layer_output_type_count);
   node->stored = output ? output : precision == ING_F32 ? ING_F32 : choose_stored(c, node);
-  if (node->multiply_type == ING_F32) node->multiply_type = precision ? precision : choose_multiply_type(c, node);
+  if (node->multiply_type == ING_F32) node->multiply_type = precision && precision != ING_I8 ? precision : choose_multiply_type(c, node);
 }
 
 void ing_choose_precision(ing_graph *graph, const ing_pass_options *options) {
-  if (options->strongly_typed ||
+  if (options->keeps_floats ||
       !(options->fp16 || options->bf16 || options->layer_precision_count || options->layer_output_type_count)) {
     return;
   }
@@ -143,7 +130,7 @@ void ing_choose_precision(ing_graph *graph, const ing_pass_options *options) {
                ING_NEW(graph->arena, bool, count),
                ING_NEW(graph->arena, bool, count),
                ING_NEW(graph->arena, bool, count)};
-  c.magnitudes = ing_estimate_magnitudes(graph, c.is_statistic);
+  c.magnitudes = ing_estimate_magnitudes(graph, options->magnitudes, c.is_statistic);
   find_fine(&c);
   for (int id = 0; id < count; id++) {
     c.is_position[id] = is_position(&c, graph->nodes.items[id]);

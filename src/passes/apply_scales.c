@@ -1,0 +1,166 @@
+// Turns calibration scales into the quantising and dequantising maps that a Q/DQ model states itself.
+//
+// A convolution, or a product with constant weights, is quantised if its input has a scale: that input for the whole
+// tensor, and its weights for each output channel. Once a convolution's input is kept in 8 bits, its other readers use
+// that too, so that it is stored once. A matmul's input is not shared so: it is often a transformer's residual stream.
+#include <math.h>
+
+#include "ir/range.h"
+#include "passes/quantized.h"
+
+enum { FEW_CHANNELS = 4, MAX_SEARCH = 8 };
+
+typedef struct tensor_facts {
+  double scale;         // 0 if it has none
+  bool is_unsigned;     // never negative
+  bool is_shared;       // every reader takes it in 8 bits
+  bool is_quantized;    // of a contraction
+  bool ends_unscaled;   // only maps lie between it and an output that has no scale
+} tensor_facts;
+
+typedef struct scaler {
+  const ing_pass_options *options;
+  tensor_facts *facts;  // by id
+} scaler;
+
+static bool is_max_pool(const ing_node *node) { return node->prim == ING_WINDOW && node->reducer == ING_REDUCE_MAX; }
+
+static bool is_pinned(const scaler *s, const ing_node *node) {
+  const ing_dtype wanted = ing_requested_type(node->origin, s->options->layer_precisions, s->options->layer_precision_count);
+  return wanted && wanted != ING_I8;
+}
+
+static bool is_unsigned(const scaler *s, const ing_node *node) {
+  if (node->prim == ING_MAP) return ing_x_range(node->expr, NULL, NULL).lower >= 0;
+  bool all = ing_is_alias(node) || node->prim == ING_WINDOW || node->prim == ING_CONCAT;
+  for (int i = 0; i < node->input_count; i++) all &= s->facts[node->inputs[i]->id].is_unsigned;
+  return all;
+}
+
+// What only selects elements can use its source's scale. A pool prefers to, where its source is in 8 bits already.
+static double find_scale(const scaler *s, const ing_node *node) {
+  for (int depth = 0; depth < MAX_SEARCH; depth++, node = node->inputs[0]) {
+    if (is_max_pool(node) && s->facts[node->inputs[0]->id].is_shared) return s->facts[node->inputs[0]->id].scale;
+    const double *scale = ing_find_named(s->options->scales, node);
+    if (scale) return *scale;
+    if (!ing_is_alias(node) && !is_max_pool(node)) break;
+  }
+  return 0;
+}
+
+static bool has_constant_weights(ing_node *node) {
+  if (node->dtype != ING_F32 && node->dtype != ING_F16 && node->dtype != ING_BF16) return false;
+  if (node->prim == ING_MATMUL) return ing_weight_matrix(node->inputs[1]) != NULL;
+  return node->prim == ING_CONV && ing_is_constant(node->inputs[1]);
+}
+
+// Eight bits save nothing on an image that arrives as floats, nor on the one pixel of a squeeze-and-excite block.
+static bool would_gain(const ing_node *node) {
+  if (node->prim != ING_CONV) return true;
+  ing_node *x = node->inputs[0];
+  const bool is_image = ing_skip_aliases(x)->prim == ING_INPUT && ing_dim_upper(x->shape.dims[1]) <= FEW_CHANNELS;
+  return !is_image && !ing_dim_is(ing_dim_product(x->graph, x->shape.rank - 2, x->shape.dims + 2), 1);
+}
+
+static void find_unscaled_ends(const scaler *s, const ing_graph *graph) {
+  const int *uses = ing_count_uses(graph);
+  for (int i = 0; i < graph->outputs.count; i++) {
+    const ing_node *output = graph->outputs.items[i];
+    s->facts[output->id].ends_unscaled = find_scale(s, output) == 0;
+  }
+  for (int id = graph->nodes.count - 1; id >= 0; id--) {
+    const ing_node *node = graph->nodes.items[id];
+    if (!s->facts[id].ends_unscaled || (node->prim != ING_MAP && !ing_is_alias(node))) continue;
+    for (int i = 0; i < node->input_count; i++) s->facts[node->inputs[i]->id].ends_unscaled |= uses[node->inputs[i]->id] == 1;
+  }
+}
+
+// Returns whether the contraction lacks only a scale.
+static bool choose(const scaler *s, ing_node *node) {
+  const ing_pass_options *options = s->options;
+  const bool is_asked = ing_requested_type(node->origin, options->layer_precisions, options->layer_precision_count) == ING_I8;
+  if (is_pinned(s, node) || (!is_asked && (!would_gain(node) || s->facts[node->id].ends_unscaled))) return false;
+  ing_node *x = node->inputs[0];
+  tensor_facts *source = &s->facts[x->id];
+  source->scale = find_scale(s, x);
+  if (source->scale == 0 && is_asked && options->obey) {
+    node->graph->origin = node->origin;
+    ing_graph_fail(node->graph, ING_INVALID_ARGUMENT, "calibrate the model, or let this node keep a floating-point type",
+                   "it must be int8, but its input has no scale");
+  }
+  if (source->scale == 0) return true;
+  s->facts[node->id].is_quantized = true;
+  const bool is_kept_wide = ing_requested_type(x->origin, options->layer_output_types, options->layer_output_type_count);
+  source->is_shared |= node->prim == ING_CONV && !ing_is_alias(x) && x->prim != ING_INPUT && !is_kept_wide;
+  return false;
+}
+
+static ing_node *round_trip(ing_node *x, ing_node *scale, ing_dtype stored) {
+  const ing_expr *factor = ing_x_arg(x->graph, 1, ING_F32);
+  const ing_range limits = ing_range_of_type(stored);
+  const ing_quantizer q = {stored, ing_x_div(ing_x_arg(x->graph, 0, x->dtype), factor), 0, limits.lower, limits.upper};
+  ing_node *bytes = ing_map(stored, &x->shape, ing_quantizer_expr(&q), 2, (ing_node *[]){x, scale});
+  const ing_expr *value = ing_x_mul(ing_x_cast(ing_x_arg(x->graph, 0, stored), ING_F32), factor);
+  return ing_map(x->dtype, &x->shape, value, 2, (ing_node *[]){bytes, scale});
+}
+
+// A scale spans -127..127. A tensor that is never negative gets twice the steps over the same range.
+static ing_node *quantize_activation(const scaler *s, ing_node *x, const tensor_facts *facts) {
+  const bool is_unsigned = facts->is_unsigned && s->options->unsigned_bytes;
+  const ing_origin *origin = x->graph->origin;
+  x->graph->origin = x->origin ? x->origin : origin;
+  ing_node *scale = ing_number(x->graph, ING_F32, is_unsigned ? facts->scale * 127 / 255 : facts->scale);
+  ing_node *result = round_trip(x, scale, is_unsigned ? ING_U8 : ING_I8);
+  x->graph->origin = origin;
+  return result;
+}
+
+static ing_node *quantize_weights(const ing_node *node) {
+  ing_node *w = node->prim == ING_MATMUL ? ing_weight_matrix(node->inputs[1]) : node->inputs[1];
+  const uint32_t depth_axes = node->prim == ING_MATMUL ? 1 : (1U << w->shape.rank) - 2;
+  ing_node *largest = ing_reduce(ING_REDUCE_MAX, ing_unary(ING_X_ABS, w), depth_axes);
+  const ing_expr *x = ing_x_arg(w->graph, 0, w->dtype);
+  const ing_expr *step = ing_x_max(ing_x_div(x, ing_x_like(x, 127)), ing_x_like(x, 0x1p-80));  // a channel may be all 0
+  return round_trip(w, ing_map(ING_F32, &largest->shape, step, 1, &largest), ING_I8);
+}
+
+static ing_node *apply(void *state, ing_node *node, const ing_node *old) {
+  const scaler *s = state;
+  if (node->prim != old->prim || node->input_count != old->input_count) return node;
+  const bool is_quantized = s->facts[old->id].is_quantized;
+  const bool may_share = (node->prim == ING_MAP || node->prim == ING_CONCAT || node->prim == ING_WINDOW) && !is_pinned(s, old);
+  ing_node **inputs = ing_arena_copy(node->graph->arena, node->inputs, node->input_count, sizeof(ing_node *));
+  bool changed = false;
+  for (int i = 0; i < node->input_count; i++) {
+    const tensor_facts *facts = &s->facts[old->inputs[i]->id];
+    if (is_quantized ? i == 0 : may_share && facts->is_shared) {
+      inputs[i] = quantize_activation(s, inputs[i], facts);
+      changed = true;
+    }
+  }
+  if (is_quantized) inputs[1] = quantize_weights(node);
+  return changed ? ing_with_inputs(node, inputs) : node;
+}
+
+void ing_apply_scales(ing_graph *graph, const ing_pass_options *options) {
+  if (!options->scales) return;
+  const int count = graph->nodes.count;
+  scaler s = {options, ING_NEW(graph->arena, tensor_facts, count)};
+  find_unscaled_ends(&s, graph);
+  const ing_node *first_unscaled = NULL;
+  int unscaled = 0;
+  int quantized = 0;
+  for (int id = 0; id < count; id++) {
+    ing_node *node = graph->nodes.items[id];
+    s.facts[id].is_unsigned = is_unsigned(&s, node);
+    if (has_constant_weights(node) && choose(&s, node) && unscaled++ == 0) first_unscaled = node;
+    quantized += s.facts[id].is_quantized;
+  }
+  if (first_unscaled && first_unscaled->origin && options->log) {
+    ing_log_message(options->log, ING_LOG_WARNING,
+                    "%d of %d layers stay in floating point because their inputs have no INT8 scale, starting with '%s'; "
+                    "calibrate with --calibData",
+                    unscaled, unscaled + quantized, first_unscaled->origin->name);
+  }
+  if (quantized > 0) ing_graph_rewrite(graph, apply, &s);
+}

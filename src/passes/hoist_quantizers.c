@@ -1,0 +1,83 @@
+// Quantises a tensor where it is made, so that what only moves its elements moves bytes.
+//
+//   quantize(view, concat or max pool(x))  =>  view, concat or max pool(quantize(x))
+//   quantize(dequantize(q))                =>  q, where that gives back every value
+//
+// It also gives each tensor the kind of byte that the device multiplies: unsigned where the zero point is the lowest
+// value, which then needs no correction; or always signed.
+#include "ir/range.h"
+#include "passes/quantized.h"
+
+enum { MAX_DEPTH = 8 };
+
+// A quantiser of its one input, that never falls as the input rises.
+static bool is_quantizer(const ing_node *map) {
+  ing_quantizer q;
+  if (map->prim != ING_MAP || map->input_count != 1 || !ing_match_quantizer(map->expr, &q)) return false;
+  const ing_expr *x = q.value;
+  if (x->op == ING_X_CAST && ing_dtype_is_float(x->target)) x = x->args[0];
+  if ((x->op == ING_X_DIV || x->op == ING_X_MUL) && x->args[1]->op == ING_X_CONST && x->args[1]->constant.f > 0) x = x->args[0];
+  return x->op == ING_X_ARG;
+}
+
+static bool undoes(const ing_node *quantizer, const ing_node *map) {
+  if (map->prim != ING_MAP || map->input_count != 1 || map->inputs[0]->dtype != quantizer->dtype ||
+      ing_x_has(map->expr, ING_X_LOAD) || ing_x_has(map->expr, ING_X_INDEX)) {
+    return false;
+  }
+  ing_graph *graph = map->graph;
+  const ing_range limits = ing_range_of_type(quantizer->dtype);
+  for (int value = (int)limits.lower; value <= (int)limits.upper; value++) {
+    const ing_expr *real = ing_replace_part(map->expr, ing_x_arg(graph, 0, ING_I32), ing_x_number(graph, ING_I32, value));
+    if (!ing_x_is(ing_replace_part(quantizer->expr, ing_x_arg(graph, 0, map->dtype), real), value)) return false;
+  }
+  return true;
+}
+
+static bool only_moves(const ing_node *x) {
+  if (!ing_is_alias(x)) return x->prim == ING_CONCAT || (x->prim == ING_WINDOW && x->reducer == ING_REDUCE_MAX);
+  ing_graph *graph = x->graph;
+  const ing_node *source = x->inputs[0];
+  return source->prim != ING_INPUT && ing_shape_count(graph, &source->shape) == ing_shape_count(graph, &x->shape);
+}
+
+static ing_node *quantize(const ing_sweep *sweep, const ing_node *quantizer, ing_node *x, int depth) {
+  if (undoes(quantizer, x)) return x->inputs[0];
+  if (depth == MAX_DEPTH || ing_uses(sweep, x) > 1 || !only_moves(x)) {
+    return ing_map(quantizer->dtype, &x->shape, quantizer->expr, 1, &x);
+  }
+  ing_node **inputs = ING_NEW(x->graph->arena, ing_node *, x->input_count);
+  for (int i = 0; i < x->input_count; i++) inputs[i] = quantize(sweep, quantizer, x->inputs[i], depth + 1);
+  return ing_with_inputs(x, inputs);
+}
+
+static ing_node *change_sign(ing_node *map, bool unsigned_bytes) {
+  ing_dequantizer d;
+  if (!ing_match_dequantizer(map, &d)) return map;
+  ing_node *bytes = map->inputs[d.slot];
+  const bool to_unsigned = unsigned_bytes && bytes->dtype == ING_I8 && ing_x_is(d.zero, -128);
+  const bool to_signed = !unsigned_bytes && bytes->dtype == ING_U8 && d.zero->op == ING_X_CONST && d.scale &&
+                         ing_skip_aliases(bytes)->prim != ING_INPUT;
+  if ((!to_unsigned && !to_signed) || ing_is_constant(bytes)) return map;
+  const ing_expr *shift = ing_x_like(d.zero, to_unsigned ? 128 : -128);
+  ing_node **inputs = ing_arena_copy(map->graph->arena, map->inputs, map->input_count, sizeof(ing_node *));
+  inputs[d.slot] = ing_map(to_unsigned ? ING_U8 : ING_I8, &bytes->shape, ing_x_add(ing_x_arg(map->graph, 0, ING_I32), shift), 1, &bytes);
+  const ing_expr *read = ing_x_arg(map->graph, d.slot, ING_I32);
+  const ing_expr *expr = ing_replace_part(map->expr, ing_x_sub(read, d.zero), ing_x_sub(read, ing_x_add(d.zero, shift)));
+  return ing_map(map->dtype, &map->shape, expr, map->input_count, inputs);
+}
+
+static ing_node *hoist(ing_sweep *sweep, ing_node *node, const ing_node *old) {
+  (void)old;
+  return is_quantizer(node) && !ing_is_constant(node) ? quantize(sweep, node, node->inputs[0], 0) : node;
+}
+
+static ing_node *choose_sign(void *options, ing_node *node, const ing_node *old) {
+  (void)old;
+  return change_sign(node, ((const ing_pass_options *)options)->unsigned_bytes);
+}
+
+void ing_hoist_quantizers(ing_graph *graph, const ing_pass_options *options) {
+  ing_sweep_graph(graph, hoist, NULL);
+  if (options->integer_products) ing_graph_rewrite(graph, choose_sign, (void *)options);
+}

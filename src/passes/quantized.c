@@ -1,0 +1,81 @@
+// Recognises and writes the expressions that quantise and dequantise.
+#include "passes/quantized.h"
+
+#include <math.h>
+
+#include "ir/range.h"
+
+bool ing_is_byte(ing_dtype dtype) { return dtype == ING_I8 || dtype == ING_U8; }
+
+static bool is_float_cast(const ing_expr *x) {
+  return x->op == ING_X_CAST && ing_dtype_is_float(x->target) && ing_dtype_bits(x->target) >= 16;
+}
+
+static bool reads_slot(const ing_expr *x, int slot) {
+  return ing_replace_part(x, ing_x_arg(x->graph, slot, ING_I32), ing_x_number(x->graph, ING_I32, 0)) != x;
+}
+
+bool ing_match_dequantizer(const ing_node *map, ing_dequantizer *out) {
+  if (map->prim != ING_MAP || ing_x_has(map->expr, ING_X_LOAD) || ing_x_has(map->expr, ING_X_INDEX)) return false;
+  const ing_expr *x = is_float_cast(map->expr) ? map->expr->args[0] : map->expr;
+  *out = (ing_dequantizer){.zero = ing_x_number(map->graph, ING_I32, 0)};
+  if (x->op == ING_X_MUL && x->dtype == ING_F32) {
+    out->scale = x->args[1];
+    x = x->args[0];
+  } else if (ing_dtype_is_float(map->dtype)) {
+    out->scale = ing_x_number(map->graph, ING_F32, 1);
+    x = map->expr;
+  }
+  if (out->scale) {
+    if (x->op != ING_X_CAST || x->target != ING_F32) return false;
+    x = x->args[0];
+  }
+  if (x->op == ING_X_SUB) {
+    out->zero = x->args[1];
+    x = x->args[0];
+  }
+  if (x->op != ING_X_ARG || x->dtype != ING_I32) return false;
+  out->slot = x->slot;
+  const ing_dtype stored = map->inputs[x->slot]->dtype;
+  return stored != ING_BOOL && ing_dtype_bits(stored) <= 8 && !reads_slot(out->zero, x->slot) &&
+         !(out->scale && reads_slot(out->scale, x->slot));
+}
+
+static bool has_whole_operand(const ing_expr *x, ing_expr_op op) {
+  return x->op == op && x->args[1]->op == ING_X_CONST && x->args[1]->constant.f == floor(x->args[1]->constant.f);
+}
+
+bool ing_match_quantizer(const ing_expr *x, ing_quantizer *out) {
+  if (x->op != ING_X_CAST || !ing_is_byte(x->target)) return false;
+  const ing_range limits = ing_range_of_type(x->target);
+  const ing_expr *from = x->args[0];
+  // Bytes that were moved into the range of the other sign.
+const double shift = x->target == ING_U8 ? 128 : -128;
+  if (from->dtype == ING_I32 && from->op == ING_X_ADD && ing_x_is(from->args[1], shift) &&
+      from->args[0]->target != x->target && ing_match_quantizer(from->args[0], out)) {
+    *out = (ing_quantizer){x->target, out->value, out->zero + shift, out->lowest + shift, out->highest + shift};
+    return true;
+  }
+  if (from->dtype != ING_F32) return false;
+  *out = (ing_quantizer){x->target, NULL, 0, limits.lower, limits.upper};
+  for (; has_whole_operand(from, ING_X_MIN) || has_whole_operand(from, ING_X_MAX); from = from->args[0]) {
+    const double bound = fmin(fmax(from->args[1]->constant.f, out->lowest), out->highest);
+    *(from->op == ING_X_MIN ? &out->highest : &out->lowest) = bound;
+  }
+  if (has_whole_operand(from, ING_X_ADD)) {
+    out->zero = from->args[1]->constant.f;
+    from = from->args[0];
+  }
+  out->value = from->op == ING_X_ROUND ? from->args[0] : NULL;
+  return out->value != NULL;
+}
+
+// The cast saturates, so bounds at the type's own limits are left out.
+const ing_expr *ing_quantizer_expr(const ing_quantizer *q) {
+  const ing_range limits = ing_range_of_type(q->dtype);
+  const ing_expr *x = ing_x_unary(ING_X_ROUND, q->value);
+  if (q->zero != 0) x = ing_x_add(x, ing_x_like(x, q->zero));
+  if (q->lowest > limits.lower) x = ing_x_max(x, ing_x_like(x, q->lowest));
+  if (q->highest < limits.upper) x = ing_x_min(x, ing_x_like(x, q->highest));
+  return ing_x_cast(x, q->dtype);
+}

@@ -1,0 +1,28 @@
+// How quantised tensors look in the IR, for the passes that make and use them.
+#pragma once
+
+#include "passes/pass.h"
+
+// (input `slot` - zero) * scale. The other two do not read that input.
+typedef struct ing_dequantizer {
+  int slot;
+  const ing_expr *zero;   // ING_I32
+  const ing_expr *scale;  // NULL where the result is still an integer
+} ing_dequantizer;
+
+// round(value) + zero, clamped to lowest..highest and cast to `dtype`.
+typedef struct ing_quantizer {
+  ing_dtype dtype;
+  const ing_expr *value;
+  double zero, lowest, highest;
+} ing_quantizer;
+
+bool ing_is_byte(ing_dtype dtype);  // ING_I8 or ING_U8
+bool ing_match_dequantizer(const ing_node *map, ing_dequantizer *out);
+bool ing_match_quantizer(const ing_expr *x, ing_quantizer *out);
+const ing_expr *ing_quantizer_expr(const ing_quantizer *q);
+
+void ing_apply_scales(ing_graph *graph, const ing_pass_options *options);
+void ing_make_integer_products(ing_graph *graph, const ing_pass_options *options);
+void ing_hoist_quantizers(ing_graph *graph, const ing_pass_options *options);
+void ing_fold_requantizers(ing_graph *graph, const ing_pass_options *options);
