@@ -240,6 +240,8 @@ typedef enum ingot_option {
   INGOT_OPTION_WORKSPACE_BYTES,     // the most scratch memory that one kernel may take; 0, the default, is no limit
   INGOT_OPTION_DISK_CACHE,          // 0 or 1: keep kernel timings and code in the user's cache folder. Default 1
   INGOT_OPTION_INT32_IO,            // 0 or 1: int64 inputs and outputs are int32, as in TensorRT 8. Default 0
+  INGOT_OPTION_PROBE,  // 0 or 1: under FP16, run the model once on the CPU to find what would overflow. Default 1
+  INGOT_OPTION_OBEY_PRECISION,  // 0 or 1: a node that is asked to be int8 and cannot be fails the build. Default 0
   INGOT_OPTION_COUNT,
 } ingot_option;
 
@@ -277,7 +279,8 @@ INGOT_API ingot_error *ingot_options_set_input_format(ingot_options *options, co
 INGOT_API ingot_error *ingot_options_set_output_format(ingot_options *options, const char *name, ingot_dtype dtype,
                                                        ingot_layout layout);
 // The floating-point type that the nodes of this name multiply in, and the one that their results are stored in,
-// whatever the other options allow. A name that matches no node is only a warning.
+// whatever the other options allow. A name that matches no node is only a warning. A floating-point type keeps
+// a node out of INT8, and INGOT_INT8 lets it back in, where its input has a scale (see ingot_precision.h).
 INGOT_API ingot_error *ingot_options_set_node_output_type(ingot_options *options, const char *name, ingot_dtype dtype);
 INGOT_API ingot_error *ingot_options_set_node_precision(ingot_options *options, const char *name, ingot_dtype dtype);
 

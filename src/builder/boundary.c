@@ -65,7 +65,13 @@ ing_node *ing_to_layout(ing_node *x, ingot_layout layout) {
   return ing_move_axis(ing_reshape(padded, &plan.blocked), plan.channel_axis + 1, x->shape.rank);
 }
 
-ing_node *ing_convert(ing_node *x, ing_dtype dtype) {
+ing_node *ing_convert(ing_node *x, ing_dtype dtype, float scale) {
+  const ing_expr *step = ing_x_number(x->graph, ING_F32, scale);
+  const ing_expr *real = ing_x_cast(ing_x_arg(x->graph, 0, x->dtype), ING_F32);
+  if (scale > 0 && x->dtype == ING_I8 && ing_dtype_is_float(dtype))
+    return ing_map(dtype, &x->shape, ing_x_mul(real, step), 1, &x);
+  if (scale > 0 && dtype == ING_I8 && ing_dtype_is_float(x->dtype))
+    return ing_map(dtype, &x->shape, ing_x_unary(ING_X_ROUND, ing_x_div(real, step)), 1, &x);
   if (x->dtype != ING_I64 || dtype != ING_I32) return ing_cast(x, dtype);
   ing_graph *graph = x->graph;
   const int fault = ing_add_fault(graph, "an int64 value does not fit in int32", "take this tensor as int64");

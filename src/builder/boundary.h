@@ -8,5 +8,6 @@
 ing_node *ing_input_in_layout(ing_graph *graph, ing_dtype dtype, const ing_shape *shape, ingot_layout layout,
                               const char *name);
 ing_node *ing_to_layout(ing_node *x, ingot_layout layout);  // its padding is zero
-// A cast, except that an int64 which does not fit in an int32 is a fault.
-ing_node *ing_convert(ing_node *x, ing_dtype dtype);
+// A cast, except that an int64 which does not fit in an int32 is a fault, and that a `scale` above 0 applies between
+// floats and int8.
+ing_node *ing_convert(ing_node *x, ing_dtype dtype, float scale);

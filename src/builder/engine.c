@@ -37,7 +37,8 @@ static bool has_node(const ing_onnx_graph *graph, const char *pattern) {
 static void warn_of_unused_rules(const ingot_engine *engine, const ing_onnx_graph *graph, const ing_log *log) {
   for (int i = 0; i < engine->options->rule_count; i++) {
     const ing_rule *rule = &engine->options->rules[i];
-    if (rule->kind < ING_RULE_NODE_PRECISION || has_node(graph, rule->name)) continue;
+    const bool names_nodes = rule->kind == ING_RULE_NODE_PRECISION || rule->kind == ING_RULE_NODE_OUTPUT_TYPE;
+    if (!names_nodes || has_node(graph, rule->name)) continue;
     ing_log_message(log, ING_LOG_WARNING, "no node is called '%s', so its precision changes nothing", rule->name);
   }
 }
@@ -113,6 +114,8 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
   engine->options->values[INGOT_OPTION_DISK_CACHE] = ingot_options_get(caller_options, INGOT_OPTION_DISK_CACHE);
 
   ing_onnx_model *model = ing_source_parse(arena, &engine->source);
+  ing_onnx_prepare(arena, model);
+  if (engine->edit.apply) engine->edit.apply(engine->edit.user, arena, &model->graph);
   const ing_signature declared = ing_describe_graph(arena, &model->graph);
   ing_apply_formats(engine, &declared);
   engine->flow = ing_build_flow(arena, model, &declared, &engine->signature);
@@ -144,6 +147,7 @@ typedef struct build_job {
   ingot_device *device;
   ingot_model *model;
   const ingot_options *options;
+  const ing_model_edit *edit;
   ingot_engine *engine;
 } build_job;
 
@@ -153,15 +157,16 @@ static void build(void *state) {
   ing_arena_defer(job->arena, destroy_model, job->model);
   ingot_engine *engine = job->engine = ing_engine_begin(job->arena, job->device, job->options);
   engine->source = job->model->source;
+  if (job->edit) engine->edit = *job->edit;
   ing_text encoded = {.arena = job->arena};
   ing_options_encode(job->options, &encoded);
   engine->encoded_options = (ing_blob){encoded.chars, encoded.length};
   ing_engine_compile(engine, job->options);
 }
 
-ingot_error *ingot_build(ingot_device *device, ingot_model *model, const ingot_options *options,
-                         ingot_engine **out_engine) {
-  build_job job = {NULL, device, model, options};
+ing_status ing_build_engine(ingot_device *device, ingot_model *model, const ingot_options *options,
+                            const ing_model_edit *edit, ingot_engine **out_engine) {
+  build_job job = {NULL, device, model, options, edit};
   ing_status status = ing_in_new_arena(&job.arena, build, &job);
   *out_engine = status ? NULL : job.engine;
   return status;

@@ -23,12 +23,19 @@ typedef struct ing_profile {
   ing_output_forecast *outputs;
 } ing_profile;
 
+// A change to the model's graph, which is in order, before it is compiled. Such an engine cannot be saved.
+typedef struct ing_model_edit {
+  void (*apply)(void *user, ing_arena *arena, ing_onnx_graph *graph);
+  void *user;
+} ing_model_edit;
+
 struct ingot_engine {
   ing_references references;
   ing_arena *arena;
   ingot_device *device;
   ing_source source;
   const struct ing_mapped_engine *mapped;  // if the source lies in a mapped engine file
+  ing_model_edit edit;                     // used only while it is built
   ing_blob encoded_options;
   ingot_options *options;
   ing_store *store;
@@ -45,6 +52,9 @@ struct ingot_engine {
 // Building and loading both start with this, set the source and the encoded options, and then compile. They raise.
 ingot_engine *ing_engine_begin(ing_arena *arena, ingot_device *device, const ingot_options *caller_options);
 void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_options);
+// What ingot_build does once it has probed the model. `edit` may be NULL.
+ing_status ing_build_engine(ingot_device *device, ingot_model *model, const ingot_options *options,
+                            const ing_model_edit *edit, ingot_engine **out_engine);
 // Whether runs will never need the source.
 bool ing_engine_is_complete(const ingot_engine *engine);
 

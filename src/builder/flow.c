@@ -255,7 +255,6 @@ static int convert(ing_flow_builder *builder, int slot, const ingot_tensor_info 
 
 ing_flow *ing_build_flow(ing_arena *arena, ing_onnx_model *model, const ing_signature *declared,
                          const ing_signature *wanted) {
-  ing_onnx_prepare(arena, model);
   ing_check_operators(arena, model, is_handled, NULL);
   ing_flow *flow = ING_NEW(arena, ing_flow, 1);
   flow->texts.arena = arena;

@@ -70,7 +70,7 @@ typedef struct ing_flow {
   ing_table texts;  // the model's constant strings, by handle: each is an ing_onnx_bytes
 } ing_flow;
 
-// `declared` is what the model takes and gives, and `wanted` what the engine does. Raises.
+// The model has been prepared. `declared` is what the model takes and gives, and `wanted` what the engine does. Raises.
 ing_flow *ing_build_flow(ing_arena *arena, ing_onnx_model *model, const ing_signature *declared,
                          const ing_signature *wanted);
 

@@ -46,8 +46,9 @@ static void apply_format(const ingot_engine *engine, ingot_tensor_info *tensor) 
     refuse(engine, "leave its format as the model has it", "only a tensor of numbers can have a format, not '%s'",
            tensor->name);
   }
-  if (is_float(tensor->dtype) && rule->dtype == INGOT_INT8) {
-    refuse(engine, "use float32 or float16, or put QuantizeLinear and DequantizeLinear in the model",
+  const ing_rule *scale = ing_find_rule(engine->options, ING_RULE_SCALE, 0, tensor->name);
+  if (is_float(tensor->dtype) && rule->dtype == INGOT_INT8 && !(scale && scale->number > 0)) {
+    refuse(engine, "use float32 or float16, or give a calibration cache that has an entry for it",
            "'%s' is %s, and there is no scale with which to make it int8", tensor->name,
            ingot_dtype_name(tensor->dtype));
   }

@@ -1,6 +1,8 @@
 // The compiler's pipeline.
 #include "builder/stage.h"
 
+#include <string.h>
+
 #include "builder/steps.h"
 #include "passes/passes.h"
 
@@ -19,13 +21,32 @@ static const ing_layer_type *layer_types(ing_arena *arena, const ingot_options *
   return types.items;
 }
 
-// The CPU has no use for narrow floats, and works in the model's own types.
+static const ing_table *tensor_numbers(ing_arena *arena, const ingot_options *options, ing_rule_kind kind) {
+  ing_table *numbers = ing_arena_copy(arena, &(ing_table){.arena = arena}, 1, sizeof *numbers);
+  for (int i = 0; i < options->rule_count; i++) {
+    const ing_rule *rule = &options->rules[i];
+    if (rule->kind != kind) continue;
+    double *number = ing_arena_copy(arena, &(double){rule->number}, 1, sizeof *number);
+    *ing_table_slot(numbers, rule->name, strlen(rule->name)) = number;
+  }
+  return numbers;
+}
+
+// The CPU has no use for narrow floats, and multiplies bytes of either sign faster than anything else.
 static ing_pass_options pass_options(ing_arena *arena, const ing_stage_request *request) {
   const ingot_options *options = request->options;
-  ing_pass_options passes = {.log = request->log};
-  if (request->device->info.is_host) return passes;
-  passes.fp16 = options->values[INGOT_OPTION_FP16];
-  passes.bf16 = options->values[INGOT_OPTION_BF16];
+  const int64_t *values = options->values;
+  const bool is_host = request->device->info.is_host;
+  ing_pass_options passes = {
+      .fp16 = values[INGOT_OPTION_FP16],
+      .bf16 = values[INGOT_OPTION_BF16],
+      .keeps_floats = is_host,
+      .obey = values[INGOT_OPTION_OBEY_PRECISION],
+      .integer_products = is_host || values[INGOT_OPTION_INT8],
+      .unsigned_bytes = is_host,
+      .scales = values[INGOT_OPTION_INT8] ? tensor_numbers(arena, options, ING_RULE_SCALE) : NULL,
+      .magnitudes = tensor_numbers(arena, options, ING_RULE_MAGNITUDE),
+      .log = request->log};
   passes.layer_precisions = layer_types(arena, options, ING_RULE_NODE_PRECISION, &passes.layer_precision_count);
   passes.layer_output_types = layer_types(arena, options, ING_RULE_NODE_OUTPUT_TYPE, &passes.layer_output_type_count);
   return passes;

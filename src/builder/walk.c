@@ -150,6 +150,14 @@ static ing_outcome lower_cast(ing_walk *walk, const ing_op *op) {
   return to_text ? ing_walk_give(walk, op, (ing_item){.node = x}) : lower_operator(walk, op);
 }
 
+static ing_outcome reformat(ing_walk *walk, const ing_op *op) {
+  const char *name = op->node->name;
+  const ing_rule *scale = ing_find_rule(walk->request->options, ING_RULE_SCALE, 0, name);
+  ing_node *converted = ing_convert(ing_walk_tensor(walk, op, 0), op->dtype, scale ? scale->number : 0);
+  if (!converted->name) converted->name = name;
+  return ing_walk_give(walk, op, (ing_item){.node = converted});
+}
+
 static ing_outcome move_axis(ing_walk *walk, const ing_op *op) {
   ing_node *x = ing_walk_tensor(walk, op, 0);
   // The rank of what a Loop stacks in no turns is not always known.
@@ -183,8 +191,7 @@ ing_outcome ing_walk_op(ing_walk *walk, const ing_op *op) {
     case ING_OP_HOST: return ING_FOR_HOST;
     case ING_OP_AXIS_FIRST:
     case ING_OP_FIRST_TO_AXIS: return move_axis(walk, op);
-    case ING_OP_CONVERT:
-      return ing_walk_give(walk, op, (ing_item){.node = ing_convert(ing_walk_tensor(walk, op, 0), op->dtype)});
+    case ING_OP_CONVERT: return reformat(walk, op);
     default: return ing_lower_sequence_op(walk, op);
   }
 }

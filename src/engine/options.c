@@ -2,11 +2,13 @@
 #include "engine/options.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "engine/timing_cache.h"
 #include "engine/types.h"
+#include "ir/scalar.h"
 
 enum { MOST_PROFILES = 256 };
 
@@ -22,6 +24,8 @@ static const struct {
     [INGOT_OPTION_WORKSPACE_BYTES] = {"workspace", 0, INT64_MAX},
     [INGOT_OPTION_DISK_CACHE] = {"disk cache", 1, 1},
     [INGOT_OPTION_INT32_IO] = {"int32 I/O", 0, 1},
+    [INGOT_OPTION_PROBE] = {"probe", 1, 1},
+    [INGOT_OPTION_OBEY_PRECISION] = {"obey precision", 0, 1},
 };
 
 ingot_error *ingot_options_create(ingot_options **out_options) {
@@ -96,11 +100,17 @@ static ing_status check_rule(const ing_rule *rule, const char *name) {
     case ING_RULE_OUTPUT_FORMAT:
       if ((!rule->dtype || ingot_dtype_size(rule->dtype)) && ing_layout_describe(rule->layout)) return ING_OK;
       return ing_error(ING_INVALID_ARGUMENT, "the format of '%s' has an unknown type or layout", name);
+    case ING_RULE_SCALE:
+    case ING_RULE_MAGNITUDE:
+      if (isfinite(rule->number) && rule->number >= 0) return ING_OK;
+      return ing_error(ING_INVALID_ARGUMENT, "the scale of '%s' must be finite and not negative, but is %g", name,
+                       rule->number);
     case ING_RULE_NODE_PRECISION:
     case ING_RULE_NODE_OUTPUT_TYPE:
+      if (rule->dtype == INGOT_INT8) return ING_OK;
       if (rule->dtype == INGOT_FLOAT32 || rule->dtype == INGOT_FLOAT16 || rule->dtype == INGOT_BFLOAT16) return ING_OK;
-      return ing_error(ING_INVALID_ARGUMENT, "the precision of '%s' must be float32, float16 or bfloat16, not %s", name,
-                       ingot_dtype_name(rule->dtype));
+      return ing_error(ING_INVALID_ARGUMENT, "the precision of '%s' must be float32, float16, bfloat16 or int8, not %s",
+                       name, ingot_dtype_name(rule->dtype));
   }
   return ing_with_remedy(ing_error(ING_UNSUPPORTED, "the option for '%s' is from a later release", name),
                          "update Ingot");
@@ -158,6 +168,10 @@ ingot_error *ingot_options_set_node_output_type(ingot_options *options, const ch
   return add_rule(options, name, (ing_rule){ING_RULE_NODE_OUTPUT_TYPE, .dtype = dtype});
 }
 
+ing_status ing_add_number(ingot_options *options, ing_rule_kind kind, const char *name, float number) {
+  return add_rule(options, name, (ing_rule){kind, .number = number});
+}
+
 bool ing_rule_is_pattern(const ing_rule *rule) { return strchr(rule->name, '*'); }
 
 const ing_rule *ing_find_rule(const ingot_options *options, ing_rule_kind kind, int profile, const char *name) {
@@ -183,7 +197,7 @@ int ing_count_profiles(const ingot_options *options) {
 typedef struct record {
   int64_t kind;    // 0 for a scalar option
   int64_t index;   // the scalar option, or the profile
-  int64_t value;   // the scalar option's value, or the dtype
+  int64_t value;   // the scalar option's value, the dtype, or the bits of the number
   int64_t layout;  //
   int64_t rank;
   int64_t min[INGOT_MAX_RANK], opt[INGOT_MAX_RANK], max[INGOT_MAX_RANK];
@@ -204,6 +218,7 @@ void ing_options_encode(const ingot_options *options, ing_text *out) {
   for (int i = 0; options && i < options->rule_count; i++) {
     const ing_rule *rule = &options->rules[i];
     record item = {rule->kind, rule->profile, rule->dtype, rule->layout, rule->range.opt.rank};
+    if (rule->number > 0) item.value = ing_f32_bits(rule->number);
     const size_t bytes = (size_t)item.rank * sizeof(int64_t);
     memcpy(item.min, rule->range.min.dims, bytes);
     memcpy(item.opt, rule->range.opt.dims, bytes);
@@ -214,6 +229,9 @@ void ing_options_encode(const ingot_options *options, ing_text *out) {
 
 static ing_status apply_record(ingot_options *options, const record *item, const char *name) {
   if (item->kind == 0) return ingot_options_set(options, (ingot_option)item->index, item->value);
+  if (item->kind == ING_RULE_SCALE || item->kind == ING_RULE_MAGNITUDE) {
+    return ing_add_number(options, (ing_rule_kind)item->kind, name, ing_f32_from_bits((unsigned)item->value));
+  }
   const int rank = (int)item->rank;
   ing_rule rule = {(ing_rule_kind)item->kind, .profile = (int)item->index, .range = {{rank}, {rank}, {rank}},
                    .dtype = (ingot_dtype)item->value, .layout = (ingot_layout)item->layout};

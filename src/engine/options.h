@@ -14,6 +14,8 @@ typedef enum ing_rule_kind {
   ING_RULE_OUTPUT_FORMAT = 4,
   ING_RULE_NODE_PRECISION = 5,
   ING_RULE_NODE_OUTPUT_TYPE = 6,
+  ING_RULE_SCALE = 16,      // this and the next give a number for the tensor of one exact name
+  ING_RULE_MAGNITUDE = 17,  // what a probe run saw
 } ing_rule_kind;
 
 // An option for the tensors or nodes that a name matches.
@@ -24,6 +26,7 @@ typedef struct ing_rule {
   ingot_range range;
   ingot_dtype dtype;
   ingot_layout layout;
+  float number;
 } ing_rule;
 
 struct ingot_options {
@@ -37,6 +40,7 @@ struct ingot_options {
 bool ing_rule_is_pattern(const ing_rule *rule);
 // The rule that wins for a name, or NULL.
 const ing_rule *ing_find_rule(const ingot_options *options, ing_rule_kind kind, int profile, const char *name);
+ing_status ing_add_number(ingot_options *options, ing_rule_kind kind, const char *name, float number);
 int ing_count_profiles(const ingot_options *options);
 
 // Callbacks and caches are left out: they belong to one call, not to the engine.

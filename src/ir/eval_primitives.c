@@ -18,8 +18,7 @@ static ing_dtype sum_type(ing_dtype dtype) { return ing_dtype_is_float(dtype) ? 
 static ing_scalar combine(ing_reducer reducer, ing_dtype dtype, ing_scalar a, ing_scalar b) {
   ing_scalar result = b;
   if (reducer != ING_REDUCE_REPLACE) {
-    ing_apply_op(ing_reducer_op(reducer), sum_type(dtype), &a, &b,
-                 &result, 1);
+    ing_apply_op(ing_reducer_op(reducer), sum_type(dtype), &a, &b, &result, 1);
   }
   return result;
 }

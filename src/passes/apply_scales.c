@@ -11,11 +11,11 @@
 enum { FEW_CHANNELS = 4, MAX_SEARCH = 8 };
 
 typedef struct tensor_facts {
-  double scale;         // 0 if it has none
-  bool is_unsigned;     // never negative
-  bool is_shared;       // every reader takes it in 8 bits
-  bool is_quantized;    // of a contraction
-  bool ends_unscaled;   // only maps lie between it and an output that has no scale
+  double scale;        // 0 if it has none
+  bool is_unsigned;    // never negative
+  bool is_shared;      // every reader takes it in 8 bits
+  bool is_quantized;   // of a contraction
+  bool ends_unscaled;  // only maps lie between it and an output that has no scale
 } tensor_facts;
 
 typedef struct scaler {
@@ -26,7 +26,8 @@ typedef struct scaler {
 static bool is_max_pool(const ing_node *node) { return node->prim == ING_WINDOW && node->reducer == ING_REDUCE_MAX; }
 
 static bool is_pinned(const scaler *s, const ing_node *node) {
-  const ing_dtype wanted = ing_requested_type(node->origin, s->options->layer_precisions, s->options->layer_precision_count);
+  const ing_dtype wanted =
+      ing_requested_type(node->origin, s->options->layer_precisions, s->options->layer_precision_count);
   return wanted && wanted != ING_I8;
 }
 
@@ -71,27 +72,31 @@ static void find_unscaled_ends(const scaler *s, const ing_graph *graph) {
   for (int id = graph->nodes.count - 1; id >= 0; id--) {
     const ing_node *node = graph->nodes.items[id];
     if (!s->facts[id].ends_unscaled || (node->prim != ING_MAP && !ing_is_alias(node))) continue;
-    for (int i = 0; i < node->input_count; i++) s->facts[node->inputs[i]->id].ends_unscaled |= uses[node->inputs[i]->id] == 1;
+    for (int i = 0; i < node->input_count; i++)
+      s->facts[node->inputs[i]->id].ends_unscaled |= uses[node->inputs[i]->id] == 1;
   }
 }
 
 // Returns whether the contraction lacks only a scale.
 static bool choose(const scaler *s, ing_node *node) {
   const ing_pass_options *options = s->options;
-  const bool is_asked = ing_requested_type(node->origin, options->layer_precisions, options->layer_precision_count) == ING_I8;
+  const bool is_asked =
+      ing_requested_type(node->origin, options->layer_precisions, options->layer_precision_count) == ING_I8;
   if (is_pinned(s, node) || (!is_asked && (!would_gain(node) || s->facts[node->id].ends_unscaled))) return false;
   ing_node *x = node->inputs[0];
   tensor_facts *source = &s->facts[x->id];
   source->scale = find_scale(s, x);
   if (source->scale == 0 && is_asked && options->obey) {
     node->graph->origin = node->origin;
-    ing_graph_fail(node->graph, ING_INVALID_ARGUMENT, "calibrate the model, or let this node keep a floating-point type",
+    ing_graph_fail(node->graph, ING_INVALID_ARGUMENT,
+                   "calibrate the model, or let this node keep a floating-point type",
                    "it must be int8, but its input has no scale");
   }
   if (source->scale == 0) return true;
   s->facts[node->id].is_quantized = true;
-  const bool is_kept_wide = ing_requested_type(x->origin, options->layer_output_types, options->layer_output_type_count);
-  source->is_shared |= node->prim == ING_CONV && !ing_is_alias(x) && x->prim != ING_INPUT && !is_kept_wide;
+  const ing_dtype stored = ing_requested_type(x->origin, options->layer_output_types, options->layer_output_type_count);
+  source->is_shared |=
+      node->prim == ING_CONV && !ing_is_alias(x) && x->prim != ING_INPUT && (!stored || stored == ING_I8);
   return false;
 }
 
@@ -128,7 +133,8 @@ static ing_node *apply(void *state, ing_node *node, const ing_node *old) {
   const scaler *s = state;
   if (node->prim != old->prim || node->input_count != old->input_count) return node;
   const bool is_quantized = s->facts[old->id].is_quantized;
-  const bool may_share = (node->prim == ING_MAP || node->prim == ING_CONCAT || node->prim == ING_WINDOW) && !is_pinned(s, old);
+  const bool may_share =
+      (node->prim == ING_MAP || node->prim == ING_CONCAT || node->prim == ING_WINDOW) && !is_pinned(s, old);
   ing_node **inputs = ing_arena_copy(node->graph->arena, node->inputs, node->input_count, sizeof(ing_node *));
   bool changed = false;
   for (int i = 0; i < node->input_count; i++) {
@@ -157,10 +163,11 @@ void ing_apply_scales(ing_graph *graph, const ing_pass_options *options) {
     quantized += s.facts[id].is_quantized;
   }
   if (first_unscaled && first_unscaled->origin && options->log) {
-    ing_log_message(options->log, ING_LOG_WARNING,
-                    "%d of %d layers stay in floating point because their inputs have no INT8 scale, starting with '%s'; "
-                    "calibrate with --calibData",
-                    unscaled, unscaled + quantized, first_unscaled->origin->name);
+    ing_log_message(
+        options->log, ING_LOG_WARNING,
+        "%d of %d layers stay in floating point because their inputs have no INT8 scale, starting with '%s'; "
+        "calibrate with --calibData",
+        unscaled, unscaled + quantized, first_unscaled->origin->name);
   }
   if (quantized > 0) ing_graph_rewrite(graph, apply, &s);
 }

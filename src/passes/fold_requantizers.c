@@ -33,7 +33,8 @@ static int scaling_cost(const folder *f, const ing_expr *x, int depth) {
 
 // x * factor, where the factor is positive.
 static const ing_expr *scale(folder *f, const ing_expr *x, const ing_expr *factor, int depth) {
-  const bool is_clamp = (x->op == ING_X_MIN || x->op == ING_X_MAX) && x->args[1]->op == ING_X_CONST && depth < MAX_DEPTH;
+  const bool is_clamp =
+      (x->op == ING_X_MIN || x->op == ING_X_MAX) && x->args[1]->op == ING_X_CONST && depth < MAX_DEPTH;
   if (x->op == ING_X_CONST || (!is_clamp && scaling_cost(f, x, depth) > 0)) return ing_x_mul(x, factor);
   if (x->op == ING_X_ARG) {
     ing_node *input = f->inputs.items[x->slot];
@@ -59,9 +60,11 @@ static const ing_expr *fold_part(void *state, const ing_expr *x) {
     const float factor = (float)(v->op == ING_X_DIV ? 1 / v->args[1]->constant.f : v->args[1]->constant.f);
     if (factor > 0 && isnormal(factor)) q.value = scale(f, v->args[0], ing_x_like(v, factor), 0);
   }
-  for (v = q.value; (v->op == ING_X_MIN || v->op == ING_X_MAX) && v->args[1]->op == ING_X_CONST; v = q.value = v->args[0]) {
+  for (v = q.value; (v->op == ING_X_MIN || v->op == ING_X_MAX) && v->args[1]->op == ING_X_CONST;
+       v = q.value = v->args[0]) {
     if (isnan(v->args[1]->constant.f)) break;
-    *(v->op == ING_X_MIN ? &q.highest : &q.lowest) = fmin(fmax(rint(v->args[1]->constant.f) + q.zero, q.lowest), q.highest);
+    *(v->op == ING_X_MIN ? &q.highest : &q.lowest) =
+        fmin(fmax(rint(v->args[1]->constant.f) + q.zero, q.lowest), q.highest);
   }
   return ing_quantizer_expr(&q);
 }
@@ -72,7 +75,8 @@ static ing_node *fold(void *options, ing_node *node, const ing_node *old) {
   // Calibration scales are Ingot's to apply, so no tie has a right side there.
   const ing_table *scales = ((const ing_pass_options *)options)->scales;
   folder f = {.may_round_otherwise = scales && scales->count > 0};
-  for (int i = 0; i < node->input_count; i++) f.may_round_otherwise |= ing_is_contraction(ing_skip_aliases(node->inputs[i]));
+  for (int i = 0; i < node->input_count; i++)
+    f.may_round_otherwise |= ing_is_contraction(ing_skip_aliases(node->inputs[i]));
   ing_adopt_expr(node, NULL, &f.inputs);
   const ing_expr *expr = ing_x_rewrite(node->expr, fold_part, &f);
   return expr == node->expr ? node : ing_map(node->dtype, &node->shape, expr, f.inputs.count, f.inputs.items);

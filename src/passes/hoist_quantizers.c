@@ -16,7 +16,8 @@ static bool is_quantizer(const ing_node *map) {
   if (map->prim != ING_MAP || map->input_count != 1 || !ing_match_quantizer(map->expr, &q)) return false;
   const ing_expr *x = q.value;
   if (x->op == ING_X_CAST && ing_dtype_is_float(x->target)) x = x->args[0];
-  if ((x->op == ING_X_DIV || x->op == ING_X_MUL) && x->args[1]->op == ING_X_CONST && x->args[1]->constant.f > 0) x = x->args[0];
+  if ((x->op == ING_X_DIV || x->op == ING_X_MUL) && x->args[1]->op == ING_X_CONST && x->args[1]->constant.f > 0)
+    x = x->args[0];
   return x->op == ING_X_ARG;
 }
 
@@ -28,7 +29,8 @@ static bool undoes(const ing_node *quantizer, const ing_node *map) {
   ing_graph *graph = map->graph;
   const ing_range limits = ing_range_of_type(quantizer->dtype);
   for (int value = (int)limits.lower; value <= (int)limits.upper; value++) {
-    const ing_expr *real = ing_replace_part(map->expr, ing_x_arg(graph, 0, ING_I32), ing_x_number(graph, ING_I32, value));
+    const ing_expr *real =
+        ing_replace_part(map->expr, ing_x_arg(graph, 0, ING_I32), ing_x_number(graph, ING_I32, value));
     if (!ing_x_is(ing_replace_part(quantizer->expr, ing_x_arg(graph, 0, map->dtype), real), value)) return false;
   }
   return true;
@@ -61,9 +63,11 @@ static ing_node *change_sign(ing_node *map, bool unsigned_bytes) {
   if ((!to_unsigned && !to_signed) || ing_is_constant(bytes)) return map;
   const ing_expr *shift = ing_x_like(d.zero, to_unsigned ? 128 : -128);
   ing_node **inputs = ing_arena_copy(map->graph->arena, map->inputs, map->input_count, sizeof(ing_node *));
-  inputs[d.slot] = ing_map(to_unsigned ? ING_U8 : ING_I8, &bytes->shape, ing_x_add(ing_x_arg(map->graph, 0, ING_I32), shift), 1, &bytes);
+  inputs[d.slot] = ing_map(to_unsigned ? ING_U8 : ING_I8, &bytes->shape,
+                           ing_x_add(ing_x_arg(map->graph, 0, ING_I32), shift), 1, &bytes);
   const ing_expr *read = ing_x_arg(map->graph, d.slot, ING_I32);
-  const ing_expr *expr = ing_replace_part(map->expr, ing_x_sub(read, d.zero), ing_x_sub(read, ing_x_add(d.zero, shift)));
+  const ing_expr *expr =
+      ing_replace_part(map->expr, ing_x_sub(read, d.zero), ing_x_sub(read, ing_x_add(d.zero, shift)));
   return ing_map(map->dtype, &map->shape, expr, map->input_count, inputs);
 }
 

@@ -14,12 +14,12 @@ typedef struct operand {
 } operand;
 
 typedef struct repeats {
-const ing_node *map;
-uint32_t axes;
+  const ing_node *map;
+  uint32_t axes;
 } repeats;
 
 static const ing_expr *keep_repeats(void *state, const ing_expr *x) {
-repeats *found = state;
+  repeats *found = state;
   if (x->op == ING_X_ARG) found->axes &= ing_repeated_axes(found->map->inputs[x->slot]);
   return x;
 }
@@ -126,7 +126,8 @@ static ing_node *make_product(void *state, ing_node *node, const ing_node *old) 
   ing_node *sum = multiply(node, &x, &w, depth_axes);
   if (!sum || !x.scale || !w.scale) return sum && node->dtype == ING_I32 ? sum : node;
   ing_node *factors = ing_binary(ING_X_MUL, by_channel(node, w.scale), x.scale);
-  const ing_expr *product = ing_x_mul(ing_x_cast(ing_x_arg(node->graph, 0, ING_I32), ING_F32), ing_x_arg(node->graph, 1, ING_F32));
+  const ing_expr *product =
+      ing_x_mul(ing_x_cast(ing_x_arg(node->graph, 0, ING_I32), ING_F32), ing_x_arg(node->graph, 1, ING_F32));
   return ing_map(node->dtype, &node->shape, product, 2, (ing_node *[]){sum, factors});
 }
 

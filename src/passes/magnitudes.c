@@ -89,7 +89,8 @@ static void add_measurements(const ing_graph *graph, const ing_table *measured, 
     magnitudes[id] = magnitudes[id] > ING_FLOAT16_ROOM ? magnitudes[id] : seen[id];
     for (int i = 0; i < node->input_count && seen[id] > ING_FLOAT16_ROOM; i++) {
       const ing_node *input = node->inputs[i];
-      if (ing_is_alias(node) || (node->prim == ING_MAP && !input->name)) seen[input->id] = fmax(seen[input->id], seen[id]);
+      if (ing_is_alias(node) || (node->prim == ING_MAP && !input->name))
+        seen[input->id] = fmax(seen[input->id], seen[id]);
     }
   }
 }

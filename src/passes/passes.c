@@ -21,10 +21,8 @@ static const pass quantization[] = {
     {"integer-products", .run_with = ing_make_integer_products},
 };
 static const pass fusion[] = {
-    {"fuse-maps", .run = ing_fuse_maps},
-    {"simplify-maps", .run = ing_simplify_maps},
-    {"find-attention", .run = ing_find_attention},
-    {"merge-matmuls", .run = ing_merge_matmuls},
+    {"fuse-maps", .run = ing_fuse_maps},           {"simplify-maps", .run = ing_simplify_maps},
+    {"find-attention", .run = ing_find_attention}, {"merge-matmuls", .run = ing_merge_matmuls},
     {"fold-scales", .run = ing_fold_scales},
 };
 static const pass calibration[] = {

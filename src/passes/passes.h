@@ -12,7 +12,7 @@
 // The user's choice of type for the model's nodes whose names match `pattern`, in which '*' stands for any text.
 typedef struct ing_layer_type {
   const char *pattern;
-  ing_dtype dtype;  // ING_F32, ING_F16 or ING_BF16; a precision may also be ING_I8
+  ing_dtype dtype;  // ING_F32, ING_F16, ING_BF16; or ING_I8, which leaves it to the scales
 } ing_layer_type;
 
 // Starts as {0}, which keeps every type as the model states it.

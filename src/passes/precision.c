@@ -112,10 +112,13 @@ static void choose(const chooser *c, ing_node *node) {
     node->stored = node->inputs[0]->stored;
     return;
   }
-  const ing_dtype precision = ing_requested_type(node->origin, options->layer_precisions, options->layer_precision_count);
-  const ing_dtype output = ing_requested_type(node->origin, options->layer_output_types, options->layer_output_type_count);
-  node->stored = output ? output : precision == ING_F32 ? ING_F32 : choose_stored(c, node);
-  if (node->multiply_type == ING_F32) node->multiply_type = precision && precision != ING_I8 ? precision : choose_multiply_type(c, node);
+  const ing_dtype precision =
+      ing_requested_type(node->origin, options->layer_precisions, options->layer_precision_count);
+  const ing_dtype output =
+      ing_requested_type(node->origin, options->layer_output_types, options->layer_output_type_count);
+  node->stored = output && output != ING_I8 ? output : precision == ING_F32 ? ING_F32 : choose_stored(c, node);
+  if (node->multiply_type == ING_F32)
+    node->multiply_type = precision && precision != ING_I8 ? precision : choose_multiply_type(c, node);
 }
 
 void ing_choose_precision(ing_graph *graph, const ing_pass_options *options) {

@@ -1,0 +1,141 @@
+// Calibration: runs a model with its inner tensors as outputs, and writes their scales as a cache.
+#include <string.h>
+
+#include "base/memory.h"
+#include "ir/scalar.h"
+#include "measure/histogram.h"
+#include "measure/measure.h"
+
+enum { CHUNK = 1024 };
+
+// What reads a tensor that may be INT8; and what may hand one on unchanged, so that it goes by the earlier name.
+static const char reader_types[] =
+    " Conv ConvTranspose Gemm MatMul Add Concat MaxPool AveragePool GlobalAveragePool Pad Resize "
+    "Identity Dropout Cast Reshape Flatten Transpose Squeeze Unsqueeze Slice Split ";
+
+struct ingot_calibrator {
+  ing_arena *arena;
+  ingot_context *context;
+  ing_onnx_names tensors;      // the outputs of the context
+  ing_histogram **histograms;  // for each; NULL unless it has held floats
+  int64_t sample_count;
+};
+
+static void expose_tensors(void *user, ing_arena *arena, ing_onnx_graph *graph) {
+  ingot_calibrator *c = user;
+  const ing_table activations = ing_find_activations(arena, graph);
+  ing_table exposed = {.arena = arena};
+  const ing_onnx_values outputs = graph->outputs;
+  graph->outputs = (ing_onnx_values){0};
+  for (int n = 0; n < graph->nodes.count; n++) {
+    const ing_onnx_node *node = &graph->nodes.items[n];
+    for (int i = 0; i < node->inputs.count && ing_is_one_of(node, reader_types); i++) {
+      const char *name = node->inputs.items[i];
+      if (ing_has_name(&activations, name) && ing_add_name(&exposed, name))
+        ING_PUSH(arena, graph->outputs, (ing_onnx_value){name, {.rank = -1}});
+    }
+  }
+  for (int i = 0; i < outputs.count; i++) {
+    if (ing_add_name(&exposed, outputs.items[i].name)) ING_PUSH(arena, graph->outputs, outputs.items[i]);
+  }
+  for (int i = 0; i < graph->outputs.count; i++) ING_PUSH(arena, c->tensors, graph->outputs.items[i].name);
+}
+
+typedef struct creation {
+  ing_arena *arena;
+  ingot_model *model;
+  const ingot_options *options;
+  ingot_calibrator *calibrator;
+} creation;
+
+static void create(void *state) {
+  creation *job = state;
+  ingot_calibrator *c = job->calibrator = ING_NEW(job->arena, ingot_calibrator, 1);
+  c->arena = job->arena;
+  c->context = ing_open_observer(c->arena, job->model, job->options, &(ing_model_edit){expose_tensors, c});
+  c->histograms = ING_NEW(c->arena, ing_histogram *, c->tensors.count);
+}
+
+ingot_error *ingot_calibrator_create(ingot_model *model, const ingot_options *options,
+                                     ingot_calibrator **out_calibrator) {
+  creation job = {NULL, model, options};
+  ing_status status = ing_in_new_arena(&job.arena, create, &job);
+  *out_calibrator = status ? NULL : job.calibrator;
+  return status;
+}
+
+void ingot_calibrator_destroy(ingot_calibrator *calibrator) {
+  if (calibrator) ing_arena_destroy(calibrator->arena);
+}
+
+typedef struct sample {
+  ingot_calibrator *calibrator;
+  const ingot_value *outputs;
+} sample;
+
+static void gather(void *state) {
+  const sample *s = state;
+  ingot_calibrator *c = s->calibrator;
+  for (int t = 0; t < c->tensors.count; t++) {
+    if (!ing_holds_floats(&s->outputs[t])) continue;
+    if (!c->histograms[t]) c->histograms[t] = ING_NEW(c->arena, ing_histogram, 1);
+    const int64_t count = ingot_shape_count(&s->outputs[t].shape);
+    for (int64_t first = 0; first < count; first += CHUNK) {
+      double values[CHUNK];
+      const int run = count - first < CHUNK ? (int)(count - first) : CHUNK;
+      ing_read_doubles(&s->outputs[t], first, run, values);
+      ing_histogram_add(c->histograms[t], values, run);
+    }
+  }
+  c->sample_count++;
+}
+
+ingot_error *ingot_calibrator_add(ingot_calibrator *calibrator, const ingot_value *inputs) {
+  sample s = {calibrator};
+  ING_TRY(ingot_context_run(calibrator->context, inputs, &s.outputs));
+  return ing_catch(calibrator->arena, gather, &s);
+}
+
+typedef struct writing {
+  ing_arena *arena;
+  const ingot_calibrator *calibrator;
+  ingot_calibration method;
+  double percentile;
+  char *cache;
+} writing;
+
+static void write_cache(void *state) {
+  writing *w = state;
+  const ingot_calibrator *c = w->calibrator;
+  ing_text text = {.arena = w->arena};
+  // TensorRT takes a cache only under the name of its own calibrator; the scales mean the same whatever chose them.
+  ing_text_add(&text, "TRT-8602-%s\n",
+               w->method == INGOT_CALIBRATE_MIN_MAX ? "MinMaxCalibration" : "EntropyCalibration2");
+  for (int t = 0; t < c->tensors.count; t++) {
+    if (!c->histograms[t] || strpbrk(c->tensors.items[t], "\r\n")) continue;
+    const float scale = (float)(ing_histogram_range(c->histograms[t], w->method, w->percentile) / 127);
+    ing_text_add(&text, "%s: %08x\n", c->tensors.items[t], ing_f32_bits(scale));
+  }
+  w->cache = ing_heap_format("%s", ing_text_string(&text));
+  if (!w->cache) ing_raise(w->arena, ing_out_of_memory());
+}
+
+ingot_error *ingot_calibrator_write(ingot_calibrator *calibrator, ingot_calibration method, double percentile,
+                                    char **out_cache, size_t *out_size) {
+  *out_cache = NULL;
+  *out_size = 0;
+  if ((unsigned)method > INGOT_CALIBRATE_PERCENTILE)
+    return ing_error(ING_INVALID_ARGUMENT, "there is no calibration method %d", method);
+  if (method == INGOT_CALIBRATE_PERCENTILE && !(percentile > 0 && percentile <= 100)) {
+    return ing_error(ING_INVALID_ARGUMENT, "a percentile must be above 0 and at most 100, not %g", percentile);
+  }
+  if (calibrator->sample_count == 0) {
+    return ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "there are no samples to calibrate on"),
+                           "add some typical inputs first");
+  }
+  writing w = {NULL, calibrator, method, percentile};
+  ING_TRY(ing_in_scratch_arena(&w.arena, write_cache, &w));
+  *out_cache = w.cache;
+  *out_size = strlen(w.cache);
+  return ING_OK;
+}

@@ -1,0 +1,100 @@
+// Gathers magnitudes in one pass, and chooses where to clip them.
+#include "measure/histogram.h"
+
+#include <math.h>
+
+enum { BINS = ING_HISTOGRAM_BINS, LEVELS = 128, CANDIDATE_STEP = 16 };
+
+static void widen(ing_histogram *h, double largest) {
+  int exponent = 0;
+  frexp(largest, &exponent);
+  const double span = ldexp(1, exponent);
+  for (int i = 1; i < BINS && h->span > 0; i++) {
+    const int64_t count = h->bins[i];
+    h->bins[i] = 0;
+    h->bins[(int)(i * (h->span / span))] += count;
+  }
+  h->span = span;
+}
+
+// Larger values belong to masks, which no scale could serve, and would overflow the span.
+static bool counts(double size) { return size > 0 && size < 0x1p100; }
+
+void ing_histogram_add(ing_histogram *h, const double *values, int count) {
+  for (int i = 0; i < count; i++) {
+    const double size = fabs(values[i]);
+    h->largest = size > h->largest && counts(size) ? size : h->largest;
+  }
+  if (h->largest == 0) return;
+  if (h->largest >= h->span) widen(h, h->largest);
+  const double per_unit = BINS / h->span;
+  for (int i = 0; i < count; i++) {
+    const double size = fabs(values[i]);
+    h->bins[counts(size) ? (int)(size * per_unit) : 0] += counts(size);
+  }
+}
+
+// Of rounding what lies in the first `kept` bins, and clipping the rest; in bin widths, squared.
+static double squared_error(const ing_histogram *h, int kept) {
+  const double step = (double)kept / (LEVELS - 1);
+  double error = 0;
+  for (int i = 0; i < BINS; i++) {
+    const double excess = i + 0.5 - kept;
+    error += (double)h->bins[i] * (excess > 0 ? excess * excess : step * step / 12);
+  }
+  return error;
+}
+
+// The Kullback-Leibler divergence of the first `kept` bins, merged into INT8's levels, from the same bins with all that
+// is clipped piled on the last. Both are taken over the bins that are not empty.
+static double divergence(const ing_histogram *h, int kept) {
+  double inside = 0;
+  double clipped = 0;
+  for (int i = 0; i < BINS; i++) *(i < kept ? &inside : &clipped) += (double)h->bins[i];
+  double sum = 0;
+  for (int level = 0; level < LEVELS; level++) {
+    const int first = level * kept / LEVELS;
+    const int end = (level + 1) * kept / LEVELS;
+    double mass = 0;
+    int used = 0;
+    for (int i = first; i < end; i++) {
+      mass += (double)h->bins[i];
+      used += h->bins[i] > 0 || (i == kept - 1 && clipped > 0);
+    }
+    for (int i = first; i < end; i++) {
+      const double p = ((double)h->bins[i] + (i == kept - 1 ? clipped : 0)) / (inside + clipped);
+      if (p > 0) sum += mass > 0 ? p * log(p / (mass / used / inside)) : INFINITY;
+    }
+  }
+  return sum;
+}
+
+static int best_cut(const ing_histogram *h, int used, double (*loss)(const ing_histogram *h, int kept)) {
+  int best = used;
+  double least = loss(h, used);
+  for (int kept = used - CANDIDATE_STEP; kept >= LEVELS; kept -= CANDIDATE_STEP) {
+    const double candidate = loss(h, kept);
+    if (candidate < least) {
+      least = candidate;
+      best = kept;
+    }
+  }
+  return best;
+}
+
+static int percentile_cut(const ing_histogram *h, int used, double percentile) {
+  double total = 0;
+  for (int i = 0; i < used; i++) total += (double)h->bins[i];
+  double spare = total * (1 - percentile / 100);
+  for (; used > 1 && (double)h->bins[used - 1] <= spare; used--) spare -= (double)h->bins[used - 1];
+  return used;
+}
+
+double ing_histogram_range(const ing_histogram *h, ingot_calibration method, double percentile) {
+  if (h->largest == 0 || method == INGOT_CALIBRATE_MIN_MAX) return h->largest;
+  const int used = (int)(h->largest * (BINS / h->span)) + 1;
+  const int kept = method == INGOT_CALIBRATE_PERCENTILE
+                       ? percentile_cut(h, used, percentile)
+                       : best_cut(h, used, method == INGOT_CALIBRATE_ENTROPY ? divergence : squared_error);
+  return fmin(kept * (h->span / BINS), h->largest);
+}

@@ -1,0 +1,167 @@
+// Before a model is built for float16, runs it once on made-up inputs to find the tensors that float16 cannot hold.
+//
+// What makes those large, such as a transformer's residual stream, lies in the weights more than in the inputs. The
+// findings join the build options, so an engine is rebuilt on another device without a second probe. A model that
+// will not run on made-up inputs is built without one: an overflow is then a fault at run time, as it always is.
+#include <math.h>
+#include <string.h>
+
+#include "ir/eval.h"
+#include "measure/measure.h"
+#include "passes/passes.h"
+
+enum { SPARE_EXTENT = 32, ID_COUNT = 97 };
+
+// These give numbers whatever they are given, and can make them larger or smaller than any of their inputs.
+static const char watched_types[] =
+    " Add Sub Mul Div Pow Exp Sum Sqrt Reciprocal Neg Abs Relu LeakyRelu PRelu Elu Selu Gelu Swish HardSwish Mish "
+    "Softplus Conv ConvTranspose Gemm MatMul Einsum Attention MaxPool AveragePool GlobalAveragePool Resize ReduceSum "
+    "ReduceMean BatchNormalization InstanceNormalization GroupNormalization LayerNormalization RMSNormalization ";
+
+typedef struct probe {
+  ing_arena *arena;
+  ingot_model *model;
+  ingot_options *options;
+  int first_output;        // of those that were added
+  ing_onnx_names tensors;  // one for each of those
+} probe;
+
+static const char *add_node(ing_arena *arena, ing_onnx_graph *graph, const char *op_type, const char *input) {
+  static const int64_t to_float = ING_F32;
+  const char *output = ing_arena_format(arena, "\1probe %d", graph->nodes.count);
+  ing_onnx_node node = {.name = "", .op_type = op_type, .overload = "", .domain = "", .opset = 13};
+  ING_PUSH(arena, node.inputs, input);
+  ING_PUSH(arena, node.outputs, output);
+  if (strcmp(op_type, "Cast") == 0)
+    ING_PUSH(arena, node.attrs, (ing_onnx_attr){"to", ING_ATTR_INT, 1, .ints = &to_float});
+  ING_PUSH(arena, graph->nodes, node);
+  return output;
+}
+
+// Gives the model one more output for each watched tensor: its largest magnitude.
+static void watch_tensors(void *user, ing_arena *arena, ing_onnx_graph *graph) {
+  probe *p = user;
+  const ing_table activations = ing_find_activations(arena, graph);
+  p->first_output = graph->outputs.count;
+  for (int n = 0, count = graph->nodes.count; n < count; n++) {
+    const ing_onnx_node *node = &graph->nodes.items[n];
+    const char *name = node->outputs.count ? node->outputs.items[0] : "";
+    if (!ing_is_one_of(node, watched_types) || !ing_has_name(&activations, name)) continue;
+    const char *size = add_node(arena, graph, "Abs", add_node(arena, graph, "Cast", name));
+    const ing_onnx_value largest = {add_node(arena, graph, "ReduceMax", size), {ING_ONNX_TENSOR, ING_F32, -1}};
+    ING_PUSH(arena, graph->outputs, largest);
+    ING_PUSH(arena, p->tensors, name);  // the engine's arena, which lasts as long as the probe's
+  }
+}
+
+// With `small`, a batch of one, and otherwise the shape to tune for.
+static ingot_shape choose_shape(const probe *p, const ingot_tensor_info *input, bool small) {
+  const ing_rule *rule = ing_find_rule(p->options, ING_RULE_SHAPES, 0, input->name);
+  ingot_shape shape = rule ? rule->range.opt : input->shape;
+  shape.rank = shape.rank > 0 ? shape.rank : 0;
+  for (int k = 0; k < shape.rank; k++) {
+    if (shape.dims[k] < 0) shape.dims[k] = small && k > 0 ? SPARE_EXTENT : 1;
+  }
+  if (small && shape.rank > 1 && input->shape.rank > 1 && input->shape.dims[0] < 0) shape.dims[0] = 1;
+  return shape;
+}
+
+// Floats lie in 0..1. With `has_ids`, integers count through some tokens; otherwise they are 1, as a mask would be.
+static ingot_value make_up_input(const probe *p, const ingot_tensor_info *input, bool small, bool has_ids) {
+  const ing_dtype dtype = (ing_dtype)input->dtype;
+  const ing_rule *values = ing_find_rule(p->options, ING_RULE_VALUES, 0, input->name);
+  ingot_value value = {input->kind, input->dtype, choose_shape(p, input, small)};
+  const int64_t count = ingot_shape_count(&value.shape);
+  void *data = ing_arena_alloc(p->arena, count, ingot_dtype_size(input->dtype));
+  uint32_t random = 1;
+  for (int64_t i = 0; i < count && dtype != ING_STRING; i++) {
+    random = random * 1664525 + 1013904223;
+    ing_scalar element = {.i = has_ids ? 1 + i % ID_COUNT : 1};
+    if (ing_dtype_is_float(dtype)) element.f = random * 0x1p-32;
+    if (dtype == ING_U8) element.i = random >> 24;
+    if (values && i < values->range.opt.rank) element.i = values->range.opt.dims[i];
+    ing_write_element(dtype, data, i, element);
+  }
+  value.data = data;
+  return value;
+}
+
+static ing_status run_once(const probe *p, ingot_context *context, bool small, const ingot_value **out_outputs) {
+  const ing_signature *signature = &p->model->signature;
+  ingot_value *inputs = ING_NEW(p->arena, ingot_value, signature->input_count);
+  for (int i = 0; i < signature->input_count; i++) {
+    const ingot_tensor_info *input = &signature->tensors[i];
+    const bool has_ids = small && i == 0 && input->shape.rank > 1 && !strstr(input->name, "mask");
+    inputs[i] = make_up_input(p, input, small, has_ids);
+  }
+  return ingot_context_run(context, inputs, out_outputs);
+}
+
+static void run_probe(void *state) {
+  probe *p = state;
+  ingot_context *context = ing_open_observer(p->arena, p->model, p->options, &(ing_model_edit){watch_tensors, p});
+  const ingot_value *outputs = NULL;
+  ing_status status = run_once(p, context, true, &outputs);
+  if (status) {
+    ing_status_free(status);
+    ing_raise_if(p->arena, run_once(p, context, false, &outputs));
+  }
+  int found = 0;
+  for (int i = 0; i < p->tensors.count; i++) {
+    const float largest = *(const float *)outputs[p->first_output + i].data;
+    if (!isfinite(largest) || largest == 0 || (largest >= ING_FLOAT16_LEAST_NORMAL && largest <= ING_FLOAT16_ROOM))
+      continue;
+    ing_raise_if(p->arena, ing_add_number(p->options, ING_RULE_MAGNITUDE, p->tensors.items[i], largest));
+    ing_log_message(&p->options->log, ING_LOG_VERBOSE, "'%s' reached %g in a probe run", p->tensors.items[i], largest);
+    found++;
+  }
+  if (found)
+    ing_log_message(&p->options->log, ING_LOG_INFO, "%d tensors are beyond float16's safe range, and stay wider",
+                    found);
+}
+
+// A model whose weights are in 16 bits already has no float32 tensors to narrow.
+static bool has_float32_weights(ing_arena *arena, const ingot_model *model) {
+  const ing_onnx_graph *graph = &ing_source_parse(arena, &model->source)->graph;
+  int64_t balance = 0;
+  for (int i = 0; i < graph->initializers.count; i++) {
+    const ing_onnx_tensor *weights = &graph->initializers.items[i];
+    balance += weights->dtype == ING_F32                                 ? weights->count
+               : weights->dtype == ING_F16 || weights->dtype == ING_BF16 ? -weights->count
+                                                                         : 0;
+  }
+  return balance >= 0;
+}
+
+void ing_probe_ranges(ing_arena *arena, ingot_model *model, ingot_options *options) {
+  if (!options->values[INGOT_OPTION_FP16] || !options->values[INGOT_OPTION_PROBE] || !has_float32_weights(arena, model))
+    return;
+  probe p = {.model = model, .options = options};
+  ing_status status = ing_in_scratch_arena(&p.arena, run_probe, &p);
+  if (status && ing_status_code(status) == ING_CANCELLED) ing_raise(arena, status);
+  if (status)
+    ing_log_message(&options->log, ING_LOG_VERBOSE, "no probe run for float16: %s", ing_status_message(status));
+  ing_status_free(status);
+}
+
+typedef struct build_job {
+  ing_arena *arena;
+  ingot_device *device;
+  ingot_model *model;
+  const ingot_options *options;
+  ingot_engine **out_engine;
+} build_job;
+
+static void probe_and_build(void *state) {
+  const build_job *job = state;
+  ingot_options *options = ing_copy_options(job->arena, job->options);
+  ing_probe_ranges(job->arena, job->model, options);
+  ing_raise_if(job->arena, ing_build_engine(job->device, job->model, options, NULL, job->out_engine));
+}
+
+ingot_error *ingot_build(ingot_device *device, ingot_model *model, const ingot_options *options,
+                         ingot_engine **out_engine) {
+  *out_engine = NULL;
+  build_job job = {NULL, device, model, options, out_engine};
+  return ing_in_scratch_arena(&job.arena, probe_and_build, &job);
+}
