@@ -104,10 +104,11 @@ static void apply_node_types(const settings *s, ingot_model *model, ingot_option
   const char *what = of_outputs ? "--layerOutputTypes" : "--layerPrecisions";
   const pairs types = parse_pairs(what, of_outputs ? s->layer_output_types : s->layer_precisions);
   const bool must_obey = s->precision_constraints && strcasecmp(s->precision_constraints, "obey") == 0;
+  check(ingot_options_set(options, INGOT_OPTION_OBEY_PRECISION, must_obey));
   if (must_obey && types.count) require_nodes(what, types, model);
   for (const pair *item = types.items; item < types.items + types.count; item++) {
     const ingot_dtype dtype = widest_type(what, item->value);
-    if (is_float(dtype)) {
+    if (is_float(dtype) || (dtype == INGOT_INT8 && s->int8)) {
       check((of_outputs ? ingot_options_set_node_output_type : ingot_options_set_node_precision)(options, item->name,
                                                                                                  dtype));
     } else if (must_obey) {
@@ -140,6 +141,7 @@ void apply_build_flags(const settings *s, ingot_model *model, ingot_options *opt
   check(ingot_options_set(options, INGOT_OPTION_FP16, s->fp16));
   check(ingot_options_set(options, INGOT_OPTION_BF16, s->bf16));
   check(ingot_options_set(options, INGOT_OPTION_INT8, s->int8));
+  check(ingot_options_set(options, INGOT_OPTION_PROBE, !s->no_probe));
   check(ingot_options_set(options, INGOT_OPTION_TF32, !s->no_tf32));
   check(ingot_options_set(options, INGOT_OPTION_OPTIMIZATION_LEVEL, s->optimization_level));
   apply_memory(s, options);

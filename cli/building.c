@@ -81,6 +81,7 @@ static ingot_timing_cache *attach_timing_cache(const settings *s, ingot_options 
 ingot_engine *build_engine(const settings *s, ingot_device *device, ingot_model *model) {
   ingot_options *options = make_options(s, model);
   ingot_timing_cache *cache = attach_timing_cache(s, options);
+  apply_calibration(s, device, model, options);
   ingot_engine *engine = NULL;
   check(ingot_build(device, model, options, &engine));
   clear_progress();

@@ -14,4 +14,5 @@ ingot_model *own_model(ingot_model *model);
 ingot_engine *own_engine(ingot_engine *engine);
 
 strings input_names(const ingot_model *model);
+void apply_calibration(const settings *s, ingot_device *device, ingot_model *model, ingot_options *options);
 void apply_build_flags(const settings *s, ingot_model *model, ingot_options *options);

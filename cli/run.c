@@ -160,8 +160,8 @@ void build_and_run(int argc, char **argv, const char **stage_failure) {
   log_configure(true, s->verbose);
   resolve_settings(s);
   const percentiles wanted = parse_percentiles(s->percentiles);
-  if (s->calib || s->calib_data || s->save_calib || s->strip_weights || s->refit_from) {
-    fail(NULL, "calibration, refitting and marking tensors are not available yet");
+  if (s->strip_weights || s->refit_from) {
+    fail(NULL, "refitting is not available yet");
   }
   check_destinations(s);
   log_settings(s);

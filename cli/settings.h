@@ -18,7 +18,9 @@ typedef struct settings {
   const char *shapes, *input_formats, *output_formats;
   // Precision
   bool fp16, bf16, int8, fp8, int4, best, no_tf32, strongly_typed;
-  const char *calib, *calib_data, *save_calib;
+  const char *calib, *calib_data, *calib_method, *save_calib;
+  double max_error;
+  bool no_probe;
   const char *precision_constraints, *layer_precisions, *layer_output_types;
   // Builder
   const char *mem_pool_size, *workspace, *timing_cache, *profiling_verbosity, *tactic_sources;

@@ -39,7 +39,7 @@ INGOT_API ingot_error *ingot_calibrator_write(ingot_calibrator *calibrator, ingo
 
 // Widens nodes until each floating-point output is within `max_error` (relative L2) of float32's on the samples, and
 // adds their precisions to the options. No node is widened that the search could leave narrow. `samples` holds the
-// engine's inputs for one sample after another. `out_choice` gets the choice as "node:fp32,node:fp32", which may be
+// model's inputs for one sample after another. `out_choice` gets the choice as "node:fp32,node:fp32", which may be
 // empty; free it with ingot_bytes_free. This builds and runs many engines on the device.
 INGOT_API ingot_error *ingot_options_limit_error(ingot_options *options, ingot_device *device, ingot_model *model,
                                                  const ingot_value *samples, size_t sample_count, double max_error,

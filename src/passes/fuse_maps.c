@@ -14,18 +14,23 @@ typedef struct fusion {
 
 typedef struct budget {
   int operations, inputs;
+  int integer_products;  // only one can end in the map; another is better stored once it is scaled
 } budget;
 
 static budget cost_of(const ing_node *map) {
-  return (budget){ing_x_flatten(map->graph->arena, 1, &map->expr).count - map->input_count, map->input_count};
+  budget cost = {ing_x_flatten(map->graph->arena, 1, &map->expr).count - map->input_count, map->input_count, 0};
+  for (int i = 0; i < map->input_count; i++)
+    cost.integer_products += ing_is_contraction(map->inputs[i]) && map->inputs[i]->dtype == ING_I32;
+  return cost;
 }
 
 // The users of `node` have all claimed it for `root`. A constant is better folded than inlined.
 static bool admit(const ing_node *node, const ing_node *root, budget *spent) {
   const budget cost = cost_of(node);
-  const budget total = {spent->operations + cost.operations, spent->inputs + cost.inputs - 1};
+  const budget total = {spent->operations + cost.operations, spent->inputs + cost.inputs - 1,
+                        spent->integer_products + cost.integer_products};
   if (total.operations > MAX_OPERATIONS || total.inputs > MAX_INPUTS || node->elements ||
-      ing_is_constant(node) != ing_is_constant(root)) {
+      (total.integer_products > 1 && node->dtype == ING_F32) || ing_is_constant(node) != ing_is_constant(root)) {
     return false;
   }
   *spent = total;
