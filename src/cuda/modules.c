@@ -40,6 +40,13 @@ ing_module *ing_find_module(ing_modules *modules, const char *source, bool prefe
   return module;
 }
 
+void ing_dump_module(const ing_modules *modules, const ing_module *module, const char *name) {
+  const ing_log *log = modules->options->log;
+  if (log && log->dump) {
+    log->dump(log->user, ing_arena_format(modules->arena, "%s.cu", name), module->source);
+  }
+}
+
 typedef struct batch {
   const ing_modules *modules;
   ing_module_list missing;

@@ -29,6 +29,8 @@ typedef struct ing_modules {
 ing_modules *ing_create_modules(ing_arena *arena, ing_cuda_device *device, const ing_compile_options *options);
 ing_module *ing_find_module(ing_modules *modules, const char *source, bool prefers_cache);
 
+void ing_dump_module(const ing_modules *modules, const ing_module *module, const char *name);  // to the log
+
 // Compiles what is missing, in order, on all cores. The first `required` are always compiled; the rest, only if their
 // turn comes within `seconds`. A source that fails to compile gets a `failure`.
 void ing_compile_modules(ing_modules *modules, const ing_module_list *wanted, int required, double seconds);

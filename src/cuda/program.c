@@ -71,14 +71,14 @@ static ing_status load_code(const ing_cuda_program *program) {
   return ING_OK;
 }
 
-static void note_plan(const ing_compile_options *options, const ing_plan *plan, ing_table *placed, packing *p) {
+static void note_plan(const ing_modules *modules, const ing_plan *plan, ing_table *placed, packing *p) {
   for (int l = 0; l < plan->launches.count; l++) {
     ing_params *params = plan->launches.items[l]->params;
-    if (!params->module->kept && options->log && options->log->dump) {
-      options->log->dump(options->log->user, plan->candidate->name, params->module->source);
+    if (!params->module->kept) {
+      ing_dump_module(modules, params->module, plan->candidate->name);
     }
     params->module->kept = true;
-    ing_store_keep(options->store, ING_BLOB_CODE, params->module->key);
+    ing_store_keep(modules->options->store, ING_BLOB_CODE, params->module->key);
     for (int m = 0; m < params->members.count; m++) {
       if (params->members.items[m].memory.weights) {
         place_weights(placed->arena, placed, p, &params->members.items[m].memory);
@@ -123,7 +123,7 @@ ing_program *ing_cuda_compile(ing_device *base, ing_schedule *schedule, const in
   ing_table placed = {.arena = arena};
   packing p = {0};
   for (int i = 0; i < program->plans.count; i++) {
-    note_plan(options, program->plans.items[i], &placed, &p);
+    note_plan(modules, program->plans.items[i], &placed, &p);
   }
   if (base->can_run) {
     ing_arena_defer(arena, release_weights, program);

@@ -139,8 +139,8 @@ static bool is_ready(tuner *t, const ing_plan *plan, int candidate) {
     if (launch->shared_bytes > t->base->gpu->shared_per_block) {
       failure = "it needs more shared memory than the GPU has";
     }
-    if (module->failure && t->options->log && t->options->log->dump) {
-      t->options->log->dump(t->options->log->user, plan->candidate->name, module->source);
+    if (module->failure) {
+      ing_dump_module(t->modules, module, plan->candidate->name);
     }
   }
   if (failure) {
