@@ -1,4 +1,4 @@
-// Brings the data of the next piece of work into the L2 cache, a little at a time, while kernels do this one.
+// Brings the data of the next piece of work into the cache, a little at a time, while kernels do this one.
 //
 // Kernels read and write many short rows at once, which the processor's own prefetcher follows badly.
 #pragma once
@@ -7,7 +7,8 @@
 #include <stdint.h>
 
 #define ING_CPU_MAX_FETCHES 64
-#define ING_CPU_FETCH_THRESHOLD (768 << 10)  // a task that touches fewer bytes finds them in the cache
+#define ING_CPU_FETCH_THRESHOLD \
+  (10 << 20)  // a task that touches fewer bytes finds them in the last cache, and waits little
 
 typedef struct ing_cpu_fetch {
   const char *row;
@@ -61,7 +62,7 @@ static inline void ing_cpu_take_turn(ing_cpu_fetcher *fetcher) {
       fetch->row += fetch->pitch;
       fetcher->next += --fetch->rows == 0;
     }
-    __builtin_prefetch(at, 0, 2);
+    __builtin_prefetch(at);
   }
   fetcher->at = at;
   fetcher->end = end;

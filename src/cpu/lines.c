@@ -105,13 +105,22 @@ static void scatter_strip(const bound_lines *lines, ing_cpu_worker *worker, int6
   ing_cpu_block to = find_line(worker, out, 0, first), from = find_line(worker, data, 0, first);
   to.pitch = out->strides[0];
   from.pitch = data->strides[0];
-  ing_cpu_copy(move, to, from, out->shape[0], count);
+  const bool is_one_line = to.pitch == count * out->size && from.pitch == to.pitch && to.step == from.step &&
+                           (count == 1 || to.step == out->size);
+  to.step = is_one_line ? out->size : to.step;
+  from.step = is_one_line ? out->size : from.step;
+  ing_cpu_copy(move, to, from, is_one_line ? 1 : out->shape[0], count * (is_one_line ? out->shape[0] : 1));
 
+  const char *first_update = find_line(worker, updates, 0, first).data;
   const ing_cpu_block rows = find_line(worker, &lines->operands[1], 0, 0);
   const ing_cpu_block total = {worker->scratch, 0, lines->size}, update = {worker->scratch + CHUNK * 8, 0, lines->size};
   for (int64_t u = 0; u < updates->shape[0]; u++) {
     const int64_t row = *(const int64_t *)(rows.data + u * rows.step);
     if (row < 0 || row >= out->shape[0]) {
+      continue;
+    }
+    if (lines->task->reducer == ING_REDUCE_REPLACE && count == 1 && out->size == 4) {
+      memcpy(to.data + row * to.pitch, first_update + u * updates->strides[0], 4);
       continue;
     }
     if (lines->task->reducer == ING_REDUCE_REPLACE) {

@@ -1,8 +1,6 @@
 // Map tasks.
 #include "cpu/vm.h"
 
-#define TOO_FEW_LANES 8
-
 typedef struct bound_map {
   const ing_cpu_vm *vm;
   int64_t rows, cols;
@@ -21,7 +19,8 @@ static void run_map(const void *state, ing_cpu_worker *worker, int64_t job) {
 // writes whole cache lines.
 static void arrange_axes(const ing_cpu_binder *binder, const ing_cpu_code *code, ing_cpu_axes *axes) {
   const int last = axes->rank - 1;
-  if (axes->extents[last] < TOO_FEW_LANES && axes->extents[last - 1] > axes->extents[last]) {
+  ing_cpu_move_axis(axes, ing_cpu_find_lane_axis(binder, code, axes), last);
+  if (axes->extents[last] < ING_CPU_FEWEST_LANES && axes->extents[last - 1] > axes->extents[last]) {
     ing_cpu_move_axis(axes, last - 1, last);
     return;
   }

@@ -86,11 +86,13 @@ static void arrange_tiles(const ing_cpu_binder *binder, const ing_cpu_code *code
   const bool is_empty = ing_cpu_product(extents, rank) == 0;
   ing_cpu_add_axes(binder, code, extents, 0, kept_rank, axes);
   rows->outer_kept_rank = axes->rank - 1;
+  ing_cpu_move_axis(axes, ing_cpu_find_lane_axis(binder, code, axes), axes->rank - 1);
   ing_cpu_add_axes(binder, code, extents, kept_rank, is_empty ? kept_rank : rank, axes);
   const int last = axes->rank - 1;
   const int64_t kept = axes->extents[rows->outer_kept_rank], reduced = axes->extents[last];
   // Judged on the reduced axis alone, so that the batch's size cannot change the order of a sum.
-  const bool is_by_col = reduced < 8 || (ing_cpu_count_adjacent(binder, code, axes, last) == 0 &&
+  const bool is_by_col =
+      reduced < ING_CPU_FEWEST_LANES || (ing_cpu_count_adjacent(binder, code, axes, last) == 0 &&
                                          ing_cpu_count_adjacent(binder, code, axes, rows->outer_kept_rank) > 0);
   rows->kept_axis = is_by_col ? last : last - 1;
   rows->reduced_axis = is_by_col ? last - 1 : last;

@@ -6,7 +6,8 @@
 
 #include "cpu/step.h"
 
-#define ING_CPU_TILE 2048  // elements
+#define ING_CPU_FEWEST_LANES 8  // a shorter axis is not worth having as the columns
+#define ING_CPU_TILE 2048       // elements
 
 // What becomes of an expression's value.
 typedef enum ing_cpu_fate {
@@ -50,7 +51,9 @@ void ing_cpu_add_axes(const ing_cpu_binder *binder, const ing_cpu_code *code, co
                       int end, ing_cpu_axes *axes);
 // Moves an axis to a later place.
 void ing_cpu_move_axis(ing_cpu_axes *axes, int from, int to);
-// How many of the code's tensors have adjacent elements along a walked axis.
+// The walked axis that is best for the columns.
+int ing_cpu_find_lane_axis(const ing_cpu_binder *binder, const ing_cpu_code *code, const ing_cpu_axes *axes);
+// A score for how many of the code's tensors have adjacent elements along a walked axis.
 int ing_cpu_count_adjacent(const ing_cpu_binder *binder, const ing_cpu_code *code, const ing_cpu_axes *axes, int axis);
 
 typedef enum ing_cpu_form { ING_CPU_UNIFORM, ING_CPU_BY_COL, ING_CPU_BY_ROW, ING_CPU_FULL } ing_cpu_form;

@@ -145,10 +145,41 @@ void ing_cpu_move_axis(ing_cpu_axes *axes, int from, int to) {
   axes->extents[to] = extent;
 }
 
+// Whether a load takes neighbouring elements as a position grows along an axis of the space.
+static bool loads_run(const ing_cpu_binder *binder, const ing_cpu_code *code, const ing_expr *load, int source) {
+  for (int k = 0; k < load->arg_count; k++) {
+    const ing_expr *index = load->args[k];
+    if (index->op == ING_X_ADD) {
+      index = index->args[index->args[0]->op != ING_X_INDEX];
+    }
+    if (index->op == ING_X_INDEX && index->slot == source &&
+        ing_dim_eval(code->task->reads.items[load->slot].strides[k], binder->symbols) == 1) {
+      return true;
+    }
+  }
+  return false;
+}
+
+int ing_cpu_find_lane_axis(const ing_cpu_binder *binder, const ing_cpu_code *code, const ing_cpu_axes *axes) {
+  int best = axes->rank - 1, most = ing_cpu_count_adjacent(binder, code, axes, best);
+  for (int axis = best - 1; axis >= 0; axis--) {
+    const int count =
+        axes->extents[axis] >= ING_CPU_FEWEST_LANES ? ing_cpu_count_adjacent(binder, code, axes, axis) : 0;
+    best = count > most ? axis : best;
+    most = count > most ? count : most;
+  }
+  return best;
+}
+
 int ing_cpu_count_adjacent(const ing_cpu_binder *binder, const ing_cpu_code *code, const ing_cpu_axes *axes, int axis) {
   int matches = 0;
   if (axes->source[axis] >= 0) {
     count_strides(binder, code, axes->source[axis], -1, 1, &matches);
+  }
+  // A load that has to go element by element costs far more than a transposed tensor.
+  for (int i = 0; i < code->nodes.count; i++) {
+    const ing_expr *x = code->nodes.items[i].expr;
+    matches += x->op == ING_X_LOAD && loads_run(binder, code, x, axes->source[axis]) ? 8 : 0;
   }
   return matches;
 }
