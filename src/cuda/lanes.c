@@ -15,7 +15,7 @@ struct ing_lanes {
   uint32_t index_axes;
   const ing_expr **written;  // the values of the writes
   const char *valid;         // how many lanes exist, from `column` on
-  bool fast;
+  bool fast, has_watch;
 };
 
 static const ing_buffer *buffer_of(const ing_offer *offer, const ing_access *access) {
@@ -332,8 +332,17 @@ static void emit_written_values(const ing_lanes *lanes, const char *const *resul
   ing_emit(launch, "    }\n");
 }
 
+static bool is_watched(const ing_lanes *lanes, int k) {
+  const ing_write *write = &lanes->task->writes.items[k];
+  return lanes->has_watch && k == 0 && write->overflow_fault >= 0 && write->to.dtype == ING_F16;
+}
+
 static void emit_overflow_check(const ing_lanes *lanes, int k) {
   const ing_write *write = &lanes->task->writes.items[k];
+  if (is_watched(lanes, k)) {
+    const bool whole = ing_dim_divisor(lanes->task->space.dims[lanes->last]) % lanes->width == 0;
+    ing_emit(lanes->launch, "    if (watch) watch->see(out0, %s); else\n", whole ? "WIDTH" : lanes->valid);
+  }
   if (write->overflow_fault >= 0 && ing_compute_type(write->to.dtype) == ING_F32) {
     ing_emit(lanes->launch, "    if (ing_overflows<Type_%s>(out%d, %s)) %s;\n", ing_dtype_suffix(write->to.dtype), k,
              lanes->valid, ing_emit_fault(lanes->launch, write->overflow_fault));
@@ -355,15 +364,20 @@ void ing_emit_lane_writes(const ing_lanes *lanes, const char *const *results) {
 
 void ing_emit_epilogue(ing_launch *launch, const ing_task *task, const char *name, int width) {
   static const char *const results[] = {"result[i]"};
-  static const char *const parameters = ING_LANE_PARAMETERS ", Result (&result)[WIDTH]";
+  static const char *const parameters = ING_LANE_PARAMETERS ", Result (&result)[WIDTH], OverflowWatch *watch = nullptr";
   static const char *const keep_first =
       "#pragma unroll\n    for (int i = 0; i < WIDTH; i++) result[i] = (Result)out0[i];\n  }\n";
-  const ing_lanes *lanes = ing_begin_lanes(launch, task, name, width);
+  ing_lanes *lanes = ing_begin_lanes(launch, task, name, width);
+  lanes->has_watch = true;
   ing_emit(launch, "  template <class Result>\n  static ING_DEVICE void write(%s) {\n", parameters);
   ing_emit_lane_writes(lanes, results);
   ing_emit(launch, "%s", keep_first);
   ing_emit(launch, "  template <class Result>\n  static ING_DEVICE void compute(%s) {\n", parameters);
   emit_written_values(lanes, results);
   emit_overflow_check(lanes, 0);
-  ing_emit(launch, "%s};\n", keep_first);
+  ing_emit(launch, "%s  static ING_DEVICE void report(const Params &p, const OverflowWatch &watch) {", keep_first);
+  if (is_watched(lanes, 0)) {
+    ing_emit(launch, " if (watch.overflowed()) %s;", ing_emit_fault(launch, task->writes.items[0].overflow_fault));
+  }
+  ing_emit(launch, " }\n};\n");
 }

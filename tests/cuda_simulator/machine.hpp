@@ -38,3 +38,4 @@ inline T *ing_in_block(T *shared, unsigned rank) {
 
 inline void ing_fetch(void *shared, const void *from) { ing_load_early(*static_cast<unsigned(*)[4]>(shared), from); }
 inline void ing_finish_fetches() {}
+inline void ing_keep_branch() {}

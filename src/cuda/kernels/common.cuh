@@ -180,28 +180,47 @@ struct Lanes {
   }
 };
 
-// Whether storing one of the first `valid` values as T makes a finite number infinite. It costs one instruction a
-// value until something comes near.
+constexpr float ING_F16_OVERFLOW = 65520.0F;  // the least number that rounds to infinity
+
+// Whether storing one of the first `valid` values as T makes a finite number infinite. For float16 it costs one
+// instruction a value until something comes near.
 template <class T, int WIDTH>
 ING_DEVICE bool ing_overflows(const float (&values)[WIDTH], index_t valid) {
-  constexpr float LIMIT = 65520.0F;
   if constexpr (ing_same<T, Type_f16>) {
     float largest = fabsf(values[0]);
 #pragma unroll
     for (int i = 1; i < WIDTH; i++) {
       largest = fmaxf(largest, fabsf(values[i]));
     }
-    if (__builtin_expect(!(largest >= LIMIT), 1)) {
+    if (__builtin_expect(!(largest >= ING_F16_OVERFLOW), 1)) {
       return false;
     }
+    ing_keep_branch();
   }
   const float infinity = ing_f32_from_bits(ING_F32_INFINITY_BITS);
   bool overflows = false;
 #pragma unroll
   for (int i = 0; i < WIDTH; i++) {
-    const bool lost =
-        ing_same<T, Type_f16> ? fabsf(values[i]) >= LIMIT : !(fabsf(T::load(T::store(values[i]))) < infinity);
+    const bool lost = ing_same<T, Type_f16> ? fabsf(values[i]) >= ING_F16_OVERFLOW
+                                            : !(fabsf(T::load(T::store(values[i]))) < infinity);
     overflows |= i < valid && lost && fabsf(values[i]) < infinity;
   }
   return overflows;
 }
+
+// The same test for float16, over many writes and with no branch. Doubling a number's bits drops its sign, and taking
+// the limit from that wraps whatever is below the limit round to above infinity.
+struct OverflowWatch {
+  static constexpr unsigned LIMIT = 2 * 0x477ff000U;
+  unsigned least = ~0U;
+
+  template <int WIDTH>
+  ING_DEVICE void see(const float (&values)[WIDTH], index_t valid) {
+#pragma unroll
+    for (int i = 0; i < WIDTH; i++) {
+      const unsigned excess = 2 * ing_f32_bits(values[i]) - LIMIT;
+      least = i < valid && excess < least ? excess : least;
+    }
+  }
+  ING_DEVICE bool overflowed() const { return least < 2 * ING_F32_INFINITY_BITS - LIMIT; }
+};

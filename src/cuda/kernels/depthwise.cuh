@@ -21,6 +21,7 @@ struct Filter {
 
 struct Tile {
   index_t image, top, left, column;  // in the output
+  OverflowWatch watch;
   Input patch[PATCH_H][PATCH_W];
   Value sums[TILE_H][TILE_W][WIDTH];
 
@@ -33,7 +34,9 @@ struct Tile {
     for (int c = 0; c < PATCH_W; c++) {
       const bool exists = row_exists && ing_is_below(x + c, input_width(p));
       patch[r][c].load(corner + ((ing_i64)r * row_stride(p) + (ing_i64)c * pixel_stride(p)), channel_stride(p),
-                       exists ? channels(p) - column : 0);
+                       !exists            ? 0
+                       : CHANNELS % WIDTH ? CHANNELS - column
+                                          : WIDTH);
     }
   }
 
@@ -60,7 +63,7 @@ struct Tile {
     for (int tx = 0; tx < TILE_W; tx++) {
       if ((WHOLE_H || top + ty < output_height(p)) && (WHOLE_W || left + tx < output_width(p))) {
         const Out::Row row = Out::row(p, first + tx);
-        Out::write(p, row, column, filter.constants, Out::reads(p, row, column), sums[ty][tx]);
+        Out::write(p, row, column, filter.constants, Out::reads(p, row, column), sums[ty][tx], &watch);
 #pragma unroll
         for (int i = 0; i < WIDTH; i++) {
           pooled[i] += sums[ty][tx][i];
@@ -97,13 +100,13 @@ ING_DEVICE void store_sums(const Params &p, const Value (&pooled)[WIDTH], index_
     parts[threadIdx.x * WIDTH + i] = pooled[i];
   }
   __syncthreads();
-  for (int c = threadIdx.x; c < SLOTS * WIDTH && first_column + c < channels(p); c += THREADS) {
+  for (int c = threadIdx.x; c < SLOTS * WIDTH && first_column + c < CHANNELS; c += THREADS) {
     Value sum = 0;
 #pragma unroll
     for (int tile = 0; tile < TILES; tile++) {
       sum += parts[tile * SLOTS * WIDTH + c];
     }
-    sums(p)[tile_block * channels(p) + first_column + c] = sum;
+    sums(p)[tile_block * CHANNELS + first_column + c] = sum;
   }
 }
 
@@ -112,11 +115,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) ing_kerne
   const index_t tile_block = blockIdx.x / CHUNKS;
   const index_t first_column = blockIdx.x % CHUNKS * (SLOTS * WIDTH);
   const index_t column = first_column + threadIdx.x % SLOTS * WIDTH;
-  const bool works = threadIdx.x < SLOTS * TILES && column < channels(p);
+  const bool works = threadIdx.x < SLOTS * TILES && column < CHANNELS;
   Tile tile;
   tile.image = per_image(p, tile_block);
-  tile.column = works ? column : 0;
-  __builtin_assume(tile.column >= 0 && tile.column < channels(p));
+  tile.column = (unsigned)column < CHANNELS ? column : 0;
   Filter filter;
   filter.constants = Out::columns(p, tile.column);
 #pragma unroll
@@ -134,6 +136,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) ing_kerne
     tile.left = (first + round * TILES - tile_row * tiles_per_row(p)) * TILE_W;
     tile.run(p, filter, pooled);
   }
+  Out::report(p, tile.watch);
   if constexpr (POOLS) {
     store_sums(p, pooled, tile_block, first_column);
   }

@@ -21,6 +21,9 @@ ING_DEVICE void ing_release_next() {
 #endif
 }
 
+// Stops the compiler from turning a rare branch into instructions that always run.
+ING_DEVICE void ing_keep_branch() { asm volatile("nanosleep.u32 0;"); }
+
 // Loads of constants. They are volatile so that the compiler leaves them before the wait.
 ING_DEVICE void ing_load_early(unsigned char (&to)[1], const void *from) {
   unsigned short wide;

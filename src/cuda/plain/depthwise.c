@@ -36,7 +36,7 @@ static void emit_sizes(ing_launch *launch, const ing_task *task, const variant *
                {"channel_stride", x->strides[3]},
                {"input_height", x->shape[1]},
                {"input_width", x->shape[2]},
-               {"channels", x->shape[3]},
+
                {"output_height", task->space.dims[1]},
                {"output_width", task->space.dims[2]},
                {"pad_top", task->window.pad_before[0]},
@@ -68,8 +68,9 @@ static void emit_weights(ing_launch *launch, const ing_task *task, const variant
   const ing_dtype dtype = ing_compute_type(w->dtype);
   const int64_t pitch = ing_divide_up(ing_dim_value(w->shape[0]), 8) * 8;
   ing_emit_matrix(launch, "weights", &taps, dtype, task->window.kernel[0] * task->window.kernel[1] * v->group, pitch);
-  ing_emit(launch, "typedef Lanes<Type_%s, %d, %d, %d> Weights;\nconstexpr int WEIGHT_PITCH = %d;\n",
-           ing_dtype_suffix(dtype), v->width, v->width < 4 ? v->width : 4, v->width, (int)pitch);
+  ing_emit(launch, "typedef Lanes<Type_%s, %d, %d, %d> Weights;\nconstexpr int WEIGHT_PITCH = %d, CHANNELS = %d;\n",
+           ing_dtype_suffix(dtype), v->width, v->width < 4 ? v->width : 4, v->width, (int)pitch,
+           (int)ing_dim_value(w->shape[0]));
 }
 
 // New scratch for the blocks' sums, as [images, channels, blocks of an image].
