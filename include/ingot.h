@@ -153,6 +153,10 @@ typedef struct ingot_tensor_info {
 // The bytes that a tensor of this shape takes, padding included; SIZE_MAX if unknown or too large.
 INGOT_API size_t ingot_tensor_bytes(const ingot_tensor_info *tensor, const ingot_shape *shape);
 
+// The step along each axis, in elements. Where a layout has several blocks of channels, theirs is from block to block.
+INGOT_API ingot_error *ingot_tensor_strides(const ingot_tensor_info *tensor, const ingot_shape *shape,
+                                            ingot_shape *out_strides);
+
 // Devices
 
 typedef struct ingot_device ingot_device;
@@ -242,6 +246,7 @@ typedef enum ingot_option {
   INGOT_OPTION_INT32_IO,            // 0 or 1: int64 inputs and outputs are int32, as in TensorRT 8. Default 0
   INGOT_OPTION_PROBE,  // 0 or 1: under FP16, run the model once on the CPU to find what would overflow. Default 1
   INGOT_OPTION_OBEY_PRECISION,  // 0 or 1: a node that is asked to be int8 and cannot be fails the build. Default 0
+  INGOT_OPTION_STRIP_WEIGHTS,   // 0 or 1: a saved engine leaves its model out, so loading needs it. Default 0
   INGOT_OPTION_COUNT,
 } ingot_option;
 
@@ -261,6 +266,9 @@ INGOT_API ingot_error *ingot_options_set(ingot_options *options, ingot_option op
 INGOT_API int64_t ingot_options_get(const ingot_options *options, ingot_option option);
 INGOT_API void ingot_options_set_callbacks(ingot_options *options, const ingot_callbacks *callbacks);
 INGOT_API void ingot_options_set_timing_cache(ingot_options *options, ingot_timing_cache *cache);  // builds add to it
+
+// For loading: the model that a stripped engine was built from, or one that differs from it only in its weights.
+INGOT_API void ingot_options_set_model(ingot_options *options, ingot_model *model);
 
 // In the calls below, `name` may hold one `*`, which stands for any run of characters. An exact name beats a pattern,
 // and a later pattern beats an earlier one. A name that matches nothing fails the build.
@@ -284,6 +292,9 @@ INGOT_API ingot_error *ingot_options_set_output_format(ingot_options *options, c
 INGOT_API ingot_error *ingot_options_set_node_output_type(ingot_options *options, const char *name, ingot_dtype dtype);
 INGOT_API ingot_error *ingot_options_set_node_precision(ingot_options *options, const char *name, ingot_dtype dtype);
 
+// Makes an inner tensor of the main graph one more output, after the model's own. The name is not a pattern.
+INGOT_API ingot_error *ingot_options_add_output(ingot_options *options, const char *name);
+
 // Engines
 
 typedef struct ingot_engine ingot_engine;
@@ -294,11 +305,17 @@ INGOT_API ingot_error *ingot_build(ingot_device *device, ingot_model *model, con
 INGOT_API ingot_error *ingot_build_file(ingot_device *device, const char *path, const ingot_options *options,
                                         ingot_engine **out_engine);
 // An engine that was built for another device, or by another release, is rebuilt from the model inside it, and a
-// warning says so. Of the options, only the callbacks and the caches count: the engine has its own.
+// warning says so. Of the options, only the callbacks, the caches and the model count: the engine has its own.
 INGOT_API ingot_error *ingot_engine_load(ingot_device *device, const char *path, const ingot_options *options,
                                          ingot_engine **out_engine);
 INGOT_API ingot_error *ingot_engine_deserialize(ingot_device *device, const void *bytes, size_t size,
                                                 const ingot_options *options, ingot_engine **out_engine);
+// A new engine with the weights of `model`, and this one's device, options and kernels. The two must have the same
+// inputs and outputs. The options count as they do for loading.
+INGOT_API ingot_error *ingot_engine_refit(const ingot_engine *engine, ingot_model *model, const ingot_options *options,
+                                          ingot_engine **out_engine);
+INGOT_API ingot_error *ingot_engine_model(const ingot_engine *engine,
+                                          ingot_model **out_model);  // the caller destroys it
 // A save that fails leaves an existing file as it was.
 INGOT_API ingot_error *ingot_engine_save(const ingot_engine *engine, const char *path);
 INGOT_API ingot_error *ingot_engine_serialize(const ingot_engine *engine, void **out_bytes, size_t *out_size);

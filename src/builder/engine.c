@@ -23,6 +23,13 @@ ingot_engine *ing_engine_begin(ing_arena *arena, ingot_device *device, const ing
   return engine;
 }
 
+void ing_engine_take_model(ingot_engine *engine, ingot_model *model) {
+  ing_retain(&model->references);
+  ing_arena_defer(engine->arena, destroy_model, model);
+  engine->model = model;
+  engine->source = model->source;
+}
+
 static bool has_node(const ing_onnx_graph *graph, const char *pattern) {
   for (int i = 0; i < graph->nodes.count; i++) {
     const ing_onnx_node *node = &graph->nodes.items[i];
@@ -116,6 +123,7 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
   ing_onnx_model *model = ing_source_parse(arena, &engine->source);
   ing_onnx_prepare(arena, model);
   if (engine->edit.apply) engine->edit.apply(engine->edit.user, arena, &model->graph);
+  ing_add_outputs(engine, &model->graph);
   const ing_signature declared = ing_describe_graph(arena, &model->graph);
   ing_apply_formats(engine, &declared);
   engine->flow = ing_build_flow(arena, model, &declared, &engine->signature);
@@ -153,11 +161,9 @@ typedef struct build_job {
 
 static void build(void *state) {
   build_job *job = state;
-  ing_retain(&job->model->references);
-  ing_arena_defer(job->arena, destroy_model, job->model);
   ingot_engine *engine = job->engine = ing_engine_begin(job->arena, job->device, job->options);
-  engine->source = job->model->source;
   if (job->edit) engine->edit = *job->edit;
+  ing_engine_take_model(engine, job->model);
   ing_text encoded = {.arena = job->arena};
   ing_options_encode(job->options, &encoded);
   engine->encoded_options = (ing_blob){encoded.chars, encoded.length};

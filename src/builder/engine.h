@@ -33,6 +33,7 @@ struct ingot_engine {
   ing_references references;
   ing_arena *arena;
   ingot_device *device;
+  ingot_model *model;  // that owns the source, unless that came with an engine file
   ing_source source;
   const struct ing_mapped_engine *mapped;  // if the source lies in a mapped engine file
   ing_model_edit edit;                     // used only while it is built
@@ -51,6 +52,7 @@ struct ingot_engine {
 
 // Building and loading both start with this, set the source and the encoded options, and then compile. They raise.
 ingot_engine *ing_engine_begin(ing_arena *arena, ingot_device *device, const ingot_options *caller_options);
+void ing_engine_take_model(ingot_engine *engine, ingot_model *model);
 void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_options);
 // What ingot_build does once it has probed the model. `edit` may be NULL.
 ing_status ing_build_engine(ingot_device *device, ingot_model *model, const ingot_options *options,
@@ -58,10 +60,13 @@ ing_status ing_build_engine(ingot_device *device, ingot_model *model, const ingo
 // Whether runs will never need the source.
 bool ing_engine_is_complete(const ingot_engine *engine);
 
+// Fails if the source lies in a mapped file that has been rewritten since.
+ing_status ing_check_source(const ingot_engine *engine);
 ing_status ing_check_profile(const ingot_engine *engine, int profile);
 ing_status ing_check_index(const ingot_engine *engine, int index, bool of_input);
 
 // Parts of ing_engine_compile.
+void ing_add_outputs(ingot_engine *engine, ing_onnx_graph *graph);
 void ing_apply_formats(ingot_engine *engine, const ing_signature *declared);
 void ing_make_profiles(ingot_engine *engine);
 // Compiles the profile's first stage, if it can have one.

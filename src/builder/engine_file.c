@@ -42,20 +42,22 @@ typedef struct save_job {
 static ing_blob text_blob(const char *text) { return (ing_blob){text, strlen(text)}; }
 
 // A rename over the file, which is how Ingot saves, leaves the mapping as it was. A rewrite in place does not.
-static void check_mapping(ing_arena *arena, const ing_mapped_engine *mapped) {
+ing_status ing_check_source(const ingot_engine *engine) {
+  const ing_mapped_engine *mapped = engine->mapped;
+  if (!mapped) return ING_OK;
   struct stat now;
   if (fstat(mapped->descriptor, &now) == 0 && now.st_size == mapped->loaded.st_size &&
       now.st_mtim.tv_sec == mapped->loaded.st_mtim.tv_sec && now.st_mtim.tv_nsec == mapped->loaded.st_mtim.tv_nsec) {
-    return;
+    return ING_OK;
   }
   ing_status status = ing_error(ING_FILE_ERROR, "'%s' was rewritten after the engine was loaded from it", mapped->path);
-  ing_raise(arena, ing_with_remedy(status, "the engine still runs; to save it, load it again"));
+  return ing_with_remedy(status, "the engine still runs; to save or refit it, load it again");
 }
 
 static void save(void *state) {
   const save_job *job = state;
   const ingot_engine *engine = job->engine;
-  if (engine->mapped) check_mapping(job->arena, engine->mapped);
+  ing_raise_if(job->arena, ing_check_source(engine));
   ing_text plan = {.arena = job->arena};
   ing_store_export(engine->store, &plan);
 
@@ -63,8 +65,9 @@ static void save(void *state) {
   ING_PUSH(job->arena, sections, (ing_section){SECTION_RELEASE, text_blob(ingot_version())});
   ING_PUSH(job->arena, sections, (ing_section){SECTION_DEVICE, text_blob(engine->device->info.name)});
   ING_PUSH(job->arena, sections, (ing_section){SECTION_OPTIONS, engine->encoded_options});
-  ING_PUSH(job->arena, sections, (ing_section){SECTION_MODEL, engine->source.model});
-  for (int i = 0; i < engine->source.externals.count; i++) {
+  const bool is_stripped = engine->options->values[INGOT_OPTION_STRIP_WEIGHTS];
+  if (!is_stripped) ING_PUSH(job->arena, sections, (ing_section){SECTION_MODEL, engine->source.model});
+  for (int i = 0; !is_stripped && i < engine->source.externals.count; i++) {
     const ing_external_file *file = &engine->source.externals.items[i];
     ING_PUSH(job->arena, sections, (ing_section){SECTION_EXTERNAL_NAME, text_blob(file->location)});
     ING_PUSH(job->arena, sections, (ing_section){SECTION_EXTERNAL_DATA, file->content});
@@ -165,6 +168,11 @@ static void read_engine(load_job *job, ing_blob bytes) {
   const ing_sections sections = ing_container_read(job->arena, &format, bytes);
   ingot_engine *engine = job->engine = ing_engine_begin(job->arena, job->device, job->options);
   const char *built_for = take_sections(engine, &sections), *running_on = engine->device->info.name;
+  if (job->options && job->options->model) ing_engine_take_model(engine, job->options->model);
+  if (!engine->source.model.bytes) {
+    ing_raise(job->arena, ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "the engine was saved without its weights"),
+                                          "give its ONNX model too: --refitFromOnnx=FILE, or ingot_options_set_model"));
+  }
   const ing_log *log = job->options ? &job->options->log : NULL;
   const bool is_foreign = strcmp(built_for, running_on) != 0 || strcmp(engine->info.built_by, ingot_version()) != 0;
   if (is_foreign) {

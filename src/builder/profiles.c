@@ -30,6 +30,35 @@ static void check_names(const ingot_engine *engine, const ing_signature *signatu
   }
 }
 
+static bool lists(const ing_onnx_values *values, const char *name) {
+  for (int i = 0; i < values->count; i++) {
+    if (strcmp(values->items[i].name, name) == 0) return true;
+  }
+  return false;
+}
+
+static bool makes(const ing_onnx_graph *graph, const char *name) {
+  for (int i = 0; *name && i < graph->nodes.count; i++) {
+    const ing_onnx_names *outputs = &graph->nodes.items[i].outputs;
+    for (int j = 0; j < outputs->count; j++) {
+      if (strcmp(outputs->items[j], name) == 0) return true;
+    }
+  }
+  return false;
+}
+
+void ing_add_outputs(ingot_engine *engine, ing_onnx_graph *graph) {
+  for (int i = 0; i < engine->options->rule_count; i++) {
+    const ing_rule *rule = &engine->options->rules[i];
+    if (rule->kind != ING_RULE_EXTRA_OUTPUT || lists(&graph->outputs, rule->name)) continue;
+    if (!makes(graph, rule->name)) {
+      refuse(engine, "'ingot inspect' lists the tensors", "no node of the main graph makes a tensor called '%s'",
+             rule->name);
+    }
+    ING_PUSH(engine->arena, graph->outputs, (ing_onnx_value){rule->name, {.rank = -1}});
+  }
+}
+
 static bool is_float(ingot_dtype dtype) { return dtype && ing_dtype_is_float((ing_dtype)dtype); }
 
 static void apply_format(const ingot_engine *engine, ingot_tensor_info *tensor) {

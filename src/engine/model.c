@@ -75,18 +75,23 @@ typedef struct reading {
   ing_arena *arena;    // the model's
   ing_arena *scratch;  // holds the parsed graph and the mappings of external files, until the reading ends
   const char *path;
-  ing_blob bytes;  // NULL bytes: read the file
+  ing_blob bytes;            // NULL bytes: read the file
+  const ing_source *source;  // instead of those two
   ing_onnx_external beside;
   ing_external_file opened;
   const ing_onnx_model *parsed;
   ingot_model *model;
 } reading;
 
+static ing_blob copy_blob(ing_arena *arena, ing_blob blob) {
+  return (ing_blob){ing_arena_copy(arena, blob.bytes, blob.size, 1), blob.size};
+}
+
 static void keep_external(void *state) {
   reading *job = state;
   ing_external_file *file = &job->opened;
   file->location = ing_arena_format(job->arena, "%s", file->location);
-  file->content.bytes = ing_arena_copy(job->arena, file->content.bytes, file->content.size, 1);
+  file->content = copy_blob(job->arena, file->content);
   ING_PUSH(job->arena, job->model->source.externals, *file);
 }
 
@@ -109,7 +114,7 @@ static void read_model(void *state) {
   ingot_model *model = job->model = ING_NEW(job->arena, ingot_model, 1);
   model->arena = job->arena;
   if (job->bytes.bytes) {
-    model->source.model = (ing_blob){ing_arena_copy(job->arena, job->bytes.bytes, job->bytes.size, 1), job->bytes.size};
+    model->source.model = copy_blob(job->arena, job->bytes);
   } else {
     const ing_file file = ing_arena_read_file(job->arena, job->path);
     model->source.model = (ing_blob){file.bytes, file.size};
@@ -119,19 +124,43 @@ static void read_model(void *state) {
   model->signature = ing_describe_graph(job->arena, &job->parsed->graph);
 }
 
-static ing_status make_model(reading job, ingot_model **out_model) {
-  ing_status status = ing_in_new_arena(&job.arena, read_model, &job);
+static ing_status make_model(void (*body)(void *state), reading job, ingot_model **out_model) {
+  ing_status status = ing_in_new_arena(&job.arena, body, &job);
   ing_arena_destroy(job.scratch);
   *out_model = status ? NULL : job.model;
   return status;
 }
 
 ingot_error *ingot_model_open(const char *path, ingot_model **out_model) {
-  return make_model((reading){.path = path ? path : ""}, out_model);
+  return make_model(read_model, (reading){.path = path ? path : ""}, out_model);
 }
 
 ingot_error *ingot_model_parse(const void *bytes, size_t size, const char *path, ingot_model **out_model) {
-  return make_model((reading){.path = path, .bytes = bytes ? (ing_blob){bytes, size} : (ing_blob){""}}, out_model);
+  return make_model(read_model, (reading){.path = path, .bytes = bytes ? (ing_blob){bytes, size} : (ing_blob){""}},
+                    out_model);
+}
+
+static void parse_source(void *state) {
+  reading *job = state;
+  job->parsed = ing_source_parse(job->scratch, &job->model->source);
+}
+
+static void copy_source(void *state) {
+  reading *job = state;
+  const ing_source *source = job->source;
+  ingot_model *model = job->model = ING_NEW(job->arena, ingot_model, 1);
+  model->arena = job->arena;
+  model->source.model = copy_blob(job->arena, source->model);
+  for (int i = 0; i < source->externals.count; i++) {
+    job->opened = source->externals.items[i];
+    keep_external(job);
+  }
+  ing_raise_if(job->arena, ing_in_new_arena(&job->scratch, parse_source, job));
+  model->signature = ing_describe_graph(job->arena, &job->parsed->graph);
+}
+
+ing_status ing_model_from_source(const ing_source *source, ingot_model **out_model) {
+  return make_model(copy_source, (reading){.source = source}, out_model);
 }
 
 void ingot_model_destroy(ingot_model *model) {

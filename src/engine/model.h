@@ -36,3 +36,5 @@ struct ingot_model {
   ing_source source;
   ing_signature signature;
 };
+
+ing_status ing_model_from_source(const ing_source *source, ingot_model **out_model);  // copies it

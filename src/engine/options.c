@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "engine/model.h"
 #include "engine/timing_cache.h"
 #include "engine/types.h"
 #include "ir/scalar.h"
@@ -26,6 +27,7 @@ static const struct {
     [INGOT_OPTION_INT32_IO] = {"int32 I/O", 0, 1},
     [INGOT_OPTION_PROBE] = {"probe", 1, 1},
     [INGOT_OPTION_OBEY_PRECISION] = {"obey precision", 0, 1},
+    [INGOT_OPTION_STRIP_WEIGHTS] = {"strip weights", 0, 1},
 };
 
 ingot_error *ingot_options_create(ingot_options **out_options) {
@@ -40,6 +42,7 @@ void ingot_options_destroy(ingot_options *options) {
   for (int i = 0; i < options->rule_count; i++) ing_free(options->rules[i].name);
   ing_free(options->rules);
   ingot_timing_cache_destroy(options->timing_cache);
+  ingot_model_destroy(options->model);
   ing_free(options);
 }
 
@@ -69,6 +72,12 @@ void ingot_options_set_timing_cache(ingot_options *options, ingot_timing_cache *
   options->timing_cache = cache;
 }
 
+void ingot_options_set_model(ingot_options *options, ingot_model *model) {
+  if (model) ing_retain(&model->references);
+  ingot_model_destroy(options->model);
+  options->model = model;
+}
+
 static ing_status check_range(const ing_rule *rule, const char *name) {
   const ingot_range *range = &rule->range;
   const char *what = rule->kind == ING_RULE_SHAPES ? "shapes" : "values";
@@ -96,6 +105,7 @@ static ing_status check_rule(const ing_rule *rule, const char *name) {
   switch (rule->kind) {
     case ING_RULE_SHAPES:
     case ING_RULE_VALUES: return check_range(rule, name);
+    case ING_RULE_EXTRA_OUTPUT: return ING_OK;
     case ING_RULE_INPUT_FORMAT:
     case ING_RULE_OUTPUT_FORMAT:
       if ((!rule->dtype || ingot_dtype_size(rule->dtype)) && ing_layout_describe(rule->layout)) return ING_OK;
@@ -170,6 +180,10 @@ ingot_error *ingot_options_set_node_output_type(ingot_options *options, const ch
 
 ing_status ing_add_number(ingot_options *options, ing_rule_kind kind, const char *name, float number) {
   return add_rule(options, name, (ing_rule){kind, .number = number});
+}
+
+ingot_error *ingot_options_add_output(ingot_options *options, const char *name) {
+  return add_rule(options, name, (ing_rule){ING_RULE_EXTRA_OUTPUT});
 }
 
 bool ing_rule_is_pattern(const ing_rule *rule) { return strchr(rule->name, '*'); }

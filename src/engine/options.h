@@ -14,8 +14,10 @@ typedef enum ing_rule_kind {
   ING_RULE_OUTPUT_FORMAT = 4,
   ING_RULE_NODE_PRECISION = 5,
   ING_RULE_NODE_OUTPUT_TYPE = 6,
+  ING_RULE_EXTRA_OUTPUT = 7,
   ING_RULE_SCALE = 16,      // this and the next give a number for the tensor of one exact name
   ING_RULE_MAGNITUDE = 17,  // what a probe run saw
+
 } ing_rule_kind;
 
 // An option for the tensors or nodes that a name matches.
@@ -35,6 +37,7 @@ struct ingot_options {
   int rule_count, rule_capacity;
   ing_log log;
   ingot_timing_cache *timing_cache;
+  ingot_model *model;
 };
 
 bool ing_rule_is_pattern(const ing_rule *rule);
@@ -43,6 +46,6 @@ const ing_rule *ing_find_rule(const ingot_options *options, ing_rule_kind kind, 
 ing_status ing_add_number(ingot_options *options, ing_rule_kind kind, const char *name, float number);
 int ing_count_profiles(const ingot_options *options);
 
-// Callbacks and caches are left out: they belong to one call, not to the engine.
+// Callbacks, caches and the model are left out: they belong to one call, not to the engine.
 void ing_options_encode(const ingot_options *options, ing_text *out);
 ingot_options *ing_options_decode(ing_arena *arena, ing_blob encoded);  // the arena owns the result

@@ -138,3 +138,24 @@ size_t ingot_tensor_bytes(const ingot_tensor_info *tensor, const ingot_shape *sh
   const size_t bytes = ing_layout_bytes(tensor->layout, (ing_dtype)tensor->dtype, shape);
   return tensor->dtype == INGOT_STRING && bytes != SIZE_MAX ? bytes / sizeof(int64_t) * sizeof(ingot_string) : bytes;
 }
+
+ingot_error *ingot_tensor_strides(const ingot_tensor_info *tensor, const ingot_shape *shape, ingot_shape *out_strides) {
+  const ing_layout_info *layout = ing_layout_describe(tensor->layout);
+  if (ingot_tensor_bytes(tensor, shape) == SIZE_MAX ||
+      shape->rank < layout->spatial_rank + (tensor->layout != INGOT_CHW)) {
+    return ing_error(ING_INVALID_ARGUMENT, "'%s' has no strides for the shape %s", tensor->name,
+                     ing_label_shape(shape).chars);
+  }
+  const int channel_axis = tensor->layout == INGOT_CHW ? -1 : shape->rank - 1 - layout->spatial_rank;
+  const int64_t channels = channel_axis < 0 ? 1 : shape->dims[channel_axis];
+  const int64_t block = ing_layout_block(tensor->layout, channels);
+  const int64_t row_multiple = ing_layout_row_multiple(tensor->layout, (ing_dtype)tensor->dtype, channels);
+  out_strides->rank = shape->rank;
+  uint64_t stride = block;
+  for (int k = shape->rank - 1; k >= 0; k--) {
+    out_strides->dims[k] = k == channel_axis && !layout->block ? 1 : (int64_t)stride;
+    stride *= k == channel_axis ? round_up(channels, block) / block
+                                : round_up(shape->dims[k], k == shape->rank - 1 ? row_multiple : 1);
+  }
+  return ING_OK;
+}
