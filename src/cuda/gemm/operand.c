@@ -32,6 +32,68 @@ bool ing_is_chunked(const ing_access *access, ing_operand operand) {
          ing_access_alignment(access, last) * ing_dtype_size(access->dtype) >= 16;
 }
 
+bool ing_suits_tma(const ing_offer *offer, const ing_access *access, ing_operand operand, int repeating_rank) {
+  bool suits =
+      ing_is_chunked(access, operand) && offer->schedule->buffers.items[access->buffer].kind != ING_BUFFER_CONSTANT;
+  for (int axis = 0; axis < access->rank - 1; axis++) {
+    const ing_dim stride = access->strides[axis];
+    // A stride that is 0 for some shapes alone is a broadcast, unless an axis inside it is empty.
+    const bool forward =
+        ing_dim_lower(stride) > 0 || stride == ing_dim_mul(access->strides[axis + 1], access->shape[axis + 1]);
+    suits = suits && (ing_dim_is(access->shape[axis], 1) || (axis < repeating_rank && ing_dim_is(stride, 0)) ||
+                      (forward && ing_dim_typical(stride) > 0));
+  }
+  return suits;
+}
+
+ing_tensor_map ing_describe_tensor(const ing_access *access, int rank) {
+  ing_graph *graph = ing_dim_graph(access->offset);
+  ing_tensor_map map = {.buffer = access->buffer, .dtype = access->dtype, .offset = access->offset, .rank = rank};
+  for (int k = 0; k < rank; k++) {
+    const int axis = access->rank - 1 - k;
+    const bool varies = axis >= 0 && !ing_access_is_uniform(access, axis);
+    map.extents[k] = varies ? access->shape[axis] : ing_dim_const(graph, 1);
+    map.strides[k] = varies && k ? access->strides[axis] : ing_dim_const(graph, k ? 16 : 1);
+    map.box[k] = map.element_strides[k] = 1;
+  }
+  return map;
+}
+
+int ing_register_limit(int threads) {
+  const int limit = 512 / (int)ing_divide_up(threads, 128) / 8 * 8;
+  return limit < 248 ? limit : 248;
+}
+
+void ing_emit_wgmma(ing_launch *launch, ing_operand operand, int width, ing_wgmma_form form) {
+  static const struct {
+    const char *name, *parameters, *inputs;
+  } forms[] = {
+      [ING_WGMMA_SHARED] = {"multiply", "ing_u64 a, ing_u64 b, int add", "\"r\"(add), \"l\"(b), \"l\"(a)"},
+      [ING_WGMMA_FIRST] = {"first_multiply", "ing_u64 a, ing_u64 b", "\"n\"(0), \"l\"(b), \"l\"(a)"},
+      [ING_WGMMA_REGISTERS] = {"add_product", "const unsigned (&a)[4], ing_u64 b",
+                               "\"n\"(1), \"l\"(b), \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])"},
+  };
+  const int sums = width / 2;
+  const bool wide = operand == ING_OPERAND_TF32;
+  ing_emit(
+      launch,
+      "ING_DEVICE void %s(float (&d)[%d], %s) {\n  asm volatile(\"{\\n.reg .pred add;\\nsetp.ne.b32 add, %%%d, 0;\\n"
+      "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {",
+      forms[form].name, sums, forms[form].parameters, sums, width, wide ? 8 : 16, operands[operand].name,
+      operands[operand].name);
+  for (int i = 0; i < sums; i++) ing_emit(launch, "%s%%%d", i ? ", " : "", i);
+  if (form == ING_WGMMA_REGISTERS) {
+    ing_emit(launch, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, add, 1, 1, 1", sums + 2, sums + 3, sums + 4, sums + 5,
+             sums + 1);
+  } else {
+    ing_emit(launch, "}, %%%d, %%%d, add, 1, 1%s", sums + 2, sums + 1, wide ? "" : ", 0, 0");
+  }
+  ing_emit(launch, ";\\n}\"\n    :");
+  for (int i = 0; i < sums; i++)
+    ing_emit(launch, "%s \"%cf\"(d[%d])", i ? "," : "", form == ING_WGMMA_FIRST ? '=' : '+', i);
+  ing_emit(launch, "\n    : %s);\n}\n", forms[form].inputs);
+}
+
 void ing_define_dim(ing_launch *launch, const char *name, ing_dim dim) {
   ing_emit(launch, "#define %s(p) (%s)\n", name, ing_emit_dim(launch, dim));
 }

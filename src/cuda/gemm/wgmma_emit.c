@@ -12,42 +12,14 @@ static const char *along(ing_launch *launch, const char *name, int axis) {
   return ing_arena_format(launch->offer->arena, "%s_%c", name, "YX"[axis]);
 }
 
-// The instruction names each accumulator, so it is written out for the tile's width.
-static void emit_multiply(ing_launch *launch, const ing_wgmma_plan *plan) {
-  const int sums = plan->tile_n / 2;
-  const bool wide = plan->gemm->operand == ING_OPERAND_TF32;
-  const char *type = ing_operand_name(plan->gemm->operand);
-  ing_emit(launch,
-           "ING_DEVICE void multiply(float (&d)[%d], unsigned long long a, unsigned long long b, int add) {\n"
-           "  asm volatile(\"{\\n.reg .pred add;\\nsetp.ne.b32 add, %%%d, 0;\\n"
-           "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {",
-           sums, sums + 2, plan->tile_n, wide ? 8 : 16, type, type);
-  for (int i = 0; i < sums; i++) ing_emit(launch, "%s%%%d", i ? ", " : "", i);
-  ing_emit(launch, "}, %%%d, %%%d, add, 1, 1%s;\\n}\"\n    :", sums, sums + 1, wide ? "" : ", 0, 0");
-  for (int i = 0; i < sums; i++) ing_emit(launch, "%s \"+f\"(d[%d])", i ? "," : "", i);
-  ing_emit(launch, "\n    : \"l\"(a), \"l\"(b), \"r\"(add));\n}\n");
-}
-
 static void emit_tensor_map(ing_launch *launch, const ing_wgmma_plan *plan) {
   const ing_gemm *gemm = plan->gemm;
-  const ing_access *a = gemm->a;
   const ing_window *window = &gemm->task->window;
-  ing_graph *graph = launch->offer->schedule->graph;
-  ing_tensor_map map = {
-      .buffer = a->buffer,
-      .dtype = a->dtype,
-      .offset = a->offset,
-      .rank = a->rank,
-      .box = {plan->packing.row_bytes / gemm->operand_bytes, plan->tile_m, 1, 1},
-      .element_strides = {1, 1, 1, 1},
-      .swizzle = plan->packing.row_bytes,
-      .round_to_tf32 = gemm->operand == ING_OPERAND_TF32 && !gemm->map,
-  };
-  for (int axis = 0; axis < a->rank; axis++) {
-    map.extents[axis] = a->shape[a->rank - 1 - axis];
-    map.strides[axis] = a->strides[a->rank - 1 - axis];
-    if (axis == 0 || ing_dim_is(map.extents[axis], 1)) map.strides[axis] = ing_dim_const(graph, axis ? 16 : 1);
-  }
+  ing_tensor_map map = ing_describe_tensor(gemm->a, gemm->a->rank);
+  map.box[0] = plan->packing.row_bytes / gemm->operand_bytes;
+  map.box[1] = plan->tile_m;
+  map.swizzle = plan->packing.row_bytes;
+  map.round_to_tf32 = gemm->operand == ING_OPERAND_TF32 && !gemm->map;
   if (plan->loader == ING_LOADER_IM2COL) {
     map.im2col = true;
     for (int axis = 0; axis < 2; axis++) {
@@ -176,7 +148,7 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
   if (plan->pool) emit_pool(launch, plan);
   if (plan->gemm->map) emit_map(launch, plan->gemm);
   if (plan->gemm->norm) emit_norm(offer, launch, plan->gemm);
-  emit_multiply(launch, plan);
+  ing_emit_wgmma(launch, plan->gemm->operand, plan->tile_n, ING_WGMMA_SHARED);
   ing_emit(launch, "#include \"gemm_wgmma.cuh\"\n");
   launch->threads = plan->threads;
   launch->shared_bytes = plan->shared_bytes;

@@ -105,17 +105,6 @@ static bool suits_im2col(const ing_gemm *gemm) {
   return true;
 }
 
-static bool suits_tma(const ing_offer *offer, const ing_gemm *gemm) {
-  const ing_access *a = gemm->a;
-  bool suits =
-      ing_is_chunked(a, gemm->operand) && offer->schedule->buffers.items[a->buffer].kind != ING_BUFFER_CONSTANT;
-  for (int axis = 0; axis < a->rank - 1; axis++) {
-    suits = suits && (ing_dim_is(a->shape[axis], 1) ||
-                      (ing_dim_lower(a->strides[axis]) >= 0 && ing_dim_typical(a->strides[axis]) > 0));
-  }
-  return suits;
-}
-
 static void offer_cells(ing_offer *offer, const ing_gemm *gemm) {
   const ing_window *window = &gemm->task->window;
   const int64_t cell = 16 / gemm->operand_bytes, stride = window->strides[1];
@@ -129,7 +118,7 @@ void ing_offer_gemm_wgmma(ing_offer *offer, const ing_gemm *gemm) {
   if (gemm->operand == ING_OPERAND_F32 || !ing_dim_is(gemm->items, 1) || ing_dim_lower(gemm->channels) < 1) return;
   const bool image = gemm->spatial_rank == 2 && ing_dim_is_const(gemm->channels);
   if (image && gemm->constant_b) offer_cells(offer, gemm);
-  if (!(image || gemm->a->rank == 2) || !suits_tma(offer, gemm)) return;
+  if (!(image || gemm->a->rank == 2) || !ing_suits_tma(offer, gemm->a, gemm->operand, 0)) return;
 
   const int64_t channel_bytes = ing_typical_size(gemm->channels) * gemm->operand_bytes;
   for (int row_bytes = 32; row_bytes <= 128; row_bytes *= 2) {

@@ -57,8 +57,7 @@ static bool assign_registers(ing_wgmma_plan *plan) {
   const bool hand_over = groups == 2 && sums > 96 && plan->blocks_per_sm == 1 && !cells;
   plan->threads = 128 * groups + (hand_over || cells ? 128 : 64);
   plan->consumer_registers = hand_over ? 232 : 0;
-  const int warps_a_scheduler = (int)ing_divide_up(plan->threads / 32 * plan->blocks_per_sm, 4);
-  const int limit = hand_over ? 232 : (int)fmin(248, 512 / warps_a_scheduler / 8 * 8);
+  const int limit = hand_over ? 232 : ing_register_limit(plan->threads * plan->blocks_per_sm);
   const int least_reads = 4 * plan->blocks * plan->gemm->read_bytes;
   plan->read_budget = limit - sums - (sums > 160 ? 40 : 44);
   if (plan->gemm->map) plan->read_budget -= 40 * plan->blocks;

@@ -3,9 +3,8 @@
 // A block takes TILE_M queries of one item, and walks over the keys TILE_N at a time. A warp has WARP_M of the queries
 // and WARP_N of each tile's keys; warps that shared out the keys join their results at the end.
 //
-// The emitter defines those, STAGES, QUERIES(p), KEYS(p), the head sizes DEPTH and VALUE_DEPTH, Epilogue, and:
-//   Q, K, V      structs with base(p, item), row_stride(p), load(p, base, offset), column_stride(p) and CHUNKED
-//   SCORE_SCALE  if the score is just the product times this positive number; otherwise the struct Score
+// The emitter defines those, STAGES, the head sizes DEPTH and VALUE_DEPTH, Epilogue, ON_OVERFLOW(p), and the structs
+// Q, K and V, with Type, CHUNKED, base(p, item), row_stride(p) and column_stride(p).
 #include "operand.cuh"
 
 constexpr int WARPS_M = TILE_M / WARP_M, WARPS_N = TILE_N / WARP_N, THREADS = 32 * WARPS_M * WARPS_N;
@@ -16,12 +15,7 @@ constexpr int KEY_PITCH = KEY_STEPS * 32 + 16, VALUE_PITCH = VALUE_TILES * 8 * O
 constexpr int STAGE_BYTES = TILE_N * (KEY_PITCH + VALUE_PITCH);
 constexpr int RESULT_PITCH = VALUE_TILES * 8 + 8;  // in floats; the first two of the padding hold the softmax's state
 
-#ifdef SCORE_SCALE
-constexpr float TO_EXPONENT = SCORE_SCALE * 1.44269504f;
-#else
-constexpr float TO_EXPONENT = 1.44269504f;
-#endif
-#define MINUS_INFINITY __uint_as_float(0xff800000)
+#include "attention_softmax.cuh"
 
 // Fills ROWS rows of PITCH - 16 bytes, with zeros beyond the matrix.
 template <class Matrix, int ROWS, int WIDTH, int PITCH>
@@ -59,33 +53,10 @@ ING_DEVICE void load_stage(const Params &p, unsigned ring, index_t item, int ste
   copy_commit();
 }
 
-// One warp's queries. A lane has two rows of each block of 16: slot s is row 8 * s + lane / 4.
-struct Queries {
+// One warp's queries.
+struct Queries : Softmax {
+  using Softmax::Softmax;
   unsigned operands[BLOCKS][KEY_STEPS][4];
-  float results[BLOCKS][VALUE_TILES][4] = {};
-  float largest[2 * BLOCKS], total[2 * BLOCKS] = {};
-  float scores[BLOCKS][KEY_TILES][4];
-#ifndef SCORE_SCALE
-  Score::Row score_rows[2 * BLOCKS];
-  Score::Columns score_columns[KEY_TILES];
-  Score::Reads score_reads[2 * BLOCKS][KEY_TILES];
-#endif
-
-  ING_DEVICE float &score(int slot, int i) { return scores[slot / 2][i / 2][slot % 2 * 2 + i % 2]; }
-  static ING_DEVICE index_t key_of(index_t first_key, int i) {
-    return first_key + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
-  }
-
-  ING_DEVICE Queries(const Params &p, index_t item, index_t first_row) {
-#pragma unroll
-    for (int slot = 0; slot < 2 * BLOCKS; slot++) {
-      largest[slot] = MINUS_INFINITY;
-#ifndef SCORE_SCALE
-      const index_t row = min(first_row + 8 * slot + (index_t)(threadIdx.x % 32 / 4), (index_t)QUERIES(p) - 1);
-      score_rows[slot] = Score::row(p, item * QUERIES(p) + row);
-#endif
-    }
-  }
 
   ING_DEVICE void take(unsigned tile) {
     const int lane = threadIdx.x % 32;
@@ -97,24 +68,12 @@ struct Queries {
     }
   }
 
-  ING_DEVICE void read_masks(const Params &p, index_t first_key) {
-#ifndef SCORE_SCALE
-#pragma unroll
-    for (int tile = 0; tile < KEY_TILES; tile++) {
-      const index_t key = key_of(first_key, 2 * tile) < KEYS(p) ? key_of(first_key, 2 * tile) : 0;
-      score_columns[tile] = Score::columns<false>(p, key);
-#pragma unroll
-      for (int slot = 0; slot < 2 * BLOCKS; slot++) score_reads[slot][tile] = Score::reads(p, score_rows[slot], key);
-    }
-#endif
-  }
-
-  // In the last step, keys may run out: whole groups of 16 are skipped, and single ones weigh nothing.
+  // In the last step, groups of keys past the end are skipped.
   template <bool LAST>
   ING_DEVICE void find_scores(const Params &p, unsigned keys, index_t first_key) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
-    for (int i = 0; i < BLOCKS * KEY_TILES * 4; i++) (&scores[0][0][0])[i] = 0;
+    for (int i = 0; i < BLOCKS * KEY_TILES * 4; i++) (&scores[0][0])[i] = 0;
 #pragma unroll
     for (int pair = 0; pair < KEY_TILES / 2; pair++) {
       if (LAST && first_key + 16 * pair >= KEYS(p)) break;
@@ -125,50 +84,10 @@ struct Queries {
         round_copied(right);
 #pragma unroll
         for (int block = 0; block < BLOCKS; block++) {
-          multiply_16x8(scores[block][2 * pair], operands[block][step], right[0], right[1]);
-          multiply_16x8(scores[block][2 * pair + 1], operands[block][step], right[2], right[3]);
+          multiply_16x8(&scores[block][8 * pair], operands[block][step], right[0], right[1]);
+          multiply_16x8(&scores[block][8 * pair + 4], operands[block][step], right[2], right[3]);
         }
       }
-    }
-#pragma unroll
-    for (int i = 0; i < 2 * BLOCKS * KEY_TILES; i++) {
-      const int slot = i / KEY_TILES, tile = i % KEY_TILES;
-      float two[2] = {score(slot, 2 * tile), score(slot, 2 * tile + 1)};
-#ifndef SCORE_SCALE
-      Score::apply(p, score_rows[slot], key_of(first_key, 2 * tile), score_columns[tile], score_reads[slot][tile], two);
-#endif
-#pragma unroll
-      for (int j = 0; j < 2; j++) {
-        score(slot, 2 * tile + j) = LAST && key_of(first_key, 2 * tile + j) >= KEYS(p) ? MINUS_INFINITY : two[j];
-      }
-    }
-  }
-
-  // exp(score - reference), for a reference that is finite.
-  static ING_DEVICE float weight(float value, float reference) {
-#ifdef SCORE_SCALE
-    return ing_approximate_exp2(fmaf(value, TO_EXPONENT, -reference * TO_EXPONENT));
-#else
-    return ing_approximate_exp2((value - reference) * TO_EXPONENT);  // a mask may be near the end of the range
-#endif
-  }
-
-  ING_DEVICE void weigh() {
-#pragma unroll
-    for (int slot = 0; slot < 2 * BLOCKS; slot++) {
-      float most = largest[slot];
-#pragma unroll
-      for (int i = 0; i < 2 * KEY_TILES; i++) most = fmaxf(most, score(slot, i));
-      most = fmaxf(most, __shfl_xor_sync(~0u, most, 1));
-      most = fmaxf(most, __shfl_xor_sync(~0u, most, 2));
-      const float reference = most == MINUS_INFINITY ? 0 : most;
-      const float fade = ing_approximate_exp2((largest[slot] - reference) * TO_EXPONENT);
-      largest[slot] = most;
-      total[slot] *= fade;
-#pragma unroll
-      for (int i = 0; i < 2 * KEY_TILES; i++) total[slot] += score(slot, i) = weight(score(slot, i), reference);
-#pragma unroll
-      for (int i = 0; i < 2 * VALUE_TILES; i++) results[slot / 2][i / 2][slot % 2 * 2 + i % 2] *= fade;
     }
   }
 
@@ -181,11 +100,7 @@ struct Queries {
       if (LAST && first_key + KEYS_A_STEP * step >= KEYS(p)) break;
       unsigned left[BLOCKS][4];
 #pragma unroll
-      for (int i = 0; i < 4 * BLOCKS; i++) {
-        // With TF32 a lane's two neighbouring keys stand for positions q and q + 4 of the step, here and below.
-        left[i / 4][i % 4] = OPERAND_BYTES == 2 ? pack_word(&scores[i / 4][2 * step + i % 4 / 2][i % 2 * 2])
-                                                : pack_word(&scores[i / 4][step][i % 2 * 2 + i % 4 / 2]);
-      }
+      for (int block = 0; block < BLOCKS; block++) pack_weights(block, step, left[block]);
 #pragma unroll
       for (int pair = 0; pair < VALUE_TILES / 2; pair++) {
         unsigned right[4];
@@ -201,8 +116,8 @@ struct Queries {
         }
 #pragma unroll
         for (int block = 0; block < BLOCKS; block++) {
-          multiply_16x8(results[block][2 * pair], left[block], right[0], right[1]);
-          multiply_16x8(results[block][2 * pair + 1], left[block], right[2], right[3]);
+          multiply_16x8(&results[block][8 * pair], left[block], right[0], right[1]);
+          multiply_16x8(&results[block][8 * pair + 4], left[block], right[2], right[3]);
         }
       }
     }
@@ -211,7 +126,7 @@ struct Queries {
   template <bool LAST>
   ING_DEVICE void attend(const Params &p, unsigned stage, int warp_n, index_t first_key) {
     find_scores<LAST>(p, stage + warp_n * WARP_N * KEY_PITCH, first_key);
-    weigh();
+    weigh<LAST>(p, first_key);
     add_values<LAST>(p, stage + TILE_N * KEY_PITCH + warp_n * WARP_N * VALUE_PITCH, first_key);
   }
 
@@ -219,21 +134,19 @@ struct Queries {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int slot = 0; slot < 2 * BLOCKS; slot++) {
-      float *row = rows + (8 * slot + lane / 4) * RESULT_PITCH, sum = total[slot];
-      sum += __shfl_xor_sync(~0u, sum, 1);
-      sum += __shfl_xor_sync(~0u, sum, 2);
+      float *row = rows + (8 * slot + lane / 4) * RESULT_PITCH;
+      const float sum = row_total(slot);
       if (lane % 4 == 0) *(float2 *)(row + 8 * VALUE_TILES) = make_float2(largest[slot], sum);
 #pragma unroll
       for (int tile = 0; tile < VALUE_TILES; tile++) {
-        const float *two = &results[slot / 2][tile][slot % 2 * 2];
-        *(float2 *)(row + 8 * tile + lane % 4 * 2) = make_float2(two[0], two[1]);
+        *(float2 *)(row + 8 * tile + lane % 4 * 2) = make_float2(result(slot, 2 * tile), result(slot, 2 * tile + 1));
       }
     }
   }
 };
 
 // Joins the warps' results for 8 neighbouring columns of one row.
-ING_DEVICE void join(const float *row, int column, float (&vector)[8]) {
+ING_DEVICE void join(const Params &p, const float *row, int column, float (&vector)[8]) {
   float2 states[WARPS_N];
   float most = MINUS_INFINITY, total = 0;
 #pragma unroll
@@ -252,7 +165,7 @@ ING_DEVICE void join(const float *row, int column, float (&vector)[8]) {
 #pragma unroll
     for (int i = 0; i < 8; i++) vector[i] = part ? fmaf(fade, values[i], vector[i]) : fade * values[i];
   }
-  const float scale = total == 0 && ZERO_IF_MASKED ? 0 : ing_approximate_reciprocal(total);
+  const float scale = normaliser(p, total);
 #pragma unroll
   for (int i = 0; i < 8; i++) vector[i] *= scale;
 }
@@ -301,7 +214,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
   for (unsigned i = threadIdx.x; i < TILE_M * VECTORS && first_row + i / VECTORS < QUERIES(p); i += THREADS) {
     const int column = i % VECTORS * 8;
     float vector[8];
-    join((float *)shared + i / VECTORS * RESULT_PITCH, column, vector);
+    join(p, (float *)shared + i / VECTORS * RESULT_PITCH, column, vector);
     const Epilogue::Row row = Epilogue::row(p, item * QUERIES(p) + first_row + i / VECTORS);
     Epilogue::write(p, row, column, Epilogue::columns(p, column), Epilogue::reads(p, row, column), vector);
   }

@@ -16,6 +16,7 @@ constexpr int CLUSTER = SPLIT * PAIR;
 // These use Tile.
 #include "gemm_finishers.cuh"
 #include "gemm_prologue.cuh"
+#include "ring.cuh"
 
 // Where things lie in shared memory, and which tiles and steps are this block's.
 struct Work {
@@ -41,15 +42,7 @@ struct Work {
   ING_DEVICE unsigned delivered() const { return full(2 * STAGES + 1); }
 };
 
-// A position in the ring: the stage, and the parity of the lap.
-struct Cursor {
-  int stage, parity;
-
-  ING_DEVICE explicit Cursor(unsigned count = 0) : stage(count % STAGES), parity(count / STAGES & 1) {}
-  ING_DEVICE void advance() {
-    if (++stage == STAGES) stage = 0, parity ^= 1;
-  }
-};
+using Cursor = RingCursor<STAGES>;
 
 ING_DEVICE void load_all_a(const Params &p, const Work &work) {
 #ifdef MAP_A
@@ -201,6 +194,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(
     if (CONSUMER_REGISTERS) give_up_registers<40>();
     if (threadIdx.x == CONSUMERS + 32) load_all_b(p, work);
     if (threadIdx.x < CONSUMERS + Loader::LANES) load_all_a(p, work);
+    __syncwarp();
     if (PAIR > 1) cluster_meet();
   }
 }

@@ -1,0 +1,173 @@
+// Attention on Hopper, in one pass with a running softmax. Blocks are persistent, and take WARPGROUPS x 64 queries of
+// one item at a time. One thread loads them by TMA, and then the keys and values, TILE_N at a time, through a ring of
+// STAGES. The warpgroups go at their own pace, so one multiplies while another takes exponentials.
+//
+// A head is stored in SLABS slabs of ROW_BYTES. The emitter also defines QUERY_STAGES, ITEMS(p), VALUE_DEPTH, Epilogue,
+// load_q(), load_k() and load_v(), multiply() for the scores and add_product() for the values.
+constexpr int BLOCKS = 1, KEY_TILES = TILE_N / 8, VALUE_TILES = SLABS * ROW_BYTES / 16;
+constexpr int TILE_M = 64 * WARPGROUPS, THREADS = 128 * WARPGROUPS + 32;
+constexpr int QUERY_SLAB = TILE_M * ROW_BYTES, KEY_SLAB = (TILE_N * ROW_BYTES + 1023) / 1024 * 1024;
+
+#include "attention_softmax.cuh"
+#include "ring.cuh"
+
+struct Shared {
+  unsigned base;
+
+  ING_DEVICE unsigned queries(int stage) const { return base + stage * SLABS * QUERY_SLAB; }
+  ING_DEVICE unsigned keys(int stage) const { return queries(QUERY_STAGES) + stage * 2 * SLABS * KEY_SLAB; }
+  ING_DEVICE unsigned values(int stage) const { return keys(stage) + SLABS * KEY_SLAB; }
+  // Each stage has a barrier that says it is full, and 8 bytes on one that says it is empty.
+  ING_DEVICE unsigned queries_barrier(int stage) const { return keys(STAGES) + 16 * stage; }
+  ING_DEVICE unsigned keys_barrier(int stage) const { return queries_barrier(QUERY_STAGES + stage); }
+  ING_DEVICE unsigned values_barrier(int stage) const { return keys_barrier(STAGES + stage); }
+};
+
+ING_DEVICE unsigned query_tiles(const Params &p) { return (QUERIES(p) + TILE_M - 1) / TILE_M; }
+
+template <class Load>
+ING_DEVICE void fill(unsigned barrier, int parity, unsigned to, int rows, int slab_bytes, Load load) {
+  barrier_wait(barrier + 8, parity ^ 1);
+  barrier_expect(barrier, SLABS * rows * ROW_BYTES);
+#pragma unroll
+  for (int slab = 0; slab < SLABS; slab++) load(to + slab * slab_bytes, barrier, slab * ROW_BYTES / 2);
+}
+
+ING_DEVICE void release(unsigned barrier) {
+  if (threadIdx.x % 32 == 0) barrier_arrive(barrier + 8);
+}
+
+ING_DEVICE void produce(const Params &p, Shared shared) {
+  RingCursor<QUERY_STAGES> q;
+  RingCursor<STAGES> k;
+  prefetch_maps(p);
+  ing_wait_for_inputs();
+  for (unsigned unit = blockIdx.x; unit < ITEMS(p) * query_tiles(p); unit += gridDim.x, q.advance()) {
+    const index_t item = unit / query_tiles(p);
+    fill(shared.queries_barrier(q.stage), q.parity, shared.queries(q.stage), TILE_M, QUERY_SLAB,
+         [&](unsigned to, unsigned barrier, int column) {
+           load_q(p, to, barrier, item, unit % query_tiles(p) * TILE_M, column);
+         });
+    for (int key = 0; key < KEYS(p); key += TILE_N, k.advance()) {
+      fill(shared.keys_barrier(k.stage), k.parity, shared.keys(k.stage), TILE_N, KEY_SLAB,
+           [&](unsigned to, unsigned barrier, int column) { load_k(p, to, barrier, item, key, column); });
+      fill(shared.values_barrier(k.stage), k.parity, shared.values(k.stage), TILE_N, KEY_SLAB,
+           [&](unsigned to, unsigned barrier, int column) { load_v(p, to, barrier, item, key, column); });
+    }
+  }
+}
+
+template <bool LAST>
+ING_DEVICE void attend(const Params &p, Shared shared, Softmax &softmax, unsigned queries, unsigned queries_barrier,
+                       RingCursor<STAGES> &k, index_t first_key, bool has_rows) {
+  softmax.read_masks(p, first_key);
+  barrier_wait(shared.keys_barrier(k.stage), k.parity);
+  const unsigned long long a = operand_descriptor(queries, ROW_BYTES, 8 * ROW_BYTES);
+  const unsigned long long b = operand_descriptor(shared.keys(k.stage), ROW_BYTES, 8 * ROW_BYTES);
+  wgmma_begin();
+#pragma unroll
+  for (int i = 0; i < SLABS * ROW_BYTES / 32; i++) {
+    const int slab = i / (ROW_BYTES / 32), along = i % (ROW_BYTES / 32) * 32;
+    if (i == 0) {
+      first_multiply(softmax.scores[0], a, b);
+    } else {
+      multiply(softmax.scores[0], a + (slab * QUERY_SLAB + along) / 16, b + (slab * KEY_SLAB + along) / 16, true);
+    }
+  }
+  wgmma_commit();
+  wgmma_wait<0>();
+  pin_registers(softmax.scores[0]);
+  release(shared.keys_barrier(k.stage));
+  if (first_key + TILE_N >= KEYS(p)) release(queries_barrier);
+
+  if (has_rows) softmax.weigh<LAST>(p, first_key);
+  unsigned weights[TILE_N / 16][4];
+#pragma unroll
+  for (int step = 0; step < TILE_N / 16; step++) softmax.pack_weights(0, step, weights[step]);
+  barrier_wait(shared.values_barrier(k.stage), k.parity);
+  const unsigned long long values = operand_descriptor(shared.values(k.stage), ROW_BYTES, 8 * ROW_BYTES, KEY_SLAB);
+  pin_registers(softmax.results[0]);
+  wgmma_begin();
+#pragma unroll
+  for (int step = 0; step < TILE_N / 16; step++)
+    add_product(softmax.results[0], weights[step], values + step * ROW_BYTES);
+  wgmma_commit();
+  wgmma_wait<0>();
+  pin_registers(softmax.results[0]);
+  release(shared.values_barrier(k.stage));
+  k.advance();
+}
+
+// From pair j of lane q to pair q of lane j, among the four lanes that share a row.
+ING_DEVICE void transpose_pairs(float (&vector)[8]) {
+#pragma unroll
+  for (int bit = 1; bit <= 2; bit *= 2) {
+    const bool high = threadIdx.x & bit;
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      if (i / 2 & bit) continue;
+      const float got = __shfl_xor_sync(~0u, high ? vector[i] : vector[i + 2 * bit], bit);
+      vector[i] = high ? got : vector[i];
+      vector[i + 2 * bit] = high ? vector[i + 2 * bit] : got;
+    }
+  }
+}
+
+ING_DEVICE void write_results(const Params &p, Softmax &softmax, index_t item, index_t first_row) {
+#pragma unroll
+  for (int slot = 0; slot < 2; slot++) {
+    const index_t query = first_row + 8 * slot + threadIdx.x % 32 / 4;
+    const Epilogue::Row row = Epilogue::row(p, item * QUERIES(p) + query);
+    const float scale = normaliser(p, softmax.row_total(slot));
+#pragma unroll
+    for (int group = 0; group < (VALUE_DEPTH + 31) / 32; group++) {
+      float vector[8];
+#pragma unroll
+      for (int i = 0; i < 8; i++) vector[i] = softmax.result(slot, 8 * group + i) * scale;
+      transpose_pairs(vector);
+      const int column = 32 * group + threadIdx.x % 4 * 8;
+      if (query < QUERIES(p) && column < VALUE_DEPTH) {
+        Epilogue::write(p, row, column, Epilogue::columns<false>(p, column), Epilogue::reads(p, row, column), vector);
+      }
+    }
+  }
+}
+
+ING_DEVICE void consume(const Params &p, Shared shared, int warp) {
+  RingCursor<QUERY_STAGES> q;
+  RingCursor<STAGES> k;
+  ing_wait_for_inputs();
+  ing_release_next();
+#pragma unroll 1
+  for (unsigned unit = blockIdx.x; unit < ITEMS(p) * query_tiles(p); unit += gridDim.x, q.advance()) {
+    const index_t item = unit / query_tiles(p), first_row = unit % query_tiles(p) * TILE_M + 16 * warp;
+    const bool has_rows = first_row < QUERIES(p);
+    const unsigned queries = shared.queries(q.stage) + warp / 4 * 64 * ROW_BYTES,
+                   barrier = shared.queries_barrier(q.stage);
+    Softmax softmax(p, item, first_row);
+    barrier_wait(barrier, q.parity);
+    const index_t whole = KEYS(p) / TILE_N * TILE_N;
+#pragma unroll 1
+    for (index_t key = 0; key < whole; key += TILE_N)
+      attend<false>(p, shared, softmax, queries, barrier, k, key, has_rows);
+    if (whole < KEYS(p)) attend<true>(p, shared, softmax, queries, barrier, k, whole, has_rows);
+    if (has_rows) write_results(p, softmax, item, first_row);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(const __grid_constant__ Params p) {
+  extern __shared__ __align__(1024) char memory[];
+  const Shared shared = {shared_address(memory)};
+  if (threadIdx.x < QUERY_STAGES + 2 * STAGES) {
+    barrier_init(shared.queries_barrier(threadIdx.x), 1);
+    barrier_init(shared.queries_barrier(threadIdx.x) + 8, 4 * WARPGROUPS);
+    barrier_publish();
+  }
+  __syncthreads();
+  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  if (warp < 4 * WARPGROUPS) {
+    consume(p, shared, warp);
+  } else if (threadIdx.x % 32 == 0) {
+    produce(p, shared);
+  }
+}
