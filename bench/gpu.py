@@ -8,6 +8,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,8 @@ def _captured(function: Callable[[], Any]) -> Callable[[], Any]:
     with torch.cuda.graph(graph, stream=side):
         result = function()
 
-    def replay() -> Any:
+    # The graph holds bare addresses, so the function that owns the weights and inputs must stay alive with it.
+    def replay(owner: object = function) -> Any:
         graph.replay()
         return result
 
@@ -94,8 +96,7 @@ def time_pytorch(case: Case, peer: str) -> Timing:
         inputs = [x.to(torch.float16, memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
         # A detector's shapes depend on its data, so it can be neither traced nor captured.
         is_eager = "boxes" in case.expected
-        fast = network if is_eager else _optimized(network, inputs, peer)
-        run = (lambda: fast(*inputs)) if is_eager else _captured(lambda: fast(*inputs))
+        run = partial(network, *inputs) if is_eager else _captured(partial(_optimized(network, inputs, peer), *inputs))
         spans = []
         for _ in range(2 * PEER_RUNS):
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

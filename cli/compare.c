@@ -191,10 +191,22 @@ static bool check_batch_items(const comparison *c, ingot_engine *engine, ingot_e
   return all_agree;
 }
 
+typedef struct exposed_run {
+  const comparison *comparison;
+  const settings *how;
+  ingot_device *device;
+  strings names;
+} exposed_run;
+
+static tensors build_and_run_exposed(void *state) {
+  const exposed_run *run = state;
+  ingot_engine *engine = build_engine(run->how, run->device, expose_tensors(run->comparison->model, run->names));
+  return run_once(engine, run->how->use_profile, run->comparison->inputs);
+}
+
 // Runs the model with these tensors as further outputs, and gives all its outputs by name.
 static ing_table trace_tensors(const comparison *c, const settings *how, ingot_device *device, strings names) {
-  ingot_engine *engine = build_engine(how, device, expose_tensors(c->model, names));
-  const tensors outputs = run_once(engine, how->use_profile, c->inputs);
+  const tensors outputs = keep_only_results(build_and_run_exposed, &(exposed_run){c, how, device, names});
   ing_table values = {.arena = arena};
   for (int i = 0; i < outputs.count; i++) *ing_name_slot(&values, outputs.items[i].name) = &outputs.items[i].value;
   return values;

@@ -144,8 +144,10 @@ static void add_step_tensors(ing_text *text, const char *key, const char *descri
       if (dims.items[d][strspn(dims.items[d], "0123456789")]) dims.items[d] = "-1";
     }
     ing_text_add(text,
-                 "%s{ \"Name\" : %s, \"Location\" : \"Device\", \"Dimensions\" : [%s], \"Format/Datatype\" : \"%s\" }",
-                 i ? ", " : "", json_quoted(list.items[i].name), join(dims, ","), list.items[i].dtype);
+                 "%s{ \"Name\" : %s, \"Location\" : \"Device\", \"Dimensions\" : [%s], \"Shape\" : %s, "
+                 "\"Format/Datatype\" : \"%s\" }",
+                 i ? ", " : "", json_quoted(list.items[i].name), join(dims, ","), json_quoted(list.items[i].dims),
+                 list.items[i].dtype);
   }
   ing_text_add(text, "]");
 }

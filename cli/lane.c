@@ -133,16 +133,6 @@ ingot_error *lane_run(lane *l) {
   return NULL;
 }
 
-static void add_copy(tensors *outputs, const char *name, const ingot_value *value) {
-  ingot_value copy = *value;
-  copy.data = ing_arena_copy(arena, value->data, value_bytes(value), 1);
-  for (size_t i = 0; copy.dtype == INGOT_STRING && i < value_count(&copy); i++) {
-    ingot_string *item = (ingot_string *)copy.data + i;
-    item->chars = ing_arena_copy(arena, item->chars, item->size, 1);
-  }
-  PUSH(*outputs, (tensor){name, copy});
-}
-
 tensors lane_outputs(const lane *l) {
   tensors outputs = {0};
   for (int i = l->input_count; i < l->count; i++) {
@@ -152,21 +142,32 @@ tensors lane_outputs(const lane *l) {
       continue;
     }
     const ingot_value *value = &l->host_outputs[i - l->input_count];
-    if (value->kind == INGOT_TENSOR) add_copy(&outputs, b->info->name, value);
+    if (value->kind == INGOT_TENSOR) PUSH(outputs, copy_tensor(b->info->name, value));
     for (size_t item = 0; value->kind == INGOT_SEQUENCE && item < value->item_count; item++) {
-      add_copy(&outputs, FORMAT("%s[%zu]", b->info->name, item), &value->items[item]);
+      PUSH(outputs, copy_tensor(FORMAT("%s[%zu]", b->info->name, item), &value->items[item]));
     }
   }
   return outputs;
 }
 
-tensors run_once(ingot_engine *engine, int profile, tensors inputs) {
+typedef struct single_run {
+  ingot_engine *engine;
+  int profile;
+  tensors inputs;
+} single_run;
+
+static tensors run_in_new_lane(void *state) {
+  const single_run *run = state;
   tensors fitted = {0};
-  for (int i = 0; i < inputs.count; i++) {
-    const tensor *t = &inputs.items[i];
-    PUSH(fitted, (tensor){t->name, fit_input_type(ingot_engine_tensor(engine, i), &t->value, t->name)});
+  for (int i = 0; i < run->inputs.count; i++) {
+    const tensor *t = &run->inputs.items[i];
+    PUSH(fitted, (tensor){t->name, fit_input_type(ingot_engine_tensor(run->engine, i), &t->value, t->name)});
   }
-  lane *l = open_lane(engine, profile, fitted);
+  lane *l = open_lane(run->engine, run->profile, fitted);
   check(lane_run(l));
   return lane_outputs(l);
+}
+
+tensors run_once(ingot_engine *engine, int profile, tensors inputs) {
+  return keep_only_results(run_in_new_lane, &(single_run){engine, profile, inputs});
 }

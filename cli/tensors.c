@@ -31,6 +31,48 @@ ingot_value convert_value(const ingot_value *value, ingot_dtype dtype) {
   return result;
 }
 
+tensor copy_tensor(const char *name, const ingot_value *value) {
+  ingot_value copy = *value;
+  copy.data = ing_arena_copy(arena, value->data, value_bytes(value), 1);
+  for (size_t i = 0; copy.dtype == INGOT_STRING && i < value_count(&copy); i++) {
+    ingot_string *item = (ingot_string *)copy.data + i;
+    item->chars = ing_arena_copy(arena, item->chars, item->size, 1);
+  }
+  return (tensor){FORMAT("%s", name), copy};
+}
+
+typedef struct inner_job {
+  tensors (*body)(void *state);
+  void *state;
+  tensors results;
+} inner_job;
+
+static void run_body(void *state) {
+  inner_job *job = state;
+  job->results = job->body(job->state);
+}
+
+static void copy_results(void *state) {
+  tensors *results = &((inner_job *)state)->results;
+  tensors copies = {0};
+  for (int i = 0; i < results->count; i++) PUSH(copies, copy_tensor(results->items[i].name, &results->items[i].value));
+  *results = copies;
+}
+
+tensors keep_only_results(tensors (*body)(void *state), void *state) {
+  inner_job job = {body, state};
+  ing_arena *outer = arena;
+  ing_arena *inner = NULL;
+  check_status(ing_arena_create(&inner));
+  arena = inner;
+  ing_status status = ing_catch(inner, run_body, &job);
+  arena = outer;
+  if (!status) status = ing_catch(outer, copy_results, &job);
+  ing_arena_destroy(inner);
+  check_status(status);
+  return job.results;
+}
+
 ingot_value unpack_layout(const ingot_tensor_info *info, const ingot_shape *shape, const void *packed) {
   const ingot_value value = new_value(info->dtype, shape);
   ingot_layout_unpack(info, shape, (void *)value.data, packed);

@@ -17,6 +17,9 @@ size_t value_bytes(const ingot_value *value);
 // With cleared data, which the caller may write.
 ingot_value new_value(ingot_dtype dtype, const ingot_shape *shape);
 ingot_value convert_value(const ingot_value *value, ingot_dtype dtype);
+tensor copy_tensor(const char *name, const ingot_value *value);
+// Runs the body in an arena of its own, so that the models, engines and buffers that it opens are gone afterwards.
+tensors keep_only_results(tensors (*body)(void *state), void *state);
 // Floats are drawn from [low, high), 8-bit integers from their whole range, and other integers from 0 and 1.
 ingot_value random_value(ingot_dtype dtype, const ingot_shape *shape, uint64_t *seed, double low, double high);
 // The elements, with enough digits to restore them. As JSON, strings are quoted and NaN is spelt as Python reads it.

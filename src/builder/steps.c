@@ -18,8 +18,8 @@ static void list_access(ing_text *text, const ing_schedule *schedule, const ing_
   if (buffer->kind == ING_BUFFER_CONSTANT) return;
   ing_shape shape = {access->rank};
   for (int i = 0; i < access->rank; i++) shape.dims[i] = access->shape[i];
-  ing_text_add(text, "%s%s: %s", text->length ? ", " : "", buffer->name ? buffer->name : "temporary",
-               ing_dtype_name(access->dtype));
+  const char *name = buffer->name ? buffer->name : ing_arena_format(text->arena, "temporary %d", access->buffer);
+  ing_text_add(text, "%s%s: %s", text->length ? ", " : "", name, ing_dtype_name(access->dtype));
   ing_shape_print(text, &shape);
 }
 
