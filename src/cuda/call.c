@@ -24,15 +24,17 @@ static uint64_t prepare_divisor(int64_t divisor) {
   return (((UINT64_C(1) << (31 + shift)) + d - 1) / d) | (uint64_t)shift << 32;
 }
 
-static void set_value(const ing_call_context *context, const ing_member *member, char *params) {
+static void set_value(const ing_call_context *context, const ing_launch *launch, const ing_member *member,
+                      char *params) {
   uint64_t value = 0;
   switch (member->kind) {
     case ING_MEMBER_FAULT: value = (uintptr_t)context->fault_word; break;
     case ING_MEMBER_FAULT_SITE: value = (uintptr_t)context->fault_sites + member->fault * sizeof(void *); break;
+    case ING_MEMBER_BACKWARDS: value = launch->params->runs_backwards; break;
     case ING_MEMBER_DIVISOR: value = prepare_divisor(ing_dim_at(member->dim, context->symbols)); break;
     default: value = (uint64_t)ing_dim_at(member->dim, context->symbols); break;
   }
-  memcpy(params + member->offset, &value, member->kind == ING_MEMBER_DIM ? 4 : 8);
+  memcpy(params + member->offset, &value, member->kind >= ING_MEMBER_DIM ? 4 : 8);
 }
 
 ing_status ing_prepare_call(const ing_call_context *context, const ing_launch *launch, void *params,
@@ -55,7 +57,7 @@ ing_status ing_prepare_call(const ing_call_context *context, const ing_launch *l
   }
   for (int i = 0; i < launch->params->members.count; i++) {
     if (!ing_member_has_memory(&launch->params->members.items[i])) {
-      set_value(context, &launch->params->members.items[i], params);
+      set_value(context, launch, &launch->params->members.items[i], params);
     }
   }
   return ING_OK;

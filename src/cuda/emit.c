@@ -148,8 +148,13 @@ const char *ing_emit_has_faulted(ing_launch *launch) {
   return ing_format(launch, "(%s->site != 0)", fault_word(launch));
 }
 
+const char *ing_emit_backwards(ing_launch *launch) {
+  launch->params->is_reversible = true;
+  return member_name(launch, (ing_member){.kind = ING_MEMBER_BACKWARDS, .type = "int"});
+}
+
 void ing_finish_launch(ing_launch *launch) {
-  static const int sizes[ING_MEMBER_KIND_COUNT] = {128, 8, 8, 8, 8, 8, 4};
+  static const int sizes[ING_MEMBER_KIND_COUNT] = {128, 8, 8, 8, 8, 8, 4, 4};
   ing_params *params = launch->params;
   const ing_text body = launch->source;
   launch->source = (ing_text){.arena = body.arena};

@@ -22,6 +22,10 @@ const char *ing_emit_tensor_map(ing_launch *launch, const ing_tensor_map *map, b
 const char *ing_emit_fault(ing_launch *launch, int fault);                                     // a call that raises it
 const char *ing_emit_has_faulted(ing_launch *launch);  // bool; to be read after the wait
 
+// Whether to walk through the tensors from their end. Launches that ask take turns, so that each starts on what the one
+// before it wrote last, which is still in the cache.
+const char *ing_emit_backwards(ing_launch *launch);
+
 // What the leaves of an expression are called where it is emitted. Each is of its compute type.
 typedef struct ing_leaves {
   const char *const *args;     // by slot

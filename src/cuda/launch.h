@@ -25,6 +25,7 @@ typedef enum ing_member_kind {
   ING_MEMBER_WIDE_DIM,
   ING_MEMBER_DIVISOR,
   ING_MEMBER_DIM,
+  ING_MEMBER_BACKWARDS,
   ING_MEMBER_KIND_COUNT,
 } ing_member_kind;
 
@@ -43,6 +44,7 @@ typedef struct ing_params {
   ING_LIST(ing_member) members;
   int size;        // of Params, once the source is complete
   int name_count;  // of temporaries in the source
+  bool is_reversible, runs_backwards;
   bool reads_fault;
   struct ing_module *module;
 } ing_params;

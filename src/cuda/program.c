@@ -87,6 +87,18 @@ static void note_plan(const ing_modules *modules, const ing_plan *plan, ing_tabl
   }
 }
 
+static void choose_directions(const ing_plan_list *plans) {
+  bool next_runs_backwards = false;
+  for (int i = plans->count - 1; i >= 0; i--) {
+    const ing_plan *plan = plans->items[i];
+    for (int l = plan->launches.count - 1; l >= 0; l--) {
+      ing_params *params = plan->launches.items[l]->params;
+      params->runs_backwards = params->is_reversible && !next_runs_backwards;
+      next_runs_backwards = params->runs_backwards;
+    }
+  }
+}
+
 static void list_steps(ing_arena *arena, ing_cuda_program *program) {
   const ing_schedule *schedule = program->schedule;
   program->steps = ING_NEW(arena, ing_step, program->plans.count);
@@ -118,6 +130,7 @@ ing_program *ing_cuda_compile(ing_device *base, ing_schedule *schedule, const in
   program->stamp = ing_find_module(modules, ING_STAMP_SOURCE, false);
   program->plans = ing_choose_plans(&offer, modules, program->stamp);
   ing_store_keep(options->store, ING_BLOB_CODE, program->stamp->key);
+  choose_directions(&program->plans);
   list_steps(arena, program);
 
   ing_table placed = {.arena = arena};

@@ -36,6 +36,7 @@ static void emit(ing_offer *offer, const void *state) {
   const attention_plan *plan = state;
   const ing_attention_problem *problem = plan->problem;
   ing_launch *launch = ing_attention_begin(offer, problem);
+  ing_emit(launch, "#define BACKWARDS(p) %s\n", ing_emit_backwards(launch));
   ing_define_dim(launch, "ITEMS", problem->items);
   ing_emit(launch,
            "#define WARPGROUPS %d\n#define TILE_N %d\n#define ROW_BYTES %d\n#define SLABS %d\n#define STAGES %d\n"

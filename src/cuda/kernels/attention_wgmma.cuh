@@ -25,6 +25,10 @@ struct Shared {
 
 ING_DEVICE unsigned query_tiles(const Params &p) { return (QUERIES(p) + TILE_M - 1) / TILE_M; }
 
+ING_DEVICE index_t item_of(const Params &p, unsigned unit) {
+  return BACKWARDS(p) ? ITEMS(p) - 1 - unit / query_tiles(p) : unit / query_tiles(p);
+}
+
 template <class Load>
 ING_DEVICE void fill(unsigned barrier, int parity, unsigned to, int rows, int slab_bytes, Load load) {
   barrier_wait(barrier + 8, parity ^ 1);
@@ -43,7 +47,7 @@ ING_DEVICE void produce(const Params &p, Shared shared) {
   prefetch_maps(p);
   ing_wait_for_inputs();
   for (unsigned unit = blockIdx.x; unit < ITEMS(p) * query_tiles(p); unit += gridDim.x, q.advance()) {
-    const index_t item = unit / query_tiles(p);
+    const index_t item = item_of(p, unit);
     fill(shared.queries_barrier(q.stage), q.parity, shared.queries(q.stage), TILE_M, QUERY_SLAB,
          [&](unsigned to, unsigned barrier, int column) {
            load_q(p, to, barrier, item, unit % query_tiles(p) * TILE_M, column);
@@ -140,7 +144,7 @@ ING_DEVICE void consume(const Params &p, Shared shared, int warp) {
   ing_release_next();
 #pragma unroll 1
   for (unsigned unit = blockIdx.x; unit < ITEMS(p) * query_tiles(p); unit += gridDim.x, q.advance()) {
-    const index_t item = unit / query_tiles(p), first_row = unit % query_tiles(p) * TILE_M + 16 * warp;
+    const index_t item = item_of(p, unit), first_row = unit % query_tiles(p) * TILE_M + 16 * warp;
     const bool has_rows = first_row < QUERIES(p);
     const unsigned queries = shared.queries(q.stage) + warp / 4 * 64 * ROW_BYTES,
                    barrier = shared.queries_barrier(q.stage);

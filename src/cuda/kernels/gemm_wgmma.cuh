@@ -32,7 +32,10 @@ struct Work {
     steps = (SPLIT > 1 ? (rank + 1) * STEPS(p) / SPLIT : STEPS(p)) - first_step;
   }
 
-  ING_DEVICE Tile tile(const Params &p, unsigned index) const { return Tile(p, index / tiles_n * PAIR + rank % PAIR); }
+  ING_DEVICE Tile tile(const Params &p, unsigned index) const {
+    const unsigned row = (BACKWARDS(p) ? tiles - 1 - index : index) / tiles_n;
+    return Tile(p, row * PAIR + rank % PAIR);
+  }
   ING_DEVICE index_t first_column(unsigned index) const { return index % tiles_n * TILE_N; }
   ING_DEVICE unsigned a(int stage) const { return shared + stage * A_STAGE_BYTES; }
   ING_DEVICE unsigned b(int stage) const { return shared + B_OFFSET + stage * B_STEP_BYTES; }
