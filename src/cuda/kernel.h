@@ -33,6 +33,7 @@ typedef struct ing_tensor_map {
   int buffer;
   ing_dtype dtype;
   ing_dim offset;  // in elements, like the strides
+  int style;       // or 0. A cost model errs alike within a style, so the shortlist takes from several
   int rank;
   ing_dim extents[5], strides[5];  // strides[0] is 1
   int box[5];                      // im2col: channels a pixel, then pixels a column
