@@ -94,7 +94,7 @@ def _export(name: str, folder: Path) -> None:
             tuple(map(torch.from_numpy, inputs.values())),
             folder / "model.onnx",
             input_names=list(inputs),
-            output_names=workload.outputs,
+            output_names=list(workload.outputs),
             dynamic_axes={} if workload.is_static else {key: {0: "batch"} for key in (*inputs, *workload.outputs)},
             opset_version=workload.opset,
             dynamo=False,

@@ -137,6 +137,17 @@ static void apply_memory(const settings *s, ingot_options *options) {
   check(ingot_options_set(options, INGOT_OPTION_WORKSPACE_BYTES, workspace));
 }
 
+static void apply_marks(const settings *s, ingot_model *model, ingot_options *options) {
+  const strings names = s->mark_all_debug ? computed_tensors(describe_graph(open_editor(model))) : s->marked;
+  ing_table outputs = {.arena = arena};
+  for (int i = ingot_model_input_count(model); i < ingot_model_tensor_count(model); i++) {
+    *ing_name_slot(&outputs, ingot_model_tensor(model, i)->name) = model;
+  }
+  for (int i = 0; i < names.count; i++) {
+    if (!ing_find_name(&outputs, names.items[i])) check(ingot_options_add_output(options, names.items[i]));
+  }
+}
+
 void apply_build_flags(const settings *s, ingot_model *model, ingot_options *options) {
   check(ingot_options_set(options, INGOT_OPTION_FP16, s->fp16));
   check(ingot_options_set(options, INGOT_OPTION_BF16, s->bf16));
@@ -144,6 +155,8 @@ void apply_build_flags(const settings *s, ingot_model *model, ingot_options *opt
   check(ingot_options_set(options, INGOT_OPTION_PROBE, !s->no_probe));
   check(ingot_options_set(options, INGOT_OPTION_TF32, !s->no_tf32));
   check(ingot_options_set(options, INGOT_OPTION_OPTIMIZATION_LEVEL, s->optimization_level));
+  check(ingot_options_set(options, INGOT_OPTION_STRIP_WEIGHTS, s->strip_weights));
+  apply_marks(s, model, options);
   apply_memory(s, options);
   apply_shapes(s, model, options);
   apply_formats(model, options, true, s->input_formats);

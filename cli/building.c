@@ -96,6 +96,7 @@ ingot_engine *build_engine(const settings *s, ingot_device *device, ingot_model 
 ingot_engine *load_engine(const settings *s, ingot_device *device) {
   ingot_options *options = make_options(s, NULL);
   attach_timing_cache(s, options);
+  if (s->refit_from) ingot_options_set_model(options, open_model(s->refit_from));
   ingot_engine *engine = NULL;
   check(ingot_engine_load(device, s->load_engine, options, &engine));
   clear_progress();

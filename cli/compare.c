@@ -200,8 +200,10 @@ typedef struct exposed_run {
 
 static tensors build_and_run_exposed(void *state) {
   const exposed_run *run = state;
-  ingot_engine *engine = build_engine(run->how, run->device, expose_tensors(run->comparison->model, run->names));
-  return run_once(engine, run->how->use_profile, run->comparison->inputs);
+  settings *how = ing_arena_copy(arena, run->how, 1, sizeof *how);
+  how->marked = run->names;
+  ingot_engine *engine = build_engine(how, run->device, run->comparison->model);
+  return run_once(engine, how->use_profile, run->comparison->inputs);
 }
 
 // Runs the model with these tensors as further outputs, and gives all its outputs by name.

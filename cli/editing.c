@@ -54,17 +54,6 @@ strings computed_tensors(const ingot_graph_info *graph) {
   return names;
 }
 
-ingot_model *expose_tensors(ingot_model *model, strings names) {
-  tensor_infos outputs = {0};
-  for (int i = ingot_model_input_count(model); i < ingot_model_tensor_count(model); i++) {
-    PUSH(outputs, tensor_named(ingot_model_tensor(model, i)->name));
-  }
-  for (int i = 0; i < names.count; i++) PUSH(outputs, tensor_named(names.items[i]));
-  ingot_editor *editor = open_editor(model);
-  check(ingot_editor_cut(editor, (ingot_tensor_list){0}, as_list(outputs)));
-  return edited_model(editor);
-}
-
 pairs parse_input_shapes(const char *what, strings items, strings input_names) {
   pairs shapes = {0};
   for (int i = 0; i < items.count; i++) {

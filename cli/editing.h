@@ -17,9 +17,6 @@ ingot_tensor_info tensor_named(const char *name);  // with its type and shape le
 ingot_tensor_list as_list(tensor_infos infos);
 strings names_of(ingot_tensor_list list);
 strings computed_tensors(const ingot_graph_info *graph);  // those that nodes make from the inputs, in order
-// The model with these tensors as further outputs.
-ingot_model *expose_tensors(ingot_model *model, strings names);
-
 // Items are "name:[1,3,8,8]" or "name:1,3,8,8". If there is one input, its name may be left out.
 pairs parse_input_shapes(const char *what, strings items, strings input_names);
 void set_input_shapes(ingot_editor *editor, const char *what, strings items);

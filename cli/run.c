@@ -53,9 +53,25 @@ static void check_destinations(const settings *s) {
   }
 }
 
-static ingot_model *with_marked_tensors(const settings *s, ingot_model *model) {
-  if (s->mark_all_debug) return expose_tensors(model, computed_tensors(describe_graph(open_editor(model))));
-  return s->mark_debug ? expose_tensors(model, split(s->mark_debug, ',')) : model;
+static ingot_engine *refit_engine(const settings *s, const ingot_engine *engine, ingot_model *model) {
+  const double start = now_ms();
+  ingot_engine *refitted = NULL;
+  check(ingot_engine_refit(engine, model, make_options(s, NULL), &refitted));
+  log_info("Engine refitted in %g ms.", now_ms() - start);
+  return own_engine(refitted);
+}
+
+static ingot_model *model_inside(const ingot_engine *engine) {
+  ingot_model *model = NULL;
+  check(ingot_engine_model(engine, &model));
+  return own_model(model);
+}
+
+static void log_weights(ingot_model *model) {
+  const ingot_tensor_list weights = describe_graph(open_editor(model))->weights;
+  log_info("Refittable weights:");
+  for (int i = 0; i < weights.count; i++)
+    log_info("%s: %s", weights.items[i].name, tensor_type_text(&weights.items[i]));
 }
 
 static ingot_engine *obtain_engine(const settings *s, ingot_device *device, const char **stage_failure) {
@@ -70,8 +86,9 @@ static ingot_engine *obtain_engine(const settings *s, ingot_device *device, cons
   *stage_failure = "Failed to parse onnx file";
   ingot_model *model = open_model(s->onnx);
   *stage_failure = "Engine set up failed";
-  ingot_engine *engine = build_engine(s, device, with_marked_tensors(s, model));
+  ingot_engine *engine = build_engine(s, device, model);
   log_info("Engine built in %g sec.", (now_ms() - start) / 1e3);
+  if (s->refit_from) engine = refit_engine(s, engine, open_model(s->refit_from));
   struct rusage usage;
   if (s->monitor_memory && getrusage(RUSAGE_SELF, &usage) == 0)
     log_info("Peak host memory: %s", size_text(1024.0 * (double)usage.ru_maxrss));
@@ -90,7 +107,9 @@ static void time_deserializing(const settings *s, ingot_engine *engine) {
   size_t size = 0;
   check(ingot_engine_serialize(engine, &bytes, &size));
   ing_arena_defer(arena, ingot_bytes_free, bytes);
-  const ingot_options *options = make_options(s, NULL);
+  ingot_options *options = make_options(s, NULL);
+  if (ingot_options_get(ingot_engine_options(engine), INGOT_OPTION_STRIP_WEIGHTS))
+    ingot_options_set_model(options, model_inside(engine));
   float times[RUNS];
   for (int i = 0; i < RUNS; i++) {
     ingot_engine *copy = NULL;
@@ -107,6 +126,7 @@ static void describe_engine(const settings *s, const ingot_engine *engine) {
   const char *level = s->profiling_verbosity ? s->profiling_verbosity : "";
   const bool detailed = strcasecmp(level, "detailed") == 0 || strcasecmp(level, "verbose") == 0;
   if (s->dump_ranges) log_ranges(engine);
+  if (s->dump_refit) log_weights(model_inside(engine));
   if (s->dump_layer_info) log_layers(engine, detailed);
   if (s->export_layer_info) export_layers(s->export_layer_info, engine, detailed);
 }
@@ -160,9 +180,6 @@ void build_and_run(int argc, char **argv, const char **stage_failure) {
   log_configure(true, s->verbose);
   resolve_settings(s);
   const percentiles wanted = parse_percentiles(s->percentiles);
-  if (s->strip_weights || s->refit_from) {
-    fail(NULL, "refitting is not available yet");
-  }
   check_destinations(s);
   log_settings(s);
   ingot_device *device = open_device(s);
@@ -172,6 +189,7 @@ void build_and_run(int argc, char **argv, const char **stage_failure) {
   if (s->plan_version_only) log_info("Plan was created with Ingot version %s", ingot_engine_describe(engine)->built_by);
   if (s->save_engine) save_engine(engine, s->save_engine);
   describe_engine(s, engine);
+  if (s->time_refit) refit_engine(s, engine, model_inside(engine));
   if (s->time_deserialize) time_deserializing(s, engine);
   if (s->skip_inference || s->plan_version_only || s->time_deserialize || !ingot_device_describe(device)->can_run) {
     warn_of_unwritten(s);

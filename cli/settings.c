@@ -93,11 +93,10 @@ const flag trtexec_flags[] = {
      "Kernel timings and code: read if the file exists, and written after the build."},
     {"--noBuilderCache --noCompilationCache", NULL, FLAG_SWITCH, AT(no_cache),
      "Neither read nor write the user's cache folder."},
-    {"--tacticSources", "+LIB,-LIB", FLAG_TEXT, AT(tactic_sources), "Vendor libraries to offer the tuner."},
     {"--monitorMemory", NULL, FLAG_SWITCH, AT(monitor_memory), "Report the build's peak host memory."},
     {"--refit", NULL, FLAG_SWITCH, AT(always_so), "Accepted: every engine can be refitted."},
     {"--stripWeights --weightless --stripAllWeights", NULL, FLAG_SWITCH, AT(strip_weights),
-     "Leave the weights out of the saved engine."},
+     "Leave the model and its weights out of the saved engine. Loading it then needs --refitFromOnnx."},
     {"--refitFromOnnx", "FILE", FLAG_PATH, AT(refit_from), "Put this model's weights into the engine."},
     {"--markDebug", "TENSOR,...", FLAG_TEXT, AT(mark_debug), "Make these inner tensors outputs too."},
     {"--markUnfusedTensorsAsDebugTensors", NULL, FLAG_SWITCH, AT(mark_all_debug),
@@ -140,7 +139,7 @@ const flag trtexec_flags[] = {
     {"--useCudaGraph", NULL, FLAG_SWITCH, AT(always_so), "Accepted: runs are always replayed as CUDA graphs."},
     {"--noSpinWait --includeDataTransfers", NULL, FLAG_SWITCH, AT(always_so), "Accepted: these are the defaults."},
     {"--timeDeserialize", NULL, FLAG_SWITCH, AT(time_deserialize), "Time loading the engine from memory, and stop."},
-    {"--timeRefit", NULL, FLAG_SWITCH, AT(time_refit), "Time a refit with the weights of --onnx."},
+    {"--timeRefit", NULL, FLAG_SWITCH, AT(time_refit), "Time a refit with the engine's own weights."},
 
     FLAGS_HEADING("Reporting"),
     {"--verbose -v", NULL, FLAG_SWITCH, AT(verbose), "Also print [V] lines."},
@@ -189,6 +188,7 @@ const flag trtexec_flags[] = {
      FLAG_IGNORED, 0, "The tuner decides; --builderOptimizationLevel sets its effort."},
     {"--heuristic --errorOnTimingCacheMiss", NULL, FLAG_IGNORED, 0,
      "--builderOptimizationLevel=0 builds without timing kernels."},
+    {"--tacticSources", "+LIB,-LIB", FLAG_IGNORED, 0, "All kernels are Ingot's own."},
     {"--distributiveIndependence", NULL, FLAG_IGNORED, 0, "Equal batch items always give equal results."},
     {"--preview --decomposableAttentions", "NAMES", FLAG_IGNORED, 0,
      "It steers a part of TensorRT that Ingot does not have."},
@@ -289,6 +289,7 @@ void resolve_settings(settings *s) {
   }
   if (s->duration < 0 && s->duration != -1)
     fail("give a time in seconds, or -1", "--duration cannot be %g", s->duration);
+  s->marked = split(s->mark_debug, ',');
   resolve_device(s);
   resolve_precision(s);
 }

@@ -169,6 +169,25 @@ def test_marked_tensors(ingot):
     assert summary[1]["max"] == pytest.approx(abs(x).max())
 
 
+def test_stripped_engine_takes_other_weights(ingot):
+    def layer(name):
+        g = Graph()
+        ingot.save(g.output(g.MatMul(g.input(random(2, 256, seed=1)), g.constant(random(256, 256), "weights"))), name)
+        return g
+
+    layer("model.onnx")
+    retrained = layer("retrained.onnx")
+    log = ingot(
+        MODEL, "--noTF32", "--stripWeights", "--saveEngine=m.engine", "--dumpRefit", "--timeRefit", "--timeDeserialize"
+    )
+    assert "weights: float32[256, 256]" in log
+    assert (ingot.folder / "m.engine").stat().st_size < 256 * 256 * 2
+    assert "--refitFromOnnx" in ingot.fails("--loadEngine=m.engine")
+    for source in (["--loadEngine=m.engine"], [MODEL, "--noTF32"]):
+        got = ingot.outputs(*source, "--refitFromOnnx=retrained.onnx", "--loadInputs=inputs")
+        assert_close(got, [only_output(retrained)])
+
+
 def test_second_profile(ingot, network):
     profiles = ["--profile=0", "--optShapes=*:1x3x5x7", "--profile=1", "--optShapes=*:6x3x5x7"]
     assert len(ingot.outputs(MODEL, *profiles, "--useProfile=1")[0]) == 6
