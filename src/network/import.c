@@ -1,0 +1,207 @@
+// Brings an ONNX model into a network, a layer for each node, and keeps track of its weights.
+#include <string.h>
+
+#include "builder/engine.h"
+#include "builder/flow.h"
+#include "network/network.h"
+
+enum { ROLE_KERNEL, ROLE_BIAS, ROLE_SHIFT, ROLE_SCALE, ROLE_CONSTANT };
+
+static const struct {
+  ingot_layer_type type;
+  const char *operators;
+} layer_types[] = {
+    {INGOT_LAYER_CONVOLUTION, " Conv "},
+    {INGOT_LAYER_CAST, " Cast CastLike "},
+    {INGOT_LAYER_ACTIVATION,
+     " Relu Sigmoid Tanh LeakyRelu Elu Selu Softsign Softplus Clip HardSigmoid HardSwish ThresholdedRelu Gelu "},
+    {INGOT_LAYER_POOLING, " MaxPool AveragePool "},
+    {INGOT_LAYER_SCALE, " BatchNormalization "},
+    {INGOT_LAYER_SOFTMAX, " Softmax "},
+    {INGOT_LAYER_DECONVOLUTION, " ConvTranspose "},
+    {INGOT_LAYER_CONCATENATION, " Concat "},
+    {INGOT_LAYER_ELEMENTWISE, " Add Sub Mul Div Pow Max Min Sum Mod And Or Xor Equal Greater Less GreaterOrEqual "
+                              "LessOrEqual "},
+    {INGOT_LAYER_UNARY, " Exp Log Sqrt Reciprocal Abs Neg Sin Cos Tan Sinh Cosh Asin Acos Atan Asinh Acosh Atanh Ceil "
+                        "Floor Erf Not Sign Round IsInf IsNaN "},
+    {INGOT_LAYER_SHUFFLE, " Reshape Transpose Flatten Squeeze Unsqueeze DepthToSpace SpaceToDepth "},
+    {INGOT_LAYER_REDUCE, " ReduceSum ReduceProd ReduceMax ReduceMin ReduceMean GlobalAveragePool GlobalMaxPool "},
+    {INGOT_LAYER_TOPK, " TopK ArgMax ArgMin "},
+    {INGOT_LAYER_GATHER, " Gather GatherElements GatherND "},
+    {INGOT_LAYER_MATRIX_MULTIPLY, " MatMul Gemm "},
+    {INGOT_LAYER_CONSTANT, " Constant "},
+    {INGOT_LAYER_IDENTITY, " Identity Dropout "},
+    {INGOT_LAYER_SLICE, " Slice Split Expand Tile Pad "},
+    {INGOT_LAYER_SHAPE, " Shape "},
+    {INGOT_LAYER_PARAMETRIC_RELU, " PRelu "},
+    {INGOT_LAYER_RESIZE, " Resize Upsample "},
+    {INGOT_LAYER_SELECT, " Where "},
+    {INGOT_LAYER_QUANTIZE, " QuantizeLinear "},
+    {INGOT_LAYER_DEQUANTIZE, " DequantizeLinear "},
+    {INGOT_LAYER_NORMALIZATION, " LayerNormalization InstanceNormalization GroupNormalization "},
+};
+
+typedef struct importer {
+  ingot_network *network;
+  ingot_model *model;    // one of
+  ingot_engine *engine;  // these two
+  ing_table ids;  // name -> the tensor's number + 1
+} importer;
+
+static ingot_layer_type layer_type(ing_arena *arena, const ing_onnx_node *node) {
+  const char *word = ing_arena_format(arena, " %s ", node->op_type);
+  for (int i = 0; i < ING_COUNT_OF(layer_types) && !*node->domain; i++) {
+    if (strstr(layer_types[i].operators, word)) return layer_types[i].type;
+  }
+  return INGOT_LAYER_OTHER;
+}
+
+static int find_tensor(const importer *job, const char *name) {
+  return (int)(intptr_t)ing_table_find(&job->ids, name, strlen(name)) - 1;
+}
+
+static int import_tensor(importer *job, const char *name, int producer) {
+  if (!*name) return INGOT_NO_TENSOR;
+  const int id = ing_network_new_tensor(job->network, name, producer);
+  job->network->tensors.items[id].imported_name = name;
+  *ing_table_slot(&job->ids, name, strlen(name)) = (void *)(intptr_t)(id + 1);
+  return id;
+}
+
+static void import_weights(importer *job, ing_onnx_tensor *weights) {
+  ingot_network *network = job->network;
+  const int id = import_tensor(job, weights->name, -1);
+  if (id < 0) return;
+  network->tensors.items[id].weights = weights;
+  if (weights->dtype == ING_STRING) return;
+  ingot_weights_info *info = ING_NEW(network->arena, ingot_weights_info, 1);
+  *info = (ingot_weights_info){
+      weights->name, "", ROLE_CONSTANT, {INGOT_TENSOR, (ingot_dtype)weights->dtype, {1, {weights->count}}, weights->data}};
+  network->tensors.items[id].weights_info = info;
+  ING_PUSH(network->arena, network->weights, id);
+  *ing_table_slot(&network->weights_by_name, weights->name, strlen(weights->name)) = (void *)(intptr_t)(id + 1);
+}
+
+// Weights that an exported layer brought say whose they are in their name. Others take their first reader's.
+static void note_reader(ingot_network *network, const ingot_layer_info *layer, int index) {
+  static const char *const roles[] = {" KERNEL", " BIAS", " SHIFT", " SCALE", " CONSTANT"};
+  const int id = layer->inputs[index];
+  ingot_weights_info *info = id < 0 ? NULL : network->tensors.items[id].weights_info;
+  if (!info || *info->layer) return;
+  info->layer = layer->settings.name;
+  const bool is_convolution = layer->type == INGOT_LAYER_CONVOLUTION || layer->type == INGOT_LAYER_DECONVOLUTION;
+  if (is_convolution && index) info->role = index == 1 ? ROLE_KERNEL : ROLE_BIAS;
+  const char *last_word = strrchr(info->name, ' ');
+  for (int role = 0; last_word && role < ING_COUNT_OF(roles); role++) {
+    if (strcmp(last_word, roles[role]) == 0) info->role = role;
+  }
+}
+
+static void import_node(importer *job, const ing_onnx_node *node) {
+  ingot_network *network = job->network;
+  ing_arena *arena = network->arena;
+  ing_ids inputs = {0};
+  for (int i = 0; i < node->inputs.count; i++) ING_PUSH(arena, inputs, find_tensor(job, node->inputs.items[i]));
+  for (int i = 0; i < node->captures.count; i++) ING_PUSH(arena, inputs, find_tensor(job, node->captures.items[i]));
+  int *outputs = ING_NEW(arena, int, node->outputs.count);
+  const ingot_layer_info info = {{ing_onnx_node_label(node)}, layer_type(arena, node), node->inputs.count,
+                                 node->outputs.count,         inputs.items,            outputs};
+  const int id = ING_PUSH(arena, network->layers, (ing_net_layer){info, inputs, node});
+  for (int i = 0; i < node->outputs.count; i++) outputs[i] = import_tensor(job, node->outputs.items[i], id);
+  for (int i = 0; i < info.input_count; i++) note_reader(network, &info, i);
+}
+
+static void declare_values(importer *job, const ing_onnx_values *values) {
+  for (int i = 0; i < values->count; i++) {
+    const int id = find_tensor(job, values->items[i].name);
+    ing_net_tensor *tensor = id < 0 ? NULL : &job->network->tensors.items[id];
+    if (tensor && tensor->declared.kind == ING_ONNX_UNTYPED) tensor->declared = values->items[i].type;
+  }
+}
+
+static void release_model(void *model) { ingot_model_destroy(model); }
+
+static void release_engine(void *engine) { ingot_engine_destroy(engine); }
+
+// The weights stay where they are, so the network shares their owner.
+static ing_onnx_model *parse_source(const importer *job) {
+  ing_arena *arena = job->network->arena;
+  if (job->model) {
+    ing_retain(&job->model->references);
+    ing_arena_defer(arena, release_model, job->model);
+    return ing_source_parse(arena, &job->model->source);
+  }
+  ing_retain(&job->engine->references);
+  ing_arena_defer(arena, release_engine, job->engine);
+  return ing_source_parse(arena, &job->engine->source);
+}
+
+static void import_model(void *state) {
+  importer *job = state;
+  ingot_network *network = job->network;
+  ing_arena *arena = network->arena;
+  ing_onnx_model *model = parse_source(job);
+  // A build's first step prepares the model, and refuses operators that Ingot lacks.
+  const ing_signature signature = ing_describe_graph(arena, &model->graph);
+  ing_build_flow(arena, model, &signature, &signature);
+
+  network->is_edited = network->tensors.count > 0 || !job->model;
+  network->model = job->model;
+  network->parsed = model;
+  ing_onnx_graph *graph = &model->graph;
+  for (int i = 0; i < graph->initializers.count; i++) import_weights(job, &graph->initializers.items[i]);
+  for (int i = 0; i < graph->inputs.count; i++) {
+    const char *name = graph->inputs.items[i].name;
+    if (!*name || find_tensor(job, name) >= 0) continue;
+    const int id = import_tensor(job, name, -1);
+    ING_PUSH(arena, network->inputs, id);
+  }
+  for (int i = 0; i < graph->nodes.count; i++) import_node(job, &graph->nodes.items[i]);
+  declare_values(job, &graph->inputs);
+  declare_values(job, &graph->outputs);
+  declare_values(job, &graph->value_infos);
+  for (int i = 0; i < graph->outputs.count; i++) {
+    const int id = find_tensor(job, graph->outputs.items[i].name);
+    ing_network_require_tensor(network, id)->is_output = true;
+    ING_PUSH(arena, network->outputs, id);
+  }
+}
+
+ingot_error *ingot_network_import(ingot_network *network, ingot_model *model) {
+  return ing_catch(network->arena, import_model, &(importer){network, model, NULL, {.arena = network->arena}});
+}
+
+ingot_error *ingot_network_import_engine(ingot_network *network, ingot_engine *engine) {
+  return ing_catch(network->arena, import_model, &(importer){network, NULL, engine, {.arena = network->arena}});
+}
+
+const ingot_weights_info *ingot_network_weights(const ingot_network *network, int index) {
+  if (index < 0 || index >= network->weights.count) return NULL;
+  return network->tensors.items[network->weights.items[index]].weights_info;
+}
+
+typedef struct replacement {
+  ingot_network *network;
+  const char *name;
+  const ingot_value *value;
+} replacement;
+
+static void set_weights(void *state) {
+  const replacement *job = state;
+  ingot_network *network = job->network;
+  const int id = (int)(intptr_t)ing_table_find(&network->weights_by_name, job->name, strlen(job->name)) - 1;
+  if (id < 0) ING_REFUSE(network, "there are no weights called '%s'", job->name);
+  const ing_net_tensor *tensor = &network->tensors.items[id];
+  const int64_t count = ingot_shape_count(&job->value->shape);
+  if (count != tensor->weights->count) {
+    ING_REFUSE(network, "the weights '%s' are %ld numbers, not %ld", job->name, tensor->weights->count, count);
+  }
+  tensor->weights_info->value = ing_network_copy_numbers(network, job->value, (ingot_dtype)tensor->weights->dtype);
+  tensor->weights->data = tensor->weights_info->value.data;
+  network->is_edited = true;
+  network->epoch++;
+}
+
+ingot_error *ingot_network_set_weights(ingot_network *network, const char *name, const ingot_value *value) {
+  return ing_catch(network->arena, set_weights, &(replacement){network, name, value});
+}

@@ -1,0 +1,149 @@
+// An engine as TensorRT shows it: tensors by name or by binding, and weights that a refit replaces in place.
+#include <string.h>
+
+#include "base/memory.h"
+#include "trt/trt.h"
+
+typedef struct wrapping {
+  ing_arena *arena;
+  ingot_engine *built;
+  ingot_trt_engine *engine;
+} wrapping;
+
+static void wrap(void *state) {
+  wrapping *job = state;
+  ing_arena *arena = job->arena;
+  ingot_trt_engine *engine = job->engine = ING_NEW(arena, ingot_trt_engine, 1);
+  *engine = (ingot_trt_engine){.arena = arena,
+                               .device = ingot_engine_device(job->built),
+                               .info = *ingot_engine_describe(job->built),
+                               .by_name = {.arena = arena},
+                               .lock = PTHREAD_MUTEX_INITIALIZER,
+                               .current = job->built};
+  const int tensor_count = engine->info.tensor_count;
+  engine->info.name = ing_arena_format(arena, "%s", engine->info.name);
+  engine->info.built_by = ing_arena_format(arena, "%s", engine->info.built_by);
+  engine->binding_count = tensor_count * engine->info.profile_count;
+  engine->bindings = ING_NEW(arena, ingot_tensor_info, engine->binding_count);
+  for (int i = 0; i < engine->binding_count; i++) {
+    ingot_tensor_info *binding = &engine->bindings[i];
+    *binding = *ingot_engine_tensor(job->built, i % tensor_count);
+    if (binding->kind != INGOT_TENSOR || binding->is_optional || binding->dtype == INGOT_STRING) {
+      ing_status status = ing_error(ING_UNSUPPORTED, "'%s' is not a tensor of numbers, so it has no address", binding->name);
+      ing_raise(arena, ing_with_remedy(status, "run this model with Engine.run or ingot_context_run"));
+    }
+    binding->name = i < tensor_count ? ing_arena_format(arena, "%s", binding->name)
+                                     : ing_arena_format(arena, "%s [profile %d]", binding->name, i / tensor_count);
+    memset((void *)binding->dim_names, 0, sizeof(binding->dim_names));
+    void **slot = ing_table_slot(&engine->by_name, binding->name, strlen(binding->name));
+    if (!*slot) *slot = binding;
+  }
+}
+
+ing_status ing_trt_wrap(ingot_engine *built, ingot_trt_engine **out_engine) {
+  wrapping job = {.built = built};
+  ing_status status = ing_in_new_arena(&job.arena, wrap, &job);
+  if (status) ingot_engine_destroy(built);
+  *out_engine = status ? NULL : job.engine;
+  return status;
+}
+
+void ingot_trt_engine_destroy(ingot_trt_engine *engine) {
+  if (!engine || !ing_release(&engine->references)) return;
+  ingot_engine_destroy(engine->current);
+  ing_arena_destroy(engine->arena);
+}
+
+ingot_error *ingot_trt_serialize(ingot_trt_engine *engine, void **out_bytes, size_t *out_size) {
+  pthread_mutex_lock(&engine->lock);
+  ing_status status = ingot_engine_serialize(engine->current, out_bytes, out_size);
+  pthread_mutex_unlock(&engine->lock);
+  return status;
+}
+
+const ingot_engine_info *ingot_trt_describe(const ingot_trt_engine *engine) { return &engine->info; }
+
+const ingot_tensor_info *ingot_trt_tensor(const ingot_trt_engine *engine, int binding) {
+  return binding >= 0 && binding < engine->binding_count ? &engine->bindings[binding] : NULL;
+}
+
+ing_status ing_trt_check_binding(const ingot_trt_engine *engine, int binding) {
+  if (ingot_trt_tensor(engine, binding)) return ING_OK;
+  return ing_error(ING_INVALID_ARGUMENT, "there is no binding %d: the engine has %d", binding, engine->binding_count);
+}
+
+ingot_error *ingot_trt_find(const ingot_trt_engine *engine, const char *name, int *out_binding) {
+  enum { MAX_LISTED = 8 };
+  const ingot_tensor_info *found = name ? ing_table_find(&engine->by_name, name, strlen(name)) : NULL;
+  *out_binding = found ? (int)(found - engine->bindings) : -1;
+  if (found) return ING_OK;
+  ing_status status = ing_error(ING_INVALID_ARGUMENT, "the engine has no input or output '%s'", name ? name : "");
+  char *names = NULL;
+  for (int i = 0; i < engine->info.tensor_count && i <= MAX_LISTED; i++) {
+    char *longer = i == MAX_LISTED ? ing_heap_format("%s, ...", names ? names : "")
+                                   : ing_heap_format("%s%s'%s'", names ? names : "", i ? ", " : "", engine->bindings[i].name);
+    ing_free(names);
+    names = longer;
+  }
+  if (names) status = ing_with_remedy(status, "use one of %s", names);
+  ing_free(names);
+  return status;
+}
+
+ingot_error *ingot_trt_profile_range(ingot_trt_engine *engine, int profile, int binding, bool of_values,
+                                     ingot_range *out_range) {
+  ING_TRY(ing_trt_check_binding(engine, binding));
+  const ingot_tensor_info *tensor = &engine->bindings[binding];
+  if (of_values && !tensor->is_shape_tensor) {
+    return ing_error(ING_INVALID_ARGUMENT, "'%s' is not a shape tensor, so its values have no range", tensor->name);
+  }
+  pthread_mutex_lock(&engine->lock);
+  ing_status status = ingot_engine_range(engine->current, profile, binding % engine->info.tensor_count, out_range);
+  pthread_mutex_unlock(&engine->lock);
+  if (tensor->is_shape_tensor && !of_values) *out_range = (ingot_range){tensor->shape, tensor->shape, tensor->shape};
+  return status;
+}
+
+ingot_error *ingot_trt_refit_begin(ingot_trt_engine *engine, ingot_network **out_network) {
+  ING_TRY(ingot_network_create(out_network));
+  pthread_mutex_lock(&engine->lock);
+  ing_status status = ingot_network_import_engine(*out_network, engine->current);
+  pthread_mutex_unlock(&engine->lock);
+  if (status) {
+    ingot_network_destroy(*out_network);
+    *out_network = NULL;
+  }
+  return status;
+}
+
+ingot_error *ingot_trt_refit_from_model(ingot_network *network, ingot_model *model) {
+  ingot_network *source = NULL;
+  ING_TRY(ingot_network_create(&source));
+  ing_status status = ingot_network_import(source, model);
+  const ingot_weights_info *weights = NULL;
+  for (int i = 0; !status && (weights = ingot_network_weights(source, i)); i++) {
+    if (*weights->layer) status = ingot_network_set_weights(network, weights->name, &weights->value);
+  }
+  ingot_network_destroy(source);
+  return status;
+}
+
+ingot_error *ingot_trt_refit(ingot_trt_engine *engine, ingot_network *network) {
+  ingot_model *model = NULL;
+  ING_TRY(ingot_network_export(network, &model));
+  ingot_engine *rebuilt = NULL;
+  pthread_mutex_lock(&engine->lock);
+  ing_status status = ingot_build(engine->device, model, ingot_engine_options(engine->current), &rebuilt);
+  if (!status && ingot_engine_describe(rebuilt)->tensor_count != engine->info.tensor_count) {
+    status = ing_error(ING_INVALID_ARGUMENT, "a refit cannot change the engine's inputs or outputs");
+  }
+  ingot_engine *unwanted = status ? rebuilt : engine->current;
+  if (!status) {
+    engine->current = rebuilt;
+    engine->refit_count++;
+  }
+  pthread_mutex_unlock(&engine->lock);
+  ingot_engine_destroy(unwanted);
+  ingot_model_destroy(model);
+  return status;
+}

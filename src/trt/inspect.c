@@ -1,0 +1,73 @@
+// The engine inspector's text.
+#include <jansson.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "trt/trt.h"
+
+typedef struct inspection {
+  ing_arena *arena;
+  const ingot_trt_engine *engine;
+  int step;
+  char *text;
+} inspection;
+
+// Names come from the model, and need not be UTF-8.
+static json_t *json_text(const char *text) {
+  json_t *string = json_string(text);
+  return string ? string : json_string("(not UTF-8)");
+}
+
+static json_t *step_as_json(const ingot_step *step) {
+  return json_pack("{so so so so so}", "Name", json_text(step->name), "LayerType", json_text(step->kind), "Inputs",
+                   json_text(step->inputs), "Outputs", json_text(step->outputs), "TacticName", json_text(step->kernel));
+}
+
+static json_t *engine_as_json(const ingot_trt_engine *engine) {
+  json_t *layers = json_array();
+  json_t *bindings = json_array();
+  const ingot_step *step = NULL;
+  for (int i = 0; (step = ingot_engine_step(engine->current, i)); i++) json_array_append_new(layers, step_as_json(step));
+  for (int i = 0; i < engine->info.tensor_count; i++) {
+    json_array_append_new(bindings, json_text(engine->bindings[i].name));
+  }
+  return json_pack("{so so}", "Layers", layers, "Bindings", bindings);
+}
+
+static char *write_json(const ingot_trt_engine *engine, int step) {
+  json_t *root = step < 0 ? engine_as_json(engine) : step_as_json(ingot_engine_step(engine->current, step));
+  const size_t size = root ? json_dumpb(root, NULL, 0, JSON_INDENT(2)) : 0;
+  char *text = size ? ing_calloc(size + 1, 1) : NULL;
+  if (text) json_dumpb(root, text, size, JSON_INDENT(2));
+  json_decref(root);
+  return text;
+}
+
+static void write_lines(void *state) {
+  inspection *job = state;
+  ing_text text = {.arena = job->arena};
+  const ingot_step *step = NULL;
+  for (int i = 0; (step = ingot_engine_step(job->engine->current, i)); i++) {
+    if (job->step >= 0 && job->step != i) continue;
+    ing_text_add(&text, "Name: %s, LayerType: %s, Inputs: [%s], Outputs: [%s], TacticName: %s\n", step->name,
+                 step->kind, step->inputs, step->outputs, step->kernel);
+  }
+  job->text = ing_heap_format("%s", ing_text_string(&text));
+}
+
+ingot_error *ingot_trt_inspect(ingot_trt_engine *engine, int step, bool as_json, char **out_text) {
+  inspection job = {.engine = engine, .step = step};
+  ing_status status = ING_OK;
+  pthread_mutex_lock(&engine->lock);
+  if (step != -1 && !ingot_engine_step(engine->current, step)) {
+    status = ing_error(ING_INVALID_ARGUMENT, "there is no layer %d: the engine has %d", step, engine->info.step_count);
+  } else if (as_json) {
+    job.text = write_json(engine, step);
+  } else {
+    status = ing_in_new_arena(&job.arena, write_lines, &job);
+  }
+  pthread_mutex_unlock(&engine->lock);
+  ing_arena_destroy(job.arena);
+  *out_text = job.text;
+  return status || job.text ? status : ing_out_of_memory();
+}
