@@ -79,6 +79,10 @@ typedef struct ingot_trt_config {
   ingot_trt_logger logger;
 } ingot_trt_config;
 
+// Bytes that are not Ingot's, such as a cache that TensorRT left behind, give a warning and an empty cache.
+INGOT_API ingot_error *ingot_trt_create_timing_cache(const void *bytes, size_t size, const ingot_trt_logger *logger,
+                                                     ingot_timing_cache **out_cache);
+
 // TensorRT's calls cannot name a device. This opens the one in the environment variable INGOT_DEVICE, or the default.
 INGOT_API ingot_error *ingot_trt_open_device(int cpu_threads, ingot_device **out_device);
 
@@ -135,6 +139,8 @@ typedef struct ingot_trt_run {
 
 INGOT_API ingot_error *ingot_trt_context_create(ingot_trt_engine *engine, ingot_trt_context **out_context);
 INGOT_API void ingot_trt_context_destroy(ingot_trt_context *context);
+// In a forked child, a CPU context must let go of the worker threads that stayed in the parent. A GPU context fails.
+INGOT_API ingot_error *ingot_trt_after_fork(ingot_trt_context *context);
 INGOT_API ingot_error *ingot_trt_set_profile(ingot_trt_context *context, int profile);  // forgets the input shapes
 INGOT_API ingot_error *ingot_trt_set_shape(ingot_trt_context *context, int binding, const ingot_shape *shape);
 // Gives a shape tensor's values, which then count instead of its address.

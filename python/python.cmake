@@ -29,7 +29,8 @@ if(SKBUILD)
 endif()
 
 file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_LIST_DIR}/ingotrt
-     ${CMAKE_CURRENT_LIST_DIR}/ingotrt/*.py ${CMAKE_CURRENT_LIST_DIR}/ingotrt/*.pyi)
+     ${CMAKE_CURRENT_LIST_DIR}/ingotrt/*)
+list(FILTER package_files EXCLUDE REGEX __pycache__)
 foreach(file ${package_files})
   set(source ${CMAKE_CURRENT_LIST_DIR}/ingotrt/${file})
   add_custom_command(OUTPUT ${package_dir}/${file} DEPENDS ${source} COMMENT "Copying ingotrt/${file}"

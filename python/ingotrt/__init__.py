@@ -3,8 +3,12 @@
 >>> engine = ingotrt.build("model.onnx", fp16=True)
 >>> outputs = engine.run({"input": array})
 >>> engine.save("model.engine")
+
+It also has TensorRT 10's classes, so that ``import ingotrt as trt`` ports a program. ``__version__`` is that API's
+version, by which programs choose their calls; Ingot's own is ``ingot_version``.
 """
 
+from . import _trt
 from ._build import build, describe_device, load
 from ._engine import Engine
 from ._errors import (
@@ -23,7 +27,9 @@ from ._errors import (
 )
 from ._info import DeviceInfo, Step, TensorInfo
 from ._native import VERSION as ingot_version
+from ._trt import *  # noqa: F403
 
+__version__ = "10.16.0"
 __all__ = [
     "CancelledError",
     "DamagedError",
@@ -46,3 +52,4 @@ __all__ = [
     "ingot_version",
     "load",
 ]
+__all__ += _trt.__all__

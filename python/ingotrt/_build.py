@@ -36,8 +36,8 @@ class _Observer:
     def message(self, severity: int, text: str) -> None:
         _LOGGER.log(_LEVELS[severity], "%s", text)
 
-    def progress(self, phase: str, done: int, total: int) -> bool | None:
-        return self.on_progress(phase, done, total) if self.on_progress else True
+    def progress(self, phase: str, done: int, total: int) -> bool:
+        return self.on_progress is None or self.on_progress(phase, done, total) is not False
 
 
 def _open_device(device: str | int | None, threads: int) -> _native.Handle:

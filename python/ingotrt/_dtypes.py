@@ -38,6 +38,8 @@ NAMES = {
     24: "float8_e8m0fnu",
     25: "uint2",
     26: "int2",
+    27: "float6_e2m3fn",
+    28: "float6_e3m2fn",
 }
 _CODES = {name: code for code, name in NAMES.items()}
 _FIRST_OUTSIDE_NUMPY = 16

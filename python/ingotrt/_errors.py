@@ -11,6 +11,11 @@ class Error(RuntimeError):
         self.message = message
         self.remedy = remedy
 
+    @property
+    def code(self) -> int:
+        """The C API's ingot_code."""
+        return _BY_CODE.index(type(self))
+
     def __str__(self) -> str:
         return f"{self.message}\n  fix: {self.remedy}" if self.remedy else self.message
 

@@ -12,6 +12,12 @@ static void count_fork(void) { forks++; }
 
 unsigned fork_generation(void) { return forks; }
 
+void raise_forked_gpu(void) {
+  PyErr_SetString(PyExc_RuntimeError,
+                  "a GPU engine cannot run in a forked process, since CUDA does not survive a fork; "
+                  "start processes with multiprocessing.get_context('spawn')");
+}
+
 bool check_signals(void *unused) {
   (void)unused;
   // Taking the GIL can mean waiting for another thread, which a Loop must not do on each turn.
@@ -46,9 +52,15 @@ PyObject *none_or_raise(ingot_error *error) {
   return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+bool succeeded(ingot_error *error) {
+  if (error) raise_error(error);
+  return !error && !PyErr_Occurred();
+}
+
 typedef struct handle_owner {
   void (*destroy)(void *);
   unsigned generation;
+  bool is_lent;
 } handle_owner;
 
 static void destroy_handle(PyObject *capsule) {
@@ -70,6 +82,42 @@ PyObject *wrap_handle(void *pointer, const char *kind, void (*destroy)(void *)) 
   PyCapsule_SetContext(capsule, owner);
   return capsule;
 }
+
+void *open_handle(PyObject *handle, const char *kind) {
+  void *pointer = PyCapsule_GetPointer(handle, kind);
+  if (!pointer || !((handle_owner *)PyCapsule_GetContext(handle))->is_lent) return pointer;
+  PyErr_SetString(PyExc_RuntimeError, "this object is busy: a network or a context serves one call at a time");
+  return NULL;
+}
+
+void set_lent(PyObject *handle, bool is_lent) { ((handle_owner *)PyCapsule_GetContext(handle))->is_lent = is_lent; }
+
+bool call_back(PyObject *object, const char *method, int (*read)(PyObject *, void *), void *out, const char *format,
+               ...) {
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  va_list values;
+  va_start(values, format);
+  PyObject *arguments = PyErr_Occurred() || PyErr_CheckSignals() ? NULL : Py_VaBuildValue(format, values);
+  va_end(values);
+  PyObject *function = arguments ? PyObject_GetAttrString(object, method) : NULL;
+  PyObject *result = function ? PyObject_CallObject(function, arguments) : NULL;
+  const bool ok = result && (!read || read(result, out));
+  Py_XDECREF(result);
+  Py_XDECREF(function);
+  Py_XDECREF(arguments);
+  PyGILState_Release(gil);
+  return ok;
+}
+
+int to_bool(PyObject *object, void *out) {
+  const int truth = PyObject_IsTrue(object);
+  *(bool *)out = truth > 0;
+  return truth >= 0;
+}
+
+PyObject *build_text(void *text) { return from_text(text); }
+
+PyObject *build_shape(void *shape) { return from_shape(shape); }
 
 int to_shape(PyObject *object, void *out) {
   ingot_shape *shape = out;
@@ -134,7 +182,7 @@ PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "ingotrt._native", .m_size = -1};
-  PyMethodDef *const tables[] = {options_functions, engine_functions, dlpack_functions, runner_functions, NULL};
+  PyMethodDef *const tables[] = {options_functions, engine_functions, dlpack_functions, runner_functions, network_functions, trt_build_functions, trt_run_functions, NULL};
   if (pthread_atfork(NULL, NULL, count_fork)) return PyErr_NoMemory();
   PyObject *module = PyModule_Create(&definition);
   if (module && PyModule_AddStringConstant(module, "VERSION", ingot_version())) Py_CLEAR(module);

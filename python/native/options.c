@@ -30,10 +30,11 @@ FUNCTION(model_open) {
 
 FUNCTION(model_parse) {
   Py_buffer bytes;
-  if (!PyArg_ParseTuple(args, "y*", &bytes)) return NULL;
+  const char *path = NULL;
+  if (!PyArg_ParseTuple(args, "y*|y", &bytes, &path)) return NULL;
   ingot_model *model = NULL;
   ingot_error *error = NULL;
-  WITHOUT_GIL(error = ingot_model_parse(bytes.buf, (size_t)bytes.len, NULL, &model));
+  WITHOUT_GIL(error = ingot_model_parse(bytes.buf, (size_t)bytes.len, path, &model));
   PyBuffer_Release(&bytes);
   return error ? raise_error(error) : from_model(model);
 }
@@ -57,6 +58,24 @@ FUNCTION(cache_save) {
   const char *path = NULL;
   if (!PyArg_ParseTuple(args, "O&y", to_cache, &cache, &path)) return NULL;
   return none_or_raise(ingot_timing_cache_save(cache, path));
+}
+
+FUNCTION(cache_merge) {
+  ingot_timing_cache *cache = NULL;
+  Py_buffer bytes;
+  if (!PyArg_ParseTuple(args, "O&y*", to_cache, &cache, &bytes)) return NULL;
+  ingot_error *error = ingot_timing_cache_merge(cache, bytes.buf, (size_t)bytes.len);
+  PyBuffer_Release(&bytes);
+  return none_or_raise(error);
+}
+
+FUNCTION(cache_serialize) {
+  ingot_timing_cache *cache = NULL;
+  if (!PyArg_ParseTuple(args, "O&", to_cache, &cache)) return NULL;
+  void *bytes = NULL;
+  size_t size = 0;
+  ingot_error *error = ingot_timing_cache_serialize(cache, &bytes, &size);
+  return error ? raise_error(error) : from_serialized(bytes, size);
 }
 
 FUNCTION(options_create) {
@@ -124,30 +143,17 @@ FUNCTION(options_set_type) {
       options, name, (ingot_dtype)dtype, INGOT_CHW));
 }
 
-// A callback's exception stays set, which silences later callbacks and cancels the work at its next step.
-
 static void observe_message(void *observer, int severity, const char *text) {
-  const PyGILState_STATE gil = PyGILState_Ensure();
-  if (!PyErr_Occurred()) Py_XDECREF(PyObject_CallMethod(observer, "message", "iN", severity, from_text(text)));
-  PyGILState_Release(gil);
+  call_back(observer, "message", NULL, NULL, "(iO&)", severity, build_text, text);
 }
 
 static bool observe_progress(void *observer, const char *phase, int done, int total) {
-  const PyGILState_STATE gil = PyGILState_Ensure();
-  PyObject *answer = NULL;
-  if (!PyErr_Occurred() && PyErr_CheckSignals() == 0) {
-    answer = PyObject_CallMethod(observer, "progress", "Nii", from_text(phase), done, total);
-  }
-  const bool keep_going = answer && answer != Py_False;
-  Py_XDECREF(answer);
-  PyGILState_Release(gil);
-  return keep_going;
+  bool keep_going = false;
+  return call_back(observer, "progress", to_bool, &keep_going, "(O&ii)", build_text, phase, done, total) && keep_going;
 }
 
 static void observe_dump(void *observer, const char *name, const char *text) {
-  const PyGILState_STATE gil = PyGILState_Ensure();
-  if (!PyErr_Occurred()) Py_XDECREF(PyObject_CallMethod(observer, "dump", "NN", from_text(name), from_text(text)));
-  PyGILState_Release(gil);
+  call_back(observer, "dump", NULL, NULL, "(O&O&)", build_text, name, build_text, text);
 }
 
 ingot_callbacks observer_callbacks(PyObject *observer) {
@@ -165,7 +171,7 @@ PyMethodDef options_functions[] = {
     ENTRY(model_parse),
     ENTRY(cache_create),
     ENTRY(cache_load),
-    ENTRY(cache_save),
+    ENTRY(cache_save), ENTRY(cache_merge), ENTRY(cache_serialize),
     ENTRY(options_create),
     ENTRY(options_set),
     ENTRY(options_set_cache),

@@ -62,17 +62,10 @@ FUNCTION(runner_create) {
   return from_runner(self);
 }
 
-static bool succeeded(ingot_error *error) {
-  if (error) raise_error(error);
-  return !error && !PyErr_Occurred();
-}
-
 static bool borrow_context(runner *self, void *stream, lease *out) {
   if (self->generation != fork_generation()) {
     if (!ingot_device_describe(self->device)->is_host) {
-      PyErr_SetString(PyExc_RuntimeError,
-                      "a GPU engine cannot run in a forked process, since CUDA does not survive "
-                      "a fork; start processes with multiprocessing.get_context('spawn')");
+      raise_forked_gpu();
       return false;
     }
     self->idle_count = 0;  // their worker threads stayed in the parent

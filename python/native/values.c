@@ -39,17 +39,18 @@ static bool read_strings(PyObject *array, const ingot_tensor_info *tensor, PyObj
 }
 
 // The caller has checked the element type. No format is asked for, since the buffer protocol has none for bfloat16.
-static bool read_numbers(PyObject *array, const ingot_tensor_info *tensor, ingot_value *out) {
+bool read_numbers(PyObject *array, ingot_dtype dtype, const char *name, ingot_value *out) {
+  *out = (ingot_value){.kind = INGOT_TENSOR, .dtype = dtype};
   Py_buffer view;
   if (PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)) return false;
-  const bool fits = view.ndim <= INGOT_MAX_RANK && (size_t)view.itemsize == ingot_dtype_size(tensor->dtype);
+  const bool fits = view.ndim <= INGOT_MAX_RANK && (size_t)view.itemsize == ingot_dtype_size(dtype);
   if (fits) {
     out->data = view.buf;
     out->shape.rank = view.ndim;
     for (int axis = 0; axis < view.ndim; axis++) out->shape.dims[axis] = view.shape[axis];
   } else {
-    PyErr_Format(PyExc_ValueError, "input '%s' must be an array of %s with at most %d dimensions", tensor->name,
-                 ingot_dtype_name(tensor->dtype), INGOT_MAX_RANK);
+    PyErr_Format(PyExc_ValueError, "'%s' must be an array of %s with at most %d dimensions", name,
+                 ingot_dtype_name(dtype), INGOT_MAX_RANK);
   }
   // NumPy does not resize an array that has other references, and the caller holds one until the run ends.
   PyBuffer_Release(&view);
@@ -58,7 +59,7 @@ static bool read_numbers(PyObject *array, const ingot_tensor_info *tensor, ingot
 
 static bool read_tensor(PyObject *array, const ingot_tensor_info *tensor, PyObject *keep, ingot_value *out) {
   *out = (ingot_value){.kind = INGOT_TENSOR, .dtype = tensor->dtype};
-  return tensor->dtype == INGOT_STRING ? read_strings(array, tensor, keep, out) : read_numbers(array, tensor, out);
+  return tensor->dtype == INGOT_STRING ? read_strings(array, tensor, keep, out) : read_numbers(array, tensor->dtype, tensor->name, out);
 }
 
 bool read_host_value(PyObject *object, const ingot_tensor_info *tensor, PyObject *keep, ingot_value *out) {

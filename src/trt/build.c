@@ -40,6 +40,15 @@ ingot_error *ingot_trt_check_range(const ingot_trt_range *range) {
                    range->name, ing_label_shape(min).chars, ing_label_shape(opt).chars, ing_label_shape(max).chars);
 }
 
+ingot_error *ingot_trt_create_timing_cache(const void *bytes, size_t size, const ingot_trt_logger *logger,
+                                           ingot_timing_cache **out_cache) {
+  ING_TRY(ingot_timing_cache_create(out_cache));
+  ing_status status = ing_with_context(ingot_timing_cache_merge(*out_cache, bytes, size), "starting a new timing cache");
+  if (status) ing_trt_log(logger, ING_TRT_WARNING, ing_status_message(status));
+  ing_status_free(status);
+  return ING_OK;
+}
+
 static ing_status check_config(const ingot_trt_config *config) {
   if (config->wants_safety || has_flag(config, FLAG_SAFETY_SCOPE)) {
     return ing_with_remedy(ing_error(ING_UNSUPPORTED, "Ingot has no safety-certified runtime"),

@@ -87,6 +87,15 @@ void ingot_trt_context_destroy(ingot_trt_context *context) {
   ing_free(context);
 }
 
+ingot_error *ingot_trt_after_fork(ingot_trt_context *context) {
+  if (!ingot_device_describe(context->engine->device)->is_host) {
+    return ing_with_remedy(ing_error(ING_DEVICE_ERROR, "CUDA does not survive a fork, so this context cannot run"),
+                           "start the process afresh, as multiprocessing's 'spawn' does");
+  }
+  context->inner = NULL;
+  return ING_OK;
+}
+
 // Turns a binding into a tensor's index.
 static ing_status locate(ingot_trt_context *context, int *binding) {
   ING_TRY(ing_trt_check_binding(context->engine, *binding));
