@@ -24,7 +24,8 @@ INGOT_API bool ingot_trt_report(const ingot_trt_logger *logger, ingot_error *err
 INGOT_API int ingot_trt_from_dtype(ingot_dtype dtype);
 INGOT_API ingot_dtype ingot_trt_to_dtype(int data_type);
 // The type that a network's tensor is shown with: the one asked for, or the nearest to its own that TensorRT has.
-INGOT_API ingot_error *ingot_trt_tensor_dtype(ingot_network *network, int tensor, bool int32_io, ingot_dtype *out_dtype);
+INGOT_API ingot_error *ingot_trt_tensor_dtype(ingot_network *network, int tensor, bool int32_io,
+                                              ingot_dtype *out_dtype);
 // The layout for a mask of allowed TensorFormats.
 INGOT_API ingot_layout ingot_trt_choose_layout(uint32_t allowed_formats);
 INGOT_API int ingot_trt_parser_code(ingot_code code);  // the ONNX parser's ErrorCode

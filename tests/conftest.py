@@ -75,3 +75,12 @@ def ingot(tmp_path):
     from command import Command
 
     return Command(BUILD / "ingot", tmp_path)
+
+
+@pytest.fixture
+def logger(device, monkeypatch):
+    """A logger for the TensorRT API, whose builders and runtimes are pointed at the device."""
+    from trt_helpers import Recorder
+
+    monkeypatch.setenv("INGOT_DEVICE", device)
+    return Recorder()

@@ -19,7 +19,7 @@ void set_lent(PyObject *handle, bool is_lent);
   static inline void destroy_##name(void *pointer) { destructor(pointer); }                                  \
   static inline PyObject *from_##name(void *pointer) { return wrap_handle(pointer, #type, destroy_##name); } \
   static inline int to_##name(PyObject *object, void *out) {                                                 \
-    return (*(void **)out = open_handle(object, #type)) != NULL;                                    \
+    return (*(void **)out = open_handle(object, #type)) != NULL;                                             \
   }
 
 DEFINE_HANDLE(device, ingot_device, ingot_device_close)
@@ -39,10 +39,10 @@ DEFINE_HANDLE(trt_engine, ingot_trt_engine, ingot_trt_engine_destroy)
   } while (0)
 
 // Likewise, where the function's first argument is an object that only one thread may use.
-#define WITHOUT_GIL_EXCLUSIVELY(statement) \
-  do { \
-    set_lent(PyTuple_GetItem(args, 0), true); \
-    WITHOUT_GIL(statement); \
+#define WITHOUT_GIL_EXCLUSIVELY(statement)     \
+  do {                                         \
+    set_lent(PyTuple_GetItem(args, 0), true);  \
+    WITHOUT_GIL(statement);                    \
     set_lent(PyTuple_GetItem(args, 0), false); \
   } while (0)
 
@@ -69,7 +69,8 @@ PyObject *none_or_raise(ingot_error *error);
 // Calls a method from a callback, which need not hold the GIL. `format` builds a tuple, as in Py_BuildValue. The
 // result goes through the converter `read`, unless that is NULL. Returns false if an exception is set, now or from
 // before: it stays set, which silences later callbacks and cancels the work at its next step.
-bool call_back(PyObject *object, const char *method, int (*read)(PyObject *, void *), void *out, const char *format, ...);
+bool call_back(PyObject *object, const char *method, int (*read)(PyObject *, void *), void *out, const char *format,
+               ...);
 int to_bool(PyObject *object, void *out);
 PyObject *build_text(void *text);    // for Py_BuildValue's "O&", as from_text
 PyObject *build_shape(void *shape);  // and from_shape
@@ -93,4 +94,5 @@ bool read_numbers(PyObject *array, ingot_dtype dtype, const char *name, ingot_va
 // Calls empty(shape, dtype), which gives an array, or a GPU's tensor paired with its address.
 PyObject *new_tensor(PyObject *empty, const ingot_shape *shape, ingot_dtype dtype, void **out_data);
 
-extern PyMethodDef options_functions[], engine_functions[], dlpack_functions[], runner_functions[], network_functions[], trt_build_functions[], trt_run_functions[];
+extern PyMethodDef options_functions[], engine_functions[], dlpack_functions[], runner_functions[], network_functions[],
+    trt_build_functions[], trt_run_functions[];

@@ -185,7 +185,8 @@ FUNCTION(network_list_weights) {
   PyObject *list = PyList_New(0);
   const ingot_weights_info *info = NULL;
   for (int i = 0; list && (info = ingot_network_weights(network, i)); i++) {
-    if (append_new(list, Py_BuildValue("NNi", from_text(info->name), from_text(info->layer), info->role))) Py_CLEAR(list);
+    if (append_new(list, Py_BuildValue("NNi", from_text(info->name), from_text(info->layer), info->role)))
+      Py_CLEAR(list);
   }
   return list;
 }
@@ -200,9 +201,23 @@ FUNCTION(network_weights) {
 }
 
 PyMethodDef network_functions[] = {
-    ENTRY(network_create), ENTRY(network_import), ENTRY(network_supports), ENTRY(network_add_input), ENTRY(network_add_layer),
-    ENTRY(network_mark_output), ENTRY(network_describe), ENTRY(network_tensor), ENTRY(network_set_tensor),
-    ENTRY(network_set_input_shape), ENTRY(network_infer), ENTRY(network_layer), ENTRY(network_set_layer),
-    ENTRY(network_set_input), ENTRY(network_set_value), ENTRY(network_parameter), ENTRY(network_list_weights),
-    ENTRY(network_weights), {0},
+    ENTRY(network_create),
+    ENTRY(network_import),
+    ENTRY(network_supports),
+    ENTRY(network_add_input),
+    ENTRY(network_add_layer),
+    ENTRY(network_mark_output),
+    ENTRY(network_describe),
+    ENTRY(network_tensor),
+    ENTRY(network_set_tensor),
+    ENTRY(network_set_input_shape),
+    ENTRY(network_infer),
+    ENTRY(network_layer),
+    ENTRY(network_set_layer),
+    ENTRY(network_set_input),
+    ENTRY(network_set_value),
+    ENTRY(network_parameter),
+    ENTRY(network_list_weights),
+    ENTRY(network_weights),
+    {0},
 };

@@ -165,17 +165,9 @@ ingot_callbacks observer_callbacks(PyObject *observer) {
 }
 
 PyMethodDef options_functions[] = {
-    ENTRY(device_open),
-    ENTRY(device_describe),
-    ENTRY(model_open),
-    ENTRY(model_parse),
-    ENTRY(cache_create),
-    ENTRY(cache_load),
-    ENTRY(cache_save), ENTRY(cache_merge), ENTRY(cache_serialize),
-    ENTRY(options_create),
-    ENTRY(options_set),
-    ENTRY(options_set_cache),
-    ENTRY(options_set_range),
-    ENTRY(options_set_type),
-    {0},
+    ENTRY(device_open),       ENTRY(device_describe),  ENTRY(model_open),
+    ENTRY(model_parse),       ENTRY(cache_create),     ENTRY(cache_load),
+    ENTRY(cache_save),        ENTRY(cache_merge),      ENTRY(cache_serialize),
+    ENTRY(options_create),    ENTRY(options_set),      ENTRY(options_set_cache),
+    ENTRY(options_set_range), ENTRY(options_set_type), {0},
 };

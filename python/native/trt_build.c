@@ -231,9 +231,9 @@ FUNCTION(trt_refit) {
   return none_or_raise(error);
 }
 
-#define TRANSLATION(name, type)                                                    \
-  FUNCTION(name) {                                                                 \
-    int number = 0;                                                                \
+#define TRANSLATION(name, type)                                                                       \
+  FUNCTION(name) {                                                                                    \
+    int number = 0;                                                                                   \
     return PyArg_ParseTuple(args, "i", &number) ? PyLong_FromLong(ingot_##name((type)number)) : NULL; \
   }
 
@@ -243,8 +243,8 @@ TRANSLATION(trt_choose_layout, uint32_t)
 TRANSLATION(trt_parser_code, ingot_code)
 
 PyMethodDef trt_build_functions[] = {
-    ENTRY(trt_check_range), ENTRY(trt_build), ENTRY(trt_deserialize), ENTRY(trt_create_timing_cache),
-    ENTRY(trt_serialize), ENTRY(trt_describe), ENTRY(trt_find), ENTRY(trt_profile_range), ENTRY(trt_inspect),
-    ENTRY(trt_refit_begin), ENTRY(trt_refit), ENTRY(trt_from_dtype), ENTRY(trt_to_dtype), ENTRY(trt_choose_layout),
-    ENTRY(trt_parser_code), {0},
+    ENTRY(trt_check_range), ENTRY(trt_build),         ENTRY(trt_deserialize), ENTRY(trt_create_timing_cache),
+    ENTRY(trt_serialize),   ENTRY(trt_describe),      ENTRY(trt_find),        ENTRY(trt_profile_range),
+    ENTRY(trt_inspect),     ENTRY(trt_refit_begin),   ENTRY(trt_refit),       ENTRY(trt_from_dtype),
+    ENTRY(trt_to_dtype),    ENTRY(trt_choose_layout), ENTRY(trt_parser_code), {0},
 };

@@ -153,7 +153,15 @@ FUNCTION(context_execute) {
 }
 
 PyMethodDef trt_run_functions[] = {
-    ENTRY(context_create), ENTRY(context_set_profile), ENTRY(context_set_shape), ENTRY(context_set_address),
-    ENTRY(context_set_allocator), ENTRY(context_set_scratch), ENTRY(context_state), ENTRY(context_shape),
-    ENTRY(context_max_bytes), ENTRY(context_execute), {0},
+    ENTRY(context_create),
+    ENTRY(context_set_profile),
+    ENTRY(context_set_shape),
+    ENTRY(context_set_address),
+    ENTRY(context_set_allocator),
+    ENTRY(context_set_scratch),
+    ENTRY(context_state),
+    ENTRY(context_shape),
+    ENTRY(context_max_bytes),
+    ENTRY(context_execute),
+    {0},
 };

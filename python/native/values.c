@@ -59,7 +59,8 @@ bool read_numbers(PyObject *array, ingot_dtype dtype, const char *name, ingot_va
 
 static bool read_tensor(PyObject *array, const ingot_tensor_info *tensor, PyObject *keep, ingot_value *out) {
   *out = (ingot_value){.kind = INGOT_TENSOR, .dtype = tensor->dtype};
-  return tensor->dtype == INGOT_STRING ? read_strings(array, tensor, keep, out) : read_numbers(array, tensor->dtype, tensor->name, out);
+  return tensor->dtype == INGOT_STRING ? read_strings(array, tensor, keep, out)
+                                       : read_numbers(array, tensor->dtype, tensor->name, out);
 }
 
 bool read_host_value(PyObject *object, const ingot_tensor_info *tensor, PyObject *keep, ingot_value *out) {

@@ -54,6 +54,11 @@ ing_status ing_check_source(const ingot_engine *engine) {
   return ing_with_remedy(status, "the engine still runs; to save or refit it, load it again");
 }
 
+const ing_source *ing_engine_source(ing_arena *arena, const ingot_engine *engine) {
+  if (engine->mapped) check_mapping(arena, engine->mapped);
+  return &engine->source;
+}
+
 static void save(void *state) {
   const save_job *job = state;
   const ingot_engine *engine = job->engine;

@@ -55,9 +55,11 @@ static const struct flow_operator *find_operator(const ing_onnx_node *node) {
   return NULL;
 }
 
+bool ing_flow_handles(const ing_onnx_node *node) { return find_operator(node); }
+
 static bool is_handled(void *user, const ing_onnx_node *node) {
   (void)user;
-  return find_operator(node);
+  return ing_flow_handles(node);
 }
 
 int64_t ing_op_attribute(const ing_op *op, const char *attribute, int64_t otherwise) {

@@ -74,6 +74,8 @@ typedef struct ing_flow {
 ing_flow *ing_build_flow(ing_arena *arena, ing_onnx_model *model, const ing_signature *declared,
                          const ing_signature *wanted);
 
+bool ing_flow_handles(const ing_onnx_node *node);  // whether the flow runs it itself, without ops/lower.h
+
 static inline bool ing_slot_is_constant(const ing_slot *slot) { return slot->initializer || slot->constant_op; }
 static inline int ing_op_input(const ing_op *op, int index) {
   return index < op->inputs.count ? op->inputs.items[index] : -1;

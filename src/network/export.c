@@ -103,7 +103,7 @@ static void export_layers(exporter *job) {
     claim_names(job, layer->inputs.items, layer->inputs.count);
     claim_names(job, layer->info.outputs, layer->info.output_count);
     keep_old_names(job, layer);
-    ing_emit_layer(network, order.items[i], graph);
+    ing_net_write_layer(network, order.items[i], graph);
   }
   for (int i = 0; i < graph->nodes.count; i++) {
     ing_onnx_node *node = &graph->nodes.items[i];

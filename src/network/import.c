@@ -20,10 +20,12 @@ static const struct {
     {INGOT_LAYER_SOFTMAX, " Softmax "},
     {INGOT_LAYER_DECONVOLUTION, " ConvTranspose "},
     {INGOT_LAYER_CONCATENATION, " Concat "},
-    {INGOT_LAYER_ELEMENTWISE, " Add Sub Mul Div Pow Max Min Sum Mod And Or Xor Equal Greater Less GreaterOrEqual "
-                              "LessOrEqual "},
-    {INGOT_LAYER_UNARY, " Exp Log Sqrt Reciprocal Abs Neg Sin Cos Tan Sinh Cosh Asin Acos Atan Asinh Acosh Atanh Ceil "
-                        "Floor Erf Not Sign Round IsInf IsNaN "},
+    {INGOT_LAYER_ELEMENTWISE,
+     " Add Sub Mul Div Pow Max Min Sum Mod And Or Xor Equal Greater Less GreaterOrEqual "
+     "LessOrEqual "},
+    {INGOT_LAYER_UNARY,
+     " Exp Log Sqrt Reciprocal Abs Neg Sin Cos Tan Sinh Cosh Asin Acos Atan Asinh Acosh Atanh Ceil "
+     "Floor Erf Not Sign Round IsInf IsNaN "},
     {INGOT_LAYER_SHUFFLE, " Reshape Transpose Flatten Squeeze Unsqueeze DepthToSpace SpaceToDepth "},
     {INGOT_LAYER_REDUCE, " ReduceSum ReduceProd ReduceMax ReduceMin ReduceMean GlobalAveragePool GlobalMaxPool "},
     {INGOT_LAYER_TOPK, " TopK ArgMax ArgMin "},
@@ -45,7 +47,7 @@ typedef struct importer {
   ingot_network *network;
   ingot_model *model;    // one of
   ingot_engine *engine;  // these two
-  ing_table ids;  // name -> the tensor's number + 1
+  ing_table ids;         // name -> the tensor's number + 1
 } importer;
 
 static ingot_layer_type layer_type(ing_arena *arena, const ing_onnx_node *node) {
@@ -75,8 +77,10 @@ static void import_weights(importer *job, ing_onnx_tensor *weights) {
   network->tensors.items[id].weights = weights;
   if (weights->dtype == ING_STRING) return;
   ingot_weights_info *info = ING_NEW(network->arena, ingot_weights_info, 1);
-  *info = (ingot_weights_info){
-      weights->name, "", ROLE_CONSTANT, {INGOT_TENSOR, (ingot_dtype)weights->dtype, {1, {weights->count}}, weights->data}};
+  *info = (ingot_weights_info){weights->name,
+                               "",
+                               ROLE_CONSTANT,
+                               {INGOT_TENSOR, (ingot_dtype)weights->dtype, {1, {weights->count}}, weights->data}};
   network->tensors.items[id].weights_info = info;
   ING_PUSH(network->arena, network->weights, id);
   *ing_table_slot(&network->weights_by_name, weights->name, strlen(weights->name)) = (void *)(intptr_t)(id + 1);
@@ -104,8 +108,12 @@ static void import_node(importer *job, const ing_onnx_node *node) {
   for (int i = 0; i < node->inputs.count; i++) ING_PUSH(arena, inputs, find_tensor(job, node->inputs.items[i]));
   for (int i = 0; i < node->captures.count; i++) ING_PUSH(arena, inputs, find_tensor(job, node->captures.items[i]));
   int *outputs = ING_NEW(arena, int, node->outputs.count);
-  const ingot_layer_info info = {{ing_onnx_node_label(node)}, layer_type(arena, node), node->inputs.count,
-                                 node->outputs.count,         inputs.items,            outputs};
+  const ingot_layer_info info = {{ing_onnx_node_label(node)},
+                                 layer_type(arena, node),
+                                 node->inputs.count,
+                                 node->outputs.count,
+                                 inputs.items,
+                                 outputs};
   const int id = ING_PUSH(arena, network->layers, (ing_net_layer){info, inputs, node});
   for (int i = 0; i < node->outputs.count; i++) outputs[i] = import_tensor(job, node->outputs.items[i], id);
   for (int i = 0; i < info.input_count; i++) note_reader(network, &info, i);
@@ -133,7 +141,7 @@ static ing_onnx_model *parse_source(const importer *job) {
   }
   ing_retain(&job->engine->references);
   ing_arena_defer(arena, release_engine, job->engine);
-  return ing_source_parse(arena, &job->engine->source);
+  return ing_source_parse(arena, ing_engine_source(arena, job->engine));
 }
 
 static void import_model(void *state) {
@@ -173,6 +181,11 @@ ingot_error *ingot_network_import(ingot_network *network, ingot_model *model) {
 
 ingot_error *ingot_network_import_engine(ingot_network *network, ingot_engine *engine) {
   return ing_catch(network->arena, import_model, &(importer){network, NULL, engine, {.arena = network->arena}});
+}
+
+bool ingot_network_supports(const char *op_type) {
+  const ing_onnx_node node = {.op_type = op_type, .domain = "", .opset = ING_NEWEST_OPSET};
+  return ing_flow_handles(&node) || ing_find_op("", op_type, ING_NEWEST_OPSET);
 }
 
 const ingot_weights_info *ingot_network_weights(const ingot_network *network, int index) {

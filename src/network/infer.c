@@ -99,7 +99,7 @@ static void infer_added(inference *job) {
   ing_arena *arena = network->arena;
   const ing_net_layer *layer = &network->layers.items[job->layer];
   ing_onnx_graph graph = {0};
-  ing_emit_layer(network, job->layer, &graph);
+  ing_net_write_layer(network, job->layer, &graph);
   ing_table scope = {.arena = arena};
   for (int i = 0; i < layer->inputs.count; i++) {
     const int id = layer->inputs.items[i];

@@ -75,7 +75,8 @@ static const char *copy_name(ingot_network *network, const char *name) {
 }
 
 static void require_type(ingot_network *network, ingot_dtype dtype) {
-  if (dtype != INGOT_NO_TYPE && !ingot_dtype_size(dtype)) ING_REFUSE(network, "there is no element type %d", (int)dtype);
+  if (dtype != INGOT_NO_TYPE && !ingot_dtype_size(dtype))
+    ING_REFUSE(network, "there is no element type %d", (int)dtype);
 }
 
 // A dimension that stays dynamic keeps its name, which ties it to other inputs.
@@ -83,7 +84,8 @@ static void declare_shape(ingot_network *network, ing_onnx_type *type, const ing
   if (shape->rank < 0 || shape->rank > INGOT_MAX_RANK) ING_REFUSE(network, "a shape cannot have rank %d", shape->rank);
   ing_onnx_dim *dims = ING_NEW(network->arena, ing_onnx_dim, shape->rank);
   for (int i = 0; i < shape->rank; i++) {
-    if (shape->dims[i] < -1) ING_REFUSE(network, "a dimension is a size, or -1 if it is dynamic; not %ld", shape->dims[i]);
+    if (shape->dims[i] < -1)
+      ING_REFUSE(network, "a dimension is a size, or -1 if it is dynamic; not %ld", shape->dims[i]);
     dims[i] = (ing_onnx_dim){shape->dims[i], type->rank == shape->rank && type->dims ? type->dims[i].name : ""};
   }
   type->rank = shape->rank;
@@ -113,7 +115,8 @@ static void set_input_shape(void *state) {
   ingot_network *network = call->network;
   ing_net_tensor *tensor = ing_network_require_tensor(network, call->id);
   if (tensor->producer >= 0 || tensor->weights || tensor->declared.kind != ING_ONNX_TENSOR) {
-    ING_REFUSE(network, "'%s' is not an input tensor of the network, so its shape cannot be set", tensor->settings.name);
+    ING_REFUSE(network, "'%s' is not an input tensor of the network, so its shape cannot be set",
+               tensor->settings.name);
   }
   declare_shape(network, &tensor->declared, call->given);
   network->is_edited = network->is_reshaped = true;

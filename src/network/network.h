@@ -39,9 +39,10 @@ typedef struct ing_parameter_def {
   int choices;  // of an enumeration; else 0
 } ing_parameter_def;
 
-#define ING_CHOICE(name, count) {name, ING_PARAMETER_INT, 0, count}
+#define ING_CHOICE(name, count) \
+  { name, ING_PARAMETER_INT, 0, count }
 
-typedef struct ing_emitter ing_emitter;
+typedef struct ing_net_writer ing_net_writer;
 
 #define ING_MAX_PARAMETERS 10
 
@@ -50,7 +51,7 @@ typedef struct ing_layer_def {
   const char *title;
   int min_inputs, max_inputs, output_count;
   // Adds the layer's nodes, and returns the name of its first result.
-  const char *(*emit)(ing_emitter *emitter);
+  const char *(*emit)(ing_net_writer *emitter);
   ing_parameter_def parameters[ING_MAX_PARAMETERS];
 } ing_layer_def;
 
@@ -105,4 +106,4 @@ const ing_layer_def *ing_find_layer_def(ingot_layer_type type);  // NULL if ther
 ingot_value ing_network_copy_numbers(ingot_network *network, const ingot_value *value, ingot_dtype dtype);
 
 // Appends the layer's nodes and weights to a graph, under the tensors' present names. Its inputs must be inferred.
-void ing_emit_layer(ingot_network *network, int layer, ing_onnx_graph *graph);
+void ing_net_write_layer(ingot_network *network, int layer, ing_onnx_graph *graph);

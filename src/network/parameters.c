@@ -93,15 +93,15 @@ static void set_parameter(void *state) {
   const ing_parameter_def *def = &layer->def->parameters[index];
   const bool is_weights = def->kind == ING_PARAMETER_WEIGHTS;
   const bool is_float = def->kind == ING_PARAMETER_FLOAT || def->kind == ING_PARAMETER_FLOATS;
-  const bool is_list =
-      is_weights || def->kind == ING_PARAMETER_INTS || def->kind == ING_PARAMETER_FLOATS || def->kind == ING_PARAMETER_WINDOW;
+  const bool is_list = is_weights || def->kind == ING_PARAMETER_INTS || def->kind == ING_PARAMETER_FLOATS ||
+                       def->kind == ING_PARAMETER_WINDOW;
   const ingot_dtype number_type = is_float ? INGOT_FLOAT32 : INGOT_INT64;
   ingot_value value = ing_network_copy_numbers(network, &call->value, is_weights ? call->value.dtype : number_type);
   const int64_t count = value.shape.dims[0];
   if (is_list ? !is_weights && count > INGOT_MAX_RANK : count != 1) {
     ING_REFUSE(network, "'%s' of layer '%s' cannot have %ld values", def->name, layer->info.settings.name, count);
   }
-  if (def->choices && (uint64_t)*(const int64_t *)value.data >= (uint64_t)def->choices) {
+  if (def->choices && (uint64_t) * (const int64_t *)value.data >= (uint64_t)def->choices) {
     ING_REFUSE(network, "'%s' of layer '%s' cannot be %ld", def->name, layer->info.settings.name,
                *(const int64_t *)value.data);
   }

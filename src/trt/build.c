@@ -32,7 +32,8 @@ ingot_error *ingot_trt_check_range(const ingot_trt_range *range) {
   const ingot_shape *max = &range->range.max;
   bool is_ordered = min->rank == opt->rank && opt->rank == max->rank;
   for (int i = 0; is_ordered && i < min->rank; i++) {
-    is_ordered = (range->of_values || min->dims[i] >= 0) && min->dims[i] <= opt->dims[i] && opt->dims[i] <= max->dims[i];
+    is_ordered =
+        (range->of_values || min->dims[i] >= 0) && min->dims[i] <= opt->dims[i] && opt->dims[i] <= max->dims[i];
   }
   if (is_ordered) return ING_OK;
   return ing_error(ING_INVALID_ARGUMENT,
@@ -43,7 +44,8 @@ ingot_error *ingot_trt_check_range(const ingot_trt_range *range) {
 ingot_error *ingot_trt_create_timing_cache(const void *bytes, size_t size, const ingot_trt_logger *logger,
                                            ingot_timing_cache **out_cache) {
   ING_TRY(ingot_timing_cache_create(out_cache));
-  ing_status status = ing_with_context(ingot_timing_cache_merge(*out_cache, bytes, size), "starting a new timing cache");
+  ing_status status =
+      ing_with_context(ingot_timing_cache_merge(*out_cache, bytes, size), "starting a new timing cache");
   if (status) ing_trt_log(logger, ING_TRT_WARNING, ing_status_message(status));
   ing_status_free(status);
   return ING_OK;
@@ -58,7 +60,8 @@ static ing_status check_config(const ingot_trt_config *config) {
     return ing_with_remedy(ing_error(ING_UNSUPPORTED, "Ingot has no DLA back end"),
                            "set the builder flag GPU_FALLBACK, or leave the default device type as GPU");
   }
-  if (config->wants_dla) ing_trt_log(&config->logger, ING_TRT_WARNING, "Ingot has no DLA back end: no layer runs on it");
+  if (config->wants_dla)
+    ing_trt_log(&config->logger, ING_TRT_WARNING, "Ingot has no DLA back end: no layer runs on it");
   return ING_OK;
 }
 
@@ -106,7 +109,7 @@ static ing_status set_formats(ingot_network *network, const ingot_trt_config *co
     ING_TRY(ingot_trt_tensor_dtype(network, id, config->int32_io, &shown));
     if (shown == own.dtype && own.layout == INGOT_CHW) continue;
     ING_TRY((is_input ? ingot_options_set_input_format : ingot_options_set_output_format)(options, own.name, shown,
-                                                                                         own.layout));
+                                                                                          own.layout));
   }
   return ING_OK;
 }
@@ -182,7 +185,8 @@ ingot_error *ingot_trt_build(ingot_network *network, const ingot_trt_config *con
 
 ingot_error *ingot_trt_deserialize(const void *bytes, size_t size, const ingot_trt_config *config,
                                    ingot_trt_engine **out_engine) {
-  job work = {{&(ingot_trt_config){.threads = config->threads, .keep_going = config->keep_going, .logger = config->logger}}};
+  job work = {
+      {&(ingot_trt_config){.threads = config->threads, .keep_going = config->keep_going, .logger = config->logger}}};
   ing_status status = begin(&work);
   if (!status) status = ingot_engine_deserialize(work.device, bytes, size, work.options, &work.engine);
   return finish(&work, status, out_engine);

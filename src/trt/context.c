@@ -35,8 +35,8 @@ static void *allocate_output(void *user, int index, const ingot_shape *shape, si
   if (!allocator->reallocate) return NULL;
   state->was_allocated = true;
   // An empty output still gets memory, since NULL would mean failure.
-  void *memory =
-      allocator->reallocate(allocator->user, name, state->address, bytes ? bytes : 1, INGOT_TRT_ALIGNMENT, context->stream);
+  void *memory = allocator->reallocate(allocator->user, name, state->address, bytes ? bytes : 1, INGOT_TRT_ALIGNMENT,
+                                       context->stream);
   if (memory) allocator->notify_shape(allocator->user, name, shape);
   return memory;
 }
@@ -144,7 +144,8 @@ ingot_error *ingot_trt_set_allocator(ingot_trt_context *context, int binding,
                                      const ingot_trt_output_allocator *allocator) {
   ING_TRY(locate(context, &binding));
   const ingot_tensor_info *tensor = &context->engine->bindings[binding];
-  if (tensor->is_input) return ing_error(ING_INVALID_ARGUMENT, "'%s' is an input, so it has no allocator", tensor->name);
+  if (tensor->is_input)
+    return ing_error(ING_INVALID_ARGUMENT, "'%s' is an input, so it has no allocator", tensor->name);
   context->tensors[binding].allocator = allocator ? *allocator : (ingot_trt_output_allocator){0};
   return send_address(context, binding);
 }
@@ -230,7 +231,8 @@ ingot_error *ingot_trt_max_bytes(ingot_trt_context *context, int binding, int64_
   ING_TRY(ingot_context_max_bytes(context->inner, binding, &bytes));
   if (bytes == SIZE_MAX) {
     const char *name = context->engine->bindings[binding].name;
-    return ing_with_remedy(ing_error(ING_UNSUPPORTED, "the size of '%s' has no bound", name), "give it an output allocator");
+    return ing_with_remedy(ing_error(ING_UNSUPPORTED, "the size of '%s' has no bound", name),
+                           "give it an output allocator");
   }
   *out_bytes = (int64_t)bytes;
   return ING_OK;
@@ -296,5 +298,6 @@ ingot_error *ingot_trt_execute(ingot_trt_context *context, const ingot_trt_run *
   ING_TRY(notify_empty_outputs(context));
   ingot_device *device = context->engine->device;
   if (run->input_consumed) ING_TRY(ingot_event_record(device, run->input_consumed, run->stream));
-  return run->waits || ingot_device_describe(device)->is_host ? ingot_context_wait(context->inner, run->stream) : ING_OK;
+  return run->waits || ingot_device_describe(device)->is_host ? ingot_context_wait(context->inner, run->stream)
+                                                              : ING_OK;
 }

@@ -29,7 +29,8 @@ static void wrap(void *state) {
     ingot_tensor_info *binding = &engine->bindings[i];
     *binding = *ingot_engine_tensor(job->built, i % tensor_count);
     if (binding->kind != INGOT_TENSOR || binding->is_optional || binding->dtype == INGOT_STRING) {
-      ing_status status = ing_error(ING_UNSUPPORTED, "'%s' is not a tensor of numbers, so it has no address", binding->name);
+      ing_status status =
+          ing_error(ING_UNSUPPORTED, "'%s' is not a tensor of numbers, so it has no address", binding->name);
       ing_raise(arena, ing_with_remedy(status, "run this model with Engine.run or ingot_context_run"));
     }
     binding->name = i < tensor_count ? ing_arena_format(arena, "%s", binding->name)
@@ -80,8 +81,9 @@ ingot_error *ingot_trt_find(const ingot_trt_engine *engine, const char *name, in
   ing_status status = ing_error(ING_INVALID_ARGUMENT, "the engine has no input or output '%s'", name ? name : "");
   char *names = NULL;
   for (int i = 0; i < engine->info.tensor_count && i <= MAX_LISTED; i++) {
-    char *longer = i == MAX_LISTED ? ing_heap_format("%s, ...", names ? names : "")
-                                   : ing_heap_format("%s%s'%s'", names ? names : "", i ? ", " : "", engine->bindings[i].name);
+    char *longer = i == MAX_LISTED
+                       ? ing_heap_format("%s, ...", names ? names : "")
+                       : ing_heap_format("%s%s'%s'", names ? names : "", i ? ", " : "", engine->bindings[i].name);
     ing_free(names);
     names = longer;
   }

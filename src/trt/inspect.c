@@ -27,7 +27,8 @@ static json_t *engine_as_json(const ingot_trt_engine *engine) {
   json_t *layers = json_array();
   json_t *bindings = json_array();
   const ingot_step *step = NULL;
-  for (int i = 0; (step = ingot_engine_step(engine->current, i)); i++) json_array_append_new(layers, step_as_json(step));
+  for (int i = 0; (step = ingot_engine_step(engine->current, i)); i++)
+    json_array_append_new(layers, step_as_json(step));
   for (int i = 0; i < engine->info.tensor_count; i++) {
     json_array_append_new(bindings, json_text(engine->bindings[i].name));
   }

@@ -47,7 +47,7 @@ class ITensor(_Part):
         return _TensorSettings(*_native.network_tensor(self._network._handle, self._number))
 
     @logged(False)
-    def _change(self, **changes: Any) -> bool:
+    def _change(self, /, **changes: Any) -> bool:
         _native.network_set_tensor(self._network._handle, self._number, self._settings._replace(**changes))
         return True
 
@@ -67,7 +67,7 @@ class ITensor(_Part):
     def shape(self) -> Dims:
         """Only an input's can be set."""
         info = self._infer()
-        return dims_of(info and info.shape)
+        return dims_of(info.shape if info else None)
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -164,7 +164,7 @@ class ILayer(_Part):
         return _LayerSettings(*self._info[0])
 
     @logged(None)
-    def _change(self, **changes: Any) -> None:
+    def _change(self, /, **changes: Any) -> None:
         _native.network_set_layer(self._network._handle, self._number, self._settings._replace(**changes))
 
     @logged(False)
@@ -445,7 +445,9 @@ class IResizeLayer(ILayer):
     """The output's shape is input 1, or else `shape`, or else follows from `scales`."""
 
     shape = _dims()
-    scales = Parameter(lambda value: [] if value is None else value.tolist(), lambda value: np.array(value, float))
+    scales: Parameter[list[float]] = Parameter(
+        lambda value: [] if value is None else value.tolist(), lambda value: np.array(value, float)
+    )
     resize_mode = _choice(enums.InterpolationMode)
     coordinate_transformation = _choice(enums.ResizeCoordinateTransformation)
     nearest_rounding = _choice(enums.ResizeRoundMode)

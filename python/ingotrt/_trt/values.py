@@ -133,7 +133,7 @@ class Weights:
                 raise ValueError("4-bit weights can only come from an ONNX model")
             if count and not ptr:
                 raise ValueError("weights cannot lie at address 0")
-            memory = (ctypes.c_char * int(count * given.itemsize)).from_address(ptr) if count else b""
+            memory: Any = (ctypes.c_char * int(count * given.itemsize)).from_address(ptr) if count else b""
             given = np.frombuffer(memory, numpy_dtype(to_code(given)))
         self._array: NDArray[Any] = expect(given, np.ndarray)
         if not self._array.flags.c_contiguous:
