@@ -1,0 +1,145 @@
+// Replaces the library's heap, to fail each allocation in turn, to find leaks, and to see that runs allocate nothing.
+#include <stdlib.h>
+
+#include "api_models.h"
+#include "base/memory.h"
+#include "engine/model.h"
+#include "unit.h"
+
+static _Atomic long allocations, live_blocks;
+static long failing_allocation = -1;
+
+static bool fails_now(void) { return allocations++ == failing_allocation; }
+
+static void *counted(void *block) {
+  live_blocks += block != NULL;
+  return block;
+}
+
+void *ing_calloc(size_t count, size_t size) {
+  return fails_now() ? NULL : counted(calloc(count ? count : 1, size ? size : 1));
+}
+
+void *ing_aligned_alloc(size_t bytes) { return fails_now() ? NULL : counted(aligned_alloc(64, bytes / 64 * 64 + 64)); }
+
+void *ing_realloc(void *block, size_t count, size_t size) {
+  if (fails_now()) return NULL;
+  void *moved = reallocarray(block, count ? count : 1, size ? size : 1);
+  live_blocks += !block;
+  return moved;
+}
+
+void ing_free(void *block) {
+  live_blocks -= block != NULL;
+  free(block);
+}
+
+typedef struct life {
+  ingot_device *device;
+  ingot_options *options;
+  ingot_timing_cache *cache;
+  ingot_model *model;
+  ingot_engine *built, *loaded;
+  ingot_context *context;
+  void *bytes;
+} life;
+
+// A context must still work after a run that ran out of memory.
+static ing_status run_with_retry(ingot_context *context, const ingot_value *inputs) {
+  const ingot_value *outputs = NULL;
+  ing_status status = ingot_context_run(context, inputs, &outputs);
+  assert_ok(status ? ingot_context_run(context, inputs, &outputs) : ING_OK);
+  return status;
+}
+
+static ing_status live(life *l, const ingot_model *source, const ingot_value *inputs) {
+  size_t size = 0;
+  ING_TRY(ingot_device_open("cpu", 1, &l->device));
+  ING_TRY(ingot_options_create(&l->options));
+  ING_TRY(ingot_timing_cache_create(&l->cache));
+  ingot_options_set_timing_cache(l->options, l->cache);
+  ING_TRY(ingot_options_set_output_format(l->options, "*", INGOT_NO_TYPE, INGOT_CHW));
+  ING_TRY(ingot_model_parse(source->source.model.bytes, source->source.model.size, NULL, &l->model));
+  ING_TRY(ingot_build(l->device, l->model, l->options, &l->built));
+  ING_TRY(ingot_engine_serialize(l->built, &l->bytes, &size));
+  ING_TRY(ingot_engine_deserialize(l->device, l->bytes, size, NULL, &l->loaded));
+  ING_TRY(ingot_context_create(l->loaded, &l->context));
+  return run_with_retry(l->context, inputs);
+}
+
+static void fail_each_allocation(ingot_model *source, const ingot_value *inputs) {
+  const long before = live_blocks;
+  for (long nth = 0;; nth++) {
+    life l = {0};
+    allocations = 0;
+    failing_allocation = nth;
+    ing_status status = live(&l, source, inputs);
+    failing_allocation = -1;
+    if (status) assert_fails(status, ING_OUT_OF_MEMORY, "memory");
+    ingot_device_close(l.device);
+    ingot_timing_cache_destroy(l.cache);
+    ingot_options_destroy(l.options);
+    ingot_model_destroy(l.model);
+    ingot_engine_destroy(l.built);
+    ingot_engine_destroy(l.loaded);
+    ingot_context_destroy(l.context);
+    ingot_bytes_free(l.bytes);
+    if (live_blocks != before) fail_msg("%ld blocks leak when allocation %ld fails", live_blocks - before, nth);
+    if (allocations <= nth) break;
+  }
+  ingot_model_destroy(source);
+}
+
+static const float numbers[] = {1, 0, 3, 4, 0, 6, 7, 8};
+static const int64_t turns = 20;
+static const ingot_string words[] = {{"one", 3}, {"two", 3}};
+static const ingot_value matrix = {INGOT_TENSOR, INGOT_FLOAT32, {2, {2, 4}}, numbers};
+static const ingot_value vector_and_turns[] = {{INGOT_TENSOR, INGOT_FLOAT32, {1, {8}}, numbers},
+                                               {INGOT_TENSOR, INGOT_INT64, {0}, &turns}};
+
+TEST(any_allocation_may_fail) {
+  fail_each_allocation(scaling_model(2, 0), &matrix);
+  fail_each_allocation(nonzero_model(), vector_and_turns);
+  fail_each_allocation(doubling_model(), vector_and_turns);
+  fail_each_allocation(text_model(), &(ingot_value){INGOT_TENSOR, INGOT_STRING, {1, {2}}, words});
+}
+
+static void assert_settles(ingot_model *model, const ingot_value *inputs) {
+  ingot_context *context = make_context(model, NULL);
+  const ingot_value *outputs = NULL;
+  for (int run = 0; run < 10; run++) {
+    // The outputs of two runs are alive at once, so the second still allocates.
+    if (run == 2) allocations = 0;
+    assert_ok(ingot_context_run(context, inputs, &outputs));
+  }
+  assert_int_equal(allocations, 0);
+  ingot_context_destroy(context);
+}
+
+TEST(a_run_like_an_earlier_one_allocates_nothing) {
+  assert_settles(scaling_model(2, 0), &matrix);
+  assert_settles(nonzero_model(), vector_and_turns);
+  assert_settles(doubling_model(), vector_and_turns);
+}
+
+TEST(new_shapes_do_not_pile_up) {
+  ingot_context *context = make_context(nonzero_model(), NULL);
+  static const float zeros[1000];
+  long settled = 0;
+  for (int n = 1; n <= 1000; n++) {
+    const ingot_value *outputs = NULL;
+    assert_ok(ingot_context_run(context, &(ingot_value){INGOT_TENSOR, INGOT_FLOAT32, {1, {n}}, zeros}, &outputs));
+    if (n == 200) settled = live_blocks;
+  }
+  assert_in_range(live_blocks, 0, settled + 50);
+  ingot_context_destroy(context);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(any_allocation_may_fail),
+      cmocka_unit_test(a_run_like_an_earlier_one_allocates_nothing),
+      cmocka_unit_test(new_shapes_do_not_pile_up),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
