@@ -55,12 +55,11 @@ static void refine_output(ingot_engine *engine, int index) {
   ingot_tensor_info *tensor = &engine->signature.tensors[engine->signature.input_count + index];
   ingot_shape shape = {0};
   for (int p = 0; p < engine->info.profile_count; p++) {
-    const ing_output_forecast *forecast = &engine->profiles[p].outputs[index];
-    const ing_forecast *value = forecast->value;
+    const ing_forecast *value = engine->profiles[p].outputs[index];
     if (!value || value->kind == INGOT_NOTHING) return;
     tensor->kind = value->kind;
     if (value->kind == INGOT_TENSOR || !tensor->dtype) tensor->dtype = (ingot_dtype)value->dtype;
-    if (value->kind != INGOT_TENSOR || !forecast->shape_is_certain || (p > 0 && value->rank != shape.rank)) return;
+    if (value->kind != INGOT_TENSOR || value->is_guess || (p > 0 && value->rank != shape.rank)) return;
     shape.rank = value->rank;
     for (int k = 0; k < shape.rank; k++) {
       const ing_quantity *dim = value->dims[k];

@@ -12,15 +12,10 @@ typedef struct ing_input_limits {
   int same_as[INGOT_MAX_RANK];
 } ing_input_limits;
 
-typedef struct ing_output_forecast {
-  const ing_forecast *value;  // NULL if there is none
-  bool shape_is_certain;
-} ing_output_forecast;
-
 typedef struct ing_profile {
   ing_input_limits *inputs;
-  ing_stage *first_stage;  // NULL if the inputs' types and ranks are not known until a run
-  ing_output_forecast *outputs;
+  ing_stage *first_stage;        // NULL if the inputs' types and ranks are not known until a run
+  const ing_forecast **outputs;  // NULL for each that has none
 } ing_profile;
 
 // A change to the model's graph, which is in order, before it is compiled. Such an engine cannot be saved.
@@ -59,9 +54,12 @@ ing_status ing_build_engine(ingot_device *device, ingot_model *model, const ingo
                             const ing_model_edit *edit, ingot_engine **out_engine);
 // Raises if the source lies in a file that has been rewritten since.
 const ing_source *ing_engine_source(ing_arena *arena, const ingot_engine *engine);
-// Whether runs will never need the source.
+// Whether runs need the source only for inputs that break a stage's assumptions.
 bool ing_engine_is_complete(const ingot_engine *engine);
 
+// A build that starts with the engine's plan, and must end with its inputs and outputs.
+ing_status ing_refit_engine(const ingot_engine *engine, ingot_model *model, const ingot_options *options,
+                            ingot_engine **out_engine);
 // Fails if the source lies in a mapped file that has been rewritten since.
 ing_status ing_check_source(const ingot_engine *engine);
 ing_status ing_check_profile(const ingot_engine *engine, int profile);

@@ -51,11 +51,11 @@ ing_status ing_check_source(const ingot_engine *engine) {
     return ING_OK;
   }
   ing_status status = ing_error(ING_FILE_ERROR, "'%s' was rewritten after the engine was loaded from it", mapped->path);
-  return ing_with_remedy(status, "the engine still runs; to save or refit it, load it again");
+  return ing_with_remedy(status, "load the engine again; to replace a file that is in use, rename a new one over it");
 }
 
 const ing_source *ing_engine_source(ing_arena *arena, const ingot_engine *engine) {
-  if (engine->mapped) check_mapping(arena, engine->mapped);
+  ing_raise_if(arena, ing_check_source(engine));
   return &engine->source;
 }
 

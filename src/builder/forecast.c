@@ -17,6 +17,13 @@ ing_forecast *ing_forecast_scalar(ing_arena *arena, ing_dtype dtype, const ing_q
                         sizeof(ing_forecast));
 }
 
+const ing_forecast *ing_forecast_guess_if(ing_arena *arena, const ing_forecast *forecast, bool is_guess) {
+  if (!forecast || !is_guess || forecast->is_guess) return forecast;
+  ing_forecast *guess = ing_arena_copy(arena, forecast, 1, sizeof *forecast);
+  guess->is_guess = true;
+  return guess;
+}
+
 ing_forecast *ing_forecast_alike(ing_arena *arena, const ing_forecast *tensor) {
   ing_forecast *alike = ing_arena_copy(arena, tensor, 1, sizeof *tensor);
   alike->element_count = 0;
@@ -52,7 +59,8 @@ static const ing_forecast *join_sequences(ing_arena *arena, const ing_forecast *
 
 const ing_forecast *ing_join_forecasts(ing_arena *arena, const ing_forecast *a, const ing_forecast *b, bool widen) {
   if (a->kind != b->kind) return NULL;
-  if (a->kind != INGOT_TENSOR) return join_sequences(arena, a, b);
+  if (a->kind != INGOT_TENSOR)
+    return ing_forecast_guess_if(arena, join_sequences(arena, a, b), a->is_guess || b->is_guess);
   if (a->dtype != b->dtype || a->rank != b->rank) return NULL;
   joining job = {arena, widen};
   ing_forecast joined = *a;
@@ -64,7 +72,7 @@ const ing_forecast *ing_join_forecasts(ing_arena *arena, const ing_forecast *a, 
   for (int i = 0; i < joined.element_count; i++) {
     joined.elements[i] = join(&job, a->elements[i], b->elements[i], -INT32_MAX, INT32_MAX);
   }
-  return job.changed ? ing_arena_copy(arena, &joined, 1, sizeof joined) : a;
+  return ing_forecast_guess_if(arena, job.changed ? ing_arena_copy(arena, &joined, 1, sizeof joined) : a, b->is_guess);
 }
 
 static void begin_imports(void *user, ing_graph *graph) {
@@ -162,6 +170,11 @@ bool ing_forecast_exports(ing_forecaster *forecaster, const ing_stage *stage, bo
     for (int j = 0; j < input->element_count; j++) input->elements[j] = from_dim(&job, import->elements[j]);
     forecaster->frame[import->slot] = input;
   }
+  // A run checks the first stage's assumptions before it gives any shape, but cannot check a later one's.
+  bool is_guess = false;
+  for (int i = 0; !is_first && i < stage->graph->guards.count; i++)
+    is_guess |= stage->graph->guards.items[i].is_assumption;
+  for (int i = 0; i < stage->imports.count; i++) is_guess |= forecaster->frame[stage->imports.items[i].slot]->is_guess;
   int slot = -1;
   for (int i = 0; i < stage->exports.count; i++) {
     const ing_forecast *result = from_export(&job, stage, &stage->exports.items[i]);
@@ -171,13 +184,14 @@ bool ing_forecast_exports(ing_forecaster *forecaster, const ing_stage *stage, bo
       result = ing_forecast_insert(forecaster->arena, forecaster->frame[slot], result);
       if (!result) return false;
     }
-    forecaster->frame[slot] = result;
+    forecaster->frame[slot] = ing_forecast_guess_if(forecaster->arena, result, is_guess);
   }
   return true;
 }
 
 const ing_forecast *ing_forecast_insert(ing_arena *arena, const ing_forecast *sequence, const ing_forecast *item) {
   if (item->kind != INGOT_TENSOR) return NULL;
-  const ing_forecast single = {INGOT_SEQUENCE, item->dtype, .item = ing_forecast_alike(arena, item)};
+  const ing_forecast single = {INGOT_SEQUENCE, item->dtype, .item = ing_forecast_alike(arena, item),
+                               .is_guess = item->is_guess};
   return ing_join_forecasts(arena, sequence, ing_arena_copy(arena, &single, 1, sizeof single), true);
 }

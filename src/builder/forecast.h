@@ -18,10 +18,12 @@ typedef struct ing_forecast {
   int element_count;  // 0 unless the host will know them
   const ing_quantity *elements[ING_MAX_KNOWN];
   const struct ing_forecast *item;  // fits each of a sequence's items; NULL if it has none
+  bool is_guess;                    // it holds only in the likelier of two cases, except for its type
 } ing_forecast;
 
 const ing_quantity *ing_new_quantity(ing_arena *arena, int64_t min, int64_t max, int64_t typical);
 ing_forecast *ing_forecast_scalar(ing_arena *arena, ing_dtype dtype, const ing_quantity *element);
+const ing_forecast *ing_forecast_guess_if(ing_arena *arena, const ing_forecast *forecast, bool is_guess);  // takes NULL
 // The same shape, except that what varies is no longer equal to anything else; and no elements.
 ing_forecast *ing_forecast_alike(ing_arena *arena, const ing_forecast *tensor);
 // What fits both. It is `a` itself if that does already, and NULL if they differ in kind, type or rank. With `widen`,

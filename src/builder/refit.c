@@ -35,7 +35,7 @@ static void refit(void *state) {
   ingot_engine *engine = job->engine = ing_engine_begin(job->arena, old->device, job->options);
   ing_engine_take_model(engine, job->model);
   ing_text encoded = {.arena = job->arena}, plan = encoded;
-  ing_options_encode(old->options, &encoded);
+  ing_options_encode(job->options, &encoded);
   engine->encoded_options = (ing_blob){encoded.chars, encoded.length};
   ing_store_export(old->store, &plan);
   ing_raise_if(job->arena, ing_store_import(engine->store, (ing_blob){plan.chars, plan.length}, false));
@@ -44,8 +44,8 @@ static void refit(void *state) {
                                            "a refit changes only weights; build a new engine for this model"));
 }
 
-ingot_error *ingot_engine_refit(const ingot_engine *engine, ingot_model *model, const ingot_options *options,
-                                ingot_engine **out_engine) {
+ing_status ing_refit_engine(const ingot_engine *engine, ingot_model *model, const ingot_options *options,
+                            ingot_engine **out_engine) {
   refit_job job = {NULL, engine, model, options};
   ing_status status = ing_in_new_arena(&job.arena, refit, &job);
   *out_engine = status ? NULL : job.engine;

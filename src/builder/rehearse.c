@@ -11,9 +11,9 @@ typedef struct rehearsal {
   const ing_log *log;
   ing_forecaster forecaster;
   const ing_forecast **frame;
-  int dry_runs;      // while there are any, stages are lowered and dropped
-  int budget;        // of stages, since loops within loops multiply the dry runs
-  bool is_guessing;  // some forecast holds only for the likelier of two cases
+  int dry_runs;  // while there are any, stages are lowered and dropped
+  int budget;    // of stages, since loops within loops multiply the dry runs
+
 } rehearsal;
 
 static bool rehearse_block(rehearsal *job, const ing_block *block, int start);
@@ -36,7 +36,7 @@ static const ing_forecast **results_of(rehearsal *job, const ing_block *block) {
 }
 
 static const ing_quantity *scalar_of(const ing_forecast *forecast) {
-  return forecast && forecast->element_count == 1 ? forecast->elements[0] : NULL;
+  return forecast && !forecast->is_guess && forecast->element_count == 1 ? forecast->elements[0] : NULL;
 }
 
 static bool rehearse_if(rehearsal *job, const ing_op *op) {
@@ -49,8 +49,7 @@ static bool rehearse_if(rehearsal *job, const ing_op *op) {
   for (int i = 0; i < op->outputs.count; i++) {
     const ing_forecast *joined =
         first && second ? ing_join_forecasts(job->engine->arena, first[i], second[i], false) : NULL;
-    job->is_guessing |= !joined;
-    give(job, op, i, joined ? joined : first ? first[i] : second[i]);
+    give(job, op, i, joined ? joined : ing_forecast_guess_if(job->engine->arena, (first ? first : second)[i], true));
   }
   return true;
 }
@@ -69,9 +68,12 @@ static const ing_forecast **rehearse_turn(rehearsal *job, const ing_block *body,
   return results;
 }
 
-static const ing_quantity *count_turns(const rehearsal *job, const ing_op *op) {
+static bool is_true(const ing_forecast *condition) { return scalar_of(condition) && scalar_of(condition)->min > 0; }
+
+static const ing_quantity *count_turns(const rehearsal *job, const ing_op *op, const ing_forecast *next_condition) {
   const ing_quantity *trips = scalar_of(input_of(job, op, 0));
-  if (trips && trips->min >= 0 && !input_of(job, op, 1)) return trips;
+  const ing_forecast *condition = input_of(job, op, 1);
+  if (trips && trips->min >= 0 && (!condition || (is_true(condition) && is_true(next_condition)))) return trips;
   return ing_new_quantity(job->engine->arena, 0, trips && trips->max > 0 ? trips->max : ING_UNBOUNDED,
                           trips ? trips->typical : 1);
 }
@@ -79,7 +81,7 @@ static const ing_quantity *count_turns(const rehearsal *job, const ing_op *op) {
 static const ing_forecast *stack(ing_arena *arena, const ing_forecast *row, int axis, const ing_quantity *count) {
   if (row->kind != INGOT_TENSOR || row->rank == ING_MAX_RANK) return NULL;
   ing_forecast *stacked = ING_NEW(arena, ing_forecast, 1);
-  *stacked = (ing_forecast){INGOT_TENSOR, row->dtype, row->rank + 1};
+  *stacked = (ing_forecast){INGOT_TENSOR, row->dtype, row->rank + 1, .is_guess = row->is_guess};
   for (int k = 0; k < row->rank; k++) stacked->dims[k + (k >= axis)] = row->dims[k];
   stacked->dims[axis] = count;
   return stacked;
@@ -103,12 +105,14 @@ static bool rehearse_loop(rehearsal *job, const ing_op *op) {
   if (results && !job->dry_runs) results = results_of(job, body);
   if (!results) return false;
 
-  const ing_quantity *turns = count_turns(job, op);
+  const ing_quantity *turns = count_turns(job, op, results[0]);
   // After no turns, the rows have the shape that the body declares, whatever a turn would have given.
-  job->is_guessing |= turns->min == 0 && op->outputs.count > state_count && op->row_types;
+  const bool rows_may_differ = turns->min == 0 && op->row_types;
   for (int i = 0; i < op->outputs.count; i++) {
-    if (!give(job, op, i, i < state_count ? job->frame[inputs[2 + i]] : stack(arena, results[1 + i], 0, turns)))
-      return false;
+    const ing_forecast *result =
+        i < state_count ? job->frame[inputs[2 + i]]
+                        : ing_forecast_guess_if(arena, stack(arena, results[1 + i], 0, turns), rows_may_differ);
+    if (!give(job, op, i, result)) return false;
   }
   return true;
 }
@@ -137,6 +141,7 @@ static const ing_forecast *forecast_sequence_op(const rehearsal *job, const ing_
   }
   if (!sequence->item) return NULL;
   ing_forecast *item = ing_forecast_alike(arena, sequence->item);
+  item->is_guess |= sequence->is_guess;
   return op->kind == ING_OP_CONCAT_FROM_SEQUENCE ? concatenate(arena, op, item) : item;
 }
 
@@ -158,9 +163,9 @@ static ing_stage *compile_ahead(rehearsal *job, const ing_block *block, int star
   if (!status) return stage;
   const ing_code code = ing_status_code(status);
   if (code == ING_OUT_OF_MEMORY || code == ING_CANCELLED || code == ING_DEVICE_ERROR) ing_raise(engine->arena, status);
-  const bool is_certain = block == engine->flow->main && !job->is_guessing;
-  ing_log_message(job->log, is_certain ? ING_LOG_WARNING : ING_LOG_VERBOSE, "a run that gets this far may fail: %s",
-                  ing_status_message(status));
+  const bool is_always_reached = block == engine->flow->main;
+  ing_log_message(job->log, is_always_reached ? ING_LOG_WARNING : ING_LOG_VERBOSE,
+                  "a run that gets this far may fail: %s", ing_status_message(status));
   ing_status_free(status);
   return NULL;
 }
@@ -197,23 +202,21 @@ static bool rehearse_block(rehearsal *job, const ing_block *block, int start) {
 static void note_outputs(const rehearsal *job, ing_profile *profile) {
   const ing_slots *outputs = &job->engine->flow->main->outputs;
   for (int i = 0; i < outputs->count; i++) {
-    ing_output_forecast *output = &profile->outputs[i];
-    if (!output->value) *output = (ing_output_forecast){job->frame[outputs->items[i]], !job->is_guessing};
+    profile->outputs[i] = job->frame[outputs->items[i]];
   }
 }
 
 void ing_rehearse(ingot_engine *engine, ing_profile *profile, const ing_log *log) {
   const ing_block *main = engine->flow->main;
   const ing_stage *first = profile->first_stage;
-  profile->outputs = ING_NEW(engine->arena, ing_output_forecast, main->outputs.count);
+  profile->outputs = ING_NEW(engine->arena, const ing_forecast *, main->outputs.count);
   if (!first) return;
   const ing_forecast **frame = ING_NEW(engine->arena, const ing_forecast *, engine->flow->slots.count);
   rehearsal job = {
       engine, log, {engine->arena, engine->flow, frame}, frame, .budget = 16 * engine->flow->position_count};
   if (!ing_forecast_exports(&job.forecaster, first, true)) return;
-  note_outputs(&job, profile);
-  if (first->end == main->ops.count || (first->host_follows && !rehearse_op(&job, &main->ops.items[first->end])))
-    return;
-  rehearse_block(&job, main, first->end + first->host_follows);
+  if (first->end < main->ops.count && (!first->host_follows || rehearse_op(&job, &main->ops.items[first->end]))) {
+    rehearse_block(&job, main, first->end + first->host_follows);
+  }
   note_outputs(&job, profile);
 }

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "ir/eval.h"
 #include "measure/measure.h"
 #include "passes/passes.h"
@@ -150,6 +151,7 @@ typedef struct build_job {
   ingot_model *model;
   const ingot_options *options;
   ingot_engine **out_engine;
+  const ingot_engine *refitted;
 } build_job;
 
 static void probe_and_build(void *state) {
@@ -164,4 +166,37 @@ ingot_error *ingot_build(ingot_device *device, ingot_model *model, const ingot_o
   *out_engine = NULL;
   build_job job = {NULL, device, model, options, out_engine};
   return ing_in_scratch_arena(&job.arena, probe_and_build, &job);
+}
+
+// What was seen of the old weights says nothing of the new ones.
+static void forget_magnitudes(ingot_options *options) {
+  int kept = 0;
+  for (int i = 0; i < options->rule_count; i++) {
+    if (options->rules[i].kind == ING_RULE_MAGNITUDE) {
+      ing_free(options->rules[i].name);
+    } else {
+      options->rules[kept++] = options->rules[i];
+    }
+  }
+  options->rule_count = kept;
+}
+
+static void probe_and_refit(void *state) {
+  const build_job *job = state;
+  ingot_options *options = ing_copy_options(job->arena, job->refitted->options);
+  options->values[INGOT_OPTION_DISK_CACHE] = ingot_options_get(job->options, INGOT_OPTION_DISK_CACHE);
+  if (job->options) {
+    options->log = job->options->log;
+    ingot_options_set_timing_cache(options, job->options->timing_cache);
+  }
+  forget_magnitudes(options);
+  ing_probe_ranges(job->arena, job->model, options);
+  ing_raise_if(job->arena, ing_refit_engine(job->refitted, job->model, options, job->out_engine));
+}
+
+ingot_error *ingot_engine_refit(const ingot_engine *engine, ingot_model *model, const ingot_options *options,
+                                ingot_engine **out_engine) {
+  *out_engine = NULL;
+  build_job job = {.model = model, .options = options, .out_engine = out_engine, .refitted = engine};
+  return ing_in_scratch_arena(&job.arena, probe_and_refit, &job);
 }

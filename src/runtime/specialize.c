@@ -118,6 +118,7 @@ static ing_status compile_variant(ingot_context *context, const ing_block *block
   ing_stage_request request = {
       engine->flow,   block,           start,       {begin_imports, describe_value, &job, true},
       engine->device, engine->options, .log = &log, .assumes_nothing = relies != ON_ASSUMPTIONS};
+  ING_TRY(ing_check_source(engine));
   ING_TRY(ing_store_create(engine->store, engine->options->values[INGOT_OPTION_DISK_CACHE], &request.store));
   ing_status status = ing_compile_stage(&request, out_stage);
   if (status) {
