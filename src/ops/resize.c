@@ -191,7 +191,10 @@ static ing_node *interpolate(ing_op *op, const resize *job, ing_node *x) {
       continue;
     }
     const ing_taps own = axis_taps(job, &job->axes[k], ing_x_index(op->graph, k));
-    if (fused * own.count > MAX_FUSED_TAPS) {
+    // Where this axis grows a lot, the axes before it are far cheaper to resize on their own, while it is short.
+    const bool grows =
+        (double)ing_dim_typical(job->axes[k].out) * fused >= 8.0 * (double)ing_dim_typical(job->axes[k].in);
+    if (fused * own.count > MAX_FUSED_TAPS || (fused > 1 && grows)) {
       x = ing_formula(op, ing_real_type(dtype), &shape, ing_blend(op, x, ing_here(op), taps));
       for (int done = k + 1; done < shape.rank; done++) {
         taps[done].count = 0;

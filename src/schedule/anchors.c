@@ -13,9 +13,20 @@ static ing_shape last_axes(const ing_shape *shape, int count) {
   return last;
 }
 
+// Kernels take operands in any float type, so a conversion that loses nothing needs no task.
+static ing_leaf before_widening(ing_scheduler *s, ing_leaf leaf) {
+  const ing_value *map = leaf.base;
+  if (!map->floats || map->node->dtype != ING_F32 || map->form.expr->op != ING_X_ARG) return leaf;
+  ing_leaf source = map->form.leaves.items[map->form.expr->slot];
+  if (source.base->node->dtype != ING_F16 && source.base->node->dtype != ING_BF16) return leaf;
+  source.path = ing_path_join(s->arena, source.path, leaf.path);
+  return source;
+}
+
 static void add_operand(ing_scheduler *s, ing_group *group, int input, const ing_remap *remap, ing_cover cover,
                         ing_shape tail, ing_need need) {
   ing_leaf leaf = ing_value_of(s, group->anchor->inputs[input])->seen;
+  if (group->task.kind <= ING_TASK_ATTENTION) leaf = before_widening(s, leaf);
   ing_place_value(s, leaf.base);
   if (leaf.base->group) leaf.base->group->consumed = true;
   leaf.path = ing_path_add(s->arena, leaf.path, remap);

@@ -7,6 +7,8 @@
 #include "schedule/access.h"
 #include "schedule/scheduler.h"
 
+enum { MAX_HOISTED_ELEMENTS = 1 << 16 };  // in all, since they stay live until they are used
+
 typedef struct visit {
   ing_group *group;
   int next_need;
@@ -75,6 +77,24 @@ static void order_sizes(orderer *o) {
   ING_PUSH(s->arena, schedule->segments, (ing_segment){.symbol_count = symbol_count});
 }
 
+// Small maps of the inputs alone, such as a mask, go first. There they are out of the way of the tasks that follow one
+// another closely, and can run beside the first of those.
+static void hoist_small_tasks(orderer *o) {
+  ing_group **rest = ING_NEW(o->s->arena, ing_group *, o->order.count);
+  int hoisted = 0;
+  int left = 0;
+  int64_t elements = 0;
+  for (int i = 0; i < o->order.count; i++) {
+    ing_group *group = o->order.items[i];
+    const int64_t count = ing_dim_typical(group->count);
+    group->is_hoisted = i > 0 && group->task.kind == ING_TASK_MAP && count <= MAX_HOISTED_ELEMENTS - elements;
+    for (int k = 0; k < group->needs.count; k++) group->is_hoisted &= group->needs.items[k]->is_hoisted;
+    elements += group->is_hoisted ? count : 0;
+    *(group->is_hoisted ? &o->order.items[hoisted++] : &rest[left++]) = group;
+  }
+  for (int i = 0; i < left; i++) o->order.items[hoisted + i] = rest[i];
+}
+
 static void place_tasks(const orderer *o) {
   ing_schedule *schedule = o->s->schedule;
   ing_segment *segments = schedule->segments.items;
@@ -116,6 +136,7 @@ void ing_emit_tasks(ing_scheduler *s) {
   order_sizes(&o);
   sort_by_stamp(s->output_writers.items, s->output_writers.count);
   for (int i = 0; i < s->output_writers.count; i++) order_from(&o, s->output_writers.items[i]);
+  hoist_small_tasks(&o);
   place_tasks(&o);
   note_lives(s->schedule);
 }

@@ -111,7 +111,7 @@ struct ing_group {
   int write_count;
   ING_LIST(ing_group *) needs;
   int segment;
-  bool visited;
+  bool visited, is_hoisted;
 };
 
 typedef struct ing_size_read {

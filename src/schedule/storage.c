@@ -38,9 +38,20 @@ static rating rate_operand(const ing_storer *st, const request *wish, const ing_
   return is_aligned ? GOOD : USABLE;
 }
 
+// A map that enlarges another by loads, and has to write row-major, leaves the transposing to the smaller one.
+static bool is_better_row_major(const request *wish) {
+  const ing_group *group = wish->group;
+  const ing_value *base = wish->leaf->base;
+  return wish->leaf->cover == ING_COVER_NONE && wish->leaf->tail->rank > 0 && group->task.kind == ING_TASK_MAP &&
+         group->lead_rank > 0 && ing_access_is_dense(&group->uses.items[0].access, group->lead_rank - 1) &&
+         base->group && base->group->task.kind == ING_TASK_MAP && base->uses == 1 &&
+         ing_dim_typical(base->count) <= ing_dim_typical(group->count) / 2;
+}
+
 // A read is good if it walks memory as its producer would have it, or as one of the group's other accesses does.
 static rating rate_read(const request *wish, const ing_layout *stored, const ing_fit *fit) {
   const ing_value *base = wish->leaf->base;
+  if (is_better_row_major(wish)) return ing_access_is_dense(&fit->access, fit->access.rank - 1) ? GOOD : USABLE;
   if (ing_dim_typical(base->count) <= SMALL_COUNT ||
       ing_layout_unit_step(stored) == ing_layout_unit_step(&base->natural)) {
     return GOOD;

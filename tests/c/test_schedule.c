@@ -172,6 +172,19 @@ static void a_wide_tensor_gets_a_narrow_copy_from_its_producer(void **state) {
   assert_int_equal(tasks[0].writes.items[1].overflow_fault, -1);
 }
 
+static void a_widened_input_is_read_in_place(void **state) {
+  ing_graph *g = *state;
+  ing_node *x = ing_cast(ing_input(g, ING_F16, SHAPE(1, 3, 8, 8), "x"), ING_F32);
+  assert_int_equal(expect_tasks(conv(x, 8, 3), "C")->tasks.items[0].operands.items[0].dtype, ING_F16);
+}
+
+static void a_mask_is_made_before_the_layers(void **state) {
+  ing_graph *g = *state;
+  ing_node *x = linear(input(g, SHAPE(9, 16)), 16);
+  ing_node *inputs[] = {x, x, x, ing_unary(ING_X_LOG, input(g, SHAPE(9)))};
+  expect_tasks(ing_attention(ing_x_add(ing_x_result(g, 0, ING_F32), ing_x_arg(g, 3, ING_F32)), 4, inputs), "mMA");
+}
+
 static void outputs_that_alias_are_copied(void **state) {
   ing_graph *g = *state;
   ing_node *x = input(g, SHAPE(4, 4));
@@ -240,6 +253,8 @@ int main(void) {
       SCHEDULE_TEST(a_rotary_embedding_is_one_map),
       SCHEDULE_TEST(an_input_with_many_channels_is_moved_once),
       SCHEDULE_TEST(a_wide_tensor_gets_a_narrow_copy_from_its_producer),
+      SCHEDULE_TEST(a_widened_input_is_read_in_place),
+      SCHEDULE_TEST(a_mask_is_made_before_the_layers),
       SCHEDULE_TEST(outputs_that_alias_are_copied),
       SCHEDULE_TEST(independent_sizes_share_a_wait),
       SCHEDULE_TEST(memory_is_close_to_the_largest_live_set),
