@@ -147,11 +147,19 @@ static ing_group *latest_source(const ing_form *form, int limit) {
   return latest;
 }
 
-static bool join_a_source(ing_scheduler *s, ing_value *value) {
+static bool reads_whole_result(const ing_form *form, const ing_group *group) {
+  for (int i = 0; i < form->leaves.count; i++) {
+    if (is_inside(&form->leaves.items[i], group) && !form->leaves.items[i].base->per_row) return true;
+  }
+  return false;
+}
+
+static bool join_latest(ing_scheduler *s, ing_value *value, bool for_whole_result) {
   const ing_form *form = &value->form;
   for (ing_group *group = latest_source(form, s->stamped.count); group; group = latest_source(form, group->stamp)) {
     seat at;
-    if (!find_seat(group, form, &at) || value->count != (at.per_row ? group->outer_count : group->count) ||
+    if (reads_whole_result(form, group) != for_whole_result || !find_seat(group, form, &at) ||
+        value->count != (at.per_row ? group->outer_count : group->count) ||
         !admit(s, group, form, &at, value->last_symbol)) {
       continue;
     }
@@ -160,6 +168,11 @@ static bool join_a_source(ing_scheduler *s, ing_value *value) {
     return true;
   }
   return false;
+}
+
+// Joining saves a trip through memory for what the map reads from the group, so a value for each row comes second.
+static bool join_a_source(ing_scheduler *s, ing_value *value) {
+  return join_latest(s, value, true) || join_latest(s, value, false);
 }
 
 void ing_place_value(ing_scheduler *s, ing_value *value) {

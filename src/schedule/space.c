@@ -5,7 +5,7 @@
 #include "schedule/scheduler.h"
 
 // Accesses add up to two axes of their own to the leading ones.
-enum { MAX_LEAD_RANK = ING_MAX_RANK - 2, MAX_NAMES = 24 };
+enum { MAX_LEAD_RANK = ING_MAX_RANK - 2, MAX_NAMES = 24, MANY_LOADS = 4 };
 
 ing_group *ing_new_group(ing_scheduler *s, ing_task_kind kind, ing_dim outer, ing_dim inner, const ing_shape *fixed) {
   ing_group *group = ING_NEW(s->arena, ing_group, 1);
@@ -107,6 +107,15 @@ ing_use *ing_add_use(ing_scheduler *s, ing_group *group, const ing_fit *fit, con
   return &group->uses.items[index];
 }
 
+ing_expr_list ing_group_exprs(ing_scheduler *s, const ing_group *group) {
+  ing_expr_list roots = {0};
+  if (group->task.score) ING_PUSH(s->arena, roots, group->task.score);
+  for (int i = 0; i < group->task.reductions.count; i++)
+    ING_PUSH(s->arena, roots, group->task.reductions.items[i].value);
+  for (int i = 0; i < group->write_count; i++) ING_PUSH(s->arena, roots, group->uses.items[i].value);
+  return ing_x_flatten(s->arena, roots.count, roots.items);
+}
+
 static void permute_axes(ing_access *access, int first, int end, const int *order) {
   const ing_access before = *access;
   for (int k = first; k < end; k++) {
@@ -123,13 +132,20 @@ bool ing_axes_merge_when_sorted(const ing_access *access, int first, int end) {
   return ing_access_merged_stride(&sorted, first, end) != NULL;
 }
 
+static void reorder_lead(ing_group *group, int first, int end, const int *order) {
+  const ing_dim *extents = NULL;
+  for (int i = 0; i < group->uses.count; i++) {
+    if (!group->uses.items[i].has_lead) continue;
+    permute_axes(&group->uses.items[i].access, first, end, order);
+    extents = group->uses.items[i].access.shape;
+  }
+  if (extents) set_lead(group, group->outer_rank, group->lead_rank, extents);
+}
+
 static void sort_axes(ing_group *group, const ing_access *guide, int first, int end) {
   int order[ING_MAX_RANK];
   ing_order_by_stride(end - first, guide->strides + first, order);
-  for (int i = 0; i < group->uses.count; i++) {
-    if (group->uses.items[i].has_lead) permute_axes(&group->uses.items[i].access, first, end, order);
-  }
-  set_lead(group, group->outer_rank, group->lead_rank, guide->shape);
+  reorder_lead(group, first, end, order);
 }
 
 // Replaces axes first..end-1 by one, or by none if `extent` is NULL.
@@ -196,10 +212,41 @@ static void choose_rows(ing_group *group) {
   group->outer_rank = first;
 }
 
+// The leading axis that a load steps along by one element of memory, or -1.
+static int dense_axis_of_load(const ing_group *group, const ing_expr *load) {
+  const ing_access *table = &group->uses.items[group->leaf_uses[load->slot]].access;
+  for (int a = 0; a < load->arg_count; a++) {
+    if (!ing_dim_is(table->strides[a], 1) || load->args[a]->op != ING_X_ARG) continue;
+    const ing_access *index = &group->uses.items[group->leaf_uses[load->args[a]->slot]].access;
+    for (int k = 0; k < group->outer_rank && index->buffer < 0; k++) {
+      if (ing_dim_is(index->strides[k], 1)) return k;
+    }
+  }
+  return -1;
+}
+
+// Where each element blends several loads, as in RoiAlign, their order in memory matters more than the write's.
+static void follow_loads(ing_scheduler *s, ing_group *group) {
+  const ing_expr_list all = ing_group_exprs(s, group);
+  int votes[ING_MAX_RANK] = {0};
+  for (int i = 0; i < all.count; i++) {
+    const int axis = all.items[i]->op == ING_X_LOAD ? dense_axis_of_load(group, all.items[i]) : -1;
+    if (axis < 0 || ++votes[axis] < MANY_LOADS) continue;
+    int order[ING_MAX_RANK];
+    for (int k = 0; k < group->outer_rank; k++) order[k] = k + (k >= axis);
+    order[group->outer_rank - 1] = axis;
+    reorder_lead(group, 0, group->outer_rank, order);
+    return;
+  }
+}
+
 static void arrange_axes(ing_scheduler *s, ing_group *group) {
   const ing_task_kind kind = group->task.kind;
   if (kind == ING_TASK_MATMUL) choose_rows(group);
-  if (kind == ING_TASK_MAP || kind == ING_TASK_ROWS) sort_axes(group, guide_of(group), 0, group->outer_rank);
+  if (kind == ING_TASK_MAP || kind == ING_TASK_ROWS) {
+    sort_axes(group, guide_of(group), 0, group->outer_rank);
+    follow_loads(s, group);
+  }
   if (kind == ING_TASK_ROWS && !counts_positions(&group->task)) {
     sort_axes(group, guide_of(group), group->outer_rank, group->lead_rank);
   }

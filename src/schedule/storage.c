@@ -207,11 +207,7 @@ static void connect_operands(ing_storer *st, ing_group *group) {
 
 static void connect_reads(ing_storer *st, ing_group *group) {
   ing_arena *arena = st->s->arena;
-  ing_expr_list roots = {0};
-  if (group->task.score) ING_PUSH(arena, roots, group->task.score);
-  for (int i = 0; i < group->task.reductions.count; i++) ING_PUSH(arena, roots, group->task.reductions.items[i].value);
-  for (int i = 0; i < group->write_count; i++) ING_PUSH(arena, roots, group->uses.items[i].value);
-  const ing_expr_list all = ing_x_flatten(arena, roots.count, roots.items);
+  const ing_expr_list all = ing_group_exprs(st->s, group);
 
   group->leaf_uses = ING_NEW(arena, int, group->leaves.count);
   for (int i = 0; i < group->leaves.count; i++) group->leaf_uses[i] = -1;

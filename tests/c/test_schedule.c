@@ -191,7 +191,8 @@ static void outputs_that_alias_are_copied(void **state) {
   ing_node *y = gelu(x);
   ING_PUSH(g->arena, g->outputs, x);
   ING_PUSH(g->arena, g->outputs, y);
-  assert_int_equal(expect_tasks(y, "mm")->tasks.items[0].writes.count, 2);
+  const ing_task *tasks = expect_tasks(y, "mm")->tasks.items;
+  assert_int_equal(tasks[0].writes.count + tasks[1].writes.count, 3);
 }
 
 static void independent_sizes_share_a_wait(void **state) {
