@@ -137,12 +137,8 @@ static const ing_cpu_vm *bind_score(ing_cpu_binder *binder, const ing_cpu_code *
 static void cut_queries(ing_cpu_binder *binder, bound_attention *attention, int64_t wanted, int64_t *used) {
   const ing_cpu_view *q = &attention->q;
   const int64_t count = q->shape[q->rank - 2], size = attention->size;
-  attention->queries = (ing_cpu_boxes){.rank = 1,
-                                       .sweeps = {{count, count, 1, 1, 1, 0, q->strides[q->rank - 2]}},
-                                       .depth = q->shape[q->rank - 1],
-                                       .depth_stride = q->strides[q->rank - 1],
-                                       .stored = q->dtype,
-                                       .computed = attention->dtype};
+  attention->queries =
+      ing_cpu_describe_rows(count, q->strides[q->rank - 2], q->shape[q->rank - 1], q->strides[q->rank - 1], q->dtype);
   attention->score_pitch = ing_cpu_round_up(attention->keys.panels.cols * size, 64) | 64;
   const int64_t fitting = ing_cpu_min(SCORE_BYTES / attention->score_pitch, ing_cpu_ceil_div(count, wanted));
   ing_cpu_cut_boxes(binder, &attention->queries, ing_cpu_clamp(fitting, 24, 48));

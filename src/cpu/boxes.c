@@ -19,6 +19,10 @@ int ing_cpu_find_sweeps(const ing_cpu_binder *binder, const ing_task *task, cons
   return window->rank + 1;
 }
 
+ing_cpu_boxes ing_cpu_describe_rows(int64_t rows, int64_t pitch, int64_t depth, int64_t depth_stride, ing_dtype dtype) {
+  return (ing_cpu_boxes){1, {{rows, rows, 1, 1, 1, 0, pitch}}, depth, depth_stride, dtype, ing_compute_type(dtype)};
+}
+
 static bool needs_copy(const ing_cpu_boxes *boxes) {
   const int64_t step = (int64_t)ing_dtype_size(boxes->computed);
   bool is_padded = false;
@@ -53,6 +57,7 @@ static void list_segments(ing_arena *arena, ing_cpu_boxes *boxes) {
   while (rank > 0 && (taps[rank - 1] == 1 || strides[rank - 1] == boxes->segment_depth * boxes->size)) {
     boxes->segment_depth *= taps[--rank];
   }
+  boxes->segment_rank = rank;
   boxes->segments = ing_cpu_product(taps, rank);
   boxes->segment_offsets = ing_cpu_list_offsets(arena, taps, strides, rank);
 }
@@ -86,18 +91,20 @@ void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t mos
   list_segments(binder->arena, boxes);
 }
 
-static void copy_box(const ing_cpu_boxes *boxes, int axis, const int64_t *starts, const char *input, char *out) {
+static void copy_box(const ing_cpu_boxes *boxes, const ing_cpu_box *box, int axis, const int64_t *starts,
+                     const char *input, char *out) {
   const ing_cpu_sweep *sweep = &boxes->sweeps[axis];
-  const int64_t extent = boxes->copy_extents[axis], distance = boxes->distances[axis];
-  const int64_t low = ing_cpu_clamp(-starts[axis], 0, extent);
-  const int64_t high = ing_cpu_clamp(sweep->inputs - starts[axis], low, extent);
-  memset(out, 0, (size_t)(low * distance));
-  memset(out + high * distance, 0, (size_t)((extent - high) * distance));
+  const int64_t distance = boxes->distances[axis], first = box->first_tap[axis] * sweep->dilation;
+  const int64_t end = boxes->copy_extents[axis] - (sweep->taps - box->end_tap[axis]) * sweep->dilation;
+  const int64_t low = ing_cpu_clamp(-starts[axis], first, end);
+  const int64_t high = ing_cpu_clamp(sweep->inputs - starts[axis], low, end);
+  memset(out + first * distance, 0, (size_t)((low - first) * distance));
+  memset(out + high * distance, 0, (size_t)((end - high) * distance));
   input += (starts[axis] + low) * sweep->distance;
   out += low * distance;
   if (axis < boxes->rank - 1) {
     for (int64_t i = 0; i < high - low; i++) {
-      copy_box(boxes, axis + 1, starts, input + i * sweep->distance, out + i * distance);
+      copy_box(boxes, box, axis + 1, starts, input + i * sweep->distance, out + i * distance);
     }
     return;
   }
@@ -126,11 +133,43 @@ static ing_cpu_box locate_box(const ing_cpu_boxes *boxes, const char *input, int
   return found;
 }
 
+// At least one tap stays busy on each axis, so that the sums are always written.
+static void find_busy_taps(const ing_cpu_boxes *boxes, const int64_t *starts, ing_cpu_box *box) {
+  for (int axis = 0; axis < boxes->rank; axis++) {
+    const ing_cpu_sweep *sweep = &boxes->sweeps[axis];
+    const int64_t reach = boxes->copy_extents[axis] - (sweep->taps - 1) * sweep->dilation;
+    int64_t first = 0, end = sweep->taps;
+    while (boxes->skips_taps && axis < boxes->segment_rank && first + 1 < end) {
+      if (starts[axis] + first * sweep->dilation + reach <= 0) {
+        first++;
+      } else if (starts[axis] + (end - 1) * sweep->dilation >= sweep->inputs) {
+        end--;
+      } else {
+        break;
+      }
+    }
+    box->first_tap[axis] = first;
+    box->end_tap[axis] = end;
+    box->has_idle_taps |= end - first < sweep->taps;
+  }
+}
+
+bool ing_cpu_is_idle(const ing_cpu_boxes *boxes, const ing_cpu_box *box, int64_t segment) {
+  for (int axis = boxes->segment_rank - 1; box->has_idle_taps && axis >= 0; segment /= boxes->sweeps[axis--].taps) {
+    const int64_t tap = segment % boxes->sweeps[axis].taps;
+    if (tap < box->first_tap[axis] || tap >= box->end_tap[axis]) {
+      return true;
+    }
+  }
+  return false;
+}
+
 ing_cpu_box ing_cpu_open_box(const ing_cpu_boxes *boxes, const char *input, int64_t box, char *spare, bool is_copied) {
   int64_t starts[ING_MAX_RANK];
   ing_cpu_box opened = locate_box(boxes, input, box, starts);
+  find_busy_taps(boxes, starts, &opened);
   if (boxes->copy && !is_copied) {
-    copy_box(boxes, 0, starts, input, spare);
+    copy_box(boxes, &opened, 0, starts, input, spare);
   }
   opened.data = boxes->copy ? spare : opened.data;
   return opened;

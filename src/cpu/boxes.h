@@ -38,16 +38,23 @@ typedef struct ing_cpu_boxes {
   int64_t copy_bytes, copy_extents[ING_MAX_RANK], distances[ING_MAX_RANK];
   const int64_t *row_offsets, *segment_offsets;  // as in ing_cpu_gemm
   int64_t segments, segment_depth;
+  int segment_rank;  // the taps on later axes lie within a segment
+  bool skips_taps;   // segments that read only padding are left out, and that padding is not written
 } ing_cpu_boxes;
 
+ing_cpu_boxes ing_cpu_describe_rows(int64_t rows, int64_t pitch, int64_t depth, int64_t depth_stride, ing_dtype dtype);
 void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t most_rows);
 
 typedef struct ing_cpu_box {
   const char *data;
   int64_t row, rows;
+  // On each axis, the taps outside this range read nothing but padding.
+  int64_t first_tap[ING_MAX_RANK], end_tap[ING_MAX_RANK];
+  bool has_idle_taps;
 } ing_cpu_box;
 
 // `spare` has room for copy_bytes. `is_copied` says that it holds this box already.
 ing_cpu_box ing_cpu_open_box(const ing_cpu_boxes *boxes, const char *input, int64_t box, char *spare, bool is_copied);
+bool ing_cpu_is_idle(const ing_cpu_boxes *boxes, const ing_cpu_box *box, int64_t segment);
 // Adds the input under a box to the fetcher, if there is one, and leaves room there for an output.
 ing_cpu_box ing_cpu_fetch_box(const ing_cpu_boxes *boxes, const char *input, int64_t box, ing_cpu_fetcher *fetcher);

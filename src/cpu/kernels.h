@@ -82,7 +82,7 @@ typedef struct ing_cpu_winograd_tiles {
   char *points;
   int64_t count, channels;
   int64_t tile_stride, point_stride;
-  ing_cpu_fetcher *fetcher;  // has a turn for each vector of a tile
+
 } ing_cpu_winograd_tiles;
 
 typedef struct ing_cpu_winograd_input {
@@ -113,10 +113,15 @@ typedef struct ing_cpu_kernels {
   // Folds blocks[1] into blocks[0], which has a step of 0 or a pitch of 0.
   ing_cpu_op *(*find_fold)(ing_reducer reducer, ing_dtype dtype);
 
+  // Adds index * stride to each offset, and sets it to -1 where the index is not in 0..extent-1 or it is -1 already.
+  void (*locate)(int32_t *offsets, const int64_t *indices, int64_t count, int64_t extent, int32_t stride);
+  // Takes the 32-bit elements at these offsets, which count elements, and 0 for an offset of -1.
+  void (*gather)(char *to, const char *from, const int32_t *offsets, int64_t count);
+
   // For a compute type; or for rows of ING_U8 or ING_I8 and weights in quads, where it may return NULL.
   ing_cpu_gemm_kernel *(*find_gemm)(ing_dtype dtype);
   // These three are NULL in instruction sets with too few registers. The first scales packed weights in place, and
-  // fills in cleared `factors`; the second scales the rows of `from`, which have one segment.
+  // fills in cleared `factors`; the second scales the rows of `from`, and joins their segments.
   void (*pair_weights)(float *packed, int64_t depth, int64_t cols, int64_t width, float *factors, float *terms,
                        float *scales);
   void (*pair_rows)(const ing_cpu_gemm *from, const float *factors, ing_cpu_block to, ing_cpu_row_terms *terms);

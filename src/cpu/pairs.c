@@ -7,14 +7,23 @@
 #define PACKING_WAY (-1)
 
 static bool is_worth_pairing(const ing_cpu_planner *planner, const ing_task *task, const ing_cpu_weights *weights) {
-  if (!planner->kernels->pair_rows || !ing_cpu_has_spare_adders() || task->kind != ING_TASK_MATMUL ||
-      ing_compute_type(weights->dtype) != ING_F32) {
+  if (!planner->kernels->pair_rows || !ing_cpu_has_spare_adders() || ing_compute_type(weights->dtype) != ING_F32) {
     return false;
   }
-  const ing_access *a = &task->operands.items[0];
+  double rows = 1;
+  for (int axis = 0; axis < task->space.rank - 1; axis++) {
+    rows *= (double)ing_dim_typical(task->space.dims[axis]);
+  }
+  // A convolution whose taps often fall in the padding gains more by skipping them.
+  for (int k = 0; k < weights->tap_rank; k++) {
+    if (4 * ing_dim_typical(task->window.pad_before[k]) > ing_dim_typical(task->space.dims[k + 1])) {
+      return false;
+    }
+  }
+  const int64_t depth = ing_cpu_product(weights->tap_extents, weights->tap_rank) * weights->depth;
   return ing_cpu_product(weights->batch_extents, weights->batch_rank) == 1 && weights->depth % 2 == 0 &&
-         weights->depth >= SHALLOWEST && weights->cols >= NARROWEST &&
-         ing_dim_typical(a->shape[a->rank - 2]) >= FEWEST_ROWS;
+         weights->depth >= planner->kernels->lanes && depth >= SHALLOWEST && weights->cols >= NARROWEST &&
+         rows >= FEWEST_ROWS;
 }
 
 // Weights with many zeros pick some inputs out, and the others' sizes must not disturb those.
@@ -24,8 +33,10 @@ static bool is_dense(const ing_cpu_planner *planner, const ing_cpu_view *view, c
   int zeros = 0;
   for (uint64_t i = 0; i < SAMPLES; i++) {
     const uint64_t at = (i * 0x9e3779b97f4a7c15U >> 20) % (uint64_t)(weights->depth * weights->cols);
-    const int64_t offset =
-        (int64_t)at / weights->cols * weights->depth_stride + (int64_t)at % weights->cols * weights->col_stride;
+    const int64_t tap = (int64_t)i % ing_cpu_product(weights->tap_extents, weights->tap_rank);
+    const int64_t offset = ing_cpu_offset(tap, weights->tap_extents, weights->tap_strides, weights->tap_rank) +
+                           (int64_t)at / weights->cols * weights->depth_stride +
+                           (int64_t)at % weights->cols * weights->col_stride;
     float x = 0;
     ing_cpu_copy(read, (ing_cpu_block){(char *)&x, 0, 4},
                  (ing_cpu_block){(char *)view->constant + view->offset + offset}, 1, 1);
@@ -46,10 +57,11 @@ const ing_cpu_pairs *ing_cpu_plan_pairs(ing_cpu_planner *planner, const ing_task
   ing_cpu_pairs *pairs = *slot = ING_NEW(planner->arena, ing_cpu_pairs, 1);
   ing_cpu_kernels narrower = *planner->kernels;
   narrower.panel_vectors = ING_CPU_PAIRED_VECTORS;
-  const ing_cpu_panels panels = ing_cpu_lay_out_panels(&narrower, ING_F32, weights.depth, weights.cols);
+  const ing_cpu_panels panels = ing_cpu_lay_out_panels(
+      &narrower, ING_F32, ing_cpu_product(weights.tap_extents, weights.tap_rank) * weights.depth, weights.cols);
   const int64_t padded = panels.count * panels.width;
   char *packed = ing_cpu_allocate_weights(planner, panels.matrix_bytes);
-  float *factors = ing_cpu_allocate_weights(planner, weights.depth * 4);
+  float *factors = ing_cpu_allocate_weights(planner, panels.rows * 4);
   float *terms = ing_cpu_allocate_weights(planner, 2 * padded * 4), *scales = terms + padded;
   *pairs = (ing_cpu_pairs){panels, packed, factors, terms, scales};
 

@@ -19,5 +19,6 @@ typedef struct ing_cpu_pairs {
   const float *col_terms, *col_scales;  // padded to whole vectors
 } ing_cpu_pairs;
 
-// Packs the constant weights of a matmul. Returns NULL where pairing would not pay, or would be less accurate.
+// Packs the constant weights of a matmul or a convolution. Returns NULL where pairing would not pay, or would be less
+// accurate.
 const ing_cpu_pairs *ing_cpu_plan_pairs(ing_cpu_planner *planner, const ing_task *task, const ing_cpu_view *view);

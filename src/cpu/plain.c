@@ -89,9 +89,13 @@ ing_expr_op ing_cpu_reducer_op(ing_reducer reducer) {
 }
 
 void ing_cpu_fill_identity(ing_reducer reducer, ing_dtype dtype, void *data, int64_t count) {
+  if (reducer == ING_REDUCE_SUM) {
+    memset(data, 0, (size_t)count * ing_dtype_size(dtype));
+    return;
+  }
   // A cast saturates, so infinities become the integer types' bounds.
   const ing_expr_op op = ing_cpu_reducer_op(reducer);
-  double identity = op == ING_X_MAX ? -INFINITY : op == ING_X_MIN ? INFINITY : op == ING_X_MUL ? 1.0 : 0.0;
+  double identity = op == ING_X_MAX ? -INFINITY : op == ING_X_MIN ? INFINITY : 1.0;
   const ing_cpu_block blocks[] = {{data, 0, (int64_t)ing_dtype_size(dtype)}, {(char *)&identity, 0, 0}};
   ing_cpu_plain_cast(dtype, ING_F64)(blocks, 1, count);
 }

@@ -37,8 +37,7 @@ typedef struct bound_product {
   const ing_cpu_pairs *pairs;
   const ing_cpu_vm *prologue;
   // Rows that are computed or scaled go to scratch.
-  int64_t own_pitch;
-  const int64_t *own_offsets;
+  ing_cpu_boxes own;
   // A batch is a matmul's position on its batch axes, or a convolution's group.
   int64_t a_batch_strides[ING_MAX_RANK], batch_rows, batch_cols;
   int64_t block_depth;
@@ -50,30 +49,39 @@ typedef struct bound_product {
   int64_t box_at, own_at, terms_at, sums_at, panel_at;  // in scratch
 } bound_product;
 
+static int64_t skip_idle(const ing_cpu_boxes *boxes, const ing_cpu_box *box, int64_t segment) {
+  while (segment < boxes->segments && ing_cpu_is_idle(boxes, box, segment)) {
+    segment++;
+  }
+  return segment;
+}
+
 // Multiplies by one panel, a block at a time. `limit` is where the weights that this thread may want next end.
-static void multiply_panel(const bound_product *product, ing_cpu_gemm gemm, int64_t pitch, const char *limit) {
-  const ing_cpu_boxes *boxes = &product->boxes;
-  const ing_cpu_output out = gemm.out;
-  const char *a = gemm.a;
-  const float *col_scales = gemm.col_scales;
+static void multiply_panel(const bound_product *product, const ing_cpu_box *box, ing_cpu_gemm gemm, int64_t pitch,
+                           const char *limit) {
+  const ing_cpu_boxes *boxes = product->own.row_offsets ? &product->own : &product->boxes;
+  const ing_cpu_gemm whole = gemm;
   const int64_t depth = boxes->segment_depth, part = ing_cpu_min(depth, product->block_depth);
   const int64_t together = part == depth ? product->block_depth / ing_cpu_max(depth, 1) : 1;
-  for (int64_t segment = 0; segment < boxes->segments; segment += together) {
+  for (int64_t segment = skip_idle(boxes, box, 0), next = 0; segment < boxes->segments; segment = next) {
     gemm.segment_offsets = boxes->segment_offsets + segment;
     gemm.segments = ing_cpu_min(boxes->segments - segment, together);
+    for (int64_t i = 1; box->has_idle_taps && i < gemm.segments; i++) {
+      gemm.segments = ing_cpu_is_idle(boxes, box, segment + i) ? i : gemm.segments;
+    }
+    next = skip_idle(boxes, box, segment + gemm.segments);
     int64_t k = 0;
     do {
-      gemm.a = a + k * boxes->size;
+      gemm.a = whole.a + k * boxes->size;
+      gemm.b = whole.b + (segment * depth + k) * pitch;
       gemm.depth = ing_cpu_min(depth - k, part);
       k += gemm.depth;
-      const bool is_last = k == depth && segment + gemm.segments == boxes->segments;
-      const int64_t bytes = gemm.segments * gemm.depth * pitch;
-      gemm.out = is_last ? out : (ing_cpu_output){out.data, out.pitch};
-      gemm.col_scales = is_last ? col_scales : NULL;
-      gemm.upcoming = gemm.b + bytes;
-      gemm.upcoming_bytes = ing_cpu_min(limit - gemm.upcoming, bytes);
+      const bool is_last = k == depth && next == boxes->segments;
+      gemm.out = is_last ? whole.out : (ing_cpu_output){whole.out.data, whole.out.pitch};
+      gemm.col_scales = is_last ? whole.col_scales : NULL;
+      gemm.upcoming = whole.b + (k == depth ? next * depth : segment * depth + k) * pitch;
+      gemm.upcoming_bytes = ing_cpu_min(limit - gemm.upcoming, gemm.segments * gemm.depth * pitch);
       product->gemm(&gemm);
-      gemm.b += bytes;
       gemm.resumes = true;
     } while (k < depth);
   }
@@ -130,11 +138,14 @@ static ing_cpu_gemm prepare_rows(const bound_product *product, ing_cpu_worker *w
   const ing_cpu_box box = *out_box = ing_cpu_open_box(&product->boxes, find_input(product, worker, job.batch), job.box,
                                                       worker->scratch + product->box_at, is_prepared);
 
-  const ing_cpu_block own = {worker->scratch + product->own_at, product->own_pitch, 4};
+  const ing_cpu_block own = {worker->scratch + product->own_at, product->own.distances[0], 4};
   ing_cpu_row_terms *terms = (ing_cpu_row_terms *)(worker->scratch + product->terms_at);
-  const ing_cpu_gemm given = {box.data, product->boxes.row_offsets, .rows = box.rows, .depth = weights->depth};
-  const ing_cpu_gemm made = {own.data, product->own_offsets, .rows = box.rows, .depth = weights->depth,
-                             .row_terms = terms};
+  const ing_cpu_boxes *boxes = &product->boxes;
+  const ing_cpu_gemm given = {box.data, boxes->row_offsets, boxes->segment_offsets,
+                              box.rows, boxes->segments,    boxes->segment_depth};
+  const ing_cpu_gemm made = {
+      own.data,          product->own.row_offsets, product->own.segment_offsets, box.rows, 1, product->panels.rows,
+      .row_terms = terms};
   if (product->prologue && !is_prepared) {
     ing_cpu_run_region(product->prologue, worker,
                        (ing_cpu_region){job.batch * product->batch_rows + box.row, box.rows, 0, weights->depth}, own);
@@ -142,7 +153,7 @@ static ing_cpu_gemm prepare_rows(const bound_product *product, ing_cpu_worker *w
   if (product->pairs && !is_prepared) {
     product->kernels->pair_rows(product->prologue ? &made : &given, product->pairs->factors, own, terms);
   }
-  return product->own_offsets ? made : given;
+  return product->own.row_offsets ? made : given;
 }
 
 static void run_product(const void *state, ing_cpu_worker *worker, int64_t number) {
@@ -176,7 +187,7 @@ static void run_product(const void *state, ing_cpu_worker *worker, int64_t numbe
     if (!product->packed) {
       ing_cpu_pack_panel(product->kernels, weights, panels, b, panel, worker->scratch + product->panel_at);
     }
-    multiply_panel(product, gemm, pitch, product->packed ? b + panels->matrix_bytes : gemm.b);
+    multiply_panel(product, &box, gemm, pitch, product->packed ? b + panels->matrix_bytes : gemm.b);
     ing_cpu_close_output(&product->epilogue, worker, &gemm.out, region);
   }
 }
@@ -206,10 +217,11 @@ static void describe_input(const ing_cpu_binder *binder, const ing_task *task, b
   const ing_cpu_view *a = &product->a;
   ing_cpu_boxes *boxes = &product->boxes;
   const int last = a->rank - 1;
-  boxes->depth = product->weights.depth;
-  boxes->depth_stride = a->strides[last];
-  boxes->stored = a->dtype;
-  boxes->computed = product->panels.dtype == ING_I8 ? a->dtype : product->panels.dtype;
+  *boxes = ing_cpu_describe_rows(a->shape[last - 1], a->strides[last - 1], product->weights.depth, a->strides[last],
+                                 a->dtype);
+  boxes->computed = product->panels.dtype == ING_I8 ? a->dtype : boxes->computed;
+  // The others' column terms count every tap.
+  boxes->skips_taps = !product->pairs && boxes->computed != ING_I8;
   if (task->kind == ING_TASK_CONV) {
     boxes->rank = ing_cpu_find_sweeps(binder, task, a, boxes->sweeps);
     if (is_planar(task)) {
@@ -221,8 +233,6 @@ static void describe_input(const ing_cpu_binder *binder, const ing_task *task, b
     product->batch_cols = product->weights.cols;
     return;
   }
-  boxes->rank = 1;
-  boxes->sweeps[0] = (ing_cpu_sweep){a->shape[last - 1], a->shape[last - 1], 1, 1, 1, 0, a->strides[last - 1]};
   product->batch_rows = a->shape[last - 1];
   for (int axis = 0; axis < last - 1; axis++) {
     product->a_batch_strides[axis] = a->strides[axis];
@@ -255,10 +265,12 @@ static void describe_weights(const ing_cpu_binder *binder, const product_plan *p
 static int64_t cut_jobs(ing_cpu_binder *binder, bound_product *product, int64_t rows, int64_t wanted) {
   const ing_cpu_panels *panels = &product->panels;
   const int64_t row_bytes =
-      product->boxes.depth * (int64_t)ing_dtype_size(panels->dtype) + panels->width * panels->size;
+      (product->pairs ? panels->rows : product->boxes.depth) * (int64_t)ing_dtype_size(panels->dtype) +
+      panels->width * panels->size;
   // Weights that do not fit the cache are fetched again for each box, so boxes are then as large as is useful.
   const bool is_heavy = panels->matrix_bytes > 2 * BLOCK_BYTES || !product->packed;
-  int64_t most_rows = is_heavy ? 256 : ing_cpu_clamp(BOX_BYTES / 8 / row_bytes, 48, 240);
+  int64_t most_rows = is_heavy ? (product->pairs && panels->rows > 4096 ? 128 : 256)
+                               : ing_cpu_clamp(BOX_BYTES / 8 / row_bytes, 48, 240);
   // Threads divide the larger operand between them.
   product->is_panel_major = wanted > 1 && rows * product->boxes.depth < panels->rows * panels->cols;
   const int64_t wanted_boxes = product->is_panel_major ? wanted / 2 / panels->count : wanted;
@@ -267,7 +279,7 @@ static int64_t cut_jobs(ing_cpu_binder *binder, bound_product *product, int64_t 
   const int64_t ranges = ing_cpu_ceil_div(wanted, product->boxes.count);
   product->job_panels = ing_cpu_ceil_div(panels->count, ranges);
   product->panel_ranges = ing_cpu_ceil_div(panels->count, product->job_panels);
-  const int64_t depth = ing_cpu_max(product->boxes.segment_depth, 1);
+  const int64_t depth = product->pairs ? panels->rows : ing_cpu_max(product->boxes.segment_depth, 1);
   const int64_t deepest = BLOCK_BYTES / (panels->width * panels->size);
   product->block_depth = depth > deepest ? ing_cpu_round_up(ing_cpu_even_part(depth, deepest), 16) : deepest;
   return product->boxes.count * product->panel_ranges;
@@ -281,9 +293,10 @@ static void lay_out_scratch(ing_cpu_binder *binder, bound_product *product) {
   product->sums_at = ing_cpu_reserve(binder, &used, product->epilogue.vm ? rows * panels->width * panels->size : 0);
   product->panel_at = ing_cpu_reserve(binder, &used, product->packed ? 0 : panels->panel_bytes);
   if (product->pairs || product->prologue) {
-    product->own_pitch = panels->rows * 4 + (panels->rows % 256 == 0 ? 64 : 0);
-    product->own_offsets = ing_cpu_list_offsets(binder->arena, &rows, &product->own_pitch, 1);
-    product->own_at = ing_cpu_reserve(binder, &used, rows * product->own_pitch);
+    const int64_t pitch = panels->rows * 4 + (panels->rows % 256 == 0 ? 64 : 0);
+    product->own = ing_cpu_describe_rows(rows, pitch, panels->rows, 4, ING_F32);
+    ing_cpu_cut_boxes(binder, &product->own, rows);
+    product->own_at = ing_cpu_reserve(binder, &used, rows * product->own.distances[0]);
     product->terms_at = ing_cpu_reserve(binder, &used, rows * (int64_t)sizeof(ing_cpu_row_terms));
   }
 }

@@ -1,130 +1,206 @@
 // Rows tasks: reductions, softmax and normalisations.
 //
-// A tile lies on the last kept axis and the last reduced one, with its columns along whichever is adjacent in memory.
-// Where one tile holds all that is reduced, one program does everything, and no value is computed twice. Otherwise
-// there is a pass for each reduction and one for the writes. Tiles do not depend on the threads, so neither do sums.
+// A tile's columns go along the axis that is adjacent in memory, kept or reduced. Where one tile holds all that is
+// reduced, one program does everything, and no value is computed twice. Otherwise there is a pass for each reduction
+// and one for the writes. Tiles do not depend on the threads, so neither do sums.
 #include <string.h>
 
 #include "cpu/vm.h"
 
 #define LONGEST_SINGLE_PASS 16384
 #define KEPT_COLUMNS 64
+#define SHORT_LINE 256
 
 typedef struct pass {
   const ing_cpu_vm *vm;
   bool covers_reduced;  // else it runs once for each kept position
+  int reduction;        // the one that it ends, or -1
 } pass;
 
 typedef struct bound_rows {
   const ing_task *task;
-  ing_cpu_axes axes;  // the outer kept ones, the outer reduced ones, and the tile's two
-  int kept_axis, reduced_axis, outer_kept_rank;
-  int64_t outer_reduced;                      // positions on those axes
-  int64_t tile_kept, tile_reduced;            // a tile's extents
-  int64_t strips_across, strips, job_strips;  // a strip is the tiles over the same kept positions
+  ing_cpu_axes axes;
+  bool is_kept[ING_MAX_RANK + 2];
+  int64_t steps[ING_MAX_RANK + 2];  // a tile's extent on each axis
+  ing_cpu_form form;                // of the results
+  // In a group normalisation, the columns go through the groups and their channels at once. Each column is then
+  // reduced by itself, and the results are combined in groups of this many.
+  int64_t group;
+  int64_t strips, job_strips;  // a strip is the tiles over the same kept positions
+  int64_t totals, totals_at;   // how many each reduction has in a strip, and where they lie in scratch
   ING_LIST(pass) passes;
-  int64_t totals;  // in scratch
 } bound_rows;
 
-static void set_position(const bound_rows *rows, int first, int end, int64_t index, ing_cpu_tile *tile) {
-  for (int axis = end - 1; axis >= first; index /= rows->axes.extents[axis--]) {
-    tile->position[axis] = index % rows->axes.extents[axis];
-  }
+static bool is_search(ing_reducer reducer) { return reducer == ING_REDUCE_ARGMAX || reducer == ING_REDUCE_ARGMIN; }
+
+static ing_cpu_block lay_out_totals(const bound_rows *rows, char *data, int64_t size) {
+  const int64_t step = rows->form & ING_CPU_BY_COL ? size : 0;
+  const int64_t pitch = step ? rows->steps[rows->axes.rank - 1] * size : size;
+  return (ing_cpu_block){data, rows->form & ING_CPU_BY_ROW ? pitch : 0, step};
 }
 
 static void start_reductions(const bound_rows *rows, char *totals, ing_cpu_block *results, ing_cpu_block *best) {
-  const bool is_by_col = rows->kept_axis > rows->reduced_axis;
-  for (int j = 0; j < rows->task->reductions.count; j++, totals += rows->tile_kept * 16) {
+  for (int j = 0; j < rows->task->reductions.count; j++, totals += rows->totals * 16) {
     const ing_reduction *reduction = &rows->task->reductions.items[j];
-    const int64_t size = (int64_t)ing_dtype_size(reduction->value->dtype);
-    ing_cpu_fill_identity(reduction->reducer, reduction->value->dtype, totals, rows->tile_kept);
-    best[j] = results[j] = (ing_cpu_block){totals, is_by_col ? 0 : size, is_by_col ? size : 0};
-    if (reduction->reducer == ING_REDUCE_ARGMAX || reduction->reducer == ING_REDUCE_ARGMIN) {
-      results[j] = (ing_cpu_block){totals + rows->tile_kept * 8, is_by_col ? 0 : 8, is_by_col ? 8 : 0};
-      memset(results[j].data, 0, (size_t)rows->tile_kept * 8);
+    ing_cpu_fill_identity(reduction->reducer, reduction->value->dtype, totals, rows->totals);
+    best[j] = results[j] = lay_out_totals(rows, totals, (int64_t)ing_dtype_size(reduction->value->dtype));
+    if (is_search(reduction->reducer)) {
+      results[j] = lay_out_totals(rows, memset(totals + rows->totals * 8, 0, (size_t)rows->totals * 8), 8);
     }
   }
 }
 
+static void combine_groups(const bound_rows *rows, const ing_reduction *reduction, ing_cpu_block totals, int64_t cols) {
+  const ing_dtype dtype = reduction->value->dtype;
+  const ing_cpu_block first = {totals.data, rows->group * totals.step, 0};
+  const ing_cpu_block rest = {totals.data + totals.step, first.pitch, totals.step};
+  ing_cpu_plain_op(ing_cpu_reducer_op(reduction->reducer), dtype)((ing_cpu_block[]){first, first, rest},
+                                                                  cols / rows->group, rows->group - 1);
+  ing_cpu_copy(ing_cpu_plain_copy(dtype, dtype), rest, first, cols / rows->group, rows->group - 1);
+}
+
+// Moves to the next tile on the reduced axes. After the last it returns false, and is back at the first.
+static bool advance(const bound_rows *rows, ing_cpu_tile *tile) {
+  for (int axis = rows->axes.rank - 1; axis >= 0; axis--) {
+    if (!rows->is_kept[axis]) {
+      tile->position[axis] += rows->steps[axis];
+      if (tile->position[axis] < rows->axes.extents[axis]) {
+        return true;
+      }
+      tile->position[axis] = 0;
+    }
+  }
+  return false;
+}
+
+static int64_t tile_extent(const bound_rows *rows, const pass *current, const ing_cpu_tile *tile, int axis) {
+  const int64_t extent = ing_cpu_min(rows->axes.extents[axis] - tile->position[axis], rows->steps[axis]);
+  return rows->is_kept[axis] || current->covers_reduced ? extent : 1;
+}
+
 static void run_strip(const bound_rows *rows, ing_cpu_worker *worker, int64_t strip) {
   ing_cpu_block *results = (ing_cpu_block *)worker->scratch, *best = results + rows->task->reductions.count;
-  start_reductions(rows, worker->scratch + rows->totals, results, best);
+  start_reductions(rows, worker->scratch + rows->totals_at, results, best);
   ing_cpu_tile tile = {.results = results, .best = best};
-  const bool is_by_col = rows->kept_axis > rows->reduced_axis;
-  int64_t *kept = is_by_col ? &tile.cols : &tile.rows, *reduced = is_by_col ? &tile.rows : &tile.cols;
-  set_position(rows, 0, rows->outer_kept_rank, strip / rows->strips_across, &tile);
-  tile.position[rows->kept_axis] = strip % rows->strips_across * rows->tile_kept;
-  *kept = ing_cpu_min(rows->axes.extents[rows->kept_axis] - tile.position[rows->kept_axis], rows->tile_kept);
-
+  const int last = rows->axes.rank - 1;
+  for (int axis = last; axis >= 0; axis--) {
+    if (rows->is_kept[axis]) {
+      const int64_t count = ing_cpu_ceil_div(rows->axes.extents[axis], rows->steps[axis]);
+      tile.position[axis] = strip % count * rows->steps[axis];
+      strip /= count;
+    }
+  }
   for (int i = 0; i < rows->passes.count; i++) {
     const pass *current = &rows->passes.items[i];
-    const int64_t length = current->covers_reduced ? rows->axes.extents[rows->reduced_axis] : 1;
     tile.folded = 0;
-    for (int64_t outer = 0; outer < (current->covers_reduced ? rows->outer_reduced : 1); outer++) {
-      set_position(rows, rows->outer_kept_rank, rows->axes.rank - 2, outer, &tile);
-      for (int64_t at = 0; at < length; at += *reduced, tile.folded += *reduced) {
-        tile.position[rows->reduced_axis] = at;
-        *reduced = ing_cpu_min(length - at, rows->tile_reduced);
-        ing_cpu_run_tile(current->vm, worker, &tile);
-      }
+    do {
+      tile.rows = tile_extent(rows, current, &tile, last - 1);
+      tile.cols = tile_extent(rows, current, &tile, last);
+      ing_cpu_run_tile(current->vm, worker, &tile);
+      tile.folded += (rows->is_kept[last - 1] ? 1 : tile.rows) * (rows->is_kept[last] ? 1 : tile.cols);
+    } while (current->covers_reduced && advance(rows, &tile));
+    if (rows->group > 1 && current->reduction >= 0) {
+      combine_groups(rows, &rows->task->reductions.items[current->reduction], results[current->reduction], tile.cols);
     }
   }
 }
 
 static void run_rows(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_rows *rows = state;
-  for (int64_t strip = job * rows->job_strips; strip < ing_cpu_min((job + 1) * rows->job_strips, rows->strips);
-       strip++) {
+  const int64_t end = ing_cpu_min((job + 1) * rows->job_strips, rows->strips);
+  for (int64_t strip = job * rows->job_strips; strip < end; strip++) {
     run_strip(rows, worker, strip);
   }
 }
 
-static void arrange_tiles(const ing_cpu_binder *binder, const ing_cpu_code *code, const int64_t *extents,
-                          bound_rows *rows) {
-  ing_cpu_axes *axes = &rows->axes;
-  const int rank = code->task->space.rank, kept_rank = rank - code->task->reduced_rank;
-  const bool is_empty = ing_cpu_product(extents, rank) == 0;
-  ing_cpu_add_axes(binder, code, extents, 0, kept_rank, axes);
-  rows->outer_kept_rank = axes->rank - 1;
-  ing_cpu_move_axis(axes, ing_cpu_find_lane_axis(binder, code, axes), axes->rank - 1);
-  ing_cpu_add_axes(binder, code, extents, kept_rank, is_empty ? kept_rank : rank, axes);
-  const int last = axes->rank - 1;
-  const int64_t kept = axes->extents[rows->outer_kept_rank], reduced = axes->extents[last];
-  // Judged on the reduced axis alone, so that the batch's size cannot change the order of a sum.
-  const bool is_by_col =
-      reduced < ING_CPU_FEWEST_LANES || (ing_cpu_count_adjacent(binder, code, axes, last) == 0 &&
-                                         ing_cpu_count_adjacent(binder, code, axes, rows->outer_kept_rank) > 0);
-  rows->kept_axis = is_by_col ? last : last - 1;
-  rows->reduced_axis = is_by_col ? last - 1 : last;
-  ing_cpu_move_axis(axes, rows->outer_kept_rank, rows->kept_axis);
-  rows->outer_reduced = ing_cpu_product(axes->extents + rows->outer_kept_rank, last - 1 - rows->outer_kept_rank);
+static bool has_search(const ing_task *task) {
+  bool found = false;
+  for (int j = 0; j < task->reductions.count; j++) {
+    found |= is_search(task->reductions.items[j].reducer);
+  }
+  return found;
+}
 
-  const int64_t fewest_kept = is_by_col ? ing_cpu_min(kept, KEPT_COLUMNS) : 1;
-  const bool fits = reduced * fewest_kept <= LONGEST_SINGLE_PASS;
-  rows->tile_reduced = fits ? reduced : (is_by_col ? 2 : 1) * ING_CPU_TILE / fewest_kept;
-  rows->tile_kept = ing_cpu_clamp(ING_CPU_TILE / rows->tile_reduced / fewest_kept * fewest_kept, fewest_kept, kept);
-  rows->strips_across = ing_cpu_ceil_div(kept, rows->tile_kept);
-  rows->strips = rows->strips_across * ing_cpu_product(axes->extents, rows->outer_kept_rank);
+// Puts the tile's two axes last, and sets the form. The axes come with the `kept` kept ones first.
+static void choose_tile_axes(const ing_cpu_binder *binder, const ing_cpu_code *code, int kept, bound_rows *rows) {
+  ing_cpu_axes *axes = &rows->axes;
+  int last = axes->rank - 1;
+  const int64_t length = axes->extents[last];
+  const bool is_adjacent = ing_cpu_count_adjacent(binder, code, axes, last) > 0;
+  const bool has_short_lines = last > kept && length < SHORT_LINE && !has_search(code->task);
+  if (has_short_lines && is_adjacent && axes->extents[kept - 1] > 1 &&
+      ing_cpu_can_merge(binder, code, axes->source[kept - 1], axes->source[last], length)) {
+    rows->group = length;
+    axes->source[kept - 1] = axes->source[last];
+    axes->extents[kept - 1] *= length;
+    last = --axes->rank - 1;
+    rows->form = ING_CPU_BY_COL;
+  } else if (length < ING_CPU_FEWEST_LANES ||
+             (!is_adjacent && ing_cpu_count_adjacent(binder, code, axes, kept - 1) > 0)) {
+    const bool has_kept_rows = length < ING_CPU_FEWEST_LANES && kept > 1 && axes->extents[kept - 1] < ING_CPU_TILE / 2;
+    rows->form = has_kept_rows ? ING_CPU_FULL : ING_CPU_BY_COL;
+  } else {
+    rows->form = has_short_lines ? ING_CPU_UNIFORM : ING_CPU_BY_ROW;
+  }
+  rows->is_kept[last] = rows->form & ING_CPU_BY_COL;
+  rows->is_kept[last - 1] = rows->form & ING_CPU_BY_ROW;
+  for (int axis = last; axis >= last - 1; axis--) {
+    if (rows->is_kept[axis]) {
+      ing_cpu_move_axis(axes, --kept, axis);
+    }
+  }
+  for (int axis = 0; axis < kept; axis++) {
+    rows->is_kept[axis] = true;
+  }
+}
+
+static void size_tiles(bound_rows *rows) {
+  const int last = rows->axes.rank - 1;
+  const int64_t height = rows->axes.extents[last - 1], width = rows->axes.extents[last];
+  int64_t cols = ing_cpu_min(width, ING_CPU_TILE), tallest = ING_CPU_TILE;
+  if (rows->form == ING_CPU_BY_COL) {
+    // Narrow strips are slower to read, but let one pass do, and give threads something to share.
+    const bool fits = rows->group == 1 && height * ing_cpu_min(width, 32) <= LONGEST_SINGLE_PASS;
+    const int64_t widest = fits ? ing_cpu_max(ING_CPU_TILE / height / 32 * 32, 32) : KEPT_COLUMNS;
+    cols = ing_cpu_min(width, ing_cpu_round_up(widest, rows->group));
+    tallest = fits ? LONGEST_SINGLE_PASS : 2 * ING_CPU_TILE;
+  } else if (rows->form == ING_CPU_BY_ROW && width <= LONGEST_SINGLE_PASS) {
+    cols = width;
+  }
+  rows->strips = 1;
+  for (int axis = 0; axis <= last; axis++) {
+    rows->steps[axis] = axis == last ? cols : axis == last - 1 ? ing_cpu_clamp(tallest / cols, 1, height) : 1;
+    rows->strips *= rows->is_kept[axis] ? ing_cpu_ceil_div(rows->axes.extents[axis], rows->steps[axis]) : 1;
+  }
+  rows->totals = (rows->is_kept[last - 1] ? rows->steps[last - 1] : 1) * (rows->is_kept[last] ? cols : 1);
 }
 
 static void add_pass(ing_cpu_binder *binder, const ing_cpu_code *code, bound_rows *rows, const bool *wanted,
-                     bool covers_reduced) {
-  const ing_cpu_vm_options options = {rows->kept_axis > rows->reduced_axis ? ING_CPU_BY_COL : ING_CPU_BY_ROW, wanted,
-                                      rows->tile_kept * rows->tile_reduced};
-  ING_PUSH(binder->arena, rows->passes, (pass){ing_cpu_bind_vm(binder, code, &rows->axes, options), covers_reduced});
+                     pass added) {
+  const int64_t *steps = rows->steps + rows->axes.rank - 2;
+  added.vm = ing_cpu_bind_vm(binder, code, &rows->axes, (ing_cpu_vm_options){rows->form, wanted, steps[0] * steps[1]});
+  ING_PUSH(binder->arena, rows->passes, added);
 }
 
 static void add_passes(ing_cpu_binder *binder, const ing_cpu_code *code, bound_rows *rows, bool is_empty) {
   const ing_task *task = code->task;
-  if (!is_empty && rows->outer_reduced == 1 && rows->tile_reduced == rows->axes.extents[rows->reduced_axis]) {
-    add_pass(binder, code, rows, NULL, true);
+  bool fits = !is_empty && rows->group == 1;
+  for (int axis = 0; axis < rows->axes.rank; axis++) {
+    fits &= rows->is_kept[axis] || rows->steps[axis] == rows->axes.extents[axis];
+  }
+  if (fits) {
+    add_pass(binder, code, rows, NULL, (pass){.covers_reduced = true, .reduction = -1});
     return;
   }
   bool *wanted = ING_NEW(binder->arena, bool, code->roots.count);
   for (int j = 0; j < task->reductions.count && !is_empty; j++) {
     wanted[j] = true;
-    add_pass(binder, code, rows, wanted, true);
-    wanted[j] = false;
+    // Reductions that need no earlier result share a pass.
+    if (rows->group > 1 || j + 1 == task->reductions.count ||
+        ing_x_has(task->reductions.items[j + 1].value, ING_X_RESULT)) {
+      add_pass(binder, code, rows, wanted, (pass){.covers_reduced = true, .reduction = j});
+      memset(wanted, 0, (size_t)j + 1);
+    }
   }
   for (int per_row = is_empty; per_row < 2; per_row++) {
     bool any = false;
@@ -132,7 +208,7 @@ static void add_passes(ing_cpu_binder *binder, const ing_cpu_code *code, bound_r
       any |= wanted[task->reductions.count + i] = task->writes.items[i].per_row == per_row;
     }
     if (any) {
-      add_pass(binder, code, rows, wanted, !per_row);
+      add_pass(binder, code, rows, wanted, (pass){.covers_reduced = !per_row, .reduction = -1});
     }
   }
 }
@@ -140,20 +216,26 @@ static void add_passes(ing_cpu_binder *binder, const ing_cpu_code *code, bound_r
 static void bind_rows(ing_cpu_binder *binder, const void *plan) {
   const ing_cpu_code *code = plan;
   const ing_task *task = code->task;
+  const int rank = task->space.rank, kept_rank = rank - task->reduced_rank;
   int64_t extents[ING_MAX_RANK];
   ing_cpu_bind_shape(binder, &task->space, extents);
-  if (ing_cpu_product(extents, task->space.rank - task->reduced_rank) == 0) {
+  if (ing_cpu_product(extents, kept_rank) == 0) {
     return;
   }
-  const int64_t count = ing_cpu_product(extents, task->space.rank);
+  const int64_t count = ing_cpu_product(extents, rank);
   bound_rows *rows = ING_NEW(binder->arena, bound_rows, 1);
-  rows->task = task;
-  arrange_tiles(binder, code, extents, rows);
+  *rows = (bound_rows){task, .group = 1};
+  ing_cpu_add_axes(binder, code, extents, 0, kept_rank, &rows->axes);
+  const int kept = rows->axes.rank;
+  ing_cpu_move_axis(&rows->axes, ing_cpu_find_lane_axis(binder, code, &rows->axes), kept - 1);
+  ing_cpu_add_axes(binder, code, extents, kept_rank, count == 0 ? kept_rank : rank, &rows->axes);
+  choose_tile_axes(binder, code, kept, rows);
+  size_tiles(rows);
   add_passes(binder, code, rows, count == 0);
 
   int64_t used = 0;
   ing_cpu_reserve(binder, &used, 2 * task->reductions.count * (int64_t)sizeof(ing_cpu_block));
-  rows->totals = ing_cpu_reserve(binder, &used, task->reductions.count * rows->tile_kept * 16);
+  rows->totals_at = ing_cpu_reserve(binder, &used, task->reductions.count * rows->totals * 16);
   const double cycles = (double)count * ing_cpu_code_cycles(code);
   rows->job_strips = ing_cpu_ceil_div(rows->strips, ing_cpu_job_target(binder, cycles));
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_rows, rows, ing_cpu_ceil_div(rows->strips, rows->job_strips)}, cycles);

@@ -49,6 +49,8 @@ typedef struct ing_cpu_axes {
 // Appends the space's axes first..end-1 as one or more axes, merged as far as the code allows.
 void ing_cpu_add_axes(const ing_cpu_binder *binder, const ing_cpu_code *code, const int64_t *extents, int first,
                       int end, ing_cpu_axes *axes);
+// Whether two of the space's axes can be walked as one, where the inner has this extent.
+bool ing_cpu_can_merge(const ing_cpu_binder *binder, const ing_cpu_code *code, int outer, int inner, int64_t extent);
 // Moves an axis to a later place.
 void ing_cpu_move_axis(ing_cpu_axes *axes, int from, int to);
 // The walked axis that is best for the columns.

@@ -90,6 +90,15 @@ static int emit_read(vm_builder *builder, const ing_expr *x) {
   return emit(builder, read);
 }
 
+// The gather kernels take 32-bit elements as they are, at 32-bit offsets that are not negative.
+static bool can_gather(const ing_cpu_view *view) {
+  double reach = 0;
+  for (int axis = 0; axis < view->rank; axis++) {
+    reach += view->strides[axis] < 0 ? INT32_MAX : (double)view->shape[axis] * (double)view->strides[axis] / 4;
+  }
+  return (view->dtype == ING_F32 || view->dtype == ING_I32) && reach < INT32_MAX;
+}
+
 static int emit_load(vm_builder *builder, const ing_cpu_node *node) {
   const ing_expr *x = node->expr;
   const ing_cpu_view view = ing_cpu_bind_view(builder->binder, &builder->code->task->reads.items[x->slot]);
@@ -97,9 +106,15 @@ static int emit_load(vm_builder *builder, const ing_cpu_node *node) {
                       .view = ing_arena_copy(builder->binder->arena, &view, 1, sizeof view),
                       .op = ing_cpu_find_copy(builder->binder->kernels, x->dtype, view.dtype)};
   for (int k = 0; k < x->arg_count; k++) {
-    load.args[k] = builder->values[node->args[k]];
+    load.is_gathered |= (at(builder, builder->values[node->args[k]])->form & ING_CPU_BY_COL) && can_gather(&view);
+  }
+  for (int k = 0; k < x->arg_count; k++) {
+    load.args[k] = load.is_gathered ? spread_value(builder, node->args[k]) : builder->values[node->args[k]];
     const instruction *index = at(builder, load.args[k]);
     load.form |= index->form | (index->slope ? ING_CPU_BY_COL : 0);
+    // Taller tiles share the work on an index that varies only by column.
+    builder->vm->widest =
+        index->form == ING_CPU_BY_COL ? ing_cpu_min(builder->vm->widest, 2 * TRANSPOSING_WIDTH) : builder->vm->widest;
   }
   return emit(builder, load);
 }
@@ -177,7 +192,10 @@ static void emit_fold(vm_builder *builder, int index, int value) {
   if (reducer == ING_REDUCE_ARGMAX || reducer == ING_REDUCE_ARGMIN) {
     fold.kind = VM_SEARCH;
   } else {
-    fold.op = builder->binder->kernels->find_fold(reducer, dtype);
+    const ing_cpu_kernels *kernels = builder->binder->kernels;
+    const ing_expr_op op = ing_cpu_reducer_op(reducer);
+    fold.op = builder->result_form == ING_CPU_FULL ? kernels->find_op(op, dtype) : kernels->find_fold(reducer, dtype);
+    fold.op = fold.op ? fold.op : ing_cpu_plain_op(op, dtype);
   }
   emit(builder, fold);
 }
@@ -266,7 +284,7 @@ const ing_cpu_vm *ing_cpu_bind_vm(ing_cpu_binder *binder, const ing_cpu_code *co
   }
   ing_cpu_vm *vm = ING_NEW(arena, ing_cpu_vm, 1);
   const int64_t capacity = options.capacity ? options.capacity : ING_CPU_TILE;
-  *vm = (ing_cpu_vm){*axes, 0, ING_NEW(arena, instruction, most), capacity, capacity};
+  *vm = (ing_cpu_vm){binder->kernels, *axes, 0, ING_NEW(arena, instruction, most), capacity, capacity};
   vm_builder builder = {
       binder, code, vm, options.result_form, ING_NEW(arena, int, code->nodes.count), ING_NEW(arena, int, most)};
   const bool *live = find_live_nodes(arena, code, options.wanted);

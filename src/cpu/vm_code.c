@@ -1,6 +1,8 @@
 // Puts a task's expressions in order, and finds the axes to walk them on.
 #include "cpu/vm.h"
 
+#define SHORTEST_RUN 32
+
 typedef struct code_builder {
   ing_cpu_planner *planner;
   ing_cpu_code *code;
@@ -90,7 +92,7 @@ static int count_strides(const ing_cpu_binder *binder, const ing_cpu_code *code,
   return total;
 }
 
-static bool can_merge(const ing_cpu_binder *binder, const ing_cpu_code *code, int outer, int inner, int64_t extent) {
+bool ing_cpu_can_merge(const ing_cpu_binder *binder, const ing_cpu_code *code, int outer, int inner, int64_t extent) {
   for (int i = 0; i < code->nodes.count; i++) {
     const ing_expr *x = code->nodes.items[i].expr;
     if (x->op == ING_X_INDEX && (x->slot == outer || x->slot == inner)) {
@@ -109,7 +111,7 @@ void ing_cpu_add_axes(const ing_cpu_binder *binder, const ing_cpu_code *code, co
     if (extents[axis] == 1) {
       continue;
     }
-    if (axes->rank == start || !can_merge(binder, code, axes->source[axes->rank - 1], axis, extents[axis])) {
+    if (axes->rank == start || !ing_cpu_can_merge(binder, code, axes->source[axes->rank - 1], axis, extents[axis])) {
       axes->extents[axes->rank++] = 1;
     }
     axes->source[axes->rank - 1] = axis;
@@ -179,7 +181,10 @@ int ing_cpu_count_adjacent(const ing_cpu_binder *binder, const ing_cpu_code *cod
   // A load that has to go element by element costs far more than a transposed tensor.
   for (int i = 0; i < code->nodes.count; i++) {
     const ing_expr *x = code->nodes.items[i].expr;
-    matches += x->op == ING_X_LOAD && loads_run(binder, code, x, axes->source[axis]) ? 8 : 0;
+    matches +=
+        x->op == ING_X_LOAD && axes->extents[axis] >= SHORTEST_RUN && loads_run(binder, code, x, axes->source[axis])
+            ? 8
+            : 0;
   }
   return matches;
 }

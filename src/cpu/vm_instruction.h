@@ -34,7 +34,8 @@ typedef struct instruction {
   const ing_cpu_view *view;
   // VM_OPERATE puts its values straight into `view`, if there is one, or into result 0 if this is set.
   bool replaces_result;
-  int64_t offset;  // of its register
+  bool is_gathered;  // VM_LOAD: some index varies freely by column, and the vector kernels can do it
+  int64_t offset;    // of its register
   union {
     float f32;
     int32_t i32;
@@ -44,6 +45,7 @@ typedef struct instruction {
 } instruction;
 
 struct ing_cpu_vm {
+  const ing_cpu_kernels *kernels;
   ing_cpu_axes axes;
   int count;
   instruction *instructions;

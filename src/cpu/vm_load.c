@@ -4,6 +4,7 @@
 #include "cpu/vm_instruction.h"
 
 #define BATCH 128
+#define GATHER_BATCH 1024
 #define FAR_AWAY ((int64_t)1 << 61)
 #define OUTSIDE INT64_MIN
 
@@ -89,8 +90,105 @@ static void load_elements(const instruction *load, const index_line *indices, co
   }
 }
 
+// Adds the indices of one form to the offsets.
+static void add_indices(const ing_cpu_vm *vm, const instruction *load, const ing_cpu_block *values, ing_cpu_form form,
+                        ing_cpu_region at, int32_t *offsets) {
+  for (int axis = 0; axis < load->view->rank; axis++) {
+    const ing_cpu_block index = values[load->args[axis]];
+    if (vm->instructions[load->args[axis]].form == form) {
+      vm->kernels->locate(offsets, (const int64_t *)(index.data + at.row * index.pitch) + at.col, at.cols,
+                          load->view->shape[axis], (int32_t)(load->view->strides[axis] / 4));
+    }
+  }
+}
+
+// Where a row's elements are counted from, or NULL if one of the indices that all its columns share is out of range.
+static const char *find_row(const ing_cpu_vm *vm, const instruction *load, const ing_cpu_block *values,
+                            const char *source, int64_t row) {
+  for (int axis = 0; axis < load->view->rank; axis++) {
+    const ing_cpu_block index = values[load->args[axis]];
+    if (index.step || vm->instructions[load->args[axis]].slope) {
+      continue;
+    }
+    const int64_t value = *(const int64_t *)(index.data + row * index.pitch);
+    if (value < 0 || value >= load->view->shape[axis]) {
+      return NULL;
+    }
+    source += value * load->view->strides[axis];
+  }
+  return source;
+}
+
+static void gather_tile(const ing_cpu_vm *vm, const instruction *load, const ing_cpu_block *values, const char *source,
+                        ing_cpu_block out, int64_t rows, int64_t cols) {
+  bool has_full_index = false;
+  for (int axis = 0; axis < load->view->rank; axis++) {
+    has_full_index |= vm->instructions[load->args[axis]].form == ING_CPU_FULL;
+  }
+  for (ing_cpu_region at = {0}; at.col < cols; at.col += at.cols) {
+    int32_t shared[GATHER_BATCH], own[GATHER_BATCH];
+    at.cols = ing_cpu_min(cols - at.col, GATHER_BATCH);
+    memset(shared, 0, (size_t)at.cols * 4);
+    add_indices(vm, load, values, ING_CPU_BY_COL, at, shared);
+    const char *before = NULL;
+    for (at.row = 0; at.row < rows; at.row++) {
+      const char *from = find_row(vm, load, values, source, at.row);
+      char *to = out.data + at.row * out.pitch + at.col * 4;
+      if (has_full_index) {
+        add_indices(vm, load, values, ING_CPU_FULL, at, memcpy(own, shared, (size_t)at.cols * 4));
+      }
+      if (!from) {
+        memset(to, 0, (size_t)at.cols * 4);
+      } else if (from == before && !has_full_index) {
+        memcpy(to, to - out.pitch, (size_t)at.cols * 4);  // as happens where an image is enlarged
+      } else {
+        vm->kernels->gather(to, from, has_full_index ? own : shared, at.cols);
+      }
+      before = from;
+    }
+  }
+}
+
+// Copies the rows, if each is one run that lies wholly inside the tensor or wholly outside it.
+static bool copy_runs(const ing_cpu_vm *vm, const instruction *load, const ing_cpu_block *values, const char *source,
+                      ing_cpu_block out, int64_t rows, int64_t cols) {
+  int64_t low = 0, high = cols, step = 0, offset = 0;
+  for (int axis = 0; axis < load->view->rank; axis++) {
+    const ing_cpu_block index = values[load->args[axis]];
+    const int64_t slope = vm->instructions[load->args[axis]].slope, start = *(const int64_t *)index.data;
+    if (slope) {
+      clip(start, slope, load->view->shape[axis], &low, &high);
+    }
+    if (index.step || (slope && index.pitch) || low > 0 || high < cols) {
+      return false;
+    }
+    step += slope * load->view->strides[axis];
+    offset += slope ? start * load->view->strides[axis] : 0;
+  }
+  for (int64_t row = 0, count = 0; row < rows; row += count) {
+    const char *from = find_row(vm, load, values, source + offset, row);
+    for (count = 1; row + count < rows && find_row(vm, load, values, source + offset, row + count) == from;) {
+      count++;
+    }
+    const ing_cpu_block to = {out.data + row * out.pitch, out.pitch, load->size};
+    if (from) {
+      ing_cpu_copy(load->op, to, (ing_cpu_block){(char *)from, 0, step}, count, cols);
+    } else {
+      memset(to.data, 0, (size_t)(count * cols * load->size));
+    }
+  }
+  return true;
+}
+
 void ing_cpu_run_load(const ing_cpu_vm *vm, const instruction *load, const ing_cpu_block *values, const char *source,
                       ing_cpu_block out, int64_t rows, int64_t cols) {
+  if (load->is_gathered) {
+    gather_tile(vm, load, values, source, out, rows, cols);
+    return;
+  }
+  if (load->form == ING_CPU_FULL && copy_runs(vm, load, values, source, out, rows, cols)) {
+    return;
+  }
   // Values that vary only by row lie side by side, and so make one line.
   const bool is_column = load->form == ING_CPU_BY_ROW;
   for (int64_t row = 0; row < (is_column ? 1 : rows); row++) {

@@ -55,20 +55,21 @@ static void check(ing_cpu_worker *worker, int fault, ing_cpu_block index, ing_cp
 }
 
 // A NaN beats every number, as it does in a maximum or a minimum.
-#define SEARCH(name, type)                                                                                   \
-  static void name(const instruction *x, ing_cpu_block values, const ing_cpu_tile *tile) {                   \
-    const ing_cpu_block found = tile->results[x->slot], best = tile->best[x->slot];                          \
-    const bool wants_maximum = x->reducer == ING_REDUCE_ARGMAX;                                              \
-    for (int64_t r = 0; r < tile->rows; r++) {                                                               \
-      for (int64_t c = 0; c < tile->cols; c++) {                                                             \
-        const type value = *(const type *)(values.data + r * values.pitch + c * values.step);                \
-        type *record = (type *)(best.data + r * best.pitch + c * best.step);                                 \
-        if (!(wants_maximum ? value <= *record : value >= *record) && !__builtin_isnan((double)*record)) {   \
-          *record = value;                                                                                   \
-          *(int64_t *)(found.data + r * found.pitch + c * found.step) = tile->folded + (found.step ? r : c); \
-        }                                                                                                    \
-      }                                                                                                      \
-    }                                                                                                        \
+#define SEARCH(name, type)                                                                                 \
+  static void name(const instruction *x, ing_cpu_block values, const ing_cpu_tile *tile) {                 \
+    const ing_cpu_block found = tile->results[x->slot], best = tile->best[x->slot];                        \
+    const bool wants_maximum = x->reducer == ING_REDUCE_ARGMAX;                                            \
+    for (int64_t r = 0; r < tile->rows; r++) {                                                             \
+      for (int64_t c = 0; c < tile->cols; c++) {                                                           \
+        const type value = *(const type *)(values.data + r * values.pitch + c * values.step);              \
+        type *record = (type *)(best.data + r * best.pitch + c * best.step);                               \
+        if (!(wants_maximum ? value <= *record : value >= *record) && !__builtin_isnan((double)*record)) { \
+          *record = value;                                                                                 \
+          *(int64_t *)(found.data + r * found.pitch + c * found.step) =                                    \
+              tile->folded + (found.pitch ? 0 : r) + (found.step ? 0 : c);                                 \
+        }                                                                                                  \
+      }                                                                                                    \
+    }                                                                                                      \
   }
 SEARCH(search_f32, float)
 SEARCH(search_f64, double)
@@ -88,8 +89,7 @@ static void search(const instruction *x, ing_cpu_block values, const ing_cpu_til
 
 static void fold(const instruction *x, ing_cpu_block values, const ing_cpu_tile *tile) {
   const ing_cpu_block into = tile->results[x->slot];
-  ing_cpu_op *op = x->op ? x->op : ing_cpu_plain_op(ing_cpu_reducer_op(x->reducer), x->dtype);
-  op((ing_cpu_block[]){into, values, into}, tile->rows, tile->cols);
+  x->op((ing_cpu_block[]){into, values, into}, tile->rows, tile->cols);
 }
 
 void ing_cpu_run_tile(const ing_cpu_vm *vm, ing_cpu_worker *worker, const ing_cpu_tile *tile) {

@@ -46,16 +46,19 @@ static tile_run find_run(const bound_winograd *conv, int64_t tile, int64_t end) 
                     ing_cpu_min(end - tile, conv->tiles_across - col)};
 }
 
-static void transform_inputs(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t first, int64_t end,
-                             ing_cpu_fetcher *fetcher) {
+static const char *find_image(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t item) {
+  return ing_cpu_address(worker, &conv->x) + ing_cpu_offset(item, conv->x.shape, conv->x.strides, conv->x.rank - 3);
+}
+
+static void transform_inputs(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t first, int64_t end) {
   ing_cpu_winograd_input input = {conv->inputs, .row_stride = conv->down.distance, .col_stride = conv->across.distance,
                                   .height = conv->down.inputs, .width = conv->across.inputs};
-  input.tiles.fetcher = fetcher;
+
   for (int64_t tile = first; tile < end; tile += input.tiles.count) {
     const tile_run run = find_run(conv, tile, end);
     input.tiles.points = worker->scratch + (tile - first) * input.tiles.tile_stride;
     input.tiles.count = run.count;
-    input.image = ing_cpu_address(worker, &conv->x) + run.item * conv->x.strides[0];
+    input.image = find_image(conv, worker, run.item);
     input.top = run.top - conv->down.padding;
     input.left = run.left - conv->across.padding;
     conv->kernels->winograd_input(conv->plan->side, &input);
@@ -88,12 +91,12 @@ static void multiply_points(const bound_winograd *conv, const ing_cpu_worker *wo
 }
 
 static void transform_sums(const bound_winograd *conv, ing_cpu_worker *worker, int64_t first, int64_t end,
-                           int64_t panel, ing_cpu_fetcher *fetcher) {
+                           int64_t panel) {
   const winograd_plan *plan = conv->plan;
   const int64_t line = conv->across.outputs, cols = ing_cpu_panel_cols(&plan->panels, panel);
   ing_cpu_winograd_output output = {conv->sums};
   output.tiles.channels = cols;
-  output.tiles.fetcher = fetcher;
+
   for (int64_t tile = first; tile < end; tile += output.tiles.count) {
     const tile_run run = find_run(conv, tile, end);
     output.tiles.points = worker->scratch + conv->sums_at + (tile - first) * output.tiles.tile_stride;
@@ -119,8 +122,7 @@ static void add_fetches(const bound_winograd *conv, const ing_cpu_worker *worker
   const winograd_plan *plan = conv->plan;
   for (int64_t tile = first; tile < end;) {
     const tile_run run = find_run(conv, tile, end);
-    const char *input = ing_cpu_address(worker, &conv->x) + run.item * conv->x.strides[0] +
-                        (run.left - conv->across.padding) * conv->across.distance;
+    const char *input = find_image(conv, worker, run.item) + (run.left - conv->across.padding) * conv->across.distance;
     const int64_t width = ing_cpu_min(conv->across.outputs - run.left, run.count * plan->side);
     for (int64_t y = run.top; panel < 0 && y < run.top + plan->side + 2; y++) {
       ing_cpu_add_fetch(fetcher, input + (y - conv->down.padding) * conv->down.distance, width + 2,
@@ -145,7 +147,7 @@ static void run_winograd(const void *state, ing_cpu_worker *worker, int64_t job)
   const int64_t turns = conv->plan->points * ing_cpu_ceil_div(end - first, conv->kernels->tile_heights[vectors]);
   ing_cpu_fetcher fetcher;
   if (worker->prepared != block) {
-    transform_inputs(conv, worker, first, end, NULL);
+    transform_inputs(conv, worker, first, end);
     worker->prepared = block;
   }
   for (int64_t panel = first_panel; panel < end_panel; panel++) {
@@ -158,7 +160,7 @@ static void run_winograd(const void *state, ing_cpu_worker *worker, int64_t job)
     }
     ing_cpu_pace_fetcher(&fetcher, turns);
     multiply_points(conv, worker, end - first, panel, &fetcher);
-    transform_sums(conv, worker, first, end, panel, NULL);
+    transform_sums(conv, worker, first, end, panel);
   }
 }
 
@@ -204,11 +206,21 @@ static double estimate_cycles(int lanes, int side, const int64_t *extents, int64
   return (multiplying > fetching ? multiplying + fetching / 4 : fetching + multiplying / 4) + transforming;
 }
 
+// The images, rows, columns and channels of the output; with no symbols, the typical ones.
+static void find_extents(const ing_task *task, const int64_t *symbols, int64_t extents[4]) {
+  const int first = task->space.rank - 4;
+  extents[0] = 1;
+  for (int axis = 0; axis < task->space.rank; axis++) {
+    const int64_t extent = ing_dim_at(task->space.dims[axis], symbols);
+    extents[ing_cpu_max(axis - first, 0)] = axis > first ? extent : extents[0] * extent;
+  }
+}
+
 static void bind_winograd(ing_cpu_binder *binder, const void *state) {
   const winograd_plan *plan = state;
   const ing_task *task = plan->epilogue.code->task;
-  int64_t extents[ING_MAX_RANK];
-  ing_cpu_bind_shape(binder, &task->space, extents);
+  int64_t extents[4];
+  find_extents(task, binder->symbols, extents);
   if (ing_cpu_product(extents, 4) == 0) {
     return;
   }
@@ -218,11 +230,11 @@ static void bind_winograd(ing_cpu_binder *binder, const void *state) {
   conv->gemm = binder->kernels->find_gemm(ING_F32);
   conv->epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, ING_F32);
   conv->x = ing_cpu_bind_view(binder, &task->operands.items[0]);
-  ing_cpu_sweep sweeps[3];
-  ing_cpu_find_sweeps(binder, task, &conv->x, sweeps);
+  ing_cpu_sweep sweeps[ING_MAX_RANK];
+  const int rank = ing_cpu_find_sweeps(binder, task, &conv->x, sweeps);
   conv->is_large = ing_cpu_product(extents, 3) * (plan->channels + extents[3]) * 4 > ING_CPU_FETCH_THRESHOLD;
-  conv->down = sweeps[1];
-  conv->across = sweeps[2];
+  conv->down = sweeps[rank - 2];
+  conv->across = sweeps[rank - 1];
   conv->tiles_down = ing_cpu_ceil_div(extents[1], plan->side);
   conv->tiles_across = ing_cpu_ceil_div(extents[2], plan->side);
   conv->tiles = extents[0] * conv->tiles_down * conv->tiles_across;
@@ -233,26 +245,29 @@ static void bind_winograd(ing_cpu_binder *binder, const void *state) {
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_winograd, conv, jobs}, cycles);
 }
 
+// Spatial axes before the last two may only count images, as the frames of a video do.
 static bool suits_winograd(const ing_task *task) {
   const ing_window *window = &task->window;
-  if (task->kind != ING_TASK_CONV || window->rank != 2 || task->groups != 1) {
+  if (task->kind != ING_TASK_CONV || task->groups != 1) {
     return false;
   }
-  for (int k = 0; k < 2; k++) {
-    if (window->kernel[k] != 3 || window->strides[k] != 1 || window->dilations[k] != 1) {
+  const ing_access *x = &task->operands.items[0];
+  for (int k = 0; k < window->rank; k++) {
+    const bool counts_images =
+        window->kernel[k] == 1 && ing_dim_is(window->pad_before[k], 0) && x->shape[k + 1] == task->space.dims[k + 1];
+    if (window->strides[k] != 1 ||
+        (k < window->rank - 2 ? !counts_images : window->kernel[k] != 3 || window->dilations[k] != 1)) {
       return false;
     }
   }
-  const ing_access *x = &task->operands.items[0];
-  return x->dtype == ING_F32 && ing_access_is_dense(x, 3) && ing_dim_lower(x->shape[3]) >= FEWEST_CHANNELS &&
-         ing_dim_lower(task->space.dims[3]) >= FEWEST_CHANNELS;
+  const int last = x->rank - 1;
+  return x->dtype == ING_F32 && ing_access_is_dense(x, last) && ing_dim_lower(x->shape[last]) >= FEWEST_CHANNELS &&
+         ing_dim_lower(task->space.dims[last]) >= FEWEST_CHANNELS;
 }
 
 static int choose_side(const ing_cpu_planner *planner, const ing_task *task, int64_t channels) {
   int64_t extents[4];
-  for (int axis = 0; axis < 4; axis++) {
-    extents[axis] = ing_dim_typical(task->space.dims[axis]);
-  }
+  find_extents(task, NULL, extents);
   // Larger tiles take more memory and round more, so each has to win clearly.
   int best = 1;
   for (int side = 2; side <= 6; side += 2) {

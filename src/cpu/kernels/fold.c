@@ -27,6 +27,10 @@ INLINE float fold_line(const char *x, int64_t count, float start, vf (*combine)(
 
 INLINE void fold(const ing_cpu_block *blocks, int64_t rows, int64_t cols, vf (*combine)(vf, vf), float identity) {
   const ing_cpu_block into = blocks[0], x = blocks[1];
+  if (into.step == 0 && into.pitch == 0 && x.pitch == cols * 4) {
+    *(float *)into.data = fold_line(x.data, rows * cols, *(float *)into.data, combine, identity);
+    return;
+  }
   if (into.step == 0) {
     for (int64_t r = 0; r < rows; r++) {
       float *total = (float *)(into.data + r * into.pitch);

@@ -53,50 +53,74 @@ void KERNEL(pair_weights)(float *packed, int64_t depth, int64_t cols, int64_t wi
   }
 }
 
-// For a row whose squares overflow or vanish.
-static float find_largest(const float *a, const float *factors, int64_t depth) {
-  vf largest = splat(0);
-  for (int64_t k = 0; k < depth; k += LANES) {
-    const int64_t count = smaller(depth - k, LANES);
-    largest = at_least(largest, magnitude(load_part(a + k, count) * load_part(factors + k, count)));
+// Copies a row times the factors, and returns the sum of its squares and twice that of its pairs' products.
+INLINE ing_cpu_row_terms copy_row(const ing_cpu_gemm *from, const char *row, const float *factors, float *y) {
+  vf squares = splat(0), products = splat(0);
+  const int64_t depth = from->depth;
+  for (int64_t segment = 0; segment < from->segments; segment++, factors += depth, y += depth) {
+    const float *a = (const float *)(row + from->segment_offsets[segment]);
+    int64_t k = 0;
+    for (; k + 2 * LANES <= depth; k += 2 * LANES) {
+      const vf x = load(a + k) * load(factors + k), z = load(a + k + LANES) * load(factors + k + LANES);
+      store(y + k, x);
+      store(y + k + LANES, z);
+      squares += fused(x, x, z * z);
+      products += fused(x, swap_neighbours(x), z * swap_neighbours(z));
+    }
+    for (; k < depth; k += LANES) {
+      const int64_t count = smaller(depth - k, LANES);
+      const vf x = load_part(a + k, count) * load_part(factors + k, count);
+      store_part(y + k, x, count);
+      squares = fused(x, x, squares);
+      products = fused(x, swap_neighbours(x), products);
+    }
   }
-  return _mm512_reduce_max_ps(largest);
+  return (ing_cpu_row_terms){_mm512_reduce_add_ps(products), _mm512_reduce_add_ps(squares)};
 }
 
-// Rows go in groups, so that one row's sums across lanes do not hold up the next.
+INLINE void scale_row(float *y, int64_t depth, float factor) {
+  int64_t k = 0;
+  for (; k + LANES <= depth; k += LANES) {
+    store(y + k, load(y + k) * factor);
+  }
+  if (k < depth) {
+    store_part(y + k, load_part(y + k, depth - k) * factor, depth - k);
+  }
+}
+
+// For a row whose squares overflow or vanish.
+static ing_cpu_row_terms scale_extreme_row(float *y, int64_t depth, float squares) {
+  vf lanes = splat(0), products = splat(0);
+  for (int64_t k = 0; k < depth; k += LANES) {
+    lanes = at_least(lanes, magnitude(load_part(y + k, smaller(depth - k, LANES))));
+  }
+  const float largest = _mm512_reduce_max_ps(lanes), scale = round_to_power(splat(largest))[0];
+  scale_row(y, depth, 1 / scale);
+  for (int64_t k = 0; k < depth; k += LANES) {
+    const vf x = load_part(y + k, smaller(depth - k, LANES));
+    products = fused(x, swap_neighbours(x), products);
+  }
+  return (ing_cpu_row_terms){_mm512_reduce_add_ps(products) * -0.5F, largest == 0 && squares == 0 ? 0 : scale};
+}
+
+// Short rows go in groups, so that one row's sums across lanes do not hold up the next.
 void KERNEL(pair_rows)(const ing_cpu_gemm *from, const float *factors, ing_cpu_block to, ing_cpu_row_terms *terms) {
-  enum { GROUP = 4 };
-  const int64_t depth = from->depth, whole = depth / LANES * LANES;
-  const vf last_factors = load_part(factors + whole, depth - whole);
-  for (int64_t first = 0; first < from->rows; first += GROUP) {
-    const int64_t end = smaller(first + GROUP, from->rows);
+  const int64_t depth = from->segments * from->depth, group = depth > 1024 ? 1 : 4;
+  for (int64_t first = 0; first < from->rows; first += group) {
+    const int64_t end = smaller(first + group, from->rows);
     for (int64_t row = first; row < end; row++) {
-      const float *a = (const float *)(from->a + from->row_offsets[row]);
-      const vf last = load_part(a + whole, depth - whole) * last_factors;
-      vf squares = last * last, products = last * swap_neighbours(last);
-      for (int64_t k = 0; k < whole; k += LANES) {
-        const vf x = load(a + k) * load(factors + k);
-        squares = fused(x, x, squares);
-        products = fused(x, swap_neighbours(x), products);
-      }
-      terms[row] = (ing_cpu_row_terms){_mm512_reduce_add_ps(products), _mm512_reduce_add_ps(squares)};
+      terms[row] = copy_row(from, from->a + from->row_offsets[row], factors, (float *)(to.data + row * to.pitch));
     }
     for (int64_t row = first; row < end; row++) {
-      const float *a = (const float *)(from->a + from->row_offsets[row]);
       float *y = (float *)(to.data + row * to.pitch);
-      const bool is_moderate = terms[row].scale > 1e-25F && terms[row].scale < 1e30F;
-      const float size = is_moderate ? sqrtf(terms[row].scale / (float)depth) : find_largest(a, factors, depth);
-      const float scale = round_to_power(splat(size))[0], reciprocal = 1 / scale;
-      const bool is_zero = size == 0 && terms[row].scale == 0;
-      for (int64_t k = 0; k < whole; k += LANES) {
-        store(y + k, load(a + k) * load(factors + k) * reciprocal);
+      const float squares = terms[row].scale;
+      if (squares > 1e-25F && squares < 1e30F) {
+        const float scale = round_to_power(splat(sqrtf(squares / (float)depth)))[0], reciprocal = 1 / scale;
+        scale_row(y, depth, reciprocal);
+        terms[row] = (ing_cpu_row_terms){terms[row].term * reciprocal * reciprocal * -0.5F, scale};
+      } else {
+        terms[row] = scale_extreme_row(y, depth, squares);
       }
-      store_part(y + whole, load_part(a + whole, depth - whole) * last_factors * reciprocal, depth - whole);
-      float term = terms[row].term * reciprocal * reciprocal * -0.5F;
-      for (int64_t k = 0; !is_moderate && k < depth; k += 2) {
-        term = (k > 0 ? term : 0) - y[k] * y[k + 1];
-      }
-      terms[row] = (ing_cpu_row_terms){term, is_zero ? 0 : scale};
     }
   }
 }

@@ -21,6 +21,8 @@ void KERNEL(pair_weights)(float *packed, int64_t depth, int64_t cols, int64_t wi
 void KERNEL(pair_rows)(const ing_cpu_gemm *from, const float *factors, ing_cpu_block to, ing_cpu_row_terms *terms);
 ing_cpu_gemm_kernel KERNEL(paired_gemm);
 ing_cpu_gemm_kernel *KERNEL(find_quad_gemm)(ing_dtype dtype);
+void KERNEL(locate)(int32_t *offsets, const int64_t *indices, int64_t count, int64_t extent, int32_t stride);
+void KERNEL(gather)(char *to, const char *from, const int32_t *offsets, int64_t count);
 void KERNEL(slide)(const ing_cpu_slide *slide);
 void KERNEL(winograd_weights)(int m, const char *taps, int64_t bytes, char *points);
 void KERNEL(winograd_input)(int m, const ing_cpu_winograd_input *input);

@@ -17,6 +17,8 @@ const ing_cpu_kernels KERNEL(kernels) = {
     .winograd_weights = KERNEL(winograd_weights),
     .winograd_input = KERNEL(winograd_input),
     .winograd_output = KERNEL(winograd_output),
+    .locate = KERNEL(locate),
+    .gather = KERNEL(gather),
     .slide = KERNEL(slide),
     .exponentiate = KERNEL(exponentiate),
 #if HAS_PAIRS

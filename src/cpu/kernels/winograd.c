@@ -132,7 +132,6 @@ INLINE void spread_input(int m, const ing_cpu_winograd_input *input) {
     const char *image = in.image + in.top * in.row_stride + left * in.col_stride;
     char *points = in.tiles.points + tile * in.tiles.tile_stride;
     for (int64_t channel = 0; channel < in.tiles.channels; channel += LANES) {
-      ing_cpu_take_turn(in.tiles.fetcher);
       const int64_t count = smaller(in.tiles.channels - channel, LANES);
       if (is_inside && count == LANES) {
         spread_tile(m, &in, image + channel * 4, left, LANES, points + channel * 4, true);
@@ -148,7 +147,6 @@ INLINE void gather_output(int m, const ing_cpu_winograd_output *output) {
   for (int64_t tile = 0; tile < to.tiles.count; tile++) {
     const int64_t width = smaller(to.width - tile * m, m);
     for (int64_t channel = 0; channel < to.tiles.channels; channel += LANES) {
-      ing_cpu_take_turn(to.tiles.fetcher);
       const int64_t count = smaller(to.tiles.channels - channel, LANES);
       const char *points = to.tiles.points + tile * to.tiles.tile_stride + channel * 4;
       vf half[MAX_SIDE][MAX_SIDE], x[MAX_SIDE], y[MAX_SIDE];
