@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "ingot_plugin.h"
 
 static void close_device(void *device) { ingot_device_close(device); }
 static void destroy_model(void *model) { ingot_model_destroy(model); }
@@ -54,6 +55,17 @@ static void dump_text(void *user, const char *name, const char *text) {
   ing_free(path);
 }
 
+// Scripts name TensorRT's plugin libraries for nodes that Ingot may have built in, so those only draw a warning.
+static void load_plugins(strings paths, ingot_options *options) {
+  for (int i = 0; i < paths.count; i++) {
+    ingot_error *error = ingot_options_load_plugin(options, paths.items[i]);
+    if (!error) continue;
+    if (ingot_error_code(error) != INGOT_UNSUPPORTED) check(error);
+    log_warning("%s. It is not used.", ingot_error_message(error));
+    ingot_error_free(error);
+  }
+}
+
 ingot_options *make_options(const settings *s, ingot_model *model) {
   ingot_options *options = NULL;
   check(ingot_options_create(&options));
@@ -63,6 +75,7 @@ ingot_options *make_options(const settings *s, ingot_model *model) {
                                      (void *)s};
   ingot_options_set_callbacks(options, &callbacks);
   if (s->no_cache) check(ingot_options_set(options, INGOT_OPTION_DISK_CACHE, 0));
+  load_plugins(s->plugins, options);
   if (model) apply_build_flags(s, model, options);
   return options;
 }

@@ -5,7 +5,7 @@
 #include "results.h"
 
 typedef struct inspect_settings {
-  strings show;
+  strings show, plugins;
   const char *display_as, *device;
   bool infer_shapes, verbose;
 } inspect_settings;
@@ -19,6 +19,7 @@ static const flag inspect_flags[] = {
     {"--display-as", "onnx|trt|engine", FLAG_TEXT, AT(display_as),
      "With trt or engine, show a model's layers as they are after fusion."},
     {"--device", "DEVICE", FLAG_TEXT, AT(device), "The device to build or load for."},
+    {"--plugins", "FILE ...", FLAG_LIST, AT(plugins), "The plugin libraries that it needs."},
     {"--model-type", "TYPE", FLAG_IGNORED, 0, "The file itself tells."},
     {"--verbose -v", NULL, FLAG_SWITCH, AT(verbose), "Say more."},
     {0},
@@ -129,6 +130,7 @@ static bool inspect(int argc, char **argv) {
   for (int i = 0; i < s.show.count; i++) require_choice("--show", s.show.items[i], "layers|attrs|weights");
   settings *build = default_settings(0, NULL);
   build->device = s.device;
+  build->plugins = s.plugins;
   build->optimization_level = 0;
 
   ingot_model *model = open_if_model(path);

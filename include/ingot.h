@@ -305,7 +305,7 @@ INGOT_API ingot_error *ingot_build(ingot_device *device, ingot_model *model, con
 INGOT_API ingot_error *ingot_build_file(ingot_device *device, const char *path, const ingot_options *options,
                                         ingot_engine **out_engine);
 // An engine that was built for another device, or by another release, is rebuilt from the model inside it, and a
-// warning says so. Of the options, only the callbacks, the caches and the model count: the engine has its own.
+// warning says so. Of the options, only the callbacks, caches, plugins and model count: the engine has its own.
 INGOT_API ingot_error *ingot_engine_load(ingot_device *device, const char *path, const ingot_options *options,
                                          ingot_engine **out_engine);
 INGOT_API ingot_error *ingot_engine_deserialize(ingot_device *device, const void *bytes, size_t size,

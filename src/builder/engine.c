@@ -125,7 +125,8 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
   ing_add_outputs(engine, &model->graph);
   const ing_signature declared = ing_describe_graph(arena, &model->graph);
   ing_apply_formats(engine, &declared);
-  engine->flow = ing_build_flow(arena, model, &declared, &engine->signature);
+  engine->flow = ing_build_flow(arena, model, &declared, &engine->signature,
+                                caller_options ? &caller_options->plugins : &(ing_plugins){0});
   warn_of_unused_rules(engine, &model->graph, &log);
   ing_make_profiles(engine);
   engine->cache = ing_stage_cache_create(arena, engine->flow->position_count);

@@ -57,9 +57,8 @@ static const struct flow_operator *find_operator(const ing_onnx_node *node) {
 
 bool ing_flow_handles(const ing_onnx_node *node) { return find_operator(node); }
 
-static bool is_handled(void *user, const ing_onnx_node *node) {
-  (void)user;
-  return ing_flow_handles(node);
+static bool is_handled(void *plugins, const ing_onnx_node *node) {
+  return ing_find_plugin_op(plugins, node) || ing_flow_handles(node);
 }
 
 int64_t ing_op_attribute(const ing_op *op, const char *attribute, int64_t otherwise) {
@@ -176,6 +175,12 @@ static ing_slots add_optional(ing_flow_builder *builder, ing_slots inputs) {
   return ing_add_op(builder, op, builder->origin->outputs.count);
 }
 
+static ing_slots add_plugin(ing_flow_builder *builder, ing_slots inputs) {
+  const ing_onnx_node *node = builder->origin;
+  const ing_plugin_node *plugin = ing_bind_plugin(builder->arena, ing_find_plugin_op(builder->plugins, node), node);
+  return ing_add_op(builder, (ing_op){ING_OP_PLUGIN, node, inputs, .plugin = plugin}, node->outputs.count);
+}
+
 static void check_arity(ing_flow_builder *builder, const struct flow_operator *known, ing_slots inputs) {
   const int output_count = builder->origin->outputs.count;
   if (inputs.count < known->least_inputs || inputs.count > known->most_inputs) {
@@ -200,7 +205,9 @@ static void add_node(ing_flow_builder *builder, const ing_onnx_node *node) {
     ING_PUSH(builder->arena, inputs, slot);
   }
   note_constant_texts(builder, node);
-  const struct flow_operator *known = find_operator(node);
+  static const struct flow_operator by_plugin = {"",        0, 0, INGOT_PLUGIN_MAX_TENSORS, INGOT_PLUGIN_MAX_TENSORS,
+                                                 add_plugin};
+  const struct flow_operator *known = ing_find_plugin_op(builder->plugins, node) ? &by_plugin : find_operator(node);
   if (known) check_arity(builder, known, inputs);
   const ing_slots outputs =
       known && known->expand
@@ -256,11 +263,11 @@ static int convert(ing_flow_builder *builder, int slot, const ingot_tensor_info 
 }
 
 ing_flow *ing_build_flow(ing_arena *arena, ing_onnx_model *model, const ing_signature *declared,
-                         const ing_signature *wanted) {
-  ing_check_operators(arena, model, is_handled, NULL);
+                         const ing_signature *wanted, const ing_plugins *plugins) {
+  ing_check_operators(arena, model, is_handled, (void *)plugins);
   ing_flow *flow = ING_NEW(arena, ing_flow, 1);
   flow->texts.arena = arena;
-  ing_flow_builder builder = {arena, flow};
+  ing_flow_builder builder = {arena, flow, .plugins = plugins};
   ing_begin_block(&builder);
 
   ing_slots inputs = {0};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/model.h"
+#include "engine/plugins.h"
 
 // Operators that are not simply handed to ops/lower.h.
 typedef enum ing_op_kind {
@@ -23,6 +24,7 @@ typedef enum ing_op_kind {
   ING_OP_SPLIT_TO_SEQUENCE,
   ING_OP_CONCAT_FROM_SEQUENCE,
   ING_OP_HOST,  // works on text or on a file's bytes
+  ING_OP_PLUGIN,
   // The rest come from expansions, not from models.
   ING_OP_ITEM,        // SequenceAt, except that a tensor stands for each of its own items
   ING_OP_AXIS_FIRST,  // moves `axis` to the front
@@ -42,6 +44,7 @@ typedef struct ing_op {
   const ing_onnx_type *const *row_types;  // Loop: of one turn's part of each stacked output, in case there is no turn
   int axis;
   ing_dtype dtype;
+  const ing_plugin_node *plugin;
 } ing_op;
 
 struct ing_block {
@@ -72,7 +75,7 @@ typedef struct ing_flow {
 
 // The model has been prepared. `declared` is what the model takes and gives, and `wanted` what the engine does. Raises.
 ing_flow *ing_build_flow(ing_arena *arena, ing_onnx_model *model, const ing_signature *declared,
-                         const ing_signature *wanted);
+                         const ing_signature *wanted, const ing_plugins *plugins);
 
 bool ing_flow_handles(const ing_onnx_node *node);  // whether the flow runs it itself, without ops/lower.h
 

@@ -81,7 +81,7 @@ static bool is_constant(const ing_flow *flow, const ing_op *op) {
   for (int i = 0; i < op->inputs.count; i++) {
     if (op->inputs.items[i] >= 0 && !ing_slot_is_constant(&flow->slots.items[op->inputs.items[i]])) return false;
   }
-  return prepares_weights(op) && !(op->kind == ING_OP_CAST && makes_text(flow, op));
+  return !op->plugin && prepares_weights(op) && !(op->kind == ING_OP_CAST && makes_text(flow, op));
 }
 
 // A node for an operation that the model does not have. Lowering wants a name for each input and output.

@@ -20,6 +20,7 @@ typedef struct ing_flow_builder {
   ing_open_block *open;
   ing_name_scope *scope;
   const ing_onnx_node *origin;  // the model's node that is being added
+  const ing_plugins *plugins;
 } ing_flow_builder;
 
 #define ING_SLOTS(...) \

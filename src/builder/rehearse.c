@@ -145,7 +145,41 @@ static const ing_forecast *forecast_sequence_op(const rehearsal *job, const ing_
   return op->kind == ING_OP_CONCAT_FROM_SEQUENCE ? concatenate(arena, op, item) : item;
 }
 
+// The plugin's rule takes numbers, so what it gives is certain only if no input's shape can vary.
+static bool rehearse_plugin(rehearsal *job, const ing_op *op) {
+  ing_arena *arena = job->engine->arena;
+  ing_plugin_frame frame = {0};
+  bool is_fixed = true;
+  for (int i = 0; i < op->inputs.count; i++) {
+    const ing_forecast *input = input_of(job, op, i);
+    if (!input) continue;
+    if (input->kind != INGOT_TENSOR) return false;
+    frame.inputs[i] = (ingot_plugin_tensor){(ingot_dtype)input->dtype, {input->rank}};
+    for (int k = 0; k < input->rank; k++) {
+      frame.inputs[i].shape.dims[k] = input->dims[k]->typical;
+      is_fixed &= input->dims[k]->min == input->dims[k]->max;
+    }
+  }
+  ing_status status = ing_at_node(op->node, ing_plugin_infer(op->plugin, &frame));
+  if (status) {
+    ing_log_message(job->log, ING_LOG_WARNING, "a run that gets this far may fail: %s", ing_status_message(status));
+    ing_status_free(status);
+    return false;
+  }
+  for (int i = 0; i < op->outputs.count; i++) {
+    ing_forecast *output = ING_NEW(arena, ing_forecast, 1);
+    *output = (ing_forecast){INGOT_TENSOR, (ing_dtype)frame.outputs[i].dtype, frame.outputs[i].shape.rank};
+    for (int k = 0; k < output->rank; k++) {
+      const int64_t size = frame.outputs[i].shape.dims[k];
+      output->dims[k] = ing_new_quantity(arena, is_fixed ? size : 0, is_fixed ? size : ING_UNBOUNDED, size);
+    }
+    give(job, op, i, output);
+  }
+  return true;
+}
+
 static bool rehearse_op(rehearsal *job, const ing_op *op) {
+  if (op->kind == ING_OP_PLUGIN) return rehearse_plugin(job, op);
   if (op->kind == ING_OP_IF) return rehearse_if(job, op);
   if (op->kind == ING_OP_LOOP) return rehearse_loop(job, op);
   return op->kind != ING_OP_HOST && op->kind != ING_OP_CAST && give(job, op, 0, forecast_sequence_op(job, op));

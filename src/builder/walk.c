@@ -188,6 +188,7 @@ ing_outcome ing_walk_op(ing_walk *walk, const ing_op *op) {
     case ING_OP_NOTHING: return ing_walk_give(walk, op, (ing_item){INGOT_NOTHING});
     case ING_OP_HAS_ELEMENT:
     case ING_OP_GET_ELEMENT: return lower_optional_op(walk, op);
+    case ING_OP_PLUGIN:
     case ING_OP_HOST: return ING_FOR_HOST;
     case ING_OP_AXIS_FIRST:
     case ING_OP_FIRST_TO_AXIS: return move_axis(walk, op);

@@ -177,6 +177,13 @@ ing_status ing_cuda_leave(const ing_cuda_device *device, bool pushed, ing_status
   return status;
 }
 
+ing_status ing_cuda_call_within(ing_device *device, ing_status (*body)(void *state), void *state) {
+  const ing_cuda_device *gpu = (const ing_cuda_device *)device;
+  bool pushed = false;
+  ING_TRY(ing_cuda_enter(gpu, &pushed));
+  return ing_cuda_leave(gpu, pushed, body(state));
+}
+
 // The body of a function that makes one driver call.
 #define RETURN_CALL(base, ...)                                            \
   do {                                                                    \

@@ -41,6 +41,7 @@ void ing_cuda_destroy_event(ing_device *device, void *event);
 ing_status ing_cuda_record_event(ing_device *device, void *event, void *stream);
 ing_status ing_cuda_wait_for_event(ing_device *device, void *event);
 ing_status ing_cuda_order_after_event(ing_device *device, void *stream, void *event);
+ing_status ing_cuda_call_within(ing_device *device, ing_status (*body)(void *state), void *state);
 ing_status ing_cuda_time_between(ing_device *device, void *start, void *end, float *out_ms);
 
 // Copies to the device and waits, on a stream of its own, so that other threads' work and captures are left alone.

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/match.h"
 #include "base/store.h"
+#include "engine/plugins.h"
 #include "ingot.h"
 
 // These numbers are in engine files.
@@ -38,6 +39,7 @@ struct ingot_options {
   ing_log log;
   ingot_timing_cache *timing_cache;
   ingot_model *model;
+  ing_plugins plugins;
 };
 
 bool ing_rule_is_pattern(const ing_rule *rule);
@@ -46,6 +48,6 @@ const ing_rule *ing_find_rule(const ingot_options *options, ing_rule_kind kind, 
 ing_status ing_add_number(ingot_options *options, ing_rule_kind kind, const char *name, float number);
 int ing_count_profiles(const ingot_options *options);
 
-// Callbacks, caches and the model are left out: they belong to one call, not to the engine.
+// Callbacks, caches, plugins and the model are left out: they belong to one call, not to the engine.
 void ing_options_encode(const ingot_options *options, ing_text *out);
 ingot_options *ing_options_decode(ing_arena *arena, ing_blob encoded);  // the arena owns the result

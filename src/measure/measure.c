@@ -22,6 +22,7 @@ ingot_options *ing_copy_options(ing_arena *arena, const ingot_options *options) 
   if (options) {
     memcpy(copy->values, options->values, sizeof copy->values);
     copy->log = options->log;
+    copy->plugins = options->plugins;
     ingot_options_set_timing_cache(copy, options->timing_cache);
   }
   return copy;

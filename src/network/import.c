@@ -151,7 +151,7 @@ static void import_model(void *state) {
   ing_onnx_model *model = parse_source(job);
   // A build's first step prepares the model, and refuses operators that Ingot lacks.
   const ing_signature signature = ing_describe_graph(arena, &model->graph);
-  ing_build_flow(arena, model, &signature, &signature);
+  ing_build_flow(arena, model, &signature, &signature, &(ing_plugins){0});
 
   network->is_edited = network->tensors.count > 0 || !job->model;
   network->model = job->model;

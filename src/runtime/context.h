@@ -95,6 +95,9 @@ void ing_clear_frame(ingot_context *context);
 ing_value *ing_op_value(const ingot_context *context, const ing_op *op, int input);        // NULL if it is left out
 void ing_op_give(ingot_context *context, const ing_op *op, int output, ing_value *value);  // takes the reference
 
+// plugin.c
+ing_status ing_run_plugin_op(ingot_context *context, const ing_op *op);
+
 // sequence.c
 ing_status ing_run_sequence_op(ingot_context *context, const ing_op *op);
 // Joins a sequence's items along an axis that they have, or along a new one.

@@ -176,6 +176,7 @@ static void call_host_op(void *state) {
 }
 
 static ing_status run_on_host(ingot_context *context, const ing_op *op) {
+  if (op->kind == ING_OP_PLUGIN) return ing_run_plugin_op(context, op);
   if (op->kind == ING_OP_IF) return run_if(context, op);
   if (op->kind == ING_OP_LOOP) return run_loop(context, op);
   if (op->kind != ING_OP_HOST && op->kind != ING_OP_CAST) return ing_run_sequence_op(context, op);

@@ -82,6 +82,9 @@ struct ing_backend {
   ing_status (*wait_for_event)(ing_device *device, void *event);
   ing_status (*order_after_event)(ing_device *device, void *stream, void *event);
   ing_status (*time_between)(ing_device *device, void *start, void *end, float *out_ms);
+
+  // Of a GPU: calls `body` with the device's context current.
+  ing_status (*call_within)(ing_device *device, ing_status (*body)(void *state), void *state);
 };
 
 extern const ing_backend ing_cpu_backend, ing_cuda_backend;
