@@ -226,8 +226,17 @@ static void begin_imports(void *user, ing_graph *graph) {
   importer->next_input = 0;
 }
 
-static ing_dim given_symbol(ing_graph *graph, const char *name, const ingot_range *range, int k, int64_t max) {
-  return ing_dim_symbol(graph, (ing_symbol){ING_SYMBOL_GIVEN, name, range->min.dims[k], max, range->opt.dims[k]});
+static ing_dim given_symbol(ing_graph *graph, const char *name, const ingot_range *range, int k) {
+  return ing_dim_symbol(
+      graph, (ing_symbol){ING_SYMBOL_GIVEN, name, range->min.dims[k], range->max.dims[k], range->opt.dims[k]});
+}
+
+// Layouts and kernels are chosen for a guess: a batch of one, and a sentence or an image rather than a single element.
+static ing_dim unbounded_symbol(ing_graph *graph, const char *name, const ing_input_limits *limits, int axis) {
+  int free_axes = 0;
+  for (int k = 1; k < limits->shapes.opt.rank; k++) free_axes += !has_range(limits, k);
+  const int64_t typical = axis == 0 ? 1 : free_axes <= 2 ? 128 : free_axes <= 4 ? 16 : 2;
+  return ing_dim_symbol(graph, (ing_symbol){ING_SYMBOL_GIVEN, name, 0, ING_UNBOUNDED, typical});
 }
 
 static void describe_input(void *user, ing_import *import, ing_need need, bool as_data) {
@@ -244,8 +253,8 @@ static void describe_input(void *user, ing_import *import, ing_need need, bool a
     if (!*dim) {
       const char *name =
           tensor->dim_names[k] ? tensor->dim_names[k] : ing_arena_format(graph->arena, "%s[%d]", tensor->name, k);
-      *dim = given_symbol(graph, name, &limits->shapes, k,
-                          has_range(limits, k) ? limits->shapes.max.dims[k] : ING_UNBOUNDED);
+      *dim = has_range(limits, k) ? given_symbol(graph, name, &limits->shapes, k)
+                                  : unbounded_symbol(graph, name, limits, k);
     }
     import->shape.dims[k] = *dim;
   }
@@ -253,7 +262,7 @@ static void describe_input(void *user, ing_import *import, ing_need need, bool a
   ing_dim *elements = ING_NEW(graph->arena, ing_dim, limits->values.opt.rank);
   for (int k = 0; k < limits->values.opt.rank; k++) {
     const char *name = ing_arena_format(graph->arena, "%s(%d)", tensor->name, k);
-    elements[k] = given_symbol(graph, name, &limits->values, k, limits->values.max.dims[k]);
+    elements[k] = given_symbol(graph, name, &limits->values, k);
   }
   import->elements = elements;
 }

@@ -108,7 +108,8 @@ struct ing_group {
 
   ING_LIST(ing_use) uses;
   int *operand_uses, *leaf_uses;  // indices into `uses`; -1 for leaves that no write depends on
-  int write_count;
+  int write_count;                // writes come first among the uses
+  int sampled_along;              // a leaf of positions along which loads at computed places run, or -1
   ING_LIST(ing_group *) needs;
   int segment;
   bool visited, is_hoisted;
@@ -190,8 +191,6 @@ typedef struct ing_fit {
 bool ing_try_fit(const ing_group *group, const ing_layout *layout, ing_cover cover, const ing_shape *tail,
                  ing_fit *out_fit);
 ing_use *ing_add_use(ing_scheduler *s, ing_group *group, const ing_fit *fit, const ing_place *place);
-// The subexpressions of the score, the reductions and the writes, which come first among the uses.
-ing_expr_list ing_group_exprs(ing_scheduler *s, const ing_group *group);
 // Whether some axes, taken in the order of their strides, can be counted through as one.
 bool ing_axes_merge_when_sorted(const ing_access *access, int first, int end);
 ing_task ing_finish_task(ing_scheduler *s, ing_group *group);

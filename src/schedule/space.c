@@ -5,12 +5,12 @@
 #include "schedule/scheduler.h"
 
 // Accesses add up to two axes of their own to the leading ones.
-enum { MAX_LEAD_RANK = ING_MAX_RANK - 2, MAX_NAMES = 24, MANY_LOADS = 4 };
+enum { MAX_LEAD_RANK = ING_MAX_RANK - 2, MAX_NAMES = 24 };
 
 ing_group *ing_new_group(ing_scheduler *s, ing_task_kind kind, ing_dim outer, ing_dim inner, const ing_shape *fixed) {
   ing_group *group = ING_NEW(s->arena, ing_group, 1);
   group->task = (ing_task){.kind = kind, .overflow_fault = -1};
-  group->stamp = group->last_symbol = -1;
+  group->stamp = group->last_symbol = group->sampled_along = -1;
   group->serial = s->group_count++;
   ing_shape *space = &group->task.space;
   if (!ing_dim_is(outer, 1)) space->dims[space->rank++] = outer;
@@ -105,15 +105,6 @@ ing_use *ing_add_use(ing_scheduler *s, ing_group *group, const ing_fit *fit, con
   }
   const int index = ING_PUSH(s->arena, group->uses, use);
   return &group->uses.items[index];
-}
-
-ing_expr_list ing_group_exprs(ing_scheduler *s, const ing_group *group) {
-  ing_expr_list roots = {0};
-  if (group->task.score) ING_PUSH(s->arena, roots, group->task.score);
-  for (int i = 0; i < group->task.reductions.count; i++)
-    ING_PUSH(s->arena, roots, group->task.reductions.items[i].value);
-  for (int i = 0; i < group->write_count; i++) ING_PUSH(s->arena, roots, group->uses.items[i].value);
-  return ing_x_flatten(s->arena, roots.count, roots.items);
 }
 
 static void permute_axes(ing_access *access, int first, int end, const int *order) {
@@ -212,26 +203,11 @@ static void choose_rows(ing_group *group) {
   group->outer_rank = first;
 }
 
-// The leading axis that a load steps along by one element of memory, or -1.
-static int dense_axis_of_load(const ing_group *group, const ing_expr *load) {
-  const ing_access *table = &group->uses.items[group->leaf_uses[load->slot]].access;
-  for (int a = 0; a < load->arg_count; a++) {
-    if (!ing_dim_is(table->strides[a], 1) || load->args[a]->op != ING_X_ARG) continue;
-    const ing_access *index = &group->uses.items[group->leaf_uses[load->args[a]->slot]].access;
-    for (int k = 0; k < group->outer_rank && index->buffer < 0; k++) {
-      if (ing_dim_is(index->strides[k], 1)) return k;
-    }
-  }
-  return -1;
-}
-
-// Where each element blends several loads, as in RoiAlign, their order in memory matters more than the write's.
-static void follow_loads(ing_scheduler *s, ing_group *group) {
-  const ing_expr_list all = ing_group_exprs(s, group);
-  int votes[ING_MAX_RANK] = {0};
-  for (int i = 0; i < all.count; i++) {
-    const int axis = all.items[i]->op == ING_X_LOAD ? dense_axis_of_load(group, all.items[i]) : -1;
-    if (axis < 0 || ++votes[axis] < MANY_LOADS) continue;
+// Makes the axis that the group's samples run along the fastest: they outweigh its writes.
+static void follow_samples(ing_group *group) {
+  const ing_access *position = &group->uses.items[group->leaf_uses[group->sampled_along]].access;
+  for (int axis = 0; axis < group->outer_rank && position->buffer < 0; axis++) {
+    if (!ing_dim_is(position->strides[axis], 1)) continue;
     int order[ING_MAX_RANK];
     for (int k = 0; k < group->outer_rank; k++) order[k] = k + (k >= axis);
     order[group->outer_rank - 1] = axis;
@@ -245,7 +221,7 @@ static void arrange_axes(ing_scheduler *s, ing_group *group) {
   if (kind == ING_TASK_MATMUL) choose_rows(group);
   if (kind == ING_TASK_MAP || kind == ING_TASK_ROWS) {
     sort_axes(group, guide_of(group), 0, group->outer_rank);
-    follow_loads(s, group);
+    if (group->sampled_along >= 0) follow_samples(group);
   }
   if (kind == ING_TASK_ROWS && !counts_positions(&group->task)) {
     sort_axes(group, guide_of(group), group->outer_rank, group->lead_rank);

@@ -6,7 +6,9 @@
 #include "schedule/places.h"
 
 enum {
-  MIN_ROWS = 32,       // below this, rows that a matmul cannot count through as one axis are worth a copy
+  MIN_ROWS = 32,  // below this, rows that a matmul cannot count through as one axis are worth a copy
+  MIN_SAMPLES = 4,
+  MIN_CHANNELS = 16,
   SMALL_COUNT = 2048,  // such a tensor stays in the cache however it is read
 };
 
@@ -205,17 +207,79 @@ static void connect_operands(ing_storer *st, ing_group *group) {
   }
 }
 
+static ing_expr_list group_exprs(ing_scheduler *s, const ing_group *group) {
+  ing_expr_list roots = {0};
+  if (group->task.score) ING_PUSH(s->arena, roots, group->task.score);
+  for (int i = 0; i < group->task.reductions.count; i++)
+    ING_PUSH(s->arena, roots, group->task.reductions.items[i].value);
+  for (int i = 0; i < group->write_count; i++) ING_PUSH(s->arena, roots, group->uses.items[i].value);
+  return ing_x_flatten(s->arena, roots.count, roots.items);
+}
+
+static bool depends_on_data(ing_arena *arena, const ing_group *group, const ing_expr *x) {
+  const ing_expr_list all = ing_x_flatten(arena, 1, &x);
+  for (int i = 0; i < all.count; i++) {
+    const ing_expr *part = all.items[i];
+    if (part->op == ING_X_LOAD || (part->op == ING_X_ARG && group->leaves.items[part->slot].base)) return true;
+  }
+  return false;
+}
+
+// RoiAlign and GridSample blend several loads at places that the data picks, and take each for all channels. Returns
+// that axis of the tensor if `load` is one of those, or else -1.
+static int sampled_axis(ing_arena *arena, const ing_group *group, const ing_expr_list *all, const ing_expr *load) {
+  int loads = 0;
+  for (int i = 0; i < all->count; i++) loads += all->items[i]->op == ING_X_LOAD && all->items[i]->slot == load->slot;
+  if (loads < MIN_SAMPLES) return -1;
+  const ing_shape *shape = group->leaves.items[load->slot].tail;
+  int axis = -1;
+  int64_t longest = MIN_CHANNELS - 1;
+  bool is_picked = false;
+  for (int a = 0; a < load->arg_count; a++) {
+    const bool is_data = depends_on_data(arena, group, load->args[a]);
+    is_picked |= is_data;
+    if (is_data || load->args[a]->op != ING_X_ARG || ing_dim_typical(shape->dims[a]) <= longest) continue;
+    axis = a;
+    longest = ing_dim_typical(shape->dims[a]);
+  }
+  return is_picked ? axis : -1;
+}
+
+// Asks for a loaded tensor with one axis moved to the end, and dense there.
+static int connect_along(ing_storer *st, ing_group *group, ing_leaf leaf, int axis) {
+  const int rank = leaf.tail->rank;
+  int perm[ING_MAX_RANK];
+  ing_shape moved = {.rank = rank};
+  for (int k = 0; k < rank; k++) {
+    perm[k] = k == rank - 1 ? axis : k + (k >= axis);
+    moved.dims[k] = leaf.tail->dims[perm[k]];
+  }
+  leaf.path = ing_path_add(st->s->arena, leaf.path, ing_remap_permute(rank, leaf.tail->dims, perm));
+  leaf.tail = &moved;
+  leaf.need = ING_NEED_LAST_DENSE;
+  const int index = connect(st, group, &leaf, false);
+  ing_access *access = &group->uses.items[index].access;
+  const ing_access found = *access;
+  for (int k = 0; k < rank; k++) {
+    access->shape[perm[k]] = found.shape[k];
+    access->strides[perm[k]] = found.strides[k];
+  }
+  return index;
+}
+
 static void connect_reads(ing_storer *st, ing_group *group) {
   ing_arena *arena = st->s->arena;
-  const ing_expr_list all = ing_group_exprs(st->s, group);
+  const ing_expr_list all = group_exprs(st->s, group);
 
   group->leaf_uses = ING_NEW(arena, int, group->leaves.count);
   for (int i = 0; i < group->leaves.count; i++) group->leaf_uses[i] = -1;
   for (int i = 0; i < all.count; i++) {
     const ing_expr *x = all.items[i];
-    if ((x->op == ING_X_ARG || x->op == ING_X_LOAD) && group->leaf_uses[x->slot] < 0) {
-      group->leaf_uses[x->slot] = connect(st, group, &group->leaves.items[x->slot], false);
-    }
+    if ((x->op != ING_X_ARG && x->op != ING_X_LOAD) || group->leaf_uses[x->slot] >= 0) continue;
+    const ing_leaf *leaf = &group->leaves.items[x->slot];
+    const int axis = x->op == ING_X_LOAD ? sampled_axis(arena, group, &all, x) : -1;
+    group->leaf_uses[x->slot] = axis < 0 ? connect(st, group, leaf, false) : connect_along(st, group, *leaf, axis);
+    if (axis >= 0) group->sampled_along = x->args[axis]->slot;
   }
 }
 

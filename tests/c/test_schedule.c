@@ -185,6 +185,19 @@ static void a_mask_is_made_before_the_layers(void **state) {
   expect_tasks(ing_attention(ing_x_add(ing_x_result(g, 0, ING_F32), ing_x_arg(g, 3, ING_F32)), 4, inputs), "mMA");
 }
 
+static void samples_are_taken_from_channels_last(void **state) {
+  ing_graph *g = *state;
+  ing_node *inputs[] = {input(g, SHAPE(32, 100)), ing_input(g, ING_I64, SHAPE(500), "at")};
+  const ing_expr *sum = ing_x_number(g, ING_F32, 1);
+  for (int tap = 0; tap < 4; tap++) {
+    const ing_expr *at[] = {ing_x_index(g, 0), ing_x_add(ing_x_arg(g, 1, ING_I64), ing_x_int(g, tap))};
+    sum = ing_x_add(sum, ing_x_load(g, 0, ING_F32, 2, at));
+  }
+  const ing_task *task = &expect_tasks(ing_map(ING_F32, SHAPE(32, 500), sum, 2, inputs), "mm")->tasks.items[1];
+  assert_true(ing_dim_is(task->space.dims[1], 32));
+  assert_true(ing_access_is_dense(&task->reads.items[1], 0));
+}
+
 static void outputs_that_alias_are_copied(void **state) {
   ing_graph *g = *state;
   ing_node *x = input(g, SHAPE(4, 4));
@@ -256,6 +269,7 @@ int main(void) {
       SCHEDULE_TEST(a_wide_tensor_gets_a_narrow_copy_from_its_producer),
       SCHEDULE_TEST(a_widened_input_is_read_in_place),
       SCHEDULE_TEST(a_mask_is_made_before_the_layers),
+      SCHEDULE_TEST(samples_are_taken_from_channels_last),
       SCHEDULE_TEST(outputs_that_alias_are_copied),
       SCHEDULE_TEST(independent_sizes_share_a_wait),
       SCHEDULE_TEST(memory_is_close_to_the_largest_live_set),
