@@ -18,10 +18,12 @@
   X(SQRT, sqrt, 1, FLOAT)                                                                                           \
   X(EXP, exp, 1, FLOAT)                                                                                             \
   X(EXPM1, expm1, 1, FLOAT)                                                                                         \
-  X(LOG, log, 1, FLOAT) X(LOG1P, log1p, 1, FLOAT) X(SIN, sin, 1, FLOAT) X(COS, cos, 1, FLOAT) X(TAN, tan, 1, FLOAT) \
-      X(ASIN, asin, 1, FLOAT) X(ACOS, acos, 1, FLOAT) X(ATAN, atan, 1, FLOAT) X(SINH, sinh, 1, FLOAT)               \
-          X(COSH, cosh, 1, FLOAT) X(TANH, tanh, 1, FLOAT) X(ASINH, asinh, 1, FLOAT) X(ACOSH, acosh, 1, FLOAT)       \
-              X(ATANH, atanh, 1, FLOAT) X(ERF, erf, 1, FLOAT) X(SIGMOID, sigmoid, 1, FLOAT) X(SILU, silu, 1, FLOAT) \
+  X(LOG, log, 1, FLOAT)                                                                                             \
+  X(LOG1P, log1p, 1, FLOAT)                                                                                         \
+  X(SIN, sin, 1, FLOAT) X(COS, cos, 1, FLOAT) X(TAN, tan, 1, FLOAT) X(ASIN, asin, 1, FLOAT) X(ACOS, acos, 1, FLOAT) \
+      X(ATAN, atan, 1, FLOAT) X(SINH, sinh, 1, FLOAT) X(COSH, cosh, 1, FLOAT) X(TANH, tanh, 1, FLOAT)               \
+          X(ASINH, asinh, 1, FLOAT) X(ACOSH, acosh, 1, FLOAT) X(ATANH, atanh, 1, FLOAT) X(ERF, erf, 1, FLOAT)       \
+              X(SIGMOID, sigmoid, 1, FLOAT) X(SILU, silu, 1, FLOAT)                                                 \
                   X(GELU, gelu, 1, FLOAT)                         /* the exact one, by erf */                       \
       X(ADD, add, 2, ANY) X(SUB, sub, 2, ANY) X(MUL, mul, 2, ANY) /* integers wrap */                               \
       X(DIV, div, 2, ANY) X(REM, rem, 2, ANY)                     /* as in C; an integer over 0 gives 0 */          \

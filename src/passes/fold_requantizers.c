@@ -51,8 +51,20 @@ static const ing_expr *scale(folder *f, const ing_expr *x, const ing_expr *facto
   return ing_x_with_args(x, args);
 }
 
+// Bytes that are dequantised in the same expression never have to be integers.
+static const ing_expr *skip_bytes(const ing_expr *cast) {
+  const ing_expr *x = cast->args[0];
+  const bool has_zero = x->op == ING_X_SUB && x->dtype == ING_I32 && x->args[1]->op == ING_X_CONST;
+  ing_quantizer q;
+  if (!ing_match_quantizer(has_zero ? x->args[0] : x, &q) || q.zero != (has_zero ? (double)x->args[1]->constant.i : 0))
+    return cast;
+  x = ing_x_unary(ING_X_ROUND, q.value);
+  return ing_x_min(ing_x_max(x, ing_x_like(x, q.lowest - q.zero)), ing_x_like(x, q.highest - q.zero));
+}
+
 static const ing_expr *fold_part(void *state, const ing_expr *x) {
   folder *f = state;
+  if (x->op == ING_X_CAST && x->target == ING_F32) return skip_bytes(x);
   ing_quantizer q;
   if (!ing_match_quantizer(x, &q)) return x;
   const ing_expr *v = q.value;

@@ -10,10 +10,19 @@
 
 enum { MAX_DEPTH = 8 };
 
+// Moves bytes into the range of the other sign, in the same order.
+static const ing_expr *other_sign(const ing_node *bytes) {
+  const ing_expr *x = ing_x_arg(bytes->graph, 0, ING_I32);
+  const bool is_signed = bytes->dtype == ING_I8;
+  return ing_x_cast(ing_x_add(x, ing_x_like(x, is_signed ? 128 : -128)), is_signed ? ING_U8 : ING_I8);
+}
+
 // A quantiser of its one input, that never falls as the input rises.
 static bool is_quantizer(const ing_node *map) {
   ing_quantizer q;
-  if (map->prim != ING_MAP || map->input_count != 1 || !ing_match_quantizer(map->expr, &q)) return false;
+  if (map->prim != ING_MAP || map->input_count != 1 || !ing_is_byte(map->dtype)) return false;
+  if (!ing_match_quantizer(map->expr, &q))
+    return ing_is_byte(map->inputs[0]->dtype) && map->expr == other_sign(map->inputs[0]);
   const ing_expr *x = q.value;
   if (x->op == ING_X_CAST && ing_dtype_is_float(x->target)) x = x->args[0];
   if ((x->op == ING_X_DIV || x->op == ING_X_MUL) && x->args[1]->op == ING_X_CONST && x->args[1]->constant.f > 0)
@@ -63,8 +72,7 @@ static ing_node *change_sign(ing_node *map, bool unsigned_bytes) {
   if ((!to_unsigned && !to_signed) || ing_is_constant(bytes)) return map;
   const ing_expr *shift = ing_x_like(d.zero, to_unsigned ? 128 : -128);
   ing_node **inputs = ing_arena_copy(map->graph->arena, map->inputs, map->input_count, sizeof(ing_node *));
-  inputs[d.slot] = ing_map(to_unsigned ? ING_U8 : ING_I8, &bytes->shape,
-                           ing_x_add(ing_x_arg(map->graph, 0, ING_I32), shift), 1, &bytes);
+  inputs[d.slot] = ing_map(to_unsigned ? ING_U8 : ING_I8, &bytes->shape, other_sign(bytes), 1, &bytes);
   const ing_expr *read = ing_x_arg(map->graph, d.slot, ING_I32);
   const ing_expr *expr =
       ing_replace_part(map->expr, ing_x_sub(read, d.zero), ing_x_sub(read, ing_x_add(d.zero, shift)));
@@ -83,5 +91,7 @@ static ing_node *choose_sign(void *options, ing_node *node, const ing_node *old)
 
 void ing_hoist_quantizers(ing_graph *graph, const ing_pass_options *options) {
   ing_sweep_graph(graph, hoist, NULL);
-  if (options->integer_products) ing_graph_rewrite(graph, choose_sign, (void *)options);
+  if (!options->integer_products) return;
+  ing_graph_rewrite(graph, choose_sign, (void *)options);
+  ing_sweep_graph(graph, hoist, NULL);
 }

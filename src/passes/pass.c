@@ -197,3 +197,27 @@ ing_dtype ing_requested_type(const ing_origin *origin, const ing_layer_type *rul
 const double *ing_find_named(const ing_table *numbers, const ing_node *node) {
   return numbers && node->name ? ing_table_find(numbers, node->name, strlen(node->name)) : NULL;
 }
+
+static bool has_jumps(const ing_node *node) {
+  const ing_expr_list parts = ing_x_flatten(node->graph->arena, node->expr ? 1 : 0, &node->expr);
+  for (int i = 0; i < parts.count; i++) {
+    const ing_expr *x = parts.items[i];
+    if (x->arg_count == 0 || !ing_dtype_is_float(x->args[0]->dtype)) continue;
+    if (!ing_dtype_is_float(x->dtype) || x->op == ING_X_FLOOR || x->op == ING_X_CEIL || x->op == ING_X_ROUND ||
+        x->op == ING_X_REM || (x->op == ING_X_CAST && ing_dtype_bits(x->target) < 16)) {
+      return true;
+    }
+  }
+  return node->prim == ING_NMS;
+}
+
+bool *ing_find_exact(const ing_graph *graph) {
+  bool *exact = ING_NEW(graph->arena, bool, graph->nodes.count);
+  for (int id = graph->nodes.count - 1; id >= 0; id--) {
+    const ing_node *node = graph->nodes.items[id];
+    exact[id] = exact[id] || ing_is_constant(node) || has_jumps(node);
+    for (int i = 0; i < node->input_count; i++) exact[node->inputs[i]->id] |= exact[id] && !ing_is_contraction(node);
+  }
+  return exact;
+}
+

@@ -12,6 +12,9 @@ void ing_fold_scales(ing_graph *graph);
 void ing_recast_products(ing_graph *graph);
 void ing_find_attention(ing_graph *graph);
 void ing_merge_matmuls(ing_graph *graph);
+void ing_cheapen_rows(ing_graph *graph);
+void ing_push_slices(ing_graph *graph);
+void ing_merge_sums(ing_graph *graph, const ing_pass_options *options);
 void ing_choose_precision(ing_graph *graph, const ing_pass_options *options);
 
 typedef struct ing_sweep {
@@ -44,6 +47,8 @@ ing_node *ing_constant_along(ing_node *node, int axis);
 ing_node *ing_weight_matrix(ing_node *operand);  // the rank-2 constant that a matmul operand repeats; or NULL
 double ing_constant_magnitude(ing_node *node);   // the largest among its finite elements
 
+// By id: whether a rounding or a comparison sees its value, with no sum of products in between to blur it.
+bool *ing_find_exact(const ing_graph *graph);
 // Whether each input of a map or an attention is read by ING_X_LOAD.
 bool *ing_find_loads(const ing_node *node);
 // The expression of `node`, reading its inputs from where this appends them to `inputs`. Where `values` is not NULL

@@ -95,34 +95,10 @@ static const ing_expr *simplify_part(void *must_be_exact, const ing_expr *x) {
   }
 }
 
-static bool has_jumps(const ing_node *node) {
-  const ing_expr_list parts = ing_x_flatten(node->graph->arena, node->expr ? 1 : 0, &node->expr);
-  for (int i = 0; i < parts.count; i++) {
-    const ing_expr *x = parts.items[i];
-    if (x->arg_count == 0 || !ing_dtype_is_float(x->args[0]->dtype)) continue;
-    if (!ing_dtype_is_float(x->dtype) || x->op == ING_X_FLOOR || x->op == ING_X_CEIL || x->op == ING_X_ROUND ||
-        x->op == ING_X_REM || (x->op == ING_X_CAST && ing_dtype_bits(x->target) < 16)) {
-      return true;
-    }
-  }
-  return node->prim == ING_NMS;
-}
-
-// By id: whether a rounding or a comparison sees its value, with no sum of products in between to blur it.
-static bool *find_exact(const ing_graph *graph) {
-  bool *exact = ING_NEW(graph->arena, bool, graph->nodes.count);
-  for (int id = graph->nodes.count - 1; id >= 0; id--) {
-    const ing_node *node = graph->nodes.items[id];
-    exact[id] = exact[id] || ing_is_constant(node) || has_jumps(node);
-    for (int i = 0; i < node->input_count; i++) exact[node->inputs[i]->id] |= exact[id] && !ing_is_contraction(node);
-  }
-  return exact;
-}
-
 static ing_node *simplify(void *state, ing_node *node, const ing_node *old) {
   if (node->prim != ING_MAP || node->elements) return node;
   const ing_expr *expr = ing_x_rewrite(node->expr, simplify_part, (bool *)state + old->id);
   return expr == node->expr ? node : ing_map(node->dtype, &node->shape, expr, node->input_count, node->inputs);
 }
 
-void ing_simplify_maps(ing_graph *graph) { ing_graph_rewrite(graph, simplify, find_exact(graph)); }
+void ing_simplify_maps(ing_graph *graph) { ing_graph_rewrite(graph, simplify, ing_find_exact(graph)); }
