@@ -91,8 +91,9 @@ void ing_offer_map(ing_offer *offer);
 void ing_offer_rows(ing_offer *offer);
 void ing_offer_direct(ing_offer *offer);  // windows; and any matmul or convolution, slowly
 void ing_offer_depthwise(ing_offer *offer);
-void ing_offer_excite(ing_offer *offer);  // a global pool and two small matmuls
-void ing_offer_matvec(ing_offer *offer);  // matmuls of a few rows
+void ing_offer_diagonal(ing_offer *offer);  // depthwise on the tensor cores
+void ing_offer_excite(ing_offer *offer);    // a global pool and two small matmuls
+void ing_offer_matvec(ing_offer *offer);    // matmuls of a few rows
 void ing_offer_scan(ing_offer *offer);
 void ing_offer_scatter(ing_offer *offer);
 void ing_offer_sort(ing_offer *offer);

@@ -10,10 +10,11 @@ static const struct {
   const char *name;
   void (*offer)(ing_offer *offer);
 } families[] = {
-    {"gemm", ing_offer_gemm},       {"attention", ing_offer_attention}, {"map", ing_offer_map},
-    {"rows", ing_offer_rows},       {"direct", ing_offer_direct},       {"depthwise", ing_offer_depthwise},
-    {"excite", ing_offer_excite},   {"matvec", ing_offer_matvec},       {"scan", ing_offer_scan},
-    {"scatter", ing_offer_scatter}, {"sort", ing_offer_sort},           {"nms", ing_offer_nms},
+    {"gemm", ing_offer_gemm},         {"attention", ing_offer_attention}, {"map", ing_offer_map},
+    {"rows", ing_offer_rows},         {"direct", ing_offer_direct},       {"depthwise", ing_offer_depthwise},
+    {"diagonal", ing_offer_diagonal}, {"excite", ing_offer_excite},       {"matvec", ing_offer_matvec},
+    {"scan", ing_offer_scan},         {"scatter", ing_offer_scatter},     {"sort", ing_offer_sort},
+    {"nms", ing_offer_nms},
 };
 
 const ing_task *ing_later_task(const ing_offer *offer, int distance) {

@@ -39,3 +39,22 @@ inline T *ing_in_block(T *shared, unsigned rank) {
 inline void ing_fetch(void *shared, const void *from) { ing_load_early(*static_cast<unsigned(*)[4]>(shared), from); }
 inline void ing_finish_fetches() {}
 inline void ing_keep_branch() {}
+
+inline void ing_multiply_8(float (&sums)[4], unsigned a0, unsigned a1, unsigned b) {
+  const unsigned mine[] = {a0, a1, b};
+  const auto *all = gpu->exchange(mine, 3);
+  const int lane = threadIdx.x % 32;
+  for (int i = 0; i < 4; i++) {
+    for (int k = 0; k < 8; k++) {
+      const int column = lane % 4 * 2 + i % 2;
+      sums[i] +=
+          ing_unpack_f16(all[lane / 4 * 4 + k / 2][i / 2], k % 2) * ing_unpack_f16(all[column * 4 + k / 2][2], k % 2);
+    }
+  }
+}
+
+inline void ing_multiply_16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  ing_multiply_8(sums, a[0], a[1], b0);
+  ing_multiply_8(sums, a[2], a[3], b1);
+}
+inline float ing_approximate_inverse(float x) { return 1 / x; }

@@ -65,8 +65,10 @@ int nvrtcCreateProgram(void **out, const char *source, UNUSED const char *name, 
   char *folder = *out = strdup("/tmp/ingot-nvrtc-XXXXXX");
   int failed = !mkdtemp(folder) || write_file(folder, "kernel.cc", source, "\nSIMULATED_ENTRY\n");
   for (int i = 0; i < count && !failed; i++) {
-    failed =
-        write_file(folder, names[i], strcmp(names[i], "machine.cuh") ? texts[i] : "#include \"machine.hpp\"", "\n");
+    const char *text = strcmp(names[i], "machine.cuh") == 0 ? "#include \"machine.hpp\""
+                       : strcmp(names[i], "ptx.cuh") == 0   ? "#include \"ptx.hpp\""
+                                                            : texts[i];
+    failed = write_file(folder, names[i], text, "\n");
   }
   return failed;
 }

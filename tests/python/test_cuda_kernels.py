@@ -145,9 +145,25 @@ def test_depthwise(check_variants, channels, group, kernel, stride, dilation, fp
     check_variants(g, "depthwise*", fp16=fp16)
 
 
+@pytest.mark.parametrize(
+    ("depth", "channels", "kernel", "stride", "dilation"),
+    [(0, 40, 7, 1, 1), (0, 32, 3, 2, 1), (0, 8, 2, 1, 2), (24, 72, 5, 2, 1), (16, 48, 3, 1, 1)],
+)
+def test_depthwise_on_tensor_cores(check_variants, depth, channels, kernel, stride, dilation):
+    g = Graph()
+    x = g.Conv(g.input(random(2, 3, 11, 18)), random(depth or channels, 3, 3, 3, scale=0.2), pads=[1] * 4)
+    if depth:
+        x = g.HardSwish(g.Conv(g.Relu(x), random(channels, depth, 1, 1, scale=depth**-0.5), random(channels)))
+    window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [kernel // 2, 1, 0, kernel // 2]}
+    y = g.Conv(x, random(channels, 1, kernel, kernel, scale=1 / kernel), random(channels), group=channels, **window)
+    g.output(g.Neg(y), g.GlobalAveragePool(y))
+    check_variants(g, "diagonal_expand*" if depth else "diagonal*", fp16=True)
+
+
 def squeeze_and_excite(images, channels, hidden, depthwise):
     g = Graph()
-    x = g.Conv(g.input(random(images, 4, 9, 11)), random(channels, 4, 1, 1, scale=0.5))
+    x = g.Relu(g.Conv(g.input(random(images, 2, 9, 11)), random(8, 2, 1, 1, scale=0.7)))
+    x = g.Conv(x, random(channels, 8, 1, 1, scale=0.5))
     if depthwise:
         x = g.Relu(g.Conv(x, random(channels, 1, 3, 3, scale=0.3), group=channels, pads=[1] * 4))
     gate = g.GlobalAveragePool(x)
@@ -162,6 +178,10 @@ def squeeze_and_excite(images, channels, hidden, depthwise):
 def test_squeeze_and_excite(check_variants, images, channels, hidden, fp16, depthwise):
     g = squeeze_and_excite(images, channels, hidden, depthwise)
     check_variants(g, "depthwise*+excite*" if depthwise else "excite*", fp16=fp16)
+
+
+def test_expansion_depthwise_and_gate_together(check_variants):
+    check_variants(squeeze_and_excite(2, 72, 18, True), "diagonal_expand*+excite*", fp16=True)
 
 
 def test_depthwise_with_its_pool(check_variants):

@@ -41,7 +41,7 @@ ING_DEVICE void ing_raise(Fault *fault, ing_u64 site) {
 // its operand.
 
 ING_DEVICE float ing_fast_exp(float x) { return ing_approximate_exp2(x * 1.44269504F); }
-ING_DEVICE float ing_fast_div(float a, float b) { return __fdividef(a, b); }
+ING_DEVICE float ing_fast_div(float a, float b) { return a * ing_approximate_inverse(b); }
 ING_DEVICE float ing_fast_sqrt(float x) { return ing_approximate_sqrt(x); }
 ING_DEVICE float ing_fast_tanh(float x) { return ing_approximate_tanh(x); }
 ING_DEVICE float ing_fast_sigmoid(float x) { return ing_approximate_reciprocal(1 + ing_fast_exp(-x)); }

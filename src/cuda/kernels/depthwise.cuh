@@ -126,7 +126,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) ing_kerne
     filter.taps[k / GROUP / KERNEL_W][k / GROUP % KERNEL_W][k % GROUP].load<true>(
         weights(p) + tile.column + k * WEIGHT_PITCH, 1, WIDTH);
   }
-  const index_t first = (tile_block - tile.image * blocks_per_image(p)) * (TILES * ROUNDS) + threadIdx.x / SLOTS;
+  const index_t first = (tile_block - tile.image * parts_per_image(p)) * (TILES * ROUNDS) + threadIdx.x / SLOTS;
   Value pooled[WIDTH] = {};
   ing_wait_for_inputs();
 #pragma unroll 1

@@ -70,6 +70,7 @@ ING_DEVICE unsigned ing_pack_f16(float low, float high) {
   }
 ING_APPROXIMATION(exp2, "ex2.approx.ftz")
 ING_APPROXIMATION(reciprocal, "rcp.approx.ftz")
+ING_APPROXIMATION(inverse, "rcp.approx")  // also of and to subnormal numbers
 ING_APPROXIMATION(sqrt, "sqrt.approx")
 #if __CUDA_ARCH__ >= 750
 ING_APPROXIMATION(tanh, "tanh.approx")
@@ -123,5 +124,23 @@ ING_DEVICE void ing_fetch(void *shared, const void *from) {
 ING_DEVICE void ing_finish_fetches() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// The warp adds a [16, 8] by [8, 8] product of float16 values to `sums`; and one twice as deep.
+ING_DEVICE void ing_multiply_8(float (&sums)[4], unsigned a0, unsigned a1, unsigned b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a0), "r"(a1), "r"(b));
+}
+ING_DEVICE void ing_multiply_16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+      "%3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+  ing_multiply_8(sums, a[0], a[1], b0);
+  ing_multiply_8(sums, a[2], a[3], b1);
 #endif
 }

@@ -59,6 +59,14 @@ bool ing_can_pack(const ing_offer *offer, const ing_access *access) {
   return fixed;
 }
 
+ing_key ing_packing_key(const char *packing, const ing_access *source) {
+  const ing_strided fixed = ing_access_eval(source, NULL);
+  const int64_t start[] = {source->buffer, fixed.offset, fixed.rank};
+  ing_key key = ing_key_add(ing_key_add((ing_key){0}, packing, strlen(packing) + 1), start, sizeof(start));
+  key = ing_key_add(key, fixed.shape, (size_t)fixed.rank * sizeof(int64_t));
+  return ing_key_add(key, fixed.strides, (size_t)fixed.rank * sizeof(int64_t));
+}
+
 void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *source, ing_dtype dtype, int64_t rows,
                      int64_t pitch) {
   const ing_offer *offer = launch->offer;
@@ -70,10 +78,8 @@ void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *sou
                 1,
                 rows,
                 pitch};
-  const int64_t header[] = {source->buffer, dtype, rows, pitch, m->source.offset};
-  ing_key key = ing_key_add(ing_key_add((ing_key){0}, "matrix", 6), header, sizeof(header));
-  key = ing_key_add(key, m->source.shape, (size_t)source->rank * sizeof(int64_t));
-  key = ing_key_add(key, m->source.strides, (size_t)source->rank * sizeof(int64_t));
+  const int64_t form[] = {dtype, rows, pitch};
+  const ing_key key = ing_key_add(ing_packing_key("matrix", source), form, sizeof(form));
   for (int k = 0; k < source->rank - 1; k++) {
     m->source_rows *= m->source.shape[k];
   }

@@ -149,3 +149,12 @@ void ing_emit_element(ing_launch *launch, const char *name, const ing_access *ac
 }
 
 ing_dtype ing_index_dtype(const ing_offer *offer) { return offer->state->plan->wide ? ING_I64 : ING_I32; }
+
+double ing_special_ops(const ing_offer *offer, const ing_task *task) {
+  const ing_expr_list all = ing_task_exprs(offer->arena, task);
+  double count = 0;
+  for (int i = 0; i < all.count; i++) {
+    count += all.items[i]->op >= ING_X_SQRT && all.items[i]->op <= ING_X_GELU;
+  }
+  return count;
+}

@@ -29,7 +29,8 @@ void ing_emit_size(ing_launch *launch, const char *name, ing_dim dim);
 // Emits `index_t name(const Params &p, index_t x)`, which divides by the dimension.
 void ing_emit_divider(ing_launch *launch, const char *name, ing_dim divisor);
 
-double ing_task_us(const ing_offer *offer, const ing_task *task);  // if it only had to move its bytes
+double ing_special_ops(const ing_offer *offer, const ing_task *task);  // exponentials and the like, for one position
+double ing_task_us(const ing_offer *offer, const ing_task *task);      // if it only had to move its bytes
 // The time of a launch that moves this much with this many blocks, if nothing else holds it up.
 double ing_streaming_us(const ing_offer *offer, double bytes, double blocks);
 // Whether it runs long enough to gain more from a large L1 cache than from overlapping its neighbours.
@@ -56,6 +57,7 @@ void ing_emit_rows(ing_offer *offer, const ing_task *task);
 ing_task *ing_summary_task(const ing_offer *offer, const ing_task *task);
 
 bool ing_can_pack(const ing_offer *offer, const ing_access *access);  // it is a constant of fixed shape, and not empty
+ing_key ing_packing_key(const char *packing, const ing_access *source);  // for an access that can be packed
 // Emits `name(p)`, which points to the source as a matrix, padded with zeros. Its columns are the source's last axis.
 void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *source, ing_dtype dtype, int64_t rows,
                      int64_t pitch);
