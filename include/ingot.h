@@ -190,6 +190,9 @@ typedef enum ingot_direction { INGOT_TO_DEVICE, INGOT_TO_HOST, INGOT_ON_DEVICE }
 // The CPU has them too, so that one program serves both. Free each before the device goes.
 INGOT_API ingot_error *ingot_allocate(ingot_device *device, ingot_memory kind, size_t bytes, void **out_memory);
 INGOT_API void ingot_release(ingot_device *device, ingot_memory kind, void *memory);
+// Fails if the device cannot reach the address; a NULL device is the host. Gives the bytes from there to the end of the
+// allocation, or SIZE_MAX if that cannot be told.
+INGOT_API ingot_error *ingot_check_address(ingot_device *device, const void *address, size_t *out_bytes);
 // Takes its turn on the stream, and does not wait.
 INGOT_API ingot_error *ingot_copy(ingot_device *device, ingot_direction direction, void *to, const void *from,
                                   size_t bytes, void *stream);

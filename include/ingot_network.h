@@ -56,7 +56,6 @@ INGOT_API void ingot_network_destroy(ingot_network *network);
 // Adds a model's inputs and outputs, and a layer for each of its nodes. Such layers can be rewired, but have no
 // parameters. Fails if Ingot lacks one of the operators.
 INGOT_API ingot_error *ingot_network_import(ingot_network *network, ingot_model *model);
-INGOT_API ingot_error *ingot_network_import_engine(ingot_network *network, ingot_engine *engine);  // the model in it
 INGOT_API bool ingot_network_supports(const char *op_type);  // an operator of ONNX's own domain
 INGOT_API ingot_error *ingot_network_add_input(ingot_network *network, const char *name, ingot_dtype dtype,
                                                const ingot_shape *shape, int *out_tensor);

@@ -9,7 +9,7 @@ version, by which programs choose their calls; Ingot's own is ``ingot_version``.
 """
 
 from . import _trt
-from ._build import build, describe_device, load
+from ._build import build, calibrate, describe_device, load
 from ._engine import Engine
 from ._errors import (
     CancelledError,
@@ -48,6 +48,7 @@ __all__ = [
     "TensorInfo",
     "UnsupportedError",
     "build",
+    "calibrate",
     "describe_device",
     "ingot_version",
     "load",

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+import pathlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from . import _native
+from . import _arrays, _native
 from ._dtypes import dtype_code
 from ._engine import Engine
 from ._errors import InvalidArgumentError
-from ._info import DeviceInfo
+from ._info import DeviceInfo, TensorInfo
 
 Path = str | os.PathLike[str]
 Bytes = bytes | bytearray | memoryview
 Progress = Callable[[str, int, int], bool | None]
 # By input name: one shape, or the smallest, the typical and the largest.
 Ranges = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
+Samples = Iterable[Mapping[str, Any] | Sequence[Any]]
 
+_METHODS = ("least_squares", "entropy", "min_max", "percentile")  # in the order of ingot_calibration
 _LOGGER = logging.getLogger("ingotrt")
 _LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)
 
@@ -65,6 +68,32 @@ def _read_model(model: Path | Bytes | ModelProto) -> _native.Handle:
     return _native.model_parse(model.SerializeToString() if hasattr(model, "SerializeToString") else model)
 
 
+def _host_samples(model: _native.Handle, samples: Samples) -> Iterator[list[Any]]:
+    inputs = [TensorInfo(*fields) for fields in _native.model_inputs(model)]
+    for sample in samples:
+        yield list(map(_arrays.host_value, _arrays.in_order(sample, [tensor.name for tensor in inputs]), inputs))
+
+
+def calibrate(
+    model: Path | Bytes | ModelProto, samples: Samples, method: str = "least_squares", percentile: float = 99.99
+) -> bytes:
+    """Finds int8 scales by running a model on samples, and gives them as a calibration cache in TensorRT's format.
+
+    Args:
+        model: As for :func:`build`.
+        samples: Sets of inputs, each as for ``Engine.run``. They are read one at a time, and may differ in shape.
+        method: How a tensor's range is chosen: "least_squares", "entropy", "min_max" or "percentile".
+        percentile: The share of the elements that the last method's range holds.
+    """
+    if method not in _METHODS:
+        raise InvalidArgumentError(f"there is no calibration method {method!r}", f"use one of {', '.join(_METHODS)}")
+    source = _read_model(model)
+    calibrator = _native.calibrator_create(source)
+    for values in _host_samples(source, samples):
+        _native.calibrator_add(calibrator, source, values)
+    return _native.calibrator_write(calibrator, _METHODS.index(method), percentile)
+
+
 def build(
     model: Path | Bytes | ModelProto,
     *,
@@ -75,6 +104,9 @@ def build(
     bf16: bool = False,
     tf32: bool = True,
     int8: bool = False,
+    calibration: Path | Bytes | None = None,
+    max_error: float | None = None,
+    samples: Samples = (),
     shapes: Ranges | None = None,
     profiles: Sequence[Ranges] = (),
     values: Ranges | None = None,
@@ -100,6 +132,9 @@ def build(
         bf16: Likewise for bfloat16.
         tf32: Lets a GPU round float32 matrix operands to TF32.
         int8: Lets tensors that have a scale be int8.
+        calibration: The scales: a calibration cache from :func:`calibrate` or TensorRT, as bytes or a path.
+        max_error: Widens the fewest layers needed to keep each output this close to float32's (relative L2).
+        samples: The sets of inputs on which ``max_error`` is measured.
         shapes: For dynamic inputs, by name: a shape, or ``(min, opt, max)``. Without one, any size runs.
         profiles: Further sets of ``shapes``, which ``Engine.run`` chooses by number.
         values: For small integer inputs that decide shapes: their values, or ``(min, opt, max)``.
@@ -130,7 +165,15 @@ def build(
     if timing_cache is not None:
         _native.cache_load(cache, os.fsencode(timing_cache))
         _native.options_set_cache(options, cache)
-    engine = Engine(_native.engine_build(opened, options, _Observer(progress, dump), _read_model(model)), opened)
+    source = _read_model(model)
+    if calibration is not None:
+        scales = pathlib.Path(calibration).read_bytes() if isinstance(calibration, str | os.PathLike) else calibration
+        _native.options_read_calibration(options, source, scales)
+    if max_error is not None:
+        flat = [value for sample in _host_samples(source, samples) for value in sample]
+        widened = _native.options_limit_error(options, opened, source, _Observer(progress), flat, max_error)
+        _LOGGER.info("widened to stay within max_error: %s", widened or "nothing")
+    engine = Engine(_native.engine_build(opened, options, _Observer(progress, dump), source), opened)
     if timing_cache is not None:
         _native.cache_save(cache, os.fsencode(timing_cache))
     return engine

@@ -63,7 +63,7 @@ class Engine:
             NumPy arrays. If an input is a PyTorch or CuPy tensor on the engine's GPU, the outputs are too, and the
             call only queues the work, as that library's own operations do.
         """
-        values = self._in_order(inputs)
+        values = _arrays.in_order(inputs, self._input_names)
         if self._takes_addresses and (library := _gpu.library_of(values, self.device.gpu_index)):
             outputs = self._run_on_gpu(library, values, stream, profile)
         else:
@@ -73,20 +73,6 @@ class Engine:
                     values[index] = _arrays.host_value(value, tensor)
             outputs = _native.runner_run(self._runner, values, _arrays.empty, profile, None, False, False)
         return dict(zip(self._output_names, outputs))  # noqa: B905 - the keyword costs a tenth of a small run
-
-    def _in_order(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
-        names = self._input_names
-        if isinstance(inputs, (dict, Mapping)):
-            for name in inputs:
-                if name not in names:
-                    raise InvalidArgumentError(f"the engine has no input {name!r}", f"its inputs are {self.inputs}")
-            return list(map(inputs.get, names))
-        if not isinstance(inputs, (list, tuple)):
-            raise TypeError(f"inputs must be a dict or a list of arrays, not {type(inputs).__name__}")
-        if len(inputs) != len(names):
-            message = f"the engine takes {len(names)} inputs, not {len(inputs)}"
-            raise InvalidArgumentError(message, f"its inputs are {self.inputs}")
-        return list(inputs)
 
     def _run_on_gpu(self, library: _gpu.Library, values: list[Any], stream: Any, profile: int) -> list[Any]:
         handle = library.stream() if stream is None else _gpu.stream_handle(stream)

@@ -182,8 +182,9 @@ PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "ingotrt._native", .m_size = -1};
-  PyMethodDef *const tables[] = {options_functions, engine_functions,    dlpack_functions,  runner_functions,
-                                 network_functions, trt_build_functions, trt_run_functions, NULL};
+  PyMethodDef *const tables[] = {options_functions,   precision_functions, engine_functions,
+                                 dlpack_functions,    runner_functions,    network_functions,
+                                 trt_build_functions, trt_run_functions,   NULL};
   if (pthread_atfork(NULL, NULL, count_fork)) return PyErr_NoMemory();
   PyObject *module = PyModule_Create(&definition);
   if (module && PyModule_AddStringConstant(module, "VERSION", ingot_version())) Py_CLEAR(module);

@@ -3,6 +3,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <ingot_precision.h>
 #include <ingot_trt.h>
 #include <string.h>
 
@@ -88,11 +89,12 @@ bool check_signals(void *unused);
 ingot_callbacks observer_callbacks(PyObject *observer);
 
 // Host values. `keep` is a list that holds whatever the value points into.
+void *allocate_kept(PyObject *keep, size_t count, size_t size);  // cleared
 bool read_host_value(PyObject *object, const ingot_tensor_info *tensor, PyObject *keep, ingot_value *out);
 PyObject *write_host_value(const ingot_value *value, PyObject *empty);
 bool read_numbers(PyObject *array, ingot_dtype dtype, const char *name, ingot_value *out);
 // Calls empty(shape, dtype), which gives an array, or a GPU's tensor paired with its address.
 PyObject *new_tensor(PyObject *empty, const ingot_shape *shape, ingot_dtype dtype, void **out_data);
 
-extern PyMethodDef options_functions[], engine_functions[], dlpack_functions[], runner_functions[], network_functions[],
-    trt_build_functions[], trt_run_functions[];
+extern PyMethodDef options_functions[], precision_functions[], engine_functions[], dlpack_functions[],
+    runner_functions[], network_functions[], trt_build_functions[], trt_run_functions[];

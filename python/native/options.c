@@ -39,6 +39,16 @@ FUNCTION(model_parse) {
   return error ? raise_error(error) : from_model(model);
 }
 
+FUNCTION(model_inputs) {
+  ingot_model *model = NULL;
+  if (!PyArg_ParseTuple(args, "O&", to_model, &model)) return NULL;
+  PyObject *inputs = PyList_New(0);
+  for (int i = 0; inputs && i < ingot_model_input_count(model); i++) {
+    if (append_new(inputs, from_tensor_info(ingot_model_tensor(model, i)))) Py_CLEAR(inputs);
+  }
+  return inputs;
+}
+
 FUNCTION(cache_create) {
   (void)args;
   ingot_timing_cache *cache = NULL;
@@ -165,9 +175,8 @@ ingot_callbacks observer_callbacks(PyObject *observer) {
 }
 
 PyMethodDef options_functions[] = {
-    ENTRY(device_open),       ENTRY(device_describe),  ENTRY(model_open),
-    ENTRY(model_parse),       ENTRY(cache_create),     ENTRY(cache_load),
-    ENTRY(cache_save),        ENTRY(cache_merge),      ENTRY(cache_serialize),
-    ENTRY(options_create),    ENTRY(options_set),      ENTRY(options_set_cache),
-    ENTRY(options_set_range), ENTRY(options_set_type), {0},
+    ENTRY(device_open),       ENTRY(device_describe),   ENTRY(model_open),       ENTRY(model_parse),
+    ENTRY(model_inputs),      ENTRY(cache_create),      ENTRY(cache_load),       ENTRY(cache_save),
+    ENTRY(cache_merge),       ENTRY(cache_serialize),   ENTRY(options_create),   ENTRY(options_set),
+    ENTRY(options_set_cache), ENTRY(options_set_range), ENTRY(options_set_type), {0},
 };

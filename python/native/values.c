@@ -1,8 +1,7 @@
 // Host values: arrays, arrays of strings, lists of them and None, as ingot_value and back.
 #include "native.h"
 
-// Cleared memory that lives as long as `keep`.
-static void *allocate_kept(PyObject *keep, size_t count, size_t size) {
+void *allocate_kept(PyObject *keep, size_t count, size_t size) {
   void *block = PyMem_Calloc(count ? count : 1, size);
   if (!block) return PyErr_NoMemory();
   return append_new(keep, wrap_handle(block, "block", PyMem_Free)) ? NULL : block;

@@ -15,6 +15,7 @@ const ing_backend ing_cuda_backend = {
     .run = ing_cuda_run,
     .allocate = ing_cuda_allocate,
     .release = ing_cuda_release,
+    .find_memory = ing_cuda_find_memory,
     .copy = ing_cuda_copy,
     .create_stream = ing_cuda_create_stream,
     .destroy_stream = ing_cuda_destroy_stream,

@@ -232,6 +232,22 @@ void ing_cuda_release(ing_device *device, void *memory, bool pinned_host) {
   }
 }
 
+bool ing_cuda_find_memory(ing_device *device, const void *address, size_t *out_bytes, bool *out_reaches_host) {
+  enum { MEMORY_TYPE = 2, RANGE_START = 11, RANGE_SIZE = 12, PAGEABLE_MEMORY_ACCESS = 88 };
+  const ing_cuda_device *cuda = ing_cuda_device_of(device);
+  unsigned type = 0;
+  uintptr_t start = 0;
+  size_t size = 0;
+  // An address that CUDA does not know is no error: its type is 0. If the driver cannot say, the run will.
+  if (cuda->driver.pointer_attributes(3, (const int[]){MEMORY_TYPE, RANGE_START, RANGE_SIZE},
+                                      (void *const[]){&type, &start, &size}, address)) {
+    return true;
+  }
+  if (type && (uintptr_t)address - start < size) *out_bytes = size - ((uintptr_t)address - start);
+  if (!type) *out_reaches_host = attribute(cuda, PAGEABLE_MEMORY_ACCESS);
+  return type != 0;
+}
+
 ing_status ing_cuda_copy(ing_device *device, ing_copy_kind kind, void *to, const void *from, size_t bytes,
                          void *stream) {
   if (bytes == 0) {

@@ -31,6 +31,7 @@ ing_status ing_cuda_open(const ing_device_options *options, ing_device **out_dev
 void ing_cuda_close(ing_device *device);
 ing_status ing_cuda_allocate(ing_device *device, size_t bytes, bool pinned_host, void **out_memory);
 void ing_cuda_release(ing_device *device, void *memory, bool pinned_host);
+bool ing_cuda_find_memory(ing_device *device, const void *address, size_t *out_bytes, bool *out_reaches_host);
 ing_status ing_cuda_copy(ing_device *device, ing_copy_kind kind, void *to, const void *from, size_t bytes,
                          void *stream);
 ing_status ing_cuda_create_stream(ing_device *device, void **out_stream);

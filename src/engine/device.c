@@ -1,9 +1,12 @@
 // Chooses a back end from a device's name, and passes the calls on memory, streams and events to it.
 #include "engine/device.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 
@@ -96,6 +99,26 @@ ingot_error *ingot_allocate(ingot_device *device, ingot_memory kind, size_t byte
 
 void ingot_release(ingot_device *device, ingot_memory kind, void *memory) {
   if (memory) device->base->backend->release(device->base, memory, kind == INGOT_PINNED_MEMORY);
+}
+
+static bool is_mapped(const void *address) {
+  const uintptr_t page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
+  unsigned char is_resident = 0;
+  return mincore((char *)address - ((uintptr_t)address % page_size), 1, &is_resident) == 0 || errno != ENOMEM;
+}
+
+ingot_error *ingot_check_address(ingot_device *device, const void *address, size_t *out_bytes) {
+  *out_bytes = SIZE_MAX;
+  bool reaches_host = true;
+  if (device && device->base->backend->find_memory) {
+    ING_TRY(ing_device_require_present(device));
+    if (device->base->backend->find_memory(device->base, address, out_bytes, &reaches_host)) return ING_OK;
+  }
+  if (!is_mapped(address)) return ing_error(ING_INVALID_ARGUMENT, "there is no memory at address %p", address);
+  if (reaches_host) return ING_OK;
+  return ing_with_remedy(
+      ing_error(ING_INVALID_ARGUMENT, "address %p is in host memory, which the GPU cannot reach", address),
+      "copy the data to the GPU, and give that address");
 }
 
 ingot_error *ingot_copy(ingot_device *device, ingot_direction direction, void *to, const void *from, size_t bytes,

@@ -1,7 +1,6 @@
 // Brings an ONNX model into a network, a layer for each node, and keeps track of its weights.
 #include <string.h>
 
-#include "builder/engine.h"
 #include "builder/flow.h"
 #include "network/network.h"
 
@@ -45,9 +44,8 @@ static const struct {
 
 typedef struct importer {
   ingot_network *network;
-  ingot_model *model;    // one of
-  ingot_engine *engine;  // these two
-  ing_table ids;         // name -> the tensor's number + 1
+  ingot_model *model;
+  ing_table ids;  // name -> the tensor's number + 1
 } importer;
 
 static ingot_layer_type layer_type(ing_arena *arena, const ing_onnx_node *node) {
@@ -129,31 +127,19 @@ static void declare_values(importer *job, const ing_onnx_values *values) {
 
 static void release_model(void *model) { ingot_model_destroy(model); }
 
-static void release_engine(void *engine) { ingot_engine_destroy(engine); }
-
-// The weights stay where they are, so the network shares their owner.
-static ing_onnx_model *parse_source(const importer *job) {
-  ing_arena *arena = job->network->arena;
-  if (job->model) {
-    ing_retain(&job->model->references);
-    ing_arena_defer(arena, release_model, job->model);
-    return ing_source_parse(arena, &job->model->source);
-  }
-  ing_retain(&job->engine->references);
-  ing_arena_defer(arena, release_engine, job->engine);
-  return ing_source_parse(arena, ing_engine_source(arena, job->engine));
-}
-
 static void import_model(void *state) {
   importer *job = state;
   ingot_network *network = job->network;
   ing_arena *arena = network->arena;
-  ing_onnx_model *model = parse_source(job);
+  // The weights stay where they are, so the network shares the model.
+  ing_retain(&job->model->references);
+  ing_arena_defer(arena, release_model, job->model);
+  ing_onnx_model *model = ing_source_parse(arena, &job->model->source);
   // A build's first step prepares the model, and refuses operators that Ingot lacks.
   const ing_signature signature = ing_describe_graph(arena, &model->graph);
   ing_build_flow(arena, model, &signature, &signature, &(ing_plugins){0});
 
-  network->is_edited = network->tensors.count > 0 || !job->model;
+  network->is_edited = network->tensors.count > 0;
   network->model = job->model;
   network->parsed = model;
   ing_onnx_graph *graph = &model->graph;
@@ -176,11 +162,7 @@ static void import_model(void *state) {
 }
 
 ingot_error *ingot_network_import(ingot_network *network, ingot_model *model) {
-  return ing_catch(network->arena, import_model, &(importer){network, model, NULL, {.arena = network->arena}});
-}
-
-ingot_error *ingot_network_import_engine(ingot_network *network, ingot_engine *engine) {
-  return ing_catch(network->arena, import_model, &(importer){network, NULL, engine, {.arena = network->arena}});
+  return ing_catch(network->arena, import_model, &(importer){network, model, {.arena = network->arena}});
 }
 
 bool ingot_network_supports(const char *op_type) {

@@ -71,6 +71,9 @@ struct ing_backend {
 
   ing_status (*allocate)(ing_device *device, size_t bytes, bool pinned_host, void **out_memory);
   void (*release)(ing_device *device, void *memory, bool pinned_host);
+  // Whether the device knows the address, and if so the bytes left in its allocation; else whether it reaches ordinary
+  // host memory. NULL for the host itself.
+  bool (*find_memory)(ing_device *device, const void *address, size_t *out_bytes, bool *out_reaches_host);
   ing_status (*copy)(ing_device *device, ing_copy_kind kind, void *to, const void *from, size_t bytes, void *stream);
 
   ing_status (*create_stream)(ing_device *device, void **out_stream);

@@ -79,6 +79,7 @@ static ing_status set_numbers(const ingot_trt_config *config, ingot_options *opt
       {INGOT_OPTION_DISK_CACHE, !has_flag(config, FLAG_DISABLE_TIMING_CACHE)},
       {INGOT_OPTION_OPTIMIZATION_LEVEL, level < MAX_OPTIMIZATION_LEVEL ? level : MAX_OPTIMIZATION_LEVEL},
       {INGOT_OPTION_WORKSPACE_BYTES, config->workspace_bytes > INT64_MAX ? 0 : (int64_t)config->workspace_bytes},
+      {INGOT_OPTION_OBEY_PRECISION, has_flag(config, FLAG_OBEY_PRECISION_CONSTRAINTS)},
       {INGOT_OPTION_INT32_IO, config->int32_io},
   };
   for (int i = 0; i < ING_COUNT_OF(numbers); i++) {
@@ -114,17 +115,25 @@ static ing_status set_formats(ingot_network *network, const ingot_trt_config *co
   return ING_OK;
 }
 
-// Only floating-point types are constraints: integers are exact, and int8 follows from the scales.
+// Integer layers are exact anyway, and a result is int8 only where its readers are.
 static ing_status set_precisions(const ingot_network *network, ingot_options *options) {
   const ingot_layer_info *layer = NULL;
   for (int i = 0; (layer = ingot_network_layer(network, i)); i++) {
     const ingot_layer_settings *asked = &layer->settings;
-    if (asked->precision && ing_dtype_is_float((ing_dtype)asked->precision)) {
+    if (asked->precision == INGOT_INT8 || (asked->precision && ing_dtype_is_float((ing_dtype)asked->precision))) {
       ING_TRY(ingot_options_set_node_precision(options, asked->name, asked->precision));
     }
     if (asked->output_dtype && ing_dtype_is_float((ing_dtype)asked->output_dtype)) {
       ING_TRY(ingot_options_set_node_output_type(options, asked->name, asked->output_dtype));
     }
+  }
+  return ING_OK;
+}
+
+static ing_status set_scales(const ingot_network *network, ingot_options *options) {
+  const ingot_tensor_settings *tensor = NULL;
+  for (int i = 0; (tensor = ingot_network_tensor(network, i)); i++) {
+    if (tensor->range > 0) ING_TRY(ingot_options_set_scale(options, tensor->name, tensor->range / INT8_MAX));
   }
   return ING_OK;
 }
@@ -163,6 +172,10 @@ static ing_status build(job *work, ingot_network *network) {
   if (has_flag(config, FLAG_OBEY_PRECISION_CONSTRAINTS) || has_flag(config, FLAG_PREFER_PRECISION_CONSTRAINTS)) {
     ING_TRY(set_precisions(network, work->options));
   }
+  if (config->calibrator && ingot_options_get(work->options, INGOT_OPTION_INT8)) {
+    ING_TRY(ing_trt_calibrate(work->device, work->model, config, work->options));
+  }
+  ING_TRY(set_scales(network, work->options));
   if (config->timing_cache) ingot_options_set_timing_cache(work->options, config->timing_cache);
   return ingot_build(work->device, work->model, work->options, &work->engine);
 }

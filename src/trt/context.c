@@ -134,7 +134,13 @@ ingot_error *ingot_trt_set_values(ingot_trt_context *context, int binding, const
 ingot_error *ingot_trt_set_address(ingot_trt_context *context, int binding, void *address) {
   ING_TRY(locate(context, &binding));
   tensor_state *state = &context->tensors[binding];
-  state->capacity = SIZE_MAX;
+  // Asking the GPU is cheap, and its allocation may have been replaced by another at the same address.
+  if (address && (address != state->address || state->capacity != SIZE_MAX)) {
+    const ingot_tensor_info *tensor = &context->engine->bindings[binding];
+    ing_status status =
+        ingot_check_address(tensor->is_shape_tensor ? NULL : context->engine->device, address, &state->capacity);
+    ING_TRY(ing_with_context(status, "'%s'", tensor->name));
+  }
   state->address = address;
   state->has_values = false;
   return send_address(context, binding);
@@ -201,26 +207,11 @@ ingot_error *ingot_trt_strides(ingot_trt_context *context, int binding, ingot_sh
   ingot_shape shape;
   ING_TRY(ingot_trt_shape(context, binding, &shape));
   const ingot_tensor_info *tensor = &context->engine->bindings[binding];
-  if (ingot_shape_count(&shape) < 0) {
-    return ing_error(ING_INVALID_ARGUMENT, "'%s' has no strides until its shape is known", tensor->name);
-  }
-  int64_t stride = 1;
-  int channel_axis = -1;
-  const ing_layout_info *layout = ing_layout_describe(tensor->layout);
-  if (tensor->layout != INGOT_CHW) {
-    channel_axis = shape.rank - layout->spatial_rank - 1;
-    const int64_t channels = shape.dims[channel_axis];
-    const int64_t block = ing_layout_block(tensor->layout, channels);
-    const int64_t row = ing_layout_row_multiple(tensor->layout, (ing_dtype)tensor->dtype, channels);
-    shape.dims[shape.rank - 1] = (shape.dims[shape.rank - 1] + row - 1) / row * row;
-    shape.dims[channel_axis] = block ? (channels + block - 1) / block : 0;
-    if (!layout->block) stride = block / layout->multiple;
-  }
-  out_strides->rank = shape.rank;
-  for (int axis = shape.rank - 1; axis >= 0; axis--) {
-    out_strides->dims[axis] = axis == channel_axis && !layout->block ? 1 : stride;
-    stride *= shape.dims[axis];
-  }
+  ING_TRY(ingot_tensor_strides(tensor, &shape, out_strides));
+  int axis = 0;
+  int components = 0;
+  ingot_trt_vectorization(tensor, &axis, &components);
+  for (int i = 0; i < shape.rank; i++) out_strides->dims[i] = (out_strides->dims[i] + components - 1) / components;
   return ING_OK;
 }
 

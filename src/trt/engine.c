@@ -106,11 +106,9 @@ ingot_error *ingot_trt_profile_range(ingot_trt_engine *engine, int profile, int 
   return status;
 }
 
-ingot_error *ingot_trt_refit_begin(ingot_trt_engine *engine, ingot_network **out_network) {
+static ing_status import_into_new(ingot_model *model, ingot_network **out_network) {
   ING_TRY(ingot_network_create(out_network));
-  pthread_mutex_lock(&engine->lock);
-  ing_status status = ingot_network_import_engine(*out_network, engine->current);
-  pthread_mutex_unlock(&engine->lock);
+  ing_status status = ingot_network_import(*out_network, model);
   if (status) {
     ingot_network_destroy(*out_network);
     *out_network = NULL;
@@ -118,10 +116,19 @@ ingot_error *ingot_trt_refit_begin(ingot_trt_engine *engine, ingot_network **out
   return status;
 }
 
+ingot_error *ingot_trt_refit_begin(ingot_trt_engine *engine, ingot_network **out_network) {
+  ingot_model *model = NULL;
+  pthread_mutex_lock(&engine->lock);
+  ing_status status = ingot_engine_model(engine->current, &model);
+  pthread_mutex_unlock(&engine->lock);
+  if (!status) status = import_into_new(model, out_network);
+  ingot_model_destroy(model);
+  return status;
+}
+
 ingot_error *ingot_trt_refit_from_model(ingot_network *network, ingot_model *model) {
   ingot_network *source = NULL;
-  ING_TRY(ingot_network_create(&source));
-  ing_status status = ingot_network_import(source, model);
+  ing_status status = import_into_new(model, &source);
   const ingot_weights_info *weights = NULL;
   for (int i = 0; !status && (weights = ingot_network_weights(source, i)); i++) {
     if (*weights->layer) status = ingot_network_set_weights(network, weights->name, &weights->value);
@@ -135,11 +142,8 @@ ingot_error *ingot_trt_refit(ingot_trt_engine *engine, ingot_network *network) {
   ING_TRY(ingot_network_export(network, &model));
   ingot_engine *rebuilt = NULL;
   pthread_mutex_lock(&engine->lock);
-  ing_status status = ingot_build(engine->device, model, ingot_engine_options(engine->current), &rebuilt);
-  if (!status && ingot_engine_describe(rebuilt)->tensor_count != engine->info.tensor_count) {
-    status = ing_error(ING_INVALID_ARGUMENT, "a refit cannot change the engine's inputs or outputs");
-  }
-  ingot_engine *unwanted = status ? rebuilt : engine->current;
+  ing_status status = ingot_engine_refit(engine->current, model, NULL, &rebuilt);
+  ingot_engine *unwanted = status ? NULL : engine->current;
   if (!status) {
     engine->current = rebuilt;
     engine->refit_count++;

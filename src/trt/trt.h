@@ -5,6 +5,7 @@
 
 #include "base/table.h"
 #include "engine/shared.h"
+#include "ingot_precision.h"
 #include "ingot_trt.h"
 
 enum { ING_TRT_ERROR = 1, ING_TRT_WARNING = 2 };  // severities; INFO and VERBOSE follow, as they do in ingot.h
@@ -39,6 +40,9 @@ typedef struct ing_trt_observer {
 ingot_callbacks ing_trt_observe(ing_trt_observer *observer);
 void ing_trt_end_phase(ing_trt_observer *observer);
 #define ING_TRT_TOP_PHASE "Building engine"
+
+// The nearest type that TensorRT has.
+ingot_dtype ing_trt_nearest_dtype(ingot_dtype dtype, bool int32_io);
 
 // Gives `options` the scales from the calibrator's cache, or else from its batches.
 ing_status ing_trt_calibrate(ingot_device *device, ingot_model *model, const ingot_trt_config *config,

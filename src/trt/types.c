@@ -19,16 +19,19 @@ ingot_dtype ingot_trt_to_dtype(int data_type) {
   return data_type >= 0 && data_type < ING_COUNT_OF(data_types) ? data_types[data_type] : INGOT_NO_TYPE;
 }
 
-ingot_error *ingot_trt_tensor_dtype(ingot_network *network, int tensor, bool int32_io, ingot_dtype *out_dtype) {
-  ingot_tensor_info info;
-  ING_TRY(ingot_network_infer(network, tensor, &info));
-  ingot_dtype dtype = ingot_network_tensor(network, tensor)->io_dtype;
-  if (!dtype) dtype = info.dtype;
+ingot_dtype ing_trt_nearest_dtype(ingot_dtype dtype, bool int32_io) {
   if (dtype && dtype != INGOT_STRING && ingot_trt_from_dtype(dtype) < 0) {
     const ingot_dtype integer = ingot_dtype_size(dtype) < sizeof(int32_t) ? INGOT_INT32 : INGOT_INT64;
     dtype = ing_dtype_is_float((ing_dtype)dtype) ? INGOT_FLOAT32 : integer;
   }
-  *out_dtype = int32_io && dtype == INGOT_INT64 ? INGOT_INT32 : dtype;
+  return int32_io && dtype == INGOT_INT64 ? INGOT_INT32 : dtype;
+}
+
+ingot_error *ingot_trt_tensor_dtype(ingot_network *network, int tensor, bool int32_io, ingot_dtype *out_dtype) {
+  ingot_tensor_info info;
+  ING_TRY(ingot_network_infer(network, tensor, &info));
+  const ingot_dtype asked = ingot_network_tensor(network, tensor)->io_dtype;
+  *out_dtype = ing_trt_nearest_dtype(asked ? asked : info.dtype, int32_io);
   return ING_OK;
 }
 

@@ -349,3 +349,47 @@ def test_the_alias_is_opt_in_and_hides_nothing_by_accident(tmp_path):
     (tmp_path / "tensorrt.py").touch()
     assert "TensorRT is installed" in run()
     assert run("--force", "--v8") == f"ingotrt.v8 {trt8.__version__}\n"
+
+
+class Calibrator(trt.IInt8MinMaxCalibrator):
+    def __init__(self, device, batches, cache=None):
+        trt.IInt8MinMaxCalibrator.__init__(self)
+        self.device, self.batches, self.cache = device, iter(batches), cache
+
+    def get_batch(self, names):
+        assert names == ["image"]
+        batch = next(self.batches, None)
+        if batch is None:
+            return None
+        self.memory = Memory(batch, self.device)
+        return [self.memory.address]
+
+    def read_calibration_cache(self):
+        return self.cache
+
+    def write_calibration_cache(self, cache):
+        self.cache = bytes(cache)
+
+
+def test_calibrators_and_dynamic_ranges(logger, device):
+    def run_int8(calibrator, image_range=None):
+        builder, network, config = parse(classifier(), logger)
+        add_profile(builder, config, 1, 2, 4)
+        config.set_flag(trt.BuilderFlag.INT8)
+        config.int8_calibrator = calibrator
+        assert image_range is None or network.get_input(0).set_dynamic_range(-image_range, image_range)
+        plan = builder.build_serialized_network(network, config)
+        return plan and trt.load(plan, device=device).run(feeds)
+
+    batches = [random(2, 3, 8, 8) for _ in range(3)]
+    feeds, largest = {"image": batches[0]}, np.abs(batches).max()
+    calibrator = Calibrator(device, batches)
+    calibrated = run_int8(calibrator)
+    assert_close(calibrated, expected(classifier(), feeds), 2e-2)
+    assert calibrator.cache == trt.calibrate(classifier().model(), ([batch] for batch in batches), "min_max")
+    scale = bytes.fromhex(dict(line.split(": ") for line in calibrator.cache.decode().splitlines()[1:])["image"])
+    assert np.frombuffer(scale, ">f4")[0] == pytest.approx(largest / 127, rel=1e-2)
+    assert_close(run_int8(Calibrator(device, [], calibrator.cache)), calibrated, 0)
+    assert_close(run_int8(None, largest), calibrated, 2e-2)
+    assert run_int8(Calibrator(device, [])) is None
+    assert "sample" in logger.take()
