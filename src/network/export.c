@@ -118,6 +118,9 @@ static void export_values(exporter *job, const ing_ids *tensors, ing_onnx_values
     const ing_net_tensor *tensor = &network->tensors.items[tensors->items[i]];
     ing_onnx_value value = {tensor->settings.name, tensor->declared};
     if (tensor->producer >= 0 && network->is_reshaped) value.type.rank = -1;
+    const ingot_dtype dtype = ing_network_tensor_info(network, tensors->items[i]).dtype;
+    if (value.type.kind == ING_ONNX_UNTYPED && dtype)
+      value.type = (ing_onnx_type){ING_ONNX_TENSOR, (ing_dtype)dtype, -1};
     ING_PUSH(network->arena, *out, value);
   }
 }

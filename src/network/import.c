@@ -135,7 +135,8 @@ static void import_model(void *state) {
   ing_retain(&job->model->references);
   ing_arena_defer(arena, release_model, job->model);
   ing_onnx_model *model = ing_source_parse(arena, &job->model->source);
-  // A build's first step prepares the model, and refuses operators that Ingot lacks.
+  ing_onnx_prepare(arena, model);
+  // A build's first step refuses the operators that Ingot lacks.
   const ing_signature signature = ing_describe_graph(arena, &model->graph);
   ing_build_flow(arena, model, &signature, &signature, &(ing_plugins){0});
 
@@ -156,7 +157,9 @@ static void import_model(void *state) {
   declare_values(job, &graph->value_infos);
   for (int i = 0; i < graph->outputs.count; i++) {
     const int id = find_tensor(job, graph->outputs.items[i].name);
-    ing_network_require_tensor(network, id)->is_output = true;
+    ing_net_tensor *output = ing_network_require_tensor(network, id);
+    output->is_output = true;
+    network->is_edited |= output->declared.kind == ING_ONNX_UNTYPED;  // an export declares its type
     ING_PUSH(arena, network->outputs, id);
   }
 }

@@ -254,7 +254,7 @@ def test_a_change_reaches_the_shapes_after_it(net):
     assert y.shape == (1, 1, 4, 4)
     x.shape = (5, 1, 6, 6)
     assert y.shape == (5, 1, 3, 3)
-    assert y is net[-1].get_output(0)
+    assert y is net.network[-1].get_output(0)
 
 
 def test_mistakes_are_logged_with_the_layer(net, logger):
