@@ -66,6 +66,13 @@ INLINE void map_binary(const ing_cpu_block *blocks, int64_t rows, int64_t cols, 
     char *y = out.data + r * out.pitch;
     const char *a = left.data + r * left.pitch, *b = right.data + r * right.pitch;
     int64_t c = 0;
+    for (; c + 4 * LANES <= cols; c += 4 * LANES) {
+      vf values[4];
+      UNROLL for (int i = 0; i < 4; i++) {
+        values[i] = function(operand(a, a_varies, c + i * LANES, LANES), operand(b, b_varies, c + i * LANES, LANES));
+      }
+      UNROLL for (int i = 0; i < 4; i++) { store(y + (c + i * LANES) * 4, values[i]); }
+    }
     for (; c + LANES <= cols; c += LANES) {
       store(y + c * 4, function(operand(a, a_varies, c, LANES), operand(b, b_varies, c, LANES)));
     }

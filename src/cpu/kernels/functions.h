@@ -77,8 +77,38 @@ INLINE vf vector_erf(vf x) {
 
 // max(x, 0) - |x| * Q(|x|), where Q is the normal distribution's tail.
 INLINE vf vector_gelu(vf x) {
+#if LANES == 16
+  // A polynomial for each of 16 intervals. Shuffles look the terms up, and leave the multipliers free.
+  static const float terms[6][LANES] = {
+      {-8.8428979e-05F, -5.8619687e-05F, 6.1678109e-06F, 5.0454424e-05F, 5.0415517e-05F, 2.4004558e-05F,
+       -2.2712298e-07F, -9.9722002e-06F, -9.0792103e-06F, -5.1249233e-06F, -2.1394296e-06F, -7.0078268e-07F,
+       -1.8526734e-07F, -4.0172034e-08F, -7.2175131e-09F, 0},
+      {-1.676384e-06F, -0.00039526746F, -0.00052858463F, -0.00036992638F, -0.00010082142F, 8.9602708e-05F,
+       0.00014398663F, 0.00011253088F, 6.220957e-05F, 2.6608839e-05F, 9.1399059e-06F, 2.5709427e-06F, 5.9920446e-07F,
+       1.1660844e-07F, 1.904955e-08F, 0},
+      {0.0039636087F, 0.0031116494F, 0.0011381298F, -0.00074444055F, -0.0016852655F, -0.0016562332F, -0.0011422905F,
+       -0.00061072477F, -0.00026317885F, -9.3225528e-05F, -2.745819e-05F, -6.7739186e-06F, -1.4067096e-06F,
+       -2.4678174e-07F, -3.6670162e-08F, 0},
+      {-5.5439637e-08F, 0.01101572F, 0.017524471F, 0.01795031F, 0.014030686F, 0.0088264819F, 0.0045761014F,
+       0.0019801321F, 0.00072054191F, 0.00022156542F, 5.7764623e-05F, 1.279864e-05F, 2.4141381e-06F, 3.8817496e-07F,
+       5.3260031e-08F, 0},
+      {-0.15583683F, -0.14438965F, -0.11485078F, -0.078426668F, -0.045975397F, -0.023137643F, -0.0099964232F,
+       -0.0037076786F, -0.0011805694F, -0.00032271045F, -7.57298e-05F, -1.5256437e-05F, -2.6385926e-06F,
+       -3.9176442e-07F, -4.9935771e-08F, 0},
+      {0.5F, 0.34803723F, 0.21732774F, 0.12062362F, 0.059085121F, 0.02540239F, 0.0095454801F, 0.0031249408F,
+       0.00088902558F, 0.0002193604F, 4.6869939e-05F, 8.6612102e-06F, 1.382835e-06F, 1.9059421e-07F, 2.2662074e-08F,
+       0}};
+  const vf a = at_most(magnitude(x), splat(5.9F)), shifted = fused(a, splat(2.56F), splat(ROUNDER));
+  const vf r = fused(a, splat(2.56F), ROUNDER - shifted);
+  vf tail = _mm512_permutexvar_ps((__m512i)shifted, load(terms[0]));
+  UNROLL for (int i = 1; i < ING_COUNT_OF(terms); i++) {
+    tail = fused(tail, r, _mm512_permutexvar_ps((__m512i)shifted, load(terms[i])));
+  }
+  return fused(-a, tail, at_least(x, splat(0)));
+#else
   const vf a = at_most(magnitude(x), splat(16));
   const vf log2_tail = POLYNOMIAL(a, -1.10977254e-06F, 1.92624351e-05F, -9.56017454e-05F, -0.000338523378F,
                                   0.00729837001F, -0.0526355171F, -0.459171006F, -1.15110838F, -1);
   return fused(-a, vector_exp2(log2_tail), at_least(x, splat(0)));
+#endif
 }
