@@ -19,7 +19,7 @@ static const signature signatures[] = {
     {0, "\x80\x04\x95", "a PyTorch checkpoint or another pickle", EXPORT_FROM_TORCH},
     {0, "ptrt", "a TensorRT plan", BUILD_FROM_SOURCE},
     {0, "ftrt", "a TensorRT plan", BUILD_FROM_SOURCE},
-    {0, "INGOT", "an Ingot engine", "load it as an engine (--loadEngine)"},
+    {1, "INGOTEN", "an Ingot engine", "load it as an engine (--loadEngine)"},
     {0, "GGUF", "a GGUF file", "export the original model to ONNX"},
     {0, "\x89HDF", "a Keras or other HDF5 file", "convert it with tf2onnx"},
     {0, "\x1f\x8b", "a gzip archive", "unpack it first"},

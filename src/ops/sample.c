@@ -20,13 +20,8 @@ static ing_taps grid_taps(ing_x position, ing_dim extent, sample_mode mode, outs
   const double low = align_corners ? 0 : -0.5;
   ing_x x = ing_x_addn(ing_x_mul(ing_x_muln(ing_x_addn(position, 1), 0.5), span), low);
   x = mode == NEAREST ? ing_x_unary(ING_X_ROUND, x) : x;
-  const ing_x is_within = ing_x_and(ing_x_le(ing_x_like(x, low), x), ing_x_le(x, ing_x_addn(span, low)));
-  if (padding == ZEROS) {
-    x = ing_x_min(ing_x_at_least(x, -3), ing_x_addn(size, 2));  // all taps are outside by then
-  } else {
-    x = ing_x_select(is_within, x,
-                     padding == BORDER ? ing_x_min(ing_x_at_least(x, 0), ing_x_addn(size, -1)) : reflect(x, low, span));
-  }
+  // Once all its taps are outside, it makes no difference how far a sample is from the image.
+  x = padding == REFLECTION ? reflect(x, low, span) : ing_x_min(ing_x_at_least(x, -3), ing_x_addn(size, 2));
   ing_taps taps = {1, {ing_x_cast(x, ING_I64)}};
   if (mode != NEAREST) {
     taps = mode == LINEAR ? ing_linear_taps(x) : ing_cubic_taps(x, -0.75);

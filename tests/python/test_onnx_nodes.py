@@ -1,5 +1,7 @@
 """Runs the node tests of the installed onnx package through ingotrt.backend, at their own tolerances."""
 
+import copy
+import itertools
 import re
 import warnings
 
@@ -42,10 +44,32 @@ def as_value(item):
     return np.asarray(item) if isinstance(item, np.generic) else item
 
 
-def run_case(case, device):
-    model = ingotrt.backend.prepare(case.model, device, optimization_level=0)
-    for inputs, expected in case.data_sets:
-        outputs = model.run([as_value(item) for item in inputs])
+def as_given(model, inputs):
+    return model, inputs
+
+
+def with_dynamic_shapes(model, inputs):
+    model = copy.deepcopy(model)
+    for value in model.graph.input:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
+    return model, inputs
+
+
+def with_constant_inputs(model, inputs):
+    if not all(value.type.HasField("tensor_type") for value in model.graph.input):
+        return model, inputs
+    model = copy.deepcopy(model)
+    for value, data in zip(model.graph.input, inputs, strict=False):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(data), value.name))
+    del model.graph.input[:]
+    return model, []
+
+
+def run_case(case, device, form=as_given):
+    for given, expected in case.data_sets:
+        model, inputs = form(case.model, [as_value(item) for item in given])
+        outputs = ingotrt.backend.prepare(model, device, optimization_level=0).run(inputs)
         for got, want in zip(outputs, expected, strict=True):
             # The runner takes the items of a sequence for lists of outputs, which fails on scalars.
             items = (want, got) if isinstance(want, list) else ([as_value(want)], [got])
@@ -64,6 +88,17 @@ def as_parameter(case):
 @pytest.mark.parametrize("case", map(as_parameter, CASES))
 def test_node(case, device):
     run_case(case, device)
+
+
+@pytest.mark.parametrize("form", [with_dynamic_shapes, with_constant_inputs])
+def test_nodes_in_other_forms(form):
+    failures = {}
+    for case in itertools.filterfalse(reason_to_fail, CASES):
+        try:
+            run_case(case, "cpu", form)
+        except (AssertionError, ingotrt.Error) as error:
+            failures[case.name] = str(error)
+    assert failures == {}
 
 
 def test_known_failures_are_under_one_percent():
