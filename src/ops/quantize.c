@@ -50,8 +50,8 @@ static ing_x read_parameter(ing_op *op, ing_node *parameter, const char *what) {
   const int axis = x->shape.rank == 1 ? 0 : ing_attr_axis(op, 1, x->shape.rank);
   const int64_t block = ing_attr_size(op, "block_size", 0, 0);
   if (block == 0) {
-    return ing_read(
-        op, ing_place(ing_expect_shape(op, parameter, ING_DIMS(x->shape.dims[axis]), what), axis, x->shape.rank));
+    parameter = ing_expect_broadcast(op, parameter, ING_DIMS(x->shape.dims[axis]), what);
+    return ing_read(op, ing_place(parameter, axis, x->shape.rank));
   }
   ing_shape shape = x->shape;
   shape.dims[axis] = ing_dim_ceil_div(shape.dims[axis], ing_op_dim(op, block));
