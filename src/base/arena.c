@@ -29,7 +29,7 @@ typedef struct deferred {
 } deferred;
 
 struct ing_arena {
-  block *blocks;
+  block *blocks, *data_blocks;
   char *next;   // the unused part of the current chunk
   size_t left;  // and its size
   deferred *deferred;
@@ -42,14 +42,21 @@ ing_status ing_arena_create(ing_arena **out_arena) {
   return *out_arena ? ING_OK : ing_out_of_memory();
 }
 
+static void free_blocks(block **last) {
+  while (*last) {
+    block *previous = (*last)->previous;
+    ing_free(*last);
+    *last = previous;
+  }
+}
+
+void ing_arena_free_data(ing_arena *arena) { free_blocks(&arena->data_blocks); }
+
 void ing_arena_destroy(ing_arena *arena) {
   if (!arena) return;
   for (const deferred *call = arena->deferred; call; call = call->previous) call->release(call->resource);
-  while (arena->blocks) {
-    block *previous = arena->blocks->previous;
-    ing_free(arena->blocks);
-    arena->blocks = previous;
-  }
+  free_blocks(&arena->data_blocks);
+  free_blocks(&arena->blocks);
   ing_free(arena);
 }
 
@@ -107,6 +114,19 @@ void *ing_arena_alloc(ing_arena *arena, size_t count, size_t size) {
   void *memory = __builtin_mul_overflow(count, size, &bytes) ? NULL : try_alloc(arena, bytes);
   if (!memory) ing_raise(arena, ing_error(ING_OUT_OF_MEMORY, "out of memory for %zu items of %zu bytes", count, size));
   return memory;
+}
+
+// Data is about to be written in full, so huge pages pay, and clearing it lazily would not.
+void *ing_arena_alloc_data(ing_arena *arena, size_t count, size_t size) {
+  size_t bytes = 0;
+  if (__builtin_mul_overflow(count, size, &bytes) || bytes <= LARGEST_SHARED || bytes >= PTRDIFF_MAX / 2) {
+    return ing_arena_alloc(arena, count, size);
+  }
+  block *added = ing_aligned_alloc(64 + bytes);
+  if (!added) ing_raise(arena, ing_error(ING_OUT_OF_MEMORY, "out of memory for a tensor of %zu bytes", bytes));
+  added->previous = arena->data_blocks;
+  arena->data_blocks = added;
+  return memset((char *)added + 64, 0, bytes);
 }
 
 void *ing_arena_copy(ing_arena *arena, const void *source, size_t count, size_t size) {

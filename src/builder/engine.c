@@ -113,9 +113,8 @@ static void describe(ingot_engine *engine, const char *name) {
   }
 }
 
-void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_options) {
+void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_options, const ing_log *log) {
   ing_arena *arena = engine->arena;
-  const ing_log log = caller_options ? caller_options->log : (ing_log){0};
   engine->options = ing_options_decode(arena, engine->encoded_options);
   engine->options->values[INGOT_OPTION_DISK_CACHE] = ingot_options_get(caller_options, INGOT_OPTION_DISK_CACHE);
 
@@ -127,12 +126,12 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
   ing_apply_formats(engine, &declared);
   engine->flow = ing_build_flow(arena, model, &declared, &engine->signature,
                                 caller_options ? &caller_options->plugins : &(ing_plugins){0});
-  warn_of_unused_rules(engine, &model->graph, &log);
+  warn_of_unused_rules(engine, &model->graph, log);
   ing_make_profiles(engine);
   engine->cache = ing_stage_cache_create(arena, engine->flow->position_count);
   for (int p = 0; p < engine->info.profile_count; p++) {
-    ing_compile_profile(engine, &engine->profiles[p], &log);
-    ing_rehearse(engine, &engine->profiles[p], &log);
+    ing_compile_profile(engine, &engine->profiles[p], log);
+    ing_rehearse(engine, &engine->profiles[p], log);
   }
   describe(engine, model->graph.name);
 
@@ -167,7 +166,7 @@ static void build(void *state) {
   ing_text encoded = {.arena = job->arena};
   ing_options_encode(job->options, &encoded);
   engine->encoded_options = (ing_blob){encoded.chars, encoded.length};
-  ing_engine_compile(engine, job->options);
+  ing_engine_compile(engine, job->options, job->options ? &job->options->log : &(ing_log){0});
 }
 
 ing_status ing_build_engine(ingot_device *device, ingot_model *model, const ingot_options *options,

@@ -48,7 +48,7 @@ struct ingot_engine {
 // Building and loading both start with this, set the source and the encoded options, and then compile. They raise.
 ingot_engine *ing_engine_begin(ing_arena *arena, ingot_device *device, const ingot_options *caller_options);
 void ing_engine_take_model(ingot_engine *engine, ingot_model *model);
-void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_options);
+void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_options, const ing_log *log);
 // What ingot_build does once it has probed the model. `edit` may be NULL.
 ing_status ing_build_engine(ingot_device *device, ingot_model *model, const ingot_options *options,
                             const ing_model_edit *edit, ingot_engine **out_engine);

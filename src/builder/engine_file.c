@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "builder/engine.h"
 #include "engine/container.h"
@@ -106,6 +107,7 @@ typedef struct load_job {
   ing_blob bytes;
   ing_mapped_engine *mapped;
   ingot_engine *engine;
+  ing_log log;  // the caller's
 } load_job;
 
 static void close_descriptor(void *mapped) { close(((ing_mapped_engine *)mapped)->descriptor); }
@@ -130,11 +132,40 @@ static ing_blob open_file(load_job *job) {
 static void detach_mapping(ing_arena *arena, const ing_file *file) {
   void *copy = mmap(NULL, file->mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (copy == MAP_FAILED) ing_raise(arena, ing_out_of_memory());
+  madvise(copy, file->mapped, MADV_HUGEPAGE);
   memcpy(copy, file->bytes, file->size);
   if (mremap(copy, file->mapped, file->mapped, MREMAP_MAYMOVE | MREMAP_FIXED, file->bytes) == MAP_FAILED) {
     munmap(copy, file->mapped);
     ing_raise(arena, ing_out_of_memory());
   }
+}
+
+// The pages stay in the system's file cache, and come back if they are read.
+static void drop_pages(const ing_mapped_engine *mapped) {
+  madvise((void *)mapped->file.bytes, mapped->file.mapped, MADV_DONTNEED);
+}
+
+static void forward_message(void *user, int severity, const char *text) {
+  const ing_log *log = &((const load_job *)user)->log;
+  log->message(log->user, severity, text);
+}
+
+static void forward_dump(void *user, const char *name, const char *text) {
+  const ing_log *log = &((const load_job *)user)->log;
+  log->dump(log->user, name, text);
+}
+
+static bool drop_pages_and_forward(void *user, const char *phase, int done, int total) {
+  const load_job *job = user;
+  drop_pages(job->mapped);
+  return !job->log.progress || job->log.progress(job->log.user, phase, done, total);
+}
+
+// The CPU packs a second copy of the weights. Letting go of the file's pages as it goes halves the peak.
+static ing_log loading_log(load_job *job) {
+  if (!job->mapped || !job->engine->device->info.is_host) return job->log;
+  return (ing_log){job->log.message ? forward_message : NULL, drop_pages_and_forward,
+                   job->log.dump ? forward_dump : NULL, job};
 }
 
 static const char *blob_text(ing_arena *arena, ing_blob blob) {
@@ -170,7 +201,10 @@ static const char *take_sections(ingot_engine *engine, const ing_sections *secti
 }
 
 static void read_engine(load_job *job, ing_blob bytes) {
+  const double start = ing_seconds();
   const ing_sections sections = ing_container_read(job->arena, &format, bytes);
+  ing_log_message(&job->log, ING_LOG_VERBOSE, "checked the engine's %zu bytes in %.1f ms", bytes.size,
+                  1e3 * (ing_seconds() - start));
   ingot_engine *engine = job->engine = ing_engine_begin(job->arena, job->device, job->options);
   const char *built_for = take_sections(engine, &sections), *running_on = engine->device->info.name;
   if (job->options && job->options->model) ing_engine_take_model(engine, job->options->model);
@@ -178,7 +212,7 @@ static void read_engine(load_job *job, ing_blob bytes) {
     ing_raise(job->arena, ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "the engine was saved without its weights"),
                                           "give its ONNX model too: --refitFromOnnx=FILE, or ingot_options_set_model"));
   }
-  const ing_log *log = job->options ? &job->options->log : NULL;
+  const ing_log *log = &job->log;
   const bool is_foreign = strcmp(built_for, running_on) != 0 || strcmp(engine->info.built_by, ingot_version()) != 0;
   if (is_foreign) {
     ing_log_message(
@@ -187,7 +221,8 @@ static void read_engine(load_job *job, ing_blob bytes) {
         "keep the result",
         built_for, engine->info.built_by, running_on, ingot_version());
   }
-  ing_engine_compile(engine, job->options);
+  const ing_log compile_log = loading_log(job);
+  ing_engine_compile(engine, job->options, &compile_log);
   engine->info.was_rebuilt = is_foreign || ing_store_kept_new(engine->store);
   if (engine->info.was_rebuilt && !is_foreign) {
     ing_log_message(log, ING_LOG_WARNING,
@@ -201,7 +236,7 @@ static void load(void *state) {
   if (!job->mapped) return;
   if (ing_engine_is_complete(job->engine)) {
     job->engine->mapped = job->mapped;
-    madvise((void *)job->mapped->file.bytes, job->mapped->file.mapped, MADV_DONTNEED);
+    drop_pages(job->mapped);
   } else {
     detach_mapping(job->arena, &job->mapped->file);
   }
@@ -215,11 +250,12 @@ static void load_file(void *state) {
 
 static void load_bytes(void *state) {
   load_job *job = state;
-  job->bytes.bytes = ing_arena_copy(job->arena, job->bytes.bytes, job->bytes.size, 1);
+  job->bytes = ing_copy_blob(job->arena, job->bytes);
   load(job);
 }
 
 static ing_status make_engine(load_job job, ingot_engine **out_engine) {
+  if (job.options) job.log = job.options->log;
   ing_status status = ing_in_new_arena(&job.arena, job.path ? load_file : load_bytes, &job);
   *out_engine = status ? NULL : job.engine;
   return status;

@@ -39,7 +39,7 @@ static void refit(void *state) {
   engine->encoded_options = (ing_blob){encoded.chars, encoded.length};
   ing_store_export(old->store, &plan);
   ing_raise_if(job->arena, ing_store_import(engine->store, (ing_blob){plan.chars, plan.length}, false));
-  ing_engine_compile(engine, job->options);
+  ing_engine_compile(engine, job->options, &job->options->log);
   ing_raise_if(job->arena, ing_with_remedy(compare_tensors(&old->signature, &engine->signature),
                                            "a refit changes only weights; build a new engine for this model"));
 }

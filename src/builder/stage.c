@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "builder/steps.h"
 #include "passes/passes.h"
 
@@ -63,10 +64,21 @@ typedef struct compilation {
   ing_arena *arena;
   const ing_stage_request *request;
   ing_stage *stage;
+  double times[4];  // at which each phase began
 } compilation;
 
-static void report_phase(const compilation *job, int done) {
+static void report_phase(compilation *job, int done) {
+  job->times[done] = ing_seconds();
   ing_raise_if(job->arena, ing_log_progress(job->request->log, "optimizing", done, 3));
+}
+
+static void report_times(const compilation *job) {
+  const double *t = job->times;
+  ing_log_message(
+      job->request->log, ING_LOG_VERBOSE,
+      "compiled %d steps: lowering %.1f ms, passes %.1f ms, scheduling %.1f ms, kernels and weights %.1f ms",
+      job->stage->step_count, 1e3 * (t[1] - t[0]), 1e3 * (t[2] - t[1]), 1e3 * (t[3] - t[2]),
+      1e3 * (ing_seconds() - t[3]));
 }
 
 static void compile(void *state) {
@@ -101,7 +113,9 @@ static void compile(void *state) {
       .log = request->log,
   };
   stage->program = device->backend->compile(device, stage->schedule, &compile_options);
+  ing_arena_free_data(job->arena);  // the program has its own copy of what was folded
   ing_describe_steps(stage, device->backend);
+  report_times(job);
 }
 
 ing_status ing_compile_stage(const ing_stage_request *request, ing_stage **out_stage) {

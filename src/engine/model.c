@@ -83,15 +83,16 @@ typedef struct reading {
   ingot_model *model;
 } reading;
 
-static ing_blob copy_blob(ing_arena *arena, ing_blob blob) {
-  return (ing_blob){ing_arena_copy(arena, blob.bytes, blob.size, 1), blob.size};
+ing_blob ing_copy_blob(ing_arena *arena, ing_blob blob) {
+  void *bytes = ing_arena_alloc_data(arena, blob.size, 1);
+  return (ing_blob){blob.size ? memcpy(bytes, blob.bytes, blob.size) : bytes, blob.size};
 }
 
 static void keep_external(void *state) {
   reading *job = state;
   ing_external_file *file = &job->opened;
   file->location = ing_arena_format(job->arena, "%s", file->location);
-  file->content = copy_blob(job->arena, file->content);
+  file->content = ing_copy_blob(job->arena, file->content);
   ING_PUSH(job->arena, job->model->source.externals, *file);
 }
 
@@ -114,7 +115,7 @@ static void read_model(void *state) {
   ingot_model *model = job->model = ING_NEW(job->arena, ingot_model, 1);
   model->arena = job->arena;
   if (job->bytes.bytes) {
-    model->source.model = copy_blob(job->arena, job->bytes);
+    model->source.model = ing_copy_blob(job->arena, job->bytes);
   } else {
     const ing_file file = ing_arena_read_file(job->arena, job->path);
     model->source.model = (ing_blob){file.bytes, file.size};
@@ -150,7 +151,7 @@ static void copy_source(void *state) {
   const ing_source *source = job->source;
   ingot_model *model = job->model = ING_NEW(job->arena, ingot_model, 1);
   model->arena = job->arena;
-  model->source.model = copy_blob(job->arena, source->model);
+  model->source.model = ing_copy_blob(job->arena, source->model);
   for (int i = 0; i < source->externals.count; i++) {
     job->opened = source->externals.items[i];
     keep_external(job);

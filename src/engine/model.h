@@ -16,6 +16,8 @@ typedef struct ing_source {
   ING_LIST(ing_external_file) externals;
 } ing_source;
 
+ing_blob ing_copy_blob(ing_arena *arena, ing_blob blob);
+
 // The result points into the source's bytes, and is the caller's to change.
 ing_onnx_model *ing_source_parse(ing_arena *arena, const ing_source *source);
 

@@ -24,7 +24,7 @@ static ing_tensor describe(ing_arena *arena, const ing_node *node, const int64_t
 }
 
 static void *allocate(ing_arena *arena, const ing_tensor *tensor) {
-  return ing_arena_alloc(arena, tensor->count > 0 ? tensor->count : 1, ing_dtype_size(tensor->dtype));
+  return ing_arena_alloc_data(arena, tensor->count > 0 ? tensor->count : 1, ing_dtype_size(tensor->dtype));
 }
 
 static const void *dense_copy(ing_arena *arena, const ing_tensor *tensor) {
