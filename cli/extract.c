@@ -13,7 +13,7 @@ typedef struct extract_settings {
 
 static const flag extract_flags[] = {
     FLAGS_HEADING("Options"),
-    {"-o --output", "FILE", FLAG_PATH, AT(output), "Where to write the part. It may be the input's path."},
+    {"-o --output", "FILE", FLAG_PATH, AT(output), "Where to write the part."},
     {"--inputs", "NAME[:SHAPE:TYPE] ...", FLAG_LIST, AT(inputs),
      "The part's inputs (default: the model's), as in x:[1,64,56,56]:float32. What is left out or auto is worked out."},
     {"--outputs", "NAME[:TYPE] ...", FLAG_LIST, AT(outputs), "The part's outputs (default: the model's)."},
@@ -76,6 +76,7 @@ static bool extract(int argc, char **argv) {
   const char *path = only_file("extract", parse_tool_flags((flag_table[]){{extract_flags, &s}, {0}}, argc, argv));
   log_configure(false, s.verbose);
   if (!s.output) fail("add -o FILE", "no output file is named");
+  require_other_file(path, s.output);
   ingot_editor *editor = open_editor(open_model(path));
   const ingot_graph_info *whole = describe_graph(editor);
   const strings names = all_tensors(whole);

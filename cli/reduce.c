@@ -193,8 +193,8 @@ static bool reduce(int argc, char **argv) {
   const char *path = only_file("reduce", parse_tool_flags((flag_table[]){{reduce_flags, s}, {0}}, argc, argv));
   log_configure(false, s->verbose);
   if (!s->output) fail("add -o FILE", "no output file is named");
-  if (same_file(path, s->output) || same_file(path, s->min_good))
-    fail("choose another name for it", "'%s' is the input, and would be overwritten", path);
+  require_other_file(path, s->output);
+  require_other_file(path, s->min_good);
   if (access(s->candidate, F_OK) == 0)
     fail("remove it, or choose another name with --iter-artifact", "'%s' is in the way", s->candidate);
   if (!s->check.count)

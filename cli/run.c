@@ -39,12 +39,12 @@ static void log_device(const ingot_device_info *device) {
 static void check_destinations(const settings *s) {
   const char *const files[] = {s->save_engine,       s->export_output, s->export_times, s->export_profile,
                                s->export_layer_info, s->export_report, s->export_trace, s->save_calib};
+  const char *const sources[] = {s->onnx, s->refit_from, s->calib};
+  if (s->save_outputs && !s->skip_inference) check_status(ing_make_folder(s->save_outputs));
   for (int i = 0; i < ING_COUNT_OF(files); i++) {
     if (!files[i]) continue;
-    if (same_file(files[i], s->onnx) || same_file(files[i], s->refit_from) ||
-        (files[i] != s->save_engine && same_file(files[i], s->load_engine))) {
-      fail("choose another name for it", "'%s' is an input, and would be overwritten", files[i]);
-    }
+    for (int k = 0; k < ING_COUNT_OF(sources); k++) require_other_file(sources[k], files[i]);
+    if (files[i] != s->save_engine) require_other_file(s->load_engine, files[i]);
     struct stat info;
     if (stat(files[i], &info) == 0 && S_ISFIFO(info.st_mode)) continue;  // opening it would end the reader's input
     ing_file_writer *writer = NULL;

@@ -167,10 +167,11 @@ bool is_folder(const char *path) {
   return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
-bool same_file(const char *a, const char *b) {
-  struct stat first, second;
-  return a && b && stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
-         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+void require_other_file(const char *input, const char *output) {
+  struct stat a, b;
+  if (!input || !output || stat(input, &a) != 0 || stat(output, &b) != 0 || !S_ISREG(a.st_mode)) return;
+  if (a.st_dev == b.st_dev && a.st_ino == b.st_ino)
+    fail("choose another name for it", "'%s' is an input, and would be overwritten", output);
 }
 
 bool is_tensor_file(const char *path) { return has_suffix(path, ".npy") || has_suffix(path, ".pb"); }

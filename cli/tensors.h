@@ -32,8 +32,8 @@ ingot_value unpack_layout(const ingot_tensor_info *info, const ingot_shape *shap
 bool has_suffix(const char *text, const char *suffix);
 const char *as_file_name(const char *name);  // with _ for each character that is unsafe in one
 bool is_folder(const char *path);
-bool same_file(const char *a, const char *b);  // each may be NULL
-bool is_tensor_file(const char *path);         // by its name: .npy or .pb
+void require_other_file(const char *input, const char *output);  // each may be NULL
+bool is_tensor_file(const char *path);                           // by its name: .npy or .pb
 ingot_value read_tensor_file(const char *path);
 // FOLDER/STEM_INDEX.npy or .pb, or NULL if neither exists.
 const char *find_numbered_file(const char *folder, const char *stem, int index);
