@@ -11,7 +11,7 @@ from pathlib import Path
 def main() -> None:
     package = Path(__file__).resolve().parent
     flags = {
-        "--cflags": [f"-I{package / 'include'}"],
+        "--cflags": [f"-I{package / 'include'}", f"-I{package / 'include' / 'tensorrt'}"],
         "--libs": [f"-L{package / 'lib'}", f"-Wl,-rpath,{package / 'lib'}", "-lingot"],
     }
     if sys.argv[1:] and all(argument in flags for argument in sys.argv[1:]):

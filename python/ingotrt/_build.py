@@ -62,6 +62,13 @@ def _set_ranges(options: _native.Handle, profile: int, ranges: Ranges, *, of_val
         _native.options_set_range(options, profile, name, of_values, *shapes)
 
 
+def _create_options(plugins: Iterable[Path]) -> _native.Handle:
+    options = _native.options_create()
+    for path in plugins:
+        _native.options_load_plugin(options, os.fsencode(path))
+    return options
+
+
 def _read_model(model: Path | Bytes | ModelProto) -> _native.Handle:
     if isinstance(model, str | os.PathLike):
         return _native.model_open(os.fsencode(model))
@@ -113,6 +120,7 @@ def build(
     input_types: Mapping[str, Any] | None = None,
     output_types: Mapping[str, Any] | None = None,
     node_precisions: Mapping[str, Any] | None = None,
+    plugins: Iterable[Path] = (),
     optimization_level: int = 3,
     workspace: int = 0,
     timing_cache: Path | None = None,
@@ -141,6 +149,7 @@ def build(
         input_types: The element types in which the engine takes inputs, by name. A name may hold one ``*``.
         output_types: Likewise for outputs.
         node_precisions: The floating-point types that nodes must work in, by name. A name may hold one ``*``.
+        plugins: Libraries that add operators through Ingot's C plugin API.
         optimization_level: From 0, where no kernel is timed, to 5.
         workspace: The most scratch memory that one kernel may take, in bytes; 0 is no limit.
         timing_cache: A file of kernel timings, which is read if it exists and then written.
@@ -151,7 +160,7 @@ def build(
     if target is not None and device is not None:
         raise InvalidArgumentError("both a device and a target were given", "leave out one of them")
     opened = _open_device(target or device, threads)
-    options = _native.options_create()
+    options = _create_options(plugins)
     numbers = {"fp16": fp16, "bf16": bf16, "tf32": tf32, "int8": int8, "disk_cache": disk_cache}
     for name, number in {**numbers, "optimization_level": optimization_level, "workspace": workspace}.items():
         _native.options_set(options, name, number)
@@ -180,13 +189,18 @@ def build(
 
 
 def load(
-    engine: Path | Bytes, *, device: str | int | None = None, threads: int = 0, progress: Progress | None = None
+    engine: Path | Bytes,
+    *,
+    device: str | int | None = None,
+    threads: int = 0,
+    plugins: Iterable[Path] = (),
+    progress: Progress | None = None,
 ) -> Engine:
     """Loads a saved engine from its path or its bytes. The other arguments are those of :func:`build`.
 
     An engine that was built for another device, or by another release, is compiled again from the model inside it.
     """
-    opened, options, observer = _open_device(device, threads), _native.options_create(), _Observer(progress)
+    opened, options, observer = _open_device(device, threads), _create_options(plugins), _Observer(progress)
     if isinstance(engine, str | os.PathLike):
         return Engine(_native.engine_load(opened, options, observer, os.fsencode(engine)), opened)
     return Engine(_native.engine_deserialize(opened, options, observer, engine), opened)

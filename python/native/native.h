@@ -3,6 +3,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <ingot_plugin.h>
 #include <ingot_precision.h>
 #include <ingot_trt.h>
 #include <string.h>

@@ -128,6 +128,13 @@ FUNCTION(options_set_cache) {
   Py_RETURN_NONE;
 }
 
+FUNCTION(options_load_plugin) {
+  ingot_options *options = NULL;
+  const char *path = NULL;
+  if (!PyArg_ParseTuple(args, "O&y", to_options, &options, &path)) return NULL;
+  return none_or_raise(ingot_options_load_plugin(options, path));
+}
+
 FUNCTION(options_set_range) {
   ingot_options *options = NULL;
   int profile = 0;
@@ -175,8 +182,21 @@ ingot_callbacks observer_callbacks(PyObject *observer) {
 }
 
 PyMethodDef options_functions[] = {
-    ENTRY(device_open),       ENTRY(device_describe),   ENTRY(model_open),       ENTRY(model_parse),
-    ENTRY(model_inputs),      ENTRY(cache_create),      ENTRY(cache_load),       ENTRY(cache_save),
-    ENTRY(cache_merge),       ENTRY(cache_serialize),   ENTRY(options_create),   ENTRY(options_set),
-    ENTRY(options_set_cache), ENTRY(options_set_range), ENTRY(options_set_type), {0},
+    ENTRY(device_open),
+    ENTRY(device_describe),
+    ENTRY(model_open),
+    ENTRY(model_parse),
+    ENTRY(model_inputs),
+    ENTRY(cache_create),
+    ENTRY(cache_load),
+    ENTRY(cache_save),
+    ENTRY(cache_merge),
+    ENTRY(cache_serialize),
+    ENTRY(options_create),
+    ENTRY(options_set),
+    ENTRY(options_set_cache),
+    ENTRY(options_load_plugin),
+    ENTRY(options_set_range),
+    ENTRY(options_set_type),
+    {0},
 };
