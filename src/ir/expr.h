@@ -9,27 +9,22 @@
 #include "ir/dim.h"
 
 // X(enumerator, name, operands, domain). The domain is ANY, FLOAT or INT; TEST takes any type and gives a truth value.
+// clang-format off
 #define ING_SCALAR_OPS(X)                                                                                           \
-  X(NEG, neg, 1, ANY)                                                                                               \
-  X(ABS, abs, 1, ANY)                                                                                               \
-  X(FLOOR, floor, 1, FLOAT)                                                                                         \
-  X(CEIL, ceil, 1, FLOAT)                                                                                           \
+  X(NEG, neg, 1, ANY) X(ABS, abs, 1, ANY) X(FLOOR, floor, 1, FLOAT) X(CEIL, ceil, 1, FLOAT)                         \
   X(ROUND, round, 1, FLOAT) /* ties to even */                                                                      \
-  X(SQRT, sqrt, 1, FLOAT)                                                                                           \
-  X(EXP, exp, 1, FLOAT)                                                                                             \
-  X(EXPM1, expm1, 1, FLOAT)                                                                                         \
-  X(LOG, log, 1, FLOAT)                                                                                             \
-  X(LOG1P, log1p, 1, FLOAT)                                                                                         \
-  X(SIN, sin, 1, FLOAT) X(COS, cos, 1, FLOAT) X(TAN, tan, 1, FLOAT) X(ASIN, asin, 1, FLOAT) X(ACOS, acos, 1, FLOAT) \
-      X(ATAN, atan, 1, FLOAT) X(SINH, sinh, 1, FLOAT) X(COSH, cosh, 1, FLOAT) X(TANH, tanh, 1, FLOAT)               \
-          X(ASINH, asinh, 1, FLOAT) X(ACOSH, acosh, 1, FLOAT) X(ATANH, atanh, 1, FLOAT) X(ERF, erf, 1, FLOAT)       \
-              X(SIGMOID, sigmoid, 1, FLOAT) X(SILU, silu, 1, FLOAT)                                                 \
-                  X(GELU, gelu, 1, FLOAT)                         /* the exact one, by erf */                       \
-      X(ADD, add, 2, ANY) X(SUB, sub, 2, ANY) X(MUL, mul, 2, ANY) /* integers wrap */                               \
-      X(DIV, div, 2, ANY) X(REM, rem, 2, ANY)                     /* as in C; an integer over 0 gives 0 */          \
-      X(POW, pow, 2, ANY) X(MIN, min, 2, ANY) X(MAX, max, 2, ANY) /* NaN in, NaN out */                             \
-      X(AND, and, 2, INT) X(OR, or, 2, INT) X(XOR, xor, 2, INT) X(SHL, shl, 2, INT) X(SHR, shr, 2, INT)             \
-          X(EQ, eq, 2, TEST) X(LT, lt, 2, TEST) X(LE, le, 2, TEST)
+  X(SQRT, sqrt, 1, FLOAT) X(EXP, exp, 1, FLOAT) X(EXPM1, expm1, 1, FLOAT) X(LOG, log, 1, FLOAT)                     \
+  X(LOG1P, log1p, 1, FLOAT) X(SIN, sin, 1, FLOAT) X(COS, cos, 1, FLOAT) X(TAN, tan, 1, FLOAT)                       \
+  X(ASIN, asin, 1, FLOAT) X(ACOS, acos, 1, FLOAT) X(ATAN, atan, 1, FLOAT) X(SINH, sinh, 1, FLOAT)                   \
+  X(COSH, cosh, 1, FLOAT) X(TANH, tanh, 1, FLOAT) X(ASINH, asinh, 1, FLOAT) X(ACOSH, acosh, 1, FLOAT)               \
+  X(ATANH, atanh, 1, FLOAT) X(ERF, erf, 1, FLOAT) X(SIGMOID, sigmoid, 1, FLOAT) X(SILU, silu, 1, FLOAT)             \
+  X(GELU, gelu, 1, FLOAT) /* the exact one, by erf */                                                               \
+  X(ADD, add, 2, ANY) X(SUB, sub, 2, ANY) X(MUL, mul, 2, ANY) /* integers wrap */                                   \
+  X(DIV, div, 2, ANY) X(REM, rem, 2, ANY)                     /* as in C; an integer over 0 gives 0 */              \
+  X(POW, pow, 2, ANY) X(MIN, min, 2, ANY) X(MAX, max, 2, ANY) /* NaN in, NaN out */                                 \
+  X(AND, and, 2, INT) X(OR, or, 2, INT) X(XOR, xor, 2, INT) X(SHL, shl, 2, INT) X(SHR, shr, 2, INT)                 \
+  X(EQ, eq, 2, TEST) X(LT, lt, 2, TEST) X(LE, le, 2, TEST)
+// clang-format on
 
 typedef enum ing_expr_op {
   ING_X_CONST,    // `constant`

@@ -20,7 +20,8 @@ static ing_node *invert(const ing_node *d) {
   ing_node *self = (ing_node *)d;
   const bool is_map = d->prim == ING_MAP;
   const ing_expr *value = is_map ? d->expr : ing_x_arg(d->graph, 0, d->dtype);
-  return ing_map(d->dtype, &d->shape, ing_x_div(ing_x_like(value, 1), value), is_map ? d->input_count : 1, is_map ? d->inputs : &self);
+  return ing_map(d->dtype, &d->shape, ing_x_div(ing_x_like(value, 1), value), is_map ? d->input_count : 1,
+                 is_map ? d->inputs : &self);
 }
 
 static const ing_expr *multiply_instead(void *state, const ing_expr *x) {
@@ -28,7 +29,8 @@ static const ing_expr *multiply_instead(void *state, const ing_expr *x) {
   if (x->op != ING_X_DIV || x->args[1]->op != ING_X_ARG) return x;
   ing_node *spread = inputs->items[x->args[1]->slot];
   const ing_node *d = ing_skip_aliases(spread);
-  if (!is_safe_to_invert(d) || ing_shape_count(x->graph, &d->shape) == ing_shape_count(x->graph, &spread->shape)) return x;
+  if (!is_safe_to_invert(d) || ing_shape_count(x->graph, &d->shape) == ing_shape_count(x->graph, &spread->shape))
+    return x;
   ing_node *inverse = ing_with_source(spread, invert(d));
   return ing_x_mul(x->args[0], ing_x_arg(x->graph, ING_PUSH(x->graph->arena, *inputs, inverse), x->dtype));
 }
@@ -41,7 +43,8 @@ static ing_node *sum_products(const ing_sweep *sweep, ing_node *matmul) {
       ing_uses(sweep, source) > 1 || ing_is_constant(source)) {
     return matmul;
   }
-  ing_node *products = ing_binary(ING_X_MUL, ing_cast(a, ING_F32), ing_move_axis(matmul->inputs[1], rank - 1, rank - 2));
+  ing_node *products =
+      ing_binary(ING_X_MUL, ing_cast(a, ING_F32), ing_move_axis(matmul->inputs[1], rank - 1, rank - 2));
   return ing_reduce(ING_REDUCE_SUM, products, 1U << (rank - 1));
 }
 

@@ -220,4 +220,3 @@ bool *ing_find_exact(const ing_graph *graph) {
   }
   return exact;
 }
-

@@ -24,8 +24,7 @@ static const pass fusion[] = {
     {"fuse-maps", .run = ing_fuse_maps},           {"simplify-maps", .run = ing_simplify_maps},
     {"find-attention", .run = ing_find_attention}, {"merge-matmuls", .run = ing_merge_matmuls},
     {"push-slices", .run = ing_push_slices},       {"cheapen-rows", .run = ing_cheapen_rows},
-{"fold-scales", .run = ing_fold_scales},
-    {"merge-sums", .run_with = ing_merge_sums},
+    {"fold-scales", .run = ing_fold_scales},       {"merge-sums", .run_with = ing_merge_sums},
 };
 static const pass calibration[] = {
     {"apply-scales", .run_with = ing_apply_scales},

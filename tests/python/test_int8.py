@@ -1,0 +1,205 @@
+"""INT8: from Q/DQ nodes, from calibration caches and from samples; and the search for an error bound."""
+
+import re
+import struct
+
+import numpy as np
+import pytest
+
+from graphs import Graph, expected, random
+from ir_dumps import checked_ir
+
+pytestmark = pytest.mark.devices("cpu", "gpu")
+MODEL = "--onnx=model.onnx"
+
+
+def integers(dtype, *shape, low=None, high=None):
+    limits = np.iinfo(dtype)
+    low, high = limits.min if low is None else low, limits.max if high is None else high
+    return np.random.default_rng(shape).integers(low, high, shape, dtype, endpoint=True)
+
+
+def round_trip(g, x, scale, zero):
+    """Scales that are powers of two keep every step exact, ties included."""
+    return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero), scale, zero)
+
+
+@pytest.mark.parametrize("zero", [np.int8(0), np.int8(-128), np.int8(9), np.uint8(0), np.uint8(140)], ids=repr)
+@pytest.mark.parametrize("groups", [1, 16])
+def test_quantized_convolutions_are_exact_in_bytes(device, zero, groups):
+    g = Graph()
+    x = round_trip(g, g.input(random(2, 16, 9, 8), dims=["n", 16, 9, 8]), 2.0**-5, zero)
+    scales = np.float32(2.0) ** integers(np.int8, 16, low=-10, high=-8)
+    weights = g.DequantizeLinear(integers(np.int8, 16, 16 // groups, 3, 3), scales, np.zeros(16, np.int8), axis=0)
+    y = round_trip(g, g.Relu(g.Conv(x, weights, pads=[1, 0, 1, 2], strides=[2, 1], group=groups)), 2.0**-3, zero)
+    pooled = round_trip(g, g.MaxPool(y, kernel_shape=[2, 2]), 2.0**-3, zero)
+    g.output(g.QuantizeLinear(g.Concat(pooled, g.Neg(pooled), axis=1), 2.0**-2, zero))
+    ir = checked_ir(g, device, int8=True)
+    assert ": i32[" in ir.of("conv")[0]
+    assert ": f32[" not in ir.of("concat")[0]
+
+
+@pytest.mark.parametrize("weight_zero", [np.uint8(128), np.uint8(77), np.int8(-5)], ids=repr)
+def test_zero_points_of_both_operands_are_corrected(device, weight_zero):
+    g = Graph()
+    x, scale, zero = g.DynamicQuantizeLinear(g.input(random(2, 5, 48)), outputs=3)
+    g.output(g.MatMulInteger(x, integers(weight_zero.dtype, 48, 16), zero, weight_zero), scale)
+    ir = checked_ir(g, device, int8=True)
+    (weights,) = re.findall(r"matmul %\d+ (%\d+)", ir.of("matmul")[0])
+    assert f"{weights}: i8[" in ir
+
+
+def test_block_scales_stay_in_floating_point(device):
+    g = Graph(21)
+    weights = g.DequantizeLinear(integers(np.int8, 64, 16), random(2, 16), axis=0, block_size=32)
+    g.output(g.MatMul(round_trip(g, g.input(random(4, 64)), 2.0**-5, np.int8(0)), weights))
+    assert ": f32[" in checked_ir(g, device, int8=True).of("matmul")[0]
+
+
+@pytest.fixture
+def network(ingot):
+    """Its Concat joins branches whose scales differ tenfold, and one of its names holds colons."""
+    g = Graph()
+
+    def layer(x, name, channels, gain=1.0):
+        weights = random(16, channels, 3, 3, scale=gain / np.sqrt(5 * channels))
+        return g.Relu(g.Conv(x, weights, random(16, scale=0.1), pads=[1] * 4, name=name), name=f"{name}:relu")
+
+    stem = layer(g.input(np.repeat(random(1, 3, 12, 12), 4, 0), "image:0", dims=["n", 3, 12, 12]), "stem", 3)
+    left = g.Add(layer(stem, "left", 16), stem, name="sum")
+    joined = g.Concat(left, layer(left, "right", 16, gain=0.1), axis=1, name="join")
+    g.output(layer(layer(joined, "mix", 32), "last", 16), name="features")
+    ingot.save(g)
+    (ingot.folder / "samples").mkdir()
+    for i in range(3):
+        np.save(ingot.folder / "samples" / f"{i}.npy", random(i + 1, 3, 12, 12))
+    return g
+
+
+def run(ingot, device, *flags):
+    common = (
+        MODEL,
+        f"--device={0 if device == 'gpu' else 'cpu'}",
+        "--loadInputs=inputs",
+        "--builderOptimizationLevel=0",
+    )
+    log = ingot.once(*common, "--dumpIR=precision", "--saveOutputs=outputs", *flags)
+    return np.load(ingot.folder / "outputs" / "output_0.npy"), log
+
+
+def integer_layers(log):
+    return len(re.findall(r": i32\[.*\] = conv", log))
+
+
+def error(got, g):
+    want = expected(g, g.feeds)["features"]
+    return np.linalg.norm(got - want) / np.linalg.norm(want)
+
+
+def make_cache(ingot, *flags):
+    ingot(MODEL, "--device=cpu", "--calibData=samples", "--saveCalib=cache", "--skipInference", *flags)
+    return (ingot.folder / "cache").read_text()
+
+
+def scales_in(cache):
+    entries = (line.rpartition(": ") for line in cache.splitlines()[1:])
+    return {name: struct.unpack(">f", bytes.fromhex(digits))[0] for name, _, digits in entries}
+
+
+@pytest.mark.parametrize("method", ["mse", "minmax", "percentile:99.99"])
+def test_calibrated_results_are_close_and_equal_for_equal_images(ingot, network, device, method):
+    got, log = run(ingot, device, "--int8", "--calibData=samples", f"--calibMethod={method}")
+    assert integer_layers(log) == 4
+    assert 1e-3 < error(got, network) < 0.04
+    assert all(np.array_equal(got[0], item) for item in got)
+
+
+def test_methods_differ_in_what_they_make_of_an_outlier(ingot):
+    g = Graph()
+    g.output(g.MatMul(g.input(random(4096, 64), "x"), random(64, 8)))
+    ingot.save(g)
+    g.feeds["x"][0, 0] = 20
+    (ingot.folder / "samples").mkdir()
+    np.save(ingot.folder / "samples" / "0.npy", g.feeds["x"])
+    ranges = {
+        m: 127 * scales_in(make_cache(ingot, f"--calibMethod={m}"))["x"]
+        for m in ("minmax", "mse", "entropy", "percentile:99")
+    }
+    assert ranges["minmax"] == pytest.approx(20)
+    assert ranges["percentile:99"] == pytest.approx(2.576, abs=0.03)
+    assert 3 < ranges["entropy"] < ranges["mse"] < 19
+
+
+def test_a_cache_reads_the_same_however_it_was_saved(ingot, network, device):
+    cache = make_cache(ingot)
+    assert cache.startswith("TRT-8602-EntropyCalibration2\n")
+    want, _ = run(ingot, device, "--int8", "--calibData=samples")
+    messy = "\ufeff" + cache.replace("\n", " \r\n\r\n") + "(Unnamed Layer* 4) [Convolution]_output:\t3DAA12EE"
+    (ingot.folder / "cache").write_bytes(messy.encode())
+    np.testing.assert_array_equal(run(ingot, device, "--int8", "--calib=cache", "--saveEngine=engine")[0], want)
+    (loaded,) = ingot.outputs(
+        "--loadEngine=engine", f"--device={0 if device == 'gpu' else 'cpu'}", "--loadInputs=inputs"
+    )
+    np.testing.assert_array_equal(loaded, want)
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("image:0: bc010a14", "line 3 .* gives 'image:0' the scale -0.00787"),
+        ("image:0: 7fc00000", "line 3 .* the scale nan"),
+        ("image:0: 0.0078", "line 3 .* up to 8 hex digits"),
+        ("other: 3c010a14", "line 3 .* names 'other'"),
+        ("", "no scales"),
+    ],
+)
+def test_a_bad_cache_is_refused_by_line(ingot, network, lines, message):
+    (ingot.folder / "cache").write_text(f"TRT-8602-EntropyCalibration2\n\n{lines}\n")
+    assert re.search(message, ingot.fails(MODEL, "--device=cpu", "--int8", "--calib=cache"))
+
+
+def test_layers_without_a_scale_or_with_a_precision_stay_in_floating_point(ingot, network, device):
+    _, log = run(ingot, device, "--int8")
+    assert integer_layers(log) == 0
+    assert "--calibData" in log.split("no INT8 scale")[1]
+    cache = re.sub(r"(?m)^(sum_out0): \w+", r"\1: 0", make_cache(ingot))
+    (ingot.folder / "cache").write_text(cache)
+    assert integer_layers(run(ingot, device, "--int8", "--calib=cache")[1]) == 3
+    assert integer_layers(run(ingot, device, "--int8", "--calib=cache", "--layerPrecisions=l*t:fp16")[1]) == 1
+    obeyed = ("--int8", "--calib=cache", "--precisionConstraints=obey", "--layerPrecisions=right:int8")
+    assert re.search("'right'.*has no scale", ingot.fails(MODEL, "--device=cpu", *obeyed))
+
+
+def test_int8_inputs_and_outputs_use_their_scales(ingot, network, device):
+    scales = scales_in(make_cache(ingot, "--calibMethod=minmax"))
+    image = np.rint(network.feeds["image:0"] / scales["image:0"]).clip(-128, 127)
+    np.save(ingot.folder / "inputs" / "input_0.npy", image.astype(np.int8))
+    formats = ("--inputIOFormats=int8:chw", "--outputIOFormats=int8:chw")
+    got, _ = run(ingot, device, "--int8", "--calib=cache", *formats)
+    assert got.dtype == np.int8
+    assert error(got * scales["features"], network) < 0.05
+    assert "no scale" in ingot.fails(MODEL, "--device=cpu", "--int8", *formats)
+
+
+def test_random_calibration_cannot_be_saved(ingot, network):
+    assert "only for timing" in ingot.fails(MODEL, "--int8", "--calibData=random", "--saveEngine=engine")
+
+
+def test_max_error_widens_the_one_layer_that_needs_it(ingot, device):
+    g = Graph()
+    x = g.input(random(64, 32), "x")
+    spread = np.ones(32, np.float32)
+    spread[0] = 1000  # one channel takes up the whole range
+    for i in range(5):
+        weights = np.linalg.qr(random(32, 32))[0]
+        if i == 3:
+            x, weights = g.Mul(x, spread), weights / spread[:, None]
+        x = g.MatMul(x, weights, name=f"layer{i}")
+    g.output(x, name="features")
+    ingot.save(g)
+    flags = ("--int8", "--calibData=inputs")
+    assert error(run(ingot, device, *flags)[0], g) > 0.5
+    got, log = run(ingot, device, *flags, "--maxError=0.05")
+    assert "--layerPrecisions=layer3:fp32\n" in log
+    assert 0.005 < error(got, g) <= 0.05
+    np.testing.assert_array_equal(run(ingot, device, *flags, "--layerPrecisions=layer3:fp32")[0], got)
