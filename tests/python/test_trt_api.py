@@ -393,3 +393,15 @@ def test_calibrators_and_dynamic_ranges(logger, device):
     assert_close(run_int8(None, largest), calibrated, 2e-2)
     assert run_int8(Calibrator(device, [])) is None
     assert "sample" in logger.take()
+
+
+@pytest.mark.devices("gpu")
+def test_a_program_with_a_cuda_context_of_its_own(logger, tmp_path):
+    pytest.importorskip("cuda.bindings")
+    g = classifier()
+    (tmp_path / "engine").write_bytes(classifier_engine(logger).serialize())
+    np.save(tmp_path / "x.npy", g.feeds["image"])
+    script = os.path.join(os.path.dirname(__file__), "..", "own_cuda_context.py")
+    environment = {**os.environ, "PYTHONPATH": os.path.dirname(os.path.dirname(trt.__file__))}
+    subprocess.run([sys.executable, script, "engine", "x.npy", "y.npy"], cwd=tmp_path, env=environment, check=True)
+    assert_close(np.load(tmp_path / "y.npy"), expected(g, g.feeds)["scores"])
