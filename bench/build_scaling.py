@@ -5,6 +5,7 @@
 The exit status is 1 if ten times the nodes take over twelve times as long.
 """
 
+import multiprocessing
 import sys
 import time
 from collections.abc import Callable
@@ -86,12 +87,18 @@ def seconds_to_first_result(model: bytes) -> float:
     return time.process_time() - start
 
 
+def in_new_process(model: bytes) -> float:
+    """Otherwise a small build would reuse the memory that an earlier one freed, and a large one could not."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(seconds_to_first_result, (model,))
+
+
 def main() -> int:
     print(f"{'form':10}{'5,000, s':>10}{'50,000, s':>11}{'ratio':>7}")
     worst = 0.0
     for form in sys.argv[1:] or FORMS:
         models = [make_model(form, node_count) for node_count in (5_000, 50_000)]
-        small, large = (min(seconds_to_first_result(model) for _ in range(2)) for model in models)
+        small, large = (min(in_new_process(model) for _ in range(3)) for model in models)
         print(f"{form:10}{small:10.3f}{large:11.3f}{large / small:7.1f}", flush=True)
         worst = max(worst, large / small)
     return 0 if worst <= MAX_RATIO else 1

@@ -4,12 +4,14 @@
 #include <assert.h>
 #include <limits.h>
 #include <setjmp.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
 #include "base/memory.h"
 
-enum { CHUNK_BYTES = 64 * 1024 };
+// An arena that has grown large moves on to huge pages, where a big graph's scattered reads miss the TLB far less.
+enum { CHUNK_BYTES = 64 * 1024, SMALL_CHUNKS = 64, HUGE_CHUNK_BYTES = 4 * 1024 * 1024 };
 
 // Under AddressSanitizer each allocation gets a block of its own, so that overruns are seen.
 #ifdef __SANITIZE_ADDRESS__
@@ -32,6 +34,7 @@ struct ing_arena {
   block *blocks, *data_blocks;
   char *next;   // the unused part of the current chunk
   size_t left;  // and its size
+  int chunk_count;
   deferred *deferred;
   jmp_buf *catcher;
   ing_status raised;
@@ -92,15 +95,29 @@ static char *add_block(ing_arena *arena, size_t bytes) {
   return (char *)(added + 1) + padding_for(added + 1, 64);
 }
 
+static bool add_chunk(ing_arena *arena) {
+  if (arena->chunk_count < SMALL_CHUNKS) {
+    arena->next = add_block(arena, CHUNK_BYTES);
+    arena->left = arena->next ? CHUNK_BYTES : 0;
+    arena->chunk_count++;
+    return arena->next != NULL;
+  }
+  block *added = ing_aligned_alloc(HUGE_CHUNK_BYTES);
+  if (!added) return false;
+  memset(added, 0, HUGE_CHUNK_BYTES);
+  added->previous = arena->blocks;
+  arena->blocks = added;
+  arena->next = (char *)added + 64;
+  arena->left = HUGE_CHUNK_BYTES - 64;
+  return true;
+}
+
 static void *try_alloc(ing_arena *arena, size_t bytes) {
   if (bytes == 0) bytes = 1;
   if (bytes > LARGEST_SHARED) return add_block(arena, bytes);
   size_t padding = padding_for(arena->next, bytes >= 256 ? 64 : 16);
   if (padding + bytes > arena->left) {
-    char *chunk = add_block(arena, CHUNK_BYTES);
-    if (!chunk) return NULL;
-    arena->next = chunk;
-    arena->left = CHUNK_BYTES;
+    if (!add_chunk(arena)) return NULL;
     padding = 0;
   }
   char *start = arena->next + padding;
@@ -147,7 +164,8 @@ void ing_arena_defer(ing_arena *arena, void (*release)(void *), void *resource) 
 void *ing_arena_grow(ing_arena *arena, void *items, int count, int *capacity, size_t size) {
   if (count < *capacity) return items;
   if (count > INT_MAX / 2) ing_raise(arena, ing_error(ING_LIMIT, "a list has more than %d items", INT_MAX / 2));
-  const int larger = count < 2 ? 4 : 2 * count;
+  const int least = size > 64 ? 1 : 4;  // most lists stay short
+  const int larger = 2 * count < least ? least : 2 * count;
   void *moved = ing_arena_alloc(arena, (size_t)larger, size);
   if (count) memcpy(moved, items, (size_t)count * size);
   *capacity = larger;
