@@ -11,7 +11,7 @@
 #include "base/memory.h"
 
 // An arena that has grown large moves on to huge pages, where a big graph's scattered reads miss the TLB far less.
-enum { CHUNK_BYTES = 64 * 1024, SMALL_CHUNKS = 64, HUGE_CHUNK_BYTES = 4 * 1024 * 1024 };
+enum { CHUNK_BYTES = 64 * 1024, SMALL_CHUNKS = 128, HUGE_CHUNK_BYTES = 8 * 1024 * 1024 };
 
 // Under AddressSanitizer each allocation gets a block of its own, so that overruns are seen.
 #ifdef __SANITIZE_ADDRESS__
