@@ -153,8 +153,6 @@ static void check_flags(const settings *s) {
     fail("calibrate on real samples, with --calibData=DIR",
          "--calibData=random is only for timing, so its results cannot be saved");
   }
-  if (same_file(s->save_calib, s->calib))
-    fail("choose another name for it", "'%s' is an input, and would be overwritten", s->calib);
   if (!s->int8 && !s->save_calib && (s->calib || (s->calib_data && s->max_error == 0))) {
     log_warning("Calibration changes no layer without --int8.");
   }
