@@ -55,8 +55,8 @@ void ing_emit_values(ing_launch *launch, const ing_task *task, const ing_leaves 
 //     static void write(const Params &p, const Row &row, index_t column, const Columns &columns, const Reads &reads,
 //                       float (&result)[WIDTH]);  // ING_X_RESULT's compute type
 //     static void compute(...);  // the same, but stores nothing
-//     // Both take an OverflowWatch * last, if `column` exists. They then do not branch, and this raises the fault.
-//     static void report(const Params &p, const OverflowWatch &watch);
+//     // Both may take an OverflowWatch *, and whether the position exists. They then do not branch; this raises the
+//     fault. static void report(const Params &p, const OverflowWatch &watch);
 //   };
 void ing_emit_epilogue(ing_launch *launch, const ing_task *task, const char *name, int width);
 

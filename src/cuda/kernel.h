@@ -33,7 +33,6 @@ typedef struct ing_tensor_map {
   int buffer;
   ing_dtype dtype;
   ing_dim offset;  // in elements, like the strides
-  int style;       // or 0. A cost model errs alike within a style, so the shortlist takes from several
   int rank;
   ing_dim extents[5], strides[5];  // strides[0] is 1
   int box[5];                      // im2col: channels a pixel, then pixels a column
@@ -63,6 +62,7 @@ typedef struct ing_candidate {
   double estimate_us;  // ranks a family's candidates: the best few are timed, or the best is taken untimed
   void (*emit)(struct ing_offer *offer, const void *state);  // calls ing_add_launch for each launch, in order
   const void *state;
+  int style;         // or 0. A cost model errs alike within a style, so the shortlist takes from several
   int family, rank;  // the back end's own: the rank is among its family's candidates that cover as many tasks
 } ing_candidate;
 

@@ -341,7 +341,7 @@ static void emit_overflow_check(const ing_lanes *lanes, int k) {
   const ing_write *write = &lanes->task->writes.items[k];
   if (is_watched(lanes, k)) {
     const bool whole = ing_dim_divisor(lanes->task->space.dims[lanes->last]) % lanes->width == 0;
-    ing_emit(lanes->launch, "    if (watch) watch->see(out0, %s); else\n", whole ? "WIDTH" : lanes->valid);
+    ing_emit(lanes->launch, "    if (watch) watch->see(out0, %s, live); else\n", whole ? "WIDTH" : lanes->valid);
   }
   if (write->overflow_fault >= 0 && ing_compute_type(write->to.dtype) == ING_F32) {
     ing_emit(lanes->launch, "    if (ing_overflows<Type_%s>(out%d, %s)) %s;\n", ing_dtype_suffix(write->to.dtype), k,
@@ -364,11 +364,13 @@ void ing_emit_lane_writes(const ing_lanes *lanes, const char *const *results) {
 
 void ing_emit_epilogue(ing_launch *launch, const ing_task *task, const char *name, int width) {
   static const char *const results[] = {"result[i]"};
-  static const char *const parameters = ING_LANE_PARAMETERS ", Result (&result)[WIDTH], OverflowWatch *watch = nullptr";
+  static const char *const parameters =
+      ING_LANE_PARAMETERS ", Result (&result)[WIDTH], OverflowWatch *watch = nullptr, bool live = true";
   static const char *const keep_first =
       "#pragma unroll\n    for (int i = 0; i < WIDTH; i++) result[i] = (Result)out0[i];\n  }\n";
   ing_lanes *lanes = ing_begin_lanes(launch, task, name, width);
   lanes->has_watch = true;
+  lanes->valid = ing_format(launch, "(live ? %s : 0)", lanes->valid);
   ing_emit(launch, "  template <class Result>\n  static ING_DEVICE void write(%s) {\n", parameters);
   ing_emit_lane_writes(lanes, results);
   ing_emit(launch, "%s", keep_first);

@@ -55,10 +55,23 @@ static int compare_estimates(const void *left, const void *right) {
   return a->estimate_us != b->estimate_us ? (a->estimate_us < b->estimate_us ? -1 : 1) : a->rank - b->rank;
 }
 
+// Makes each of the sorted candidates look a little slower for every better rival of its style.
+static void spread_styles(ing_candidate *candidates, int count) {
+  for (int i = 0; i < count; i++) {
+    int better = 0;
+    for (int j = i - 1; candidates[i].style && j >= 0 && are_rivals(&candidates[j], &candidates[i]); j--) {
+      better += candidates[j].style == candidates[i].style;
+    }
+    candidates[i].estimate_us *= 1 + 0.03 * better;
+  }
+}
+
 static void rank_candidates(ing_candidate *candidates, int count) {
   for (int i = 0; i < count; i++) {
     candidates[i].rank = i;
   }
+  qsort(candidates, (size_t)count, sizeof(*candidates), compare_estimates);
+  spread_styles(candidates, count);
   qsort(candidates, (size_t)count, sizeof(*candidates), compare_estimates);
   for (int i = 0; i < count; i++) {
     candidates[i].rank = i > 0 && are_rivals(&candidates[i - 1], &candidates[i]) ? candidates[i - 1].rank + 1 : 0;

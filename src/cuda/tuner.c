@@ -190,8 +190,9 @@ static void compile_entries(const tuner *t, entry_list *entries, int site_count)
     required = isinf(e->priority) ? wanted.count : required;
   }
   const int effort = t->options->effort;
-  const double seconds = fmin(fmax(budgets[effort].seconds_per_site * site_count, budgets[effort].least_seconds),
-                              budgets[effort].most_seconds);
+  const double seconds =
+      fmin(fmax(budgets[effort].seconds_per_site * (site_count + t->task_count / 5.0), budgets[effort].least_seconds),
+           budgets[effort].most_seconds);
   // A smaller machine gets longer, but not in proportion.
   ing_compile_modules(t->modules, &wanted, required, seconds * sqrt(fmax(1, 16.0 / ing_usable_cores())));
   qsort(entries->items, (size_t)entries->count, sizeof(entry), compare_places);

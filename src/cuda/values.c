@@ -155,6 +155,31 @@ static const char *operation(const emitter *e, const ing_expr *x, const char *co
                     args[0], x->arg_count > 1 ? ", " : "", x->arg_count > 1 ? args[1] : "");
 }
 
+// A cast to 8 bits of a rounded value, which whole numbers may clamp and shift, is a quantisation. Else gives NULL.
+static const char *quantisation(const emitter *e, const ing_expr *cast) {
+  if ((cast->target != ING_I8 && cast->target != ING_U8) || cast->args[0]->dtype != ING_F32) {
+    return NULL;
+  }
+  double low = cast->target == ING_I8 ? INT8_MIN : 0;
+  double high = low + UINT8_MAX;
+  double shift = 0;
+  const ing_expr *x = cast->args[0];
+  for (; x->op == ING_X_MAX || x->op == ING_X_MIN || x->op == ING_X_ADD; x = x->args[0]) {
+    const double number = x->args[1]->constant.f;
+    if (x->args[1]->op != ING_X_CONST || number != rint(number) || fabs(number) > UINT8_MAX) {
+      return NULL;
+    }
+    const double bound = fmin(fmax(number + shift, low), high);
+    low = x->op == ING_X_MAX ? bound : low;
+    high = x->op == ING_X_MIN ? bound : high;
+    shift += x->op == ING_X_ADD ? number : 0;
+  }
+  const char *name = x->op == ING_X_ROUND ? value_of(e, x->args[0])->name : NULL;
+  return name ? ing_format(e->launch, "ing_round_within(%s, %d, %d) + %d", name, (int)(low - shift),
+                           (int)(high - shift), (int)shift)
+              : NULL;
+}
+
 static const char *formula(const emitter *e, const ing_expr *x) {
   ing_launch *launch = e->launch;
   const char *args[ING_MAX_RANK] = {0};
@@ -169,6 +194,9 @@ static const char *formula(const emitter *e, const ing_expr *x) {
     case ING_X_RESULT: return e->leaves->results[x->slot];
     case ING_X_LOAD: return load(e, x, args);
     case ING_X_CAST:
+      if (quantisation(e, x)) {
+        return quantisation(e, x);
+      }
       return ing_format(launch, "ing_cast_%s_%s(%s)", ing_dtype_suffix(x->target), ing_dtype_suffix(x->args[0]->dtype),
                         args[0]);
     case ING_X_BITCAST:

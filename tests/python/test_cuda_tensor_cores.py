@@ -169,6 +169,25 @@ def test_wgmma(device, monkeypatch, kernel, precision, make):
     run_on(kernel, precision, make, device, monkeypatch)
 
 
+@pytest.mark.compile_gpu
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("kernel", ["*im2col*", "*halo*", "*split2*wgmma", "*copy__mma", "*split4*_mma"])
+def test_integer_products_are_exact(device, monkeypatch, kernel, dtype):
+    monkeypatch.setenv("INGOT_CUDA_CANDIDATE", kernel)
+    rng = np.random.default_rng(0)
+    x = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (2, 13, 11, 80), dtype=dtype, endpoint=True)
+    w = rng.integers(-127, 127, (40, 80, 3, 3), dtype=np.int8, endpoint=True)
+    g = Graph()
+    sums = g.ConvInteger(g.Transpose(g.input(x), perm=[0, 3, 1, 2]), w, pads=[1] * 4)
+    g.output(sums, g.QuantizeLinear(g.Cast(sums, to=1), 2048.0, dtype(3)))
+    engine = build(g, device)
+    assert any("8_" in step.kernel and step.kernel.startswith("gemm") for step in engine.steps)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
+    want = np.einsum("nyxcij,mcij->nmyx", windows.astype(np.int32), w.astype(np.int32))
+    quantised = np.clip(np.rint(want / 2048) + 3, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+    assert_close(list(engine.run(g.feeds).values()), [want, quantised])
+
+
 @pytest.mark.parametrize("kernel", ["*wgmma", "*_mma"])
 def test_tf32_operands_are_rounded_not_truncated(device, monkeypatch, kernel):
     monkeypatch.setenv("INGOT_CUDA_CANDIDATE", kernel)

@@ -94,6 +94,7 @@ static void offer_plan(ing_offer *offer, attention_plan plan) {
                  .name = ing_arena_format(offer->arena, "attention_%s_%dx%d_fit%d__wgmma",
                                           ing_operand_name(problem->operand), tile_m, plan.tile_n, plan.blocks_per_sm),
                  .estimate_us = 1.7 + (plan.blocks_per_sm == 1 ? 0.3 : 0) + clocks / 1700,
+                 .style = plan.warpgroups,
                  .emit = emit,
                  .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan),
              });

@@ -139,7 +139,7 @@ static void offer_shape(ing_offer *offer, mma_plan plan) {
   plan.threads = 32 * shape->tile_m / shape->warp_m * shape->tile_n / shape->warp_n * shape->warps_k;
   const int loads = shape->tile_m * row_bytes / gemm->operand_bytes / plan.threads;
   if (shape->warps_k > row_bytes / 32 || (gemm->operand == ING_OPERAND_F32 && sums > 64)) return;
-  if (!plan.copy_a && (sums > 64 || loads > 32)) return;
+  if (!plan.copy_a && (sums > 64 || loads > 32 || gemm->operand_bytes == 1)) return;
 
   // Two blocks should fit a multiprocessor: a second one of this kernel, or the first of the next.
   const int stage_bytes = (shape->tile_m + shape->tile_n) * row_bytes;

@@ -80,7 +80,8 @@ void ing_offer_gemm(ing_offer *offer) {
   if (!task || !(task->kind == ING_TASK_MATMUL || (task->kind == ING_TASK_CONV && !is_prologue))) return;
   ing_gemm *gemm = ING_NEW(offer->arena, ing_gemm, 1);
   *gemm = (ing_gemm){.task = task, .a = &task->operands.items[0], .b = &task->operands.items[1], .taps = 1};
-  if (!is_float(gemm->a) || !is_float(gemm->b)) return;
+  const bool bytes = (gemm->a->dtype == ING_I8 || gemm->a->dtype == ING_U8) && gemm->b->dtype == ING_I8;
+  if (bytes ? is_prologue : !is_float(gemm->a) || !is_float(gemm->b)) return;
   if (task->kind == ING_TASK_MATMUL) {
     describe_matmul(offer->schedule->graph, gemm);
   } else if (!describe_convolution(offer->schedule->graph, gemm)) {
@@ -89,6 +90,7 @@ void ing_offer_gemm(ing_offer *offer) {
   gemm->operand = ing_choose_operand(offer, task);
   gemm->operand_bytes = (int)ing_dtype_size(ing_operand_storage(gemm->operand));
   gemm->constant_b = is_known_at_build(offer->schedule, gemm->b) && (gemm->spatial_rank || task->batch_rank == 0);
+  if (bytes && !gemm->constant_b) return;
   if (is_prologue && !ing_absorb_prologue(offer, gemm)) return;
   describe_epilogue(offer, gemm);
   if (offer->gpu->has_wgmma) ing_offer_gemm_wgmma(offer, gemm);

@@ -5,15 +5,20 @@
 static const struct {
   const char *name, *macro;
   ing_dtype storage;
+  const char *wgmma_types, *wgmma_flags;
 } operands[] = {
-    [ING_OPERAND_F16] = {"f16", "OPERAND_F16", ING_F16},
-    [ING_OPERAND_BF16] = {"bf16", "OPERAND_BF16", ING_BF16},
-    [ING_OPERAND_TF32] = {"tf32", "OPERAND_TF32", ING_F32},
+    [ING_OPERAND_F16] = {"f16", "OPERAND_F16", ING_F16, "k16.f32.f16.f16", ", 1, 1, 0, 0"},
+    [ING_OPERAND_BF16] = {"bf16", "OPERAND_BF16", ING_BF16, "k16.f32.bf16.bf16", ", 1, 1, 0, 0"},
+    [ING_OPERAND_TF32] = {"tf32", "OPERAND_TF32", ING_F32, "k8.f32.tf32.tf32", ", 1, 1"},
     [ING_OPERAND_F32] = {"f32", "OPERAND_F32", ING_F32},
+    [ING_OPERAND_I8] = {"i8", "OPERAND_I8", ING_I8, "k32.s32.s8.s8", ""},
+    [ING_OPERAND_U8] = {"u8", "OPERAND_U8", ING_U8, "k32.s32.u8.s8", ""},
 };
 
 ing_operand ing_choose_operand(const ing_offer *offer, const ing_task *task) {
   const bool ampere = offer->gpu->sm >= 80;
+  if (task->operands.items[0].dtype == ING_I8) return ING_OPERAND_I8;
+  if (task->operands.items[0].dtype == ING_U8) return ING_OPERAND_U8;
   if (task->multiply_type == ING_F16) return ING_OPERAND_F16;
   if (task->multiply_type == ING_BF16 && ampere) return ING_OPERAND_BF16;
   return offer->options->allow_tf32 && ampere ? ING_OPERAND_TF32 : ING_OPERAND_F32;
@@ -74,23 +79,22 @@ void ing_emit_wgmma(ing_launch *launch, ing_operand operand, int width, ing_wgmm
                                "\"n\"(1), \"l\"(b), \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])"},
   };
   const int sums = width / 2;
-  const bool wide = operand == ING_OPERAND_TF32;
-  ing_emit(
-      launch,
-      "ING_DEVICE void %s(float (&d)[%d], %s) {\n  asm volatile(\"{\\n.reg .pred add;\\nsetp.ne.b32 add, %%%d, 0;\\n"
-      "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {",
-      forms[form].name, sums, forms[form].parameters, sums, width, wide ? 8 : 16, operands[operand].name,
-      operands[operand].name);
+  const bool integer = !ing_dtype_is_float(operands[operand].storage);
+  ing_emit(launch,
+           "ING_DEVICE void %s(%s (&d)[%d], %s) {\n  asm volatile(\"{\\n.reg .pred add;\\nsetp.ne.b32 add, %%%d, 0;\\n"
+           "wgmma.mma_async.sync.aligned.m64n%d%s {",
+           forms[form].name, integer ? "int" : "float", sums, forms[form].parameters, sums, width,
+           operands[operand].wgmma_types);
   for (int i = 0; i < sums; i++) ing_emit(launch, "%s%%%d", i ? ", " : "", i);
   if (form == ING_WGMMA_REGISTERS) {
     ing_emit(launch, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, add, 1, 1, 1", sums + 2, sums + 3, sums + 4, sums + 5,
              sums + 1);
   } else {
-    ing_emit(launch, "}, %%%d, %%%d, add, 1, 1%s", sums + 2, sums + 1, wide ? "" : ", 0, 0");
+    ing_emit(launch, "}, %%%d, %%%d, add%s", sums + 2, sums + 1, operands[operand].wgmma_flags);
   }
   ing_emit(launch, ";\\n}\"\n    :");
   for (int i = 0; i < sums; i++)
-    ing_emit(launch, "%s \"%cf\"(d[%d])", i ? "," : "", form == ING_WGMMA_FIRST ? '=' : '+', i);
+    ing_emit(launch, "%s \"%c%c\"(d[%d])", i ? "," : "", form == ING_WGMMA_FIRST ? '=' : '+', integer ? 'r' : 'f', i);
   ing_emit(launch, "\n    : %s);\n}\n", forms[form].inputs);
 }
 

@@ -3,7 +3,14 @@
 
 #include "cuda/plain/plain.h"
 
-typedef enum ing_operand { ING_OPERAND_F16, ING_OPERAND_BF16, ING_OPERAND_TF32, ING_OPERAND_F32 } ing_operand;
+typedef enum ing_operand {
+  ING_OPERAND_F16,
+  ING_OPERAND_BF16,
+  ING_OPERAND_TF32,
+  ING_OPERAND_F32,
+  ING_OPERAND_I8,
+  ING_OPERAND_U8,  // times a signed b
+} ing_operand;
 
 // The type that a task's products are taken in on this GPU.
 ing_operand ing_choose_operand(const ing_offer *offer, const ing_task *task);

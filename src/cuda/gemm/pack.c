@@ -12,7 +12,7 @@
 enum {
   COLUMN_GROUP = 32,
   WIDEST_TILE = 256,  // a tile at the end reads on past the last column, so this many rows follow the last slab
-  LONGEST_ROW = 64,
+  LONGEST_ROW = 128,
 };
 
 static int row_elements(const ing_gemm *gemm, const ing_packing *packing) {
@@ -71,6 +71,7 @@ static bool locate_depth(const host_packer *packer, int64_t k, int64_t *out_offs
 
 static float read_weight(const host_packer *packer, int64_t index) {
   const ing_dtype dtype = packer->gemm->b->dtype;
+  if (dtype == ING_I8) return ((const int8_t *)packer->data)[index];
   if (dtype != ING_F32) return (float)ing_read_element(dtype, packer->data, index).f;
   float value;
   memcpy(&value, packer->data + index * sizeof value, sizeof value);
@@ -99,6 +100,8 @@ static void convert_row(ing_operand operand, const float *values, int count, voi
       case ING_OPERAND_BF16: halves[i] = ing_store_bf16(values[i]); break;
       case ING_OPERAND_TF32: words[i] = round_to_tf32(values[i]); break;
       case ING_OPERAND_F32: words[i] = ing_f32_bits(values[i]); break;
+      case ING_OPERAND_I8:
+      case ING_OPERAND_U8: ((int8_t *)out)[i] = (int8_t)values[i]; break;
     }
   }
 }
@@ -128,7 +131,7 @@ static void pack_slab(const void *state, int part, void *out) {
     for (int i = 0; i < elements; i++) {
       values[i] = present[i] && column < packer->columns ? gains[i] * read_weight(packer, start + offsets[i]) : 0;
     }
-    uint32_t converted[LONGEST_ROW / 2];
+    uint32_t converted[LONGEST_ROW / 4];
     convert_row(packer->gemm->operand, values, elements, converted);
     const int64_t swizzle = row * row_bytes >> 7 & (row_bytes / 16 - 1);
     for (int chunk = 0; chunk < row_bytes / 16; chunk++) {

@@ -22,11 +22,13 @@ static const char *name_of(ing_arena *arena, const ing_wgmma_plan *plan) {
 
 static void offer_plan(ing_offer *offer, ing_wgmma_plan plan) {
   if (!ing_wgmma_complete(offer->gpu, &plan)) return;
-  ing_add_candidate(offer, (ing_candidate){.name = name_of(offer->arena, &plan),
-                                           .task_count = plan.pool || plan.gemm->map || plan.gemm->norm ? 2 : 1,
-                                           .estimate_us = ing_wgmma_estimate_us(offer->gpu, &plan),
-                                           .emit = ing_wgmma_emit,
-                                           .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
+  ing_add_candidate(
+      offer, (ing_candidate){.name = name_of(offer->arena, &plan),
+                             .task_count = plan.pool || plan.gemm->map || plan.gemm->norm ? 2 : 1,
+                             .estimate_us = ing_wgmma_estimate_us(offer->gpu, &plan),
+                             .style = 1 + plan.loader + 4 * (plan.split + 16 * (plan.pair + 2 * plan.blocks_per_sm)),
+                             .emit = ing_wgmma_emit,
+                             .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
 }
 
 // The ways in which blocks can share work or operands.
@@ -70,7 +72,8 @@ static const ing_task *fusable_pool(const ing_offer *offer, const ing_gemm *gemm
   const ing_access *between = ing_private_result(offer);
   const ing_task *pool = offer->task + 1;
   if (!between || pool->kind != ING_TASK_WINDOW || pool->reducer != ING_REDUCE_MAX ||
-      !ing_access_equal(between, &pool->operands.items[0]) || between->dtype != ing_operand_storage(gemm->operand)) {
+      !ing_access_equal(between, &pool->operands.items[0]) || gemm->operand_bytes == 1 ||
+      (between->dtype != ing_operand_storage(gemm->operand) && between->dtype != ING_I8 && between->dtype != ING_U8)) {
     return NULL;
   }
   for (int axis = 0; axis < 2; axis++) {
@@ -117,7 +120,7 @@ static void offer_cells(ing_offer *offer, const ing_gemm *gemm) {
 void ing_offer_gemm_wgmma(ing_offer *offer, const ing_gemm *gemm) {
   if (gemm->operand == ING_OPERAND_F32 || !ing_dim_is(gemm->items, 1) || ing_dim_lower(gemm->channels) < 1) return;
   const bool image = gemm->spatial_rank == 2 && ing_dim_is_const(gemm->channels);
-  if (image && gemm->constant_b) offer_cells(offer, gemm);
+  if (image && gemm->constant_b && gemm->operand_bytes > 1) offer_cells(offer, gemm);
   if (!(image || gemm->a->rank == 2) || !ing_suits_tma(offer, gemm->a, gemm->operand, 0)) return;
 
   const int64_t channel_bytes = ing_typical_size(gemm->channels) * gemm->operand_bytes;

@@ -66,8 +66,8 @@ ING_DEVICE void attend(const Params &p, Shared shared, Softmax &softmax, unsigne
                        RingCursor<STAGES> &k, index_t first_key, bool has_rows) {
   softmax.read_masks(p, first_key);
   barrier_wait(shared.keys_barrier(k.stage), k.parity);
-  const unsigned long long a = operand_descriptor(queries, ROW_BYTES, 8 * ROW_BYTES);
-  const unsigned long long b = operand_descriptor(shared.keys(k.stage), ROW_BYTES, 8 * ROW_BYTES);
+  const Descriptor a = operand_descriptor(queries, ROW_BYTES, 8 * ROW_BYTES);
+  const Descriptor b = operand_descriptor(shared.keys(k.stage), ROW_BYTES, 8 * ROW_BYTES);
   wgmma_begin();
 #pragma unroll
   for (int i = 0; i < SLABS * ROW_BYTES / 32; i++) {
@@ -75,7 +75,7 @@ ING_DEVICE void attend(const Params &p, Shared shared, Softmax &softmax, unsigne
     if (i == 0) {
       first_multiply(softmax.scores[0], a, b);
     } else {
-      multiply(softmax.scores[0], a + (slab * QUERY_SLAB + along) / 16, b + (slab * KEY_SLAB + along) / 16, true);
+      multiply(softmax.scores[0], a + (slab * QUERY_SLAB + along), b + (slab * KEY_SLAB + along), true);
     }
   }
   wgmma_commit();
@@ -89,12 +89,12 @@ ING_DEVICE void attend(const Params &p, Shared shared, Softmax &softmax, unsigne
 #pragma unroll
   for (int step = 0; step < TILE_N / 16; step++) softmax.pack_weights(0, step, weights[step]);
   barrier_wait(shared.values_barrier(k.stage), k.parity);
-  const unsigned long long values = operand_descriptor(shared.values(k.stage), ROW_BYTES, 8 * ROW_BYTES, KEY_SLAB);
+  const Descriptor values = operand_descriptor(shared.values(k.stage), ROW_BYTES, 8 * ROW_BYTES, KEY_SLAB);
   pin_registers(softmax.results[0]);
   wgmma_begin();
 #pragma unroll
   for (int step = 0; step < TILE_N / 16; step++)
-    add_product(softmax.results[0], weights[step], values + step * ROW_BYTES);
+    add_product(softmax.results[0], weights[step], values + 16 * step * ROW_BYTES);
   wgmma_commit();
   wgmma_wait<0>();
   pin_registers(softmax.results[0]);

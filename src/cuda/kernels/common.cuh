@@ -59,6 +59,12 @@ ING_DEVICE float ing_fast_gelu(float x) {
   return fmaf(half, ing_approximate_tanh(x * slope), half);
 }
 
+// x rounded to the nearest even integer within small bounds, without a conversion instruction, which is slow.
+ING_DEVICE int ing_round_within(float x, float low, float high) {
+  constexpr float SHIFTER = 0x1.8p23F;
+  return (int)(ing_f32_bits(fminf(fmaxf(x, low), high) + SHIFTER) - ing_f32_bits(SHIFTER));
+}
+
 // Element types, as arguments of templates.
 
 #define ING_ELEMENT_TYPE(upper, S, storage, C, ...)                              \
@@ -215,12 +221,14 @@ struct OverflowWatch {
   unsigned least = ~0U;
 
   template <int WIDTH>
-  ING_DEVICE void see(const float (&values)[WIDTH], index_t valid) {
+  ING_DEVICE void see(const float (&values)[WIDTH], index_t valid, bool live) {
+    unsigned lower = least;
 #pragma unroll
     for (int i = 0; i < WIDTH; i++) {
       const unsigned excess = 2 * ing_f32_bits(values[i]) - LIMIT;
-      least = i < valid && excess < least ? excess : least;
+      lower = i < valid && excess < lower ? excess : lower;
     }
+    least = live ? lower : least;
   }
   ING_DEVICE bool overflowed() const { return least < 2 * ING_F32_INFINITY_BITS - LIMIT; }
 };

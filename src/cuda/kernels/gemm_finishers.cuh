@@ -76,10 +76,10 @@ struct Finisher {
       const unsigned barrier = address_in_block(delivered, owner);
 #pragma unroll
       for (int group = 0; group < GROUPS; group++) {
-        float vector[8];
+        Sum vector[8];
         fragment.get(slot, group, vector);
-        send_to_block(to + group * 128, vector, barrier);
-        send_to_block(to + group * 128 + 64, vector + 4, barrier);
+        send_to_block(to + group * 128, bits_of_four(vector), barrier);
+        send_to_block(to + group * 128 + 64, bits_of_four(vector + 4), barrier);
       }
     }
     barrier_wait(delivered, 0);
@@ -87,13 +87,13 @@ struct Finisher {
     for (int pass = 0; pass < PASSES; pass++) {
       if (!live[pass]) continue;
       const int vector = pass * TEAM_THREADS + threadIdx.x;
-      float sums[8] = {};
+      Sum sums[8] = {};
 #pragma unroll
       for (int i = 0; i < 2 * SPLIT; i++) {
         const uint4 part = load_shared(inbox + place(i / 2, vector / ROW_VECTORS, vector % ROW_VECTORS) + i % 2 * 64);
-        float *half = sums + i % 2 * 4;
-        half[0] += __uint_as_float(part.x), half[1] += __uint_as_float(part.y);
-        half[2] += __uint_as_float(part.z), half[3] += __uint_as_float(part.w);
+        Sum *half = sums + i % 2 * 4;
+        half[0] += ing_bit_cast<Sum>(part.x), half[1] += ing_bit_cast<Sum>(part.y);
+        half[2] += ing_bit_cast<Sum>(part.z), half[3] += ing_bit_cast<Sum>(part.w);
       }
       Epilogue::write(p, rows[pass], column[pass], columns[pass], reads[pass], sums);
     }
@@ -120,16 +120,17 @@ struct Finisher : DirectFinisher {
     pooled_y = (tile.y + TILE_SHIFT_Y) / POOL_STRIDE_Y, pooled_x = (tile.x + TILE_SHIFT_X) / POOL_STRIDE_X;
   }
 
-  ING_DEVICE void hold(const Params &p, unsigned held, int slot, int group, const float (&vector)[8]) const {
+  // Positions outside the image hold minus infinity.
+  ING_DEVICE void hold(unsigned held, int slot, int group, const float (&vector)[8]) const {
     const int row = tile_row(slot);
     const unsigned to = held + place(Tile::local_y(row), Tile::local_x(row), 4 * group + threadIdx.x % 4);
+    const float lowest[2] = {__uint_as_float(0xff800000), __uint_as_float(0xff800000)};
+    const unsigned padding = pack_word(lowest);
 #pragma unroll
     for (int chunk = 0; chunk < VECTOR_CHUNKS; chunk++) {
-      const float *values = vector + 4 * chunk;
-      store_shared(to + 16 * chunk, OPERAND_BYTES == 2
-                                        ? pack_chunk(*(const float(*)[CHUNK_ELEMENTS])values)
-                                        : make_uint4(__float_as_uint(values[0]), __float_as_uint(values[1]),
-                                                     __float_as_uint(values[2]), __float_as_uint(values[3])));
+      const uint4 bits =
+          OPERAND_BYTES == 2 ? pack_chunk(*(const float(*)[CHUNK_ELEMENTS])vector) : bits_of_four(vector + 4 * chunk);
+      store_shared(to + 16 * chunk, writer.live[slot] ? bits : make_uint4(padding, padding, padding, padding));
     }
   }
 
@@ -162,20 +163,13 @@ struct Finisher : DirectFinisher {
     const int team = threadIdx.x / TEAM_THREADS, barrier = 1 + TEAMS + team;
     const unsigned held = staging + team * TILE_M * PITCH;
     named_barrier_wait(barrier, TEAM_THREADS);
-#pragma unroll
-    for (int slot = 0; slot < 2 * BLOCKS; slot++) {
-      const float low = __uint_as_float(0xff800000), padding[8] = {low, low, low, low, low, low, low, low};
-#pragma unroll
-      for (int group = 0; group < GROUPS; group++) {
-        if (!writer.live[slot]) hold(p, held, slot, group, padding);
-      }
-    }
-    writer.visit(
-        p, fragment,
-        [&](int slot, int group, const Epilogue::Columns &lent, const Epilogue::Reads &got, float(&vector)[8]) {
-          Epilogue::compute(p, writer.rows[slot], writer.column + 32 * group, lent, got, vector);
-          hold(p, held, slot, group, vector);
-        });
+    OverflowWatch watch;
+    writer.visit(p, fragment, [&](int slot, int group, const auto &lent, const auto &got, float(&vector)[8]) {
+      Epilogue::compute(p, writer.rows[slot], writer.column + 32 * group, lent, got, vector, &watch,
+                        writer.inside(slot, group));
+      hold(held, slot, group, vector);
+    });
+    Epilogue::report(p, watch);
     named_barrier_wait(barrier, TEAM_THREADS);
     for (int i = threadIdx.x % TEAM_THREADS; i < POOLED_Y * POOLED_X * ROW_VECTORS; i += TEAM_THREADS) {
       const int vector = i % ROW_VECTORS, x = i / ROW_VECTORS % POOLED_X, y = i / (ROW_VECTORS * POOLED_X);

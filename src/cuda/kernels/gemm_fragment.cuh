@@ -25,18 +25,16 @@ ING_DEVICE T from_lane(const T &mine, int lane) {
 // The accumulators of BLOCKS blocks of 16 rows by GROUPS groups of 32 columns. A lane has 2 * BLOCKS of the rows.
 template <int BLOCKS, int GROUPS>
 struct Fragment {
-  float sums[BLOCKS][GROUPS * 16];
+  Sum sums[BLOCKS][GROUPS * 16];
 
   ING_DEVICE void clear() {
 #pragma unroll
     for (int i = 0; i < BLOCKS * GROUPS * 16; i++) sums[i / (GROUPS * 16)][i % (GROUPS * 16)] = 0;
   }
 
-  ING_DEVICE float &at(int row, int group, int i) {
-    return sums[row / 2][group * 16 + i / 2 * 4 + row % 2 * 2 + i % 2];
-  }
+  ING_DEVICE Sum &at(int row, int group, int i) { return sums[row / 2][group * 16 + i / 2 * 4 + row % 2 * 2 + i % 2]; }
 
-  ING_DEVICE void get(int row, int group, float (&vector)[8]) {
+  ING_DEVICE void get(int row, int group, Sum (&vector)[8]) {
 #pragma unroll
     for (int i = 0; i < 8; i++) vector[i] = at(row, group, i);
   }
@@ -73,8 +71,8 @@ struct FragmentWriter {
   ING_DEVICE bool inside(int slot, int group) const { return live[slot] && column + 32 * group < end; }
 
   ING_DEVICE void read(const Params &p, int slot, int group) {
-    if (group < GROUPS && inside(slot, group))
-      reads[group % AHEAD][slot] = E::reads(p, rows[slot], column + 32 * group);
+    if (group >= GROUPS) return;
+    reads[group % AHEAD][slot] = E::reads(p, rows[slot], inside(slot, group) ? column + 32 * group : 0);
   }
 
   ING_DEVICE void read_ahead(const Params &p) {
@@ -82,7 +80,8 @@ struct FragmentWriter {
     for (int i = 0; i < AHEAD * ROWS; i++) read(p, i % ROWS, i / ROWS);
   }
 
-  // Calls finish(slot, group, columns, reads, vector) for each vector that lies inside the output.
+  // Calls finish(slot, group, columns, reads, vector) for each vector, inside the output or not. With no branches
+  // between them, the compiler interleaves the vectors, which a warp that is alone on its scheduler needs.
   template <class Finish>
   ING_DEVICE void visit(const Params &p, Fragment<BLOCKS, GROUPS> &fragment, Finish finish) {
 #pragma unroll
@@ -90,18 +89,19 @@ struct FragmentWriter {
       const typename E::Columns lent = from_lane(columns, 4 * group + threadIdx.x % 4);
 #pragma unroll
       for (int slot = 0; slot < ROWS; slot++) {
-        float vector[8];
+        Sum vector[8];
         fragment.get(slot, group, vector);
-        if (inside(slot, group)) finish(slot, group, lent, reads[group % AHEAD][slot], vector);
+        finish(slot, group, lent, reads[group % AHEAD][slot], vector);
         read(p, slot, group + AHEAD);
       }
     }
   }
 
   ING_DEVICE void write(const Params &p, Fragment<BLOCKS, GROUPS> &fragment) {
-    visit(p, fragment,
-          [&](int slot, int group, const typename E::Columns &lent, const typename E::Reads &got, float(&vector)[8]) {
-            E::write(p, rows[slot], column + 32 * group, lent, got, vector);
-          });
+    OverflowWatch watch;
+    visit(p, fragment, [&](int slot, int group, const auto &lent, const auto &got, Sum(&vector)[8]) {
+      E::write(p, rows[slot], column + 32 * group, lent, got, vector, &watch, inside(slot, group));
+    });
+    E::report(p, watch);
   }
 };

@@ -24,7 +24,7 @@ struct Tile {
     return first_row + row < ROWS(p) ? first_row + row : -1;
   }
 
-  static ING_DEVICE unsigned long long descriptor(unsigned stage, int block) {
+  static ING_DEVICE Descriptor descriptor(unsigned stage, int block) {
     return operand_descriptor(stage + block * 64 * ROW_BYTES, ROW_BYTES, 8 * ROW_BYTES);
   }
   static constexpr int BLOCK_PITCH = 64 * ROW_BYTES;
@@ -61,7 +61,7 @@ struct Tile {
     return inside ? ((index_t)image * OUT_Y(p) + out_y) * OUT_X(p) + out_x : -1;
   }
 
-  static ING_DEVICE unsigned long long descriptor(unsigned stage, int block) {
+  static ING_DEVICE Descriptor descriptor(unsigned stage, int block) {
     return operand_descriptor(stage + block % BLOCKS_Y * BLOCK_PITCH + block / BLOCKS_Y * 8 * PIXEL_BYTES, PIXEL_BYTES,
                               STRIDE_Y * LINE_BYTES);
   }

@@ -122,9 +122,9 @@ ING_DEVICE void multiply_slab(Fragment<BLOCKS, GROUPS> &fragment, unsigned a, un
 }
 
 // Leaves the whole sum with the warps whose warp_k is 0.
-ING_DEVICE void add_across_warps(Fragment<BLOCKS, GROUPS> &fragment, float *exchange, int warp_k) {
+ING_DEVICE void add_across_warps(Fragment<BLOCKS, GROUPS> &fragment, Sum *exchange, int warp_k) {
   constexpr int SUMS = BLOCKS * GROUPS * 16, LANES = THREADS / WARPS_K;
-  float *sums = &fragment.sums[0][0], *mine = exchange + threadIdx.x % LANES;
+  Sum *sums = &fragment.sums[0][0], *mine = exchange + threadIdx.x % LANES;
   __syncthreads();
   if (warp_k > 0) {
 #pragma unroll
@@ -185,6 +185,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
     multiply_slab(fragment, stage + warp_m * WARP_M * ROW_BYTES, stage + A_BYTES + warp_n * WARP_N * ROW_BYTES, warp_k);
   }
   if (!READ_EARLY) writer.read_ahead(p);
-  if (WARPS_K > 1) add_across_warps(fragment, (float *)shared, warp_k);
+  if (WARPS_K > 1) add_across_warps(fragment, (Sum *)shared, warp_k);
   writer.write(p, fragment);
 }

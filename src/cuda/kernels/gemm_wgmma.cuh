@@ -116,8 +116,8 @@ ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, i
   int previous = 0;
 #pragma unroll 1
   for (int step = 0; step < work.steps; step++, cursor.advance()) {
-    const unsigned long long a = Tile::descriptor(work.a(cursor.stage), first_block);
-    const unsigned long long b = operand_descriptor(work.b(RESIDENT_B ? step : cursor.stage), ROW_BYTES, 8 * ROW_BYTES);
+    const Descriptor a = Tile::descriptor(work.a(cursor.stage), first_block);
+    const Descriptor b = operand_descriptor(work.b(RESIDENT_B ? step : cursor.stage), ROW_BYTES, 8 * ROW_BYTES);
     barrier_wait(work.full(cursor.stage), cursor.parity);
     prologue.before_multiply(p, work.a(cursor.stage), work.first_step + step);
     wgmma_begin();
@@ -126,8 +126,8 @@ ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, i
       const int slab = i / (ROW_BYTES / 32), along = i % (ROW_BYTES / 32) * 32;
 #pragma unroll
       for (int block = 0; block < BLOCKS; block++) {
-        multiply(fragment.sums[block], a + (block * Tile::BLOCK_PITCH + Tile::slab_offset(slab) + along) / 16,
-                 b + (slab * SLAB_BYTES + along) / 16, i > 0 || step > 0);
+        multiply(fragment.sums[block], a + (block * Tile::BLOCK_PITCH + Tile::slab_offset(slab) + along),
+                 b + (slab * SLAB_BYTES + along), i > 0 || step > 0);
       }
     }
     wgmma_commit();
@@ -187,7 +187,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(
   __syncthreads();
   if (CLUSTER > 1) cluster_meet();
 
-  // The shuffle tells the compiler that this is the same across a warp, so descriptors stay in uniform registers.
+  // The shuffle tells the compiler that this is the same across a warp.
   const int warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
   if (warpgroup < TEAMS * TEAM_GROUPS) {
     if (CONSUMER_REGISTERS) take_registers<CONSUMER_REGISTERS ? CONSUMER_REGISTERS : 24>();

@@ -1,14 +1,21 @@
 // The type that tensor cores multiply, and how tiles of it lie in shared memory.
 //
-// The includer defines one of OPERAND_F16, OPERAND_BF16, OPERAND_TF32 and OPERAND_F32. A tile is rows of 32, 64 or
-// 128 bytes along k, in chunks of 16 bytes that are swizzled as TMA and wgmma do it. One multiply takes 32 bytes of k.
+// The includer defines one of OPERAND_F16, OPERAND_BF16, OPERAND_TF32, OPERAND_F32, OPERAND_I8 and OPERAND_U8 (an
+// unsigned a, with a signed b). A tile is rows of 32, 64 or 128 bytes along k, in chunks of 16 bytes that are swizzled
+// as TMA and wgmma do it. One multiply takes 32 bytes of k.
 #pragma once
 
 #include "ptx.cuh"
 
-#if defined(OPERAND_F16) || defined(OPERAND_BF16)
+#if defined(OPERAND_I8) || defined(OPERAND_U8)
+#define INTEGER_OPERANDS
+using Sum = int;
+constexpr int OPERAND_BYTES = 1;
+#elif defined(OPERAND_F16) || defined(OPERAND_BF16)
+using Sum = float;
 constexpr int OPERAND_BYTES = 2;
 #else
+using Sum = float;
 constexpr int OPERAND_BYTES = 4;
 #endif
 constexpr int CHUNK_ELEMENTS = 16 / OPERAND_BYTES;
@@ -38,6 +45,12 @@ ING_DEVICE uint4 pack_chunk(const float (&values)[CHUNK_ELEMENTS]) {
   constexpr int STEP = CHUNK_ELEMENTS / 4;
   return make_uint4(pack_word(values), pack_word(values + STEP), pack_word(values + 2 * STEP),
                     pack_word(values + 3 * STEP));
+}
+
+template <class T>
+ING_DEVICE uint4 bits_of_four(const T *values) {
+  return make_uint4(ing_bit_cast<unsigned>(values[0]), ing_bit_cast<unsigned>(values[1]),
+                    ing_bit_cast<unsigned>(values[2]), ing_bit_cast<unsigned>(values[3]));
 }
 
 ING_DEVICE void unpack_chunk(uint4 chunk, float *values) {
@@ -75,8 +88,29 @@ ING_DEVICE void round_copied(unsigned (&words)[4]) {
 #endif
 }
 
-#ifndef OPERAND_F32
 // sums[0..3] += a (16 rows) times b (8 columns), over 32 bytes of k.
+#ifdef INTEGER_OPERANDS
+#ifdef OPERAND_I8
+#define INTEGER_TYPES ".s32.s8.s8.s32"
+#else
+#define INTEGER_TYPES ".s32.u8.s8.s32"
+#endif
+ING_DEVICE void multiply_16x8(int *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k32.row.col" INTEGER_TYPES
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    asm("mma.sync.aligned.m8n8k16.row.col" INTEGER_TYPES " {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])
+        : "r"(a[i]), "r"(i / 2 ? b1 : b0));
+  }
+#endif
+}
+#elif !defined(OPERAND_F32)
 ING_DEVICE void multiply_16x8(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
 #if __CUDA_ARCH__ >= 800
   asm(

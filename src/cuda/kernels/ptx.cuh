@@ -1,7 +1,11 @@
 // The PTX instructions that the tensor-core kernels need, a function each. Shared memory is named by 32-bit addresses.
 #pragma once
 
-ING_DEVICE unsigned shared_address(const void *pointer) { return (unsigned)__cvta_generic_to_shared(pointer); }
+ING_DEVICE unsigned shared_address(const void *pointer) {
+  unsigned address = (unsigned)__cvta_generic_to_shared(pointer);
+  asm volatile("" : "+r"(address));  // or it is worked out anew, from a slow special register, at each use
+  return address;
+}
 
 ING_DEVICE void store_shared(unsigned address, uint4 v) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
@@ -42,8 +46,8 @@ ING_DEVICE void copy_async(unsigned to, const void *from, int bytes) {
     words[0] = v.x, words[1] = v.y, words[2] = v.z, words[3] = v.w;
   } else {
 #pragma unroll
-    for (int i = 0; i < 7; i++) {
-      if (2 * i < bytes) words[i / 2] |= (unsigned)((const unsigned short *)from)[i] << (i % 2 * 16);
+    for (int i = 0; i < 15; i++) {
+      if (i < bytes) words[i / 4] |= (unsigned)((const unsigned char *)from)[i] << (i % 4 * 8);
     }
   }
   store_shared(to, make_uint4(words[0], words[1], words[2], words[3]));
@@ -115,10 +119,10 @@ ING_DEVICE void barrier_arrive_remote(unsigned barrier) {
 }
 
 // Stores 16 bytes in another block, and counts them on a barrier there.
-ING_DEVICE void send_to_block(unsigned address, const float *v, unsigned barrier) {
+ING_DEVICE void send_to_block(unsigned address, uint4 v, unsigned barrier) {
   asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address),
-      "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]), "r"(barrier)
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address),
+      "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(barrier)
       : "memory");
 }
 
@@ -192,13 +196,30 @@ ING_DEVICE void pin_registers(float (&values)[N]) {
   for (int i = 0; i < N; i++) asm volatile("" : "+f"(values[i])::"memory");
 }
 
+template <int N>
+ING_DEVICE void pin_registers(int (&values)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; i++) asm volatile("" : "+r"(values[i])::"memory");
+}
+
+// The halves are apart so that moving it takes one 32-bit addition.
+struct Descriptor {
+  unsigned low, high;
+
+  ING_DEVICE Descriptor operator+(int bytes) const { return {low + bytes / 16, high}; }
+  ING_DEVICE operator ing_u64() const {
+    ing_u64 whole;
+    asm("mov.b64 %0, {%1, %2};" : "=l"(whole) : "r"(low), "r"(high));
+    return whole;
+  }
+};
+
 // Describes an operand made of groups of 8 rows, `group_pitch` bytes apart. Rows of 32 to 128 bytes are swizzled. Rows
-// of 16 bytes are not, and the next 16 bytes along k lie `chunk_pitch` further on. Adding n / 16 moves it by n bytes.
-ING_DEVICE unsigned long long operand_descriptor(unsigned address, int row_bytes, int group_pitch,
-                                                 int chunk_pitch = 16) {
-  const unsigned long long swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : row_bytes == 32 ? 3 : 0;
-  return (address & 0x3ffff) >> 4 | (unsigned long long)(chunk_pitch >> 4) << 16 |
-         (unsigned long long)(group_pitch >> 4) << 32 | swizzle << 62;
+// of 16 bytes are not, and the next 16 bytes along k lie `chunk_pitch` further on.
+ING_DEVICE Descriptor operand_descriptor(unsigned address, int row_bytes, int group_pitch, int chunk_pitch = 16) {
+  const unsigned swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : row_bytes == 32 ? 3 : 0;
+  // The shuffle tells the compiler that all lanes agree, so that it does the additions in uniform registers.
+  return {__shfl_sync(~0u, (address & 0x3ffff) >> 4 | chunk_pitch >> 4 << 16, 0), group_pitch >> 4 | swizzle << 30};
 }
 
 template <int REGISTERS>
