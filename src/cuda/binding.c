@@ -244,7 +244,7 @@ static ing_status issue_calls(cuda_binding *b, void *const *buffers, void *strea
 static bool keeps_branches(const cuda_binding *b, void *const *before, void *const *after) {
   bool has_shift = false;
   uintptr_t shift = 0;
-  for (int i = 0; b->queue->device->branches && i < b->used.count; i++) {
+  for (int i = 0; b->queue->device->forks && i < b->used.count; i++) {
     const int buffer = b->used.items[i];
     if (b->program->schedule->buffers.items[buffer].kind == ING_BUFFER_TEMPORARY) {
       const uintptr_t moved = (uintptr_t)after[buffer] - (uintptr_t)before[buffer];
@@ -270,10 +270,10 @@ static ing_status update_replay(cuda_binding *b, replay *r, void *const *buffers
     return ING_OK;
   }
   ing_destroy_call_graph(device, &r->graph);
-  if (device->branches) {
+  if (device->forks) {
     ing_order_launches(b->launches.items, b->launches.count, b->context.symbols, buffers, b->after);
   }
-  return ing_create_call_graph(device, b->calls.items, b->calls.count, device->branches ? b->after : NULL, &r->graph);
+  return ing_create_call_graph(device, b->calls.items, b->calls.count, device->forks ? b->after : NULL, &r->graph);
 }
 
 static ing_status replay_calls(cuda_binding *b, void *const *buffers, void *stream) {

@@ -164,8 +164,7 @@ static ing_status add_node(const ing_cuda_device *device, ing_call_graph *graph,
   for (; after; after &= after - 1) {
     before[count++] = graph->nodes[index - 1 - __builtin_ctzll(after)];
   }
-  const bool early =
-      device->overlaps_launches && device->driver.graph_add_edges && (count == 1 || device->branches == 2);
+  const bool early = device->overlaps_launches && device->driver.graph_add_edges;
   void **node = &graph->nodes[index];
   call->node.parameters = &call->params;
   ING_TRY(ING_CU(device, doing, graph_add_kernel, node, graph->graph, before, early ? 0 : count, &call->node));

@@ -44,7 +44,7 @@ static void derive_features(ing_cuda_device *device, double hertz) {
   gpu->has_clusters = gpu->has_dependent_launch = gpu->sm >= 90;
   gpu->bytes_per_second = device->base.peak_bytes_per_second;
   device->overlaps_launches = gpu->has_dependent_launch && !switch_is_on("INGOT_CUDA_SERIAL");
-  device->branches = getenv("INGOT_CUDA_BRANCHES") ? getenv("INGOT_CUDA_BRANCHES")[0] - '0' : 0;
+  device->forks = !switch_is_on("INGOT_CUDA_SERIAL");
   device->base.peak_flops = 2.0 * nearest_target(gpu->sm)->products * gpu->multiprocessors * hertz;
   device->base.traits = (ing_schedule_traits){.row_alignment = 16};
   device->base.backend = &ing_cuda_backend;
@@ -106,15 +106,10 @@ static ing_status find_context(ing_cuda_device *device) {
   if (device->context) {
     ING_TRY(ING_CU(device, "finding the CUDA context's GPU", context_device, &current));
   }
-  void *theirs = current == device->handle ? device->context : NULL;
-  ING_TRY(ING_CU(device, "starting a CUDA context", primary_retain, &device->context, device->handle));
-  // The caller's context is nearly always the primary one, and then holding it keeps it alive as long as the device.
-  device->holds_primary = !theirs || theirs == device->context;
-  if (!device->holds_primary) {
-    device->driver.primary_release(device->handle);
-    device->context = theirs;
-  }
-  return ING_OK;
+  // Like the CUDA runtime, Ingot never lets go of the primary context: starting it again takes a third of a second.
+  return current == device->handle
+             ? ING_OK
+             : ING_CU(device, "starting a CUDA context", primary_retain, &device->context, device->handle);
 }
 
 static ing_status open_gpu(ing_cuda_device *device, int index) {
@@ -146,13 +141,7 @@ ing_status ing_cuda_open(const ing_device_options *options, ing_device **out_dev
   return ING_OK;
 }
 
-void ing_cuda_close(ing_device *base) {
-  ing_cuda_device *device = ing_cuda_device_of(base);
-  if (device && device->holds_primary) {
-    device->driver.primary_release(device->handle);
-  }
-  ing_free(device);
-}
+void ing_cuda_close(ing_device *device) { ing_free(device); }
 
 ing_status ing_cuda_enter(const ing_cuda_device *device, bool *out_pushed) {
   *out_pushed = false;

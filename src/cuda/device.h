@@ -11,9 +11,9 @@ typedef struct ing_cuda_device {
   int driver_version;
   int handle;  // CUdevice
   void *context;
-  bool holds_primary;
+
   bool overlaps_launches;  // programmatic dependent launch is in use
-  int branches;
+  bool forks;              // independent launches are branches of a graph
 } ing_cuda_device;
 
 static inline ing_cuda_device *ing_cuda_device_of(ing_device *device) { return (ing_cuda_device *)device; }

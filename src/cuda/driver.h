@@ -86,7 +86,6 @@ typedef struct ing_cu_edge {  // CUgraphEdgeData
   X(device_memory, cuDeviceTotalMem_v2, true, (size_t *, int))                                                        \
   X(device_attribute, cuDeviceGetAttribute, true, (int *, int, int))                                                  \
   X(primary_retain, cuDevicePrimaryCtxRetain, true, (void **, int))                                                   \
-  X(primary_release, cuDevicePrimaryCtxRelease_v2, true, (int))                                                       \
   X(context_current, cuCtxGetCurrent, true, (void **))                                                                \
   X(context_device, cuCtxGetDevice, true, (int *))                                                                    \
   X(context_push, cuCtxPushCurrent_v2, true, (void *))                                                                \

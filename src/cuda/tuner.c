@@ -11,9 +11,6 @@
 #include "cuda/trials.h"
 #include "schedule/access.h"
 
-// Added to an estimate, so that where anything was timed the rest serve only if that fails.
-#define UNTIMED_US 1e7F
-
 // By effort: how many of a family's candidates may be timed, and the seconds of compiling that sixteen cores get.
 static const struct {
   int ranks;
@@ -26,7 +23,7 @@ typedef struct site {
   int task;  // the first that it stands for
   int uses;
   float *costs;  // by candidate; infinite for one that failed
-  bool is_timed;
+  bool *timed;   // likewise; NULL while none is
 } site;
 
 typedef struct entry {
@@ -149,19 +146,46 @@ static bool is_ready(tuner *t, const ing_plan *plan, int candidate) {
   return compiled && !failure;
 }
 
-// Each family's best is always timed. Its others compete for the budget, by what the site costs the whole model.
-static void shortlist(const tuner *t, site *s, entry_list *entries) {
+// The least cost of the tasks from each one on, and of those before each one.
+static double *costs_after(const tuner *t) {
+  double *after = ING_NEW(t->arena, double, t->task_count + 1);
+  for (int i = t->task_count - 1; i >= 0; i--) {
+    after[i] = INFINITY;
+    for (int c = 0; c < t->candidates[i].count; c++) {
+      after[i] = fmin(after[i], t->site_of[i]->costs[c] + after[i + t->candidates[i].items[c].task_count]);
+    }
+  }
+  return after;
+}
+
+static double *costs_before(const tuner *t) {
+  double *before = ING_NEW(t->arena, double, t->task_count + 1);
+  for (int i = 1; i <= t->task_count; i++) {
+    before[i] = INFINITY;
+  }
+  for (int i = 0; i < t->task_count; i++) {
+    for (int c = 0; c < t->candidates[i].count; c++) {
+      double *end = &before[i + t->candidates[i].items[c].task_count];
+      *end = fmin(*end, before[i] + t->site_of[i]->costs[c]);
+    }
+  }
+  return before;
+}
+
+// The cover that the estimates favour is always timed. Other candidates compete for the budget, by what their site
+// costs the model, and by their slack: how much worse the best cover that uses them is expected to be.
+static void shortlist(const tuner *t, site *s, const double *before, const double *after, entry_list *entries) {
   const ing_candidate_list *list = &t->candidates[s->task];
   for (int c = 0; c < list->count; c++) {
     const ing_candidate *candidate = &list->items[c];
-    double best = candidate->estimate_us;
-    for (int other = 0; other < list->count; other++) {
-      if (list->items[other].task_count == candidate->task_count) {
-        best = fmin(best, list->items[other].estimate_us);
-      }
+    const double slack = before[s->task] + s->costs[c] + after[s->task + candidate->task_count] - after[0];
+    double best = s->costs[c];
+    for (int other = 0; candidate->rank < budgets[t->options->effort].ranks && other < list->count; other++) {
+      best = list->items[other].task_count == candidate->task_count ? fmin(best, s->costs[other]) : best;
     }
-    if (candidate->rank < budgets[t->options->effort].ranks && candidate->estimate_us <= 4 * best + 3) {
-      const double priority = candidate->rank == 0 ? INFINITY : sqrt(s->uses * best) / candidate->rank;
+    if (candidate->rank < budgets[t->options->effort].ranks && s->costs[c] <= 3 * best + 3) {
+      const double doubt = candidate->rank + 0.4 + 4 * fmin(1, slack / best);
+      const double priority = candidate->rank == 0 && slack < 1e-3 ? INFINITY : sqrt(s->uses * best) / doubt;
       ING_PUSH(t->arena, *entries, (entry){s, c, priority, NULL});
     }
   }
@@ -229,24 +253,22 @@ static void log_site(const tuner *t, const site *s) {
 
 static void record_trial(tuner *t, const entry *e, const ing_trial *trial) {
   site *s = e->site;
-  for (int c = 0; !s->is_timed && c < t->candidates[s->task].count; c++) {
-    s->costs[c] += UNTIMED_US;
-  }
-  if (!s->is_timed) {
+  if (!s->timed) {
     log_site(t, s);
+    s->timed = ING_NEW(t->arena, bool, t->candidates[s->task].count);
   }
-  s->is_timed = true;
   if (trial->failure) {
     drop(t, s->task, e->candidate, trial->failure);
     return;
   }
   const ing_candidate *candidate = e->plan->candidate;
   s->costs[e->candidate] = trial->microseconds;
+  s->timed[e->candidate] = true;
   ing_log_message(t->options->log, ING_LOG_VERBOSE, "  %9.2f us (estimate %8.2f, %d task%s) %s", trial->microseconds,
                   candidate->estimate_us, candidate->task_count, candidate->task_count > 1 ? "s" : "", candidate->name);
 }
 
-static void time_entries(tuner *t, entry_list *entries) {
+static bool time_entries(tuner *t, entry_list *entries) {
   ing_trial *trials = ING_NEW(t->arena, ing_trial, entries->count);
   int count = 0;
   for (int i = 0; i < entries->count; i++) {
@@ -259,10 +281,25 @@ static void time_entries(tuner *t, entry_list *entries) {
   if (!ing_run_trials(t->modules, t->stamp, trials, count, weights_are_cold(t))) {
     ing_log_message(t->options->log, ING_LOG_WARNING,
                     "the GPU lacks the memory to time kernels, so they are chosen untimed");
-    return;
+    return false;
   }
   for (int i = 0; i < count; i++) {
     record_trial(t, &entries->items[i], &trials[i]);
+  }
+  return true;
+}
+
+// An untimed candidate serves only if a timed one for the same tasks fails. With none, it has to win clearly.
+static void discount_untimed(const tuner *t, const site *s) {
+  const ing_candidate_list *list = &t->candidates[s->task];
+  uint64_t timed_spans = 0;
+  for (int c = 0; s->timed && c < list->count; c++) {
+    timed_spans |= (uint64_t)s->timed[c] << list->items[c].task_count % 64;
+  }
+  for (int c = 0; c < list->count; c++) {
+    if (!s->timed || !s->timed[c]) {
+      s->costs[c] = timed_spans >> list->items[c].task_count % 64 & 1 ? s->costs[c] + 1e5F : 1.3F * s->costs[c] + 0.5F;
+    }
   }
 }
 
@@ -278,37 +315,40 @@ static void time_sites(tuner *t) {
       memcpy(s->costs, blob.bytes, blob.size);
       ing_store_keep(store, ING_BLOB_CHOICE, s->key);
     } else {
-      shortlist(t, s, &entries);
       ING_PUSH(t->arena, unknown, s);
     }
   }
+  if (unknown.count == 0) {
+    return;
+  }
+  const double *before = costs_before(t);
+  const double *after = costs_after(t);
+  for (int i = 0; i < unknown.count; i++) {
+    shortlist(t, unknown.items[i], before, after, &entries);
+  }
   if (entries.count > 0) {
     compile_entries(t, &entries, unknown.count);
-    time_entries(t, &entries);
+  }
+  if (entries.count > 0 && !time_entries(t, &entries)) {
+    return;
   }
   for (int i = 0; i < unknown.count; i++) {
     const site *s = unknown.items[i];
-    if (s->is_timed) {
-      const size_t size = t->candidates[s->task].count * sizeof(float);
-      ing_raise_if(t->arena, ing_store_add(store, ING_BLOB_CHOICE, s->key, s->costs, size));
-      ing_store_keep(store, ING_BLOB_CHOICE, s->key);
-    }
+    discount_untimed(t, s);
+    const size_t size = t->candidates[s->task].count * sizeof(float);
+    ing_raise_if(t->arena, ing_store_add(store, ING_BLOB_CHOICE, s->key, s->costs, size));
+    ing_store_keep(store, ING_BLOB_CHOICE, s->key);
   }
 }
 
 // For each task, the candidate to take if a step starts there.
 static int *cheapest_cover(const tuner *t) {
   int *choices = ING_NEW(t->arena, int, t->task_count);
-  double *rest = ING_NEW(t->arena, double, t->task_count + 1);
+  const double *rest = costs_after(t);
   int stuck = -1;
   for (int i = t->task_count - 1; i >= 0; i--) {
-    rest[i] = INFINITY;
-    for (int c = 0; c < t->candidates[i].count; c++) {
-      const double cost = t->site_of[i]->costs[c] + rest[i + t->candidates[i].items[c].task_count];
-      if (cost < rest[i]) {
-        rest[i] = cost;
-        choices[i] = c;
-      }
+    for (int c = t->candidates[i].count - 1; c >= 0; c--) {
+      choices[i] = t->site_of[i]->costs[c] + rest[i + t->candidates[i].items[c].task_count] == rest[i] ? c : choices[i];
     }
     stuck = isinf(rest[i]) && !isinf(rest[i + 1]) ? i : stuck;
   }

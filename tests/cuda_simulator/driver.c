@@ -62,7 +62,6 @@ int cuDeviceGet(int *out, int index) GIVE(out, index)
 int cuDeviceGetName(char *out, int size, UNUSED int device) { return snprintf(out, size, "Simulated GPU") < 0; }
 int cuDeviceTotalMem_v2(size_t *out, UNUSED int device) GIVE(out, (size_t)4 << 30)
 int cuDevicePrimaryCtxRetain(void **out, UNUSED int device) GIVE(out, &the_context)
-int cuDevicePrimaryCtxRelease_v2(UNUSED int device) NOTHING
 int cuCtxGetCurrent(void **out) GIVE(out, context)
 int cuCtxGetDevice(int *out) GIVE(out, 0)
 int cuCtxPushCurrent_v2(void *pushed) GIVE(&context, pushed)

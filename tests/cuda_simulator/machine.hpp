@@ -28,13 +28,28 @@ inline T &ing_shared() {
   return *reinterpret_cast<T *>(gpu->current->shared);
 }
 
-inline void ing_cluster_arrive() { gpu->cluster_arrive(); }
-inline void ing_cluster_wait() { gpu->cluster_wait(); }
+struct Mailbox {
+  ing_i64 missing;
 
-template <class T>
-inline T *ing_in_block(T *shared, unsigned rank) {
-  return (T *)((char *)shared + ((long)rank - gpu->current->rank) * gpu->current->shared_bytes);
-}
+  template <class T>
+  static T *in_block(T *shared, unsigned block) {
+    return (T *)((char *)shared + ((long)block - gpu->current->rank) * gpu->current->shared_bytes);
+  }
+
+  void open(int bytes) { missing = bytes; }
+  static void meet() { gpu->cluster_barrier(); }
+
+  void send(unsigned block, void *to, const void *from) {
+    __builtin_assume((long)to % 16 == 0 && (long)from % 16 == 0);
+    memcpy(in_block(to, block), from, 16);
+    in_block(this, block)->missing -= 16;
+  }
+
+  void wait() {
+    meet();
+    __builtin_assume(missing == 0);
+  }
+};
 
 inline void ing_fetch(void *shared, const void *from) { ing_load_early(*static_cast<unsigned(*)[4]>(shared), from); }
 inline void ing_finish_fetches() {}

@@ -23,7 +23,7 @@ typedef struct coroutine {
   ucontext_t context;
   char *stack;
   const barrier *awaited;
-  unsigned generation, cluster_generation;
+  unsigned generation;
   bool started, done;
 } coroutine;
 
@@ -72,8 +72,7 @@ static void block_barrier(void) {
   wait_for(b, arrive(b));
 }
 
-static void cluster_arrive(void) { current()->cluster_generation = arrive(&state.cluster); }
-static void cluster_wait(void) { wait_for(&state.cluster, current()->cluster_generation); }
+static void cluster_barrier(void) { wait_for(&state.cluster, arrive(&state.cluster)); }
 
 static const uint32_t (*exchange(const uint32_t *words, int count))[8] {
   warp *w = current_warp();
@@ -85,7 +84,7 @@ static const uint32_t (*exchange(const uint32_t *words, int count))[8] {
 
 static uint64_t nanoseconds(void) { return state.clock += 1000; }
 
-simulated_gpu the_gpu = {NULL, block_barrier, cluster_arrive, cluster_wait, exchange, nanoseconds};
+simulated_gpu the_gpu = {NULL, block_barrier, cluster_barrier, exchange, nanoseconds};
 
 // A thread that ends without waiting leaves its stack to the next one, which saves two switches.
 static void run_threads(void) {

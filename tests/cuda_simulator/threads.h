@@ -16,8 +16,7 @@ typedef struct simulated_thread {
 typedef struct simulated_gpu {
   simulated_thread *current;
   void (*block_barrier)(void);
-  void (*cluster_arrive)(void);
-  void (*cluster_wait)(void);
+  void (*cluster_barrier)(void);
   // Every lane of the warp gives some words, and gets to see those of all lanes.
   const uint32_t (*(*exchange)(const uint32_t *words, int count))[8];
   uint64_t (*nanoseconds)(void);

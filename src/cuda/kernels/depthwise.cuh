@@ -112,8 +112,8 @@ ING_DEVICE void store_sums(const Params &p, const Value (&pooled)[WIDTH], index_
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) ing_kernel(const __grid_constant__ Params p) {
   ing_release_next();
-  const index_t tile_block = blockIdx.x / CHUNKS;
-  const index_t first_column = blockIdx.x % CHUNKS * (SLOTS * WIDTH);
+  const index_t tile_block = block_index(p) / CHUNKS;
+  const index_t first_column = block_index(p) % CHUNKS * (SLOTS * WIDTH);
   const index_t column = first_column + threadIdx.x % SLOTS * WIDTH;
   const bool works = threadIdx.x < SLOTS * TILES && column < CHANNELS;
   Tile tile;

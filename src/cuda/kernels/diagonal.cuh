@@ -34,40 +34,50 @@ struct Shared {
   Words<16> input[DEPTH ? (INSIDE + 15) / 16 * INPUT_BYTES : 1];
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
+static_assert(INSIDE + THREADS <= 0xfff && INSIDE_W < 256, "pixels are divided by a short multiplication");
 
-constexpr int column_offset(int x) { return (x % STRIDE_W * PHASE_W + x / STRIDE_W) * PIXEL_BYTES; }
+constexpr int column_offset(unsigned x) { return (x % STRIDE_W * PHASE_W + x / STRIDE_W) * PIXEL_BYTES; }
 ING_DEVICE int lane() { return threadIdx.x % 32; }
 ING_DEVICE char *patch() { return reinterpret_cast<char *>(ing_shared<Shared>().patch); }
 
-// One pixel of the part of the patch that lies in the image. One that does not exist stands for a neighbour that does.
+// One pixel of the part of the patch that lies in the image. One that does not exist stands for the corner.
 struct Pixel {
-  index_t y, x;
-  int offset;  // in the patch
+  unsigned y, x;  // from that part's corner
+  int offset;     // in the patch
 };
 
 struct Tile {
-  index_t index, image, top, left;  // in the output
+  index_t index, image, top, left;             // in the output
+  index_t first_y, first_x;                    // of the part of the patch that lies in the image
+  int height, width, skipped_x, first_offset;  // of that part; and where it starts in the patch
   int first_chunk;
 
   ING_DEVICE Tile(const Params &p) {
-    index = blockIdx.x / BLOCKS_PER_TILE;
-    first_chunk = blockIdx.x % BLOCKS_PER_TILE * CHUNKS;
+    index = block_index(p) / BLOCKS_PER_TILE;
+    first_chunk = block_index(p) % BLOCKS_PER_TILE * CHUNKS;
     image = per_image(p, index);
     const index_t row = per_tile_row(p, index - image * tiles_per_image(p));
     top = row * TILE_H;
     left = (index - image * tiles_per_image(p) - row * tiles_per_row(p)) * TILE_W;
+    const index_t y = top * STRIDE_H - pad_top(p), x = left * STRIDE_W - pad_left(p);
+    first_y = ing_min(ing_max(y, index_t()), input_height(p) - 1);
+    first_x = ing_min(ing_max(x, index_t()), input_width(p) - 1);
+    height = y > first_y ? 0 : ing_max(ing_min(y + PATCH_H, input_height(p)) - first_y, index_t());
+    width = x > first_x ? 0 : ing_max(ing_min(x + PATCH_W, input_width(p)) - first_x, index_t());
+    skipped_x = first_x - x;
+    first_offset = (first_y - y) * ROW_BYTES;
   }
 
-  ING_DEVICE Pixel pixel(const Params &p, unsigned i) const {
-    const index_t y0 = top * STRIDE_H - pad_top(p), x0 = left * STRIDE_W - pad_left(p);
-    const index_t y = ing_max(y0, index_t()) + (int)(i / INSIDE_W), x = ing_max(x0, index_t()) + (int)(i % INSIDE_W);
-    const bool exists = i < INSIDE && y < input_height(p) && x < input_width(p) && y - y0 < PATCH_H && x - x0 < PATCH_W;
-    return {ing_min(y, input_height(p) - 1), ing_min(x, input_width(p) - 1),
-            exists ? (int)(y - y0) * ROW_BYTES + column_offset((unsigned)(x - x0) & 0xffff) : UNUSED_PIXEL};
+  ING_DEVICE Pixel pixel(unsigned i) const {
+    const unsigned y = (i & 0xfff) * ((1 << 20) / INSIDE_W + 1) >> 20, x = i - y * INSIDE_W;
+    const bool exists = (int)y < height && (int)x < width;
+    return {exists ? y : 0, exists ? x : 0,
+            exists ? first_offset + (int)y * ROW_BYTES + column_offset(x + skipped_x) : UNUSED_PIXEL};
   }
 
   ING_DEVICE index_t input_offset(const Params &p, const Pixel &at) const {
-    return image * image_stride(p) + at.y * row_stride(p) + at.x * pixel_stride(p);
+    return (image * image_stride(p) + first_y * row_stride(p) + first_x * pixel_stride(p)) +
+           ((int)at.y * row_stride(p) + (int)at.x * pixel_stride(p));
   }
 };
 
@@ -83,7 +93,7 @@ struct Source {
   ING_DEVICE void prepare(const Params &p, const Tile &tile) {
 #pragma unroll
     for (int k = 0; k < COUNT; k++) {
-      const Pixel at = tile.pixel(p, (k * THREADS + threadIdx.x) / 4);
+      const Pixel at = tile.pixel((k * THREADS + threadIdx.x) / 4);
       from[k] = tile.input_offset(p, at);
       to[k] = at.offset + threadIdx.x % 4 / 2 * 32 + threadIdx.x % 2 * 8;
     }
@@ -118,7 +128,7 @@ struct Source {
 // are packed so that a thread's results are one group of 8 channels, in the order that the patch holds them.
 struct Source {
   static constexpr int VECTORS = DEPTH / 8, SETS = (INSIDE + 15) / 16, COUNT = (SETS + WARPS - 1) / WARPS;
-  static constexpr int COPIES = (SETS * 16 * VECTORS + THREADS - 1) / THREADS;
+  static constexpr int COPIERS = VECTORS > 4 ? 4 : VECTORS > 1 ? 2 : 1;  // of one pixel
   int to[COUNT][2];
   Words<16> weights[VECTORS];
   Expanded::Columns constants[4];
@@ -139,17 +149,20 @@ struct Source {
     prefetch(p, tile.first_chunk);
 #pragma unroll
     for (int k = 0; k < 2 * COUNT; k++) {
-      to[k / 2][k % 2] = tile.pixel(p, pixel_of(k / 2, lane() / 4 + k % 2 * 8)).offset + lane() % 4 * 16;
+      to[k / 2][k % 2] = tile.pixel(pixel_of(k / 2, lane() / 4 + k % 2 * 8)).offset + lane() % 4 * 16;
     }
   }
 
   ING_DEVICE void start(const Params &p, const Tile &tile) {
-#pragma unroll 4
-    for (int k = 0; k < COPIES; k++) {
-      const unsigned i = (k * THREADS + threadIdx.x) / VECTORS, vector = (k * THREADS + threadIdx.x) % VECTORS;
-      if (i < SETS * 16) {
-        ing_fetch(&ing_shared<Shared>().input[i * (INPUT_BYTES / 16) + vector],
-                  input(p) + (tile.input_offset(p, tile.pixel(p, i)) + vector * 8));
+#pragma unroll 2
+    for (unsigned i = threadIdx.x / COPIERS; i < SETS * 16; i += THREADS / COPIERS) {
+      const int first = threadIdx.x % COPIERS;
+      const auto *from = input(p) + (tile.input_offset(p, tile.pixel(i)) + first * 8);
+#pragma unroll
+      for (int v = 0; v < VECTORS; v += COPIERS) {
+        if (v + first < VECTORS) {
+          ing_fetch(&ing_shared<Shared>().input[i * (INPUT_BYTES / 16) + first + v], from + v * 8);
+        }
       }
     }
     ing_finish_fetches();
@@ -195,8 +208,9 @@ struct Source {
       multiply(k, sums);
 #pragma unroll
       for (int half = 0; half < 2; half++) {
-        const Pixel at = tile.pixel(p, pixel_of(k, lane() / 4 + half * 8));
-        const Expanded::Row row = Expanded::row(p, (tile.image * input_height(p) + at.y) * input_width(p) + at.x);
+        const Pixel at = tile.pixel(pixel_of(k, lane() / 4 + half * 8));
+        const Expanded::Row row = Expanded::row(
+            p, (tile.image * input_height(p) + tile.first_y + at.y) * input_width(p) + tile.first_x + at.x);
         Words<16> group;
 #pragma unroll
         for (int word = 0; word < 4; word++) {
@@ -331,10 +345,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) ing_kerne
   Slider slider;
   slider.load(p, tile.first_chunk);
   source.prepare(p, tile);
-  for (int i = threadIdx.x; i < UNUSED_PIXEL / 16; i += THREADS) {
-    shared.patch[i] = {};
+  if (tile.height < PATCH_H || tile.width < PATCH_W) {
+#pragma unroll 4
+    for (int i = threadIdx.x; i < UNUSED_PIXEL / 16; i += THREADS) {
+      shared.patch[i] = {};
+    }
+    __syncthreads();
   }
-  __syncthreads();
   ing_wait_for_inputs();
   source.start(p, tile);
 #pragma unroll 1

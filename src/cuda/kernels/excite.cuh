@@ -66,7 +66,8 @@ typedef Layer<OUT_SLICE, HIDDEN_PITCH, SECOND_LANES> Second;
 struct Shared {
   First first;
   Second second;
-  float means[ROWS][SLICE], hidden[ROWS][HIDDEN_PITCH], partials[BLOCKS][ROWS][HIDDEN_PITCH];
+  float means[ROWS][SLICE], hidden[ROWS][HIDDEN_PITCH];
+  Gathering<float[ROWS][HIDDEN_PITCH], BLOCKS> partials;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
@@ -114,39 +115,28 @@ ING_DEVICE void pool(const Params &p, Shared &shared, index_t first_row, int ran
 }
 
 ING_DEVICE void swap_partials(Shared &shared, int rank) {
-  if constexpr (BLOCKS > 1) {
-    ing_cluster_wait();  // until every block has started
-  }
 #pragma unroll
   for (int pass = 0; pass < First::PASSES; pass++) {
     float sums[ROWS];
     shared.first.multiply(pass, shared.means, sums);
-    for (int block = First::lane(); block < BLOCKS && First::column(pass) < HIDDEN; block += FIRST_LANES) {
-      float *to = &shared.partials[rank][0][First::column(pass)];
-      to = BLOCKS > 1 ? ing_in_block(to, block) : to;
 #pragma unroll
-      for (int r = 0; r < ROWS; r++) {
-        to[r * HIDDEN_PITCH] = sums[r];
+    for (int r = 0; r < ROWS; r++) {
+      if (First::lane() == 0 && First::column(pass) < HIDDEN) {
+        shared.partials.own.part[r][First::column(pass)] = sums[r];
       }
     }
   }
-  if constexpr (BLOCKS > 1) {
-    ing_cluster_arrive();
-    ing_cluster_wait();
-  } else {
-    __syncthreads();
-  }
+  shared.partials.gather<THREADS>(rank);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_constant__ Params p) {
   constexpr int HIDDEN_PASSES = divide_up(ROWS * HIDDEN_PITCH, THREADS);
   ing_release_next();
-  if constexpr (BLOCKS > 1) {
-    ing_cluster_arrive();
-  }
+
   Shared &shared = ing_shared<Shared>();
   const int rank = blockIdx.x % BLOCKS;
   const index_t first_row = blockIdx.x / BLOCKS * ROWS;
+  shared.partials.open();
   shared.first.fetch(first_weights(p) + rank * SLICE, BLOCKS * SLICE);
   shared.second.fetch(second_weights(p) + rank * OUT_SLICE * HIDDEN_PITCH, HIDDEN_PITCH);
   Hidden::Columns hidden_constants[HIDDEN_PASSES];
@@ -158,6 +148,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
 #pragma unroll
   for (int pass = 0; pass < Second::PASSES; pass++) {
     constants[pass] = Out::columns(p, rank * OUT_SLICE + Second::column(pass));
+  }
+  if constexpr (BLOCKS > 1) {
+    Mailbox::meet();
   }
   ing_wait_for_inputs();
   pool(p, shared, first_row, rank);
@@ -171,7 +164,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
       float sum = 0;
 #pragma unroll
       for (int block = 0; block < BLOCKS; block++) {
-        sum += shared.partials[block][r][j];
+        sum += shared.partials.of(block)[r][j];
       }
       shared.hidden[r][j] = finish<Hidden>(p, first_row + r, j, HIDDEN, hidden_constants[pass], sum, rank == 0);
     }

@@ -91,26 +91,53 @@ ING_DEVICE T &ing_shared() {
   return *reinterpret_cast<T *>(ing_shared_bytes);
 }
 
-// A barrier among the cluster's threads, in two halves. What a thread wrote before it arrived is visible after it.
-ING_DEVICE void ing_cluster_arrive() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive.aligned;" ::: "memory");
-#endif
-}
-ING_DEVICE void ing_cluster_wait() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
-#endif
-}
+// Counts the bytes that the blocks of a cluster send to this one. That is much quicker than a barrier among them,
+// which would wait for every store to global memory too. It lies in shared memory, and is used once.
+struct Mailbox {
+  ing_u64 barrier;
 
-// The same place in the shared memory of another block of the cluster.
-template <class T>
-ING_DEVICE T *ing_in_block(T *shared, unsigned rank) {
 #if __CUDA_ARCH__ >= 900
-  asm("mapa.u64 %0, %0, %1;" : "+l"(shared) : "r"(rank));
+  static ING_DEVICE unsigned address(const void *shared) { return (unsigned)__cvta_generic_to_shared(shared); }
+  static ING_DEVICE unsigned address_in(const void *shared, unsigned block) {
+    unsigned remote;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address(shared)), "r"(block));
+    return remote;
+  }
+
+  // One thread opens it, and then all of the cluster's threads meet, before any sends.
+  ING_DEVICE void open(int bytes) {
+    asm volatile(
+        "mbarrier.init.shared::cta.b64 [%0], 1;\n"
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;\n"
+        "fence.mbarrier_init.release.cluster;" ::"r"(address(this)),
+        "r"(bytes)
+        : "memory");
+  }
+  static ING_DEVICE void meet() { asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory"); }
+
+  // Copies 16 bytes of this block's shared memory to the place `to` in another's.
+  ING_DEVICE void send(unsigned block, void *to, const void *from) {
+    const uint4 v = *static_cast<const uint4 *>(from);
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+            address_in(to, block)),
+        "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(address_in(this, block))
+        : "memory");
+  }
+
+  ING_DEVICE void wait() {
+    asm volatile(
+        "{\n.reg .pred done;\nagain: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0;\n@!done bra again;\n}" ::
+            "r"(address(this))
+        : "memory");
+  }
+#else
+  void open(int bytes);
+  static void meet();
+  void send(unsigned block, void *to, const void *from);
+  void wait();
 #endif
-  return shared;
-}
+};
 
 // Starts to copy 16 bytes of constants to shared memory. The thread that does so sees them after ing_finish_fetches.
 ING_DEVICE void ing_fetch(void *shared, const void *from) {

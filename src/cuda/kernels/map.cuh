@@ -11,7 +11,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
   Out::Columns constants[ITEMS];
 #pragma unroll
   for (int k = 0; k < ITEMS; k++) {
-    const index_t item = ((index_t)blockIdx.x * ITEMS + k) * THREADS + threadIdx.x;
+    const index_t item = ((index_t)block_index(p) * ITEMS + k) * THREADS + threadIdx.x;
     const index_t vector = item >> ROW_TILE_BITS;
     const index_t tile = per_vector(p, vector);
     rows[k] = (tile << ROW_TILE_BITS) + (item & ((1 << ROW_TILE_BITS) - 1));

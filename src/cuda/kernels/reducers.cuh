@@ -73,3 +73,36 @@ ING_DEVICE typename Reducer::State ing_reduce_lanes(typename Reducer::State stat
   }
   return state;
 }
+
+// Gives each of a cluster's blocks what every block has put in `own`. One without a cluster just has its own.
+template <class Part, int BLOCKS>
+struct alignas(16) Gathering {
+  struct alignas(16) Padded {
+    Part part;
+  } own, others[BLOCKS > 1 ? BLOCKS : 1];
+  Mailbox mailbox;
+
+  // Then, before the gathering: Mailbox::meet().
+  ING_DEVICE void open() {
+    if constexpr (BLOCKS > 1) {
+      if (threadIdx.x == 0) {
+        mailbox.open(sizeof(others));
+      }
+    }
+  }
+
+  template <int THREADS>
+  ING_DEVICE void gather(int rank) {
+    constexpr int VECTORS = sizeof(own) / 16;
+    __syncthreads();
+    if constexpr (BLOCKS > 1) {
+      for (unsigned i = threadIdx.x; i < BLOCKS * VECTORS; i += THREADS) {
+        const unsigned offset = i % VECTORS * 16;
+        mailbox.send((rank + i / VECTORS) % BLOCKS, (char *)&others[rank] + offset, (char *)&own + offset);
+      }
+      mailbox.wait();
+    }
+  }
+
+  ING_DEVICE const Part &of(int block) const { return BLOCKS > 1 ? others[block].part : own.part; }
+};

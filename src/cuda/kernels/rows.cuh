@@ -40,7 +40,7 @@ struct Thread {
     slot = ACROSS ? threadIdx.x % GROUPS : threadIdx.x / LANES;
     lane = ACROSS ? threadIdx.x / GROUPS : threadIdx.x % LANES;
     rank = blockIdx.x % BLOCKS;
-    block = blockIdx.x / BLOCKS;
+    block = block_index(p);
     group = block * GROUPS + slot;
     exists = group < group_count(p);
   }
@@ -96,7 +96,7 @@ struct Reduction {
   typedef typename Reducer::State State;
   struct Shared {
     State parts[PARTS][SLOTS];
-    State totals[CLUSTER ? SPLIT : 1][SLOTS];
+    Gathering<State[SLOTS], CLUSTER ? SPLIT : 1> totals;
   };
   static_assert(sizeof(Shared) <= SHARED_STEP);
   State states[N];
@@ -137,14 +137,20 @@ struct Reduction {
     }
   }
 
-  template <int COUNT>
-  static ING_DEVICE State fold(const State (&rows)[COUNT][SLOTS], int slot) {
-    State state = rows[0][slot];
+  static ING_DEVICE State fold_parts(int slot) {
+    State state = shared().parts[0][slot];
 #pragma unroll
-    for (int k = 1; k < COUNT; k++) {
-      state = Reducer::combine(state, rows[k][slot]);
+    for (int k = 1; k < PARTS; k++) {
+      state = Reducer::combine(state, shared().parts[k][slot]);
     }
     return state;
+  }
+
+  static ING_DEVICE void open_mailboxes() {
+    shared().totals.open();
+    if constexpr (J + 1 < REDUCTIONS) {
+      Reduction<J + 1>::open_mailboxes();
+    }
   }
 
   // Leaves the group's states in each of its threads; or, in this reduction's own launch, the block's in global memory.
@@ -163,7 +169,7 @@ struct Reduction {
       }
       __syncthreads();
       if constexpr (N == 1 && !CLUSTER && STAGE != J) {
-        states[0] = fold(shared().parts, me.slot);
+        states[0] = fold_parts(me.slot);
       } else {
         combine_warps(p, me);
       }
@@ -171,29 +177,16 @@ struct Reduction {
   }
 
   ING_DEVICE void combine_warps(const Params &p, const Thread &me) {
-    if constexpr (CLUSTER && J == 0) {
-      ing_cluster_wait();  // until every block has started
-    }
     for (int slot = threadIdx.x; slot < SLOTS; slot += THREADS) {
-      const State total = fold(shared().parts, slot);
-      if constexpr (CLUSTER) {
+      (STAGE == J ? partial(p, me, me.rank) : shared().totals.own.part)[slot] = fold_parts(slot);
+    }
+    if constexpr (STAGE != J) {
+      shared().totals.template gather<THREADS>(me.rank);
 #pragma unroll
-        for (int rank = 0; rank < SPLIT; rank++) {
-          *ing_in_block(&shared().totals[me.rank][slot], rank) = total;
-        }
-      } else {
-        (STAGE == J ? partial(p, me, me.rank) : shared().totals[0])[slot] = total;
+      for (int k = 0; k < (CLUSTER ? SPLIT : 1) * N; k++) {
+        const State total = shared().totals.of(k / N)[me.slot * N + k % N];
+        states[k % N] = k < N ? total : Reducer::combine(states[k % N], total);
       }
-    }
-    if constexpr (CLUSTER) {
-      ing_cluster_arrive();
-      ing_cluster_wait();
-    } else {
-      __syncthreads();
-    }
-#pragma unroll
-    for (int i = 0; i < N && STAGE != J; i++) {
-      states[i] = fold(shared().totals, me.slot * N + i);
     }
   }
 
@@ -222,7 +215,8 @@ struct Reduction {
 extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_constant__ Params p) {
   ing_release_next();
   if constexpr (CLUSTER) {
-    ing_cluster_arrive();
+    Reduction<0>::open_mailboxes();
+    Mailbox::meet();
   }
   const Thread me(p);
   Batch batch;

@@ -138,12 +138,12 @@ static bool size_block(const ing_gpu *gpu, variant *v) {
   const int open_rows =
       (int)fmin(v->strip_height, 1 + ceil((double)input_extent(p, 0, 1) / (double)p->conv->window.strides[0]));
   const int sliding = 8 * open_rows + 20;
-  const int registers = 24 + 8 * tap_vectors(p->kernel[0], p->kernel[1]) +
+  const int registers = 36 + 8 * tap_vectors(p->kernel[0], p->kernel[1]) +
                         (v->chunks > 1 ? source + sliding : (int)fmax(source + 24, sliding));
   const int by_shared = gpu->shared_per_multiprocessor / (v->shared_bytes + 1024);
   v->resident_blocks = (int)fmin(fmin(by_shared, 768.0 / threads), floor(65536.0 / (threads * registers)));
   return v->resident_blocks > 0 && v->shared_bytes <= gpu->shared_per_block && registers <= MOST_REGISTERS &&
-         turns <= (p->depth ? 10 : 16);
+         turns <= (p->depth ? 10 : 16) && v->inside[1] < 256;
 }
 
 static double estimate_us(const ing_offer *offer, const variant *v) {

@@ -106,7 +106,7 @@ static bool size_gate(const ing_offer *offer, ing_gate *g, int64_t images, int64
     held += ing_divide_up(vectors[i], g->lanes[i]) * columns[i] * g->lanes[i];
     steps += (double)(ing_divide_up(vectors[i], g->lanes[i]) * ing_divide_up(columns[i] * g->lanes[i], g->threads));
   }
-  const int64_t bytes = 16 * held + 4 * g->rows * (g->slice + pitch * (1 + g->blocks));
+  const int64_t bytes = 16 * held + 4 * g->rows * (g->slice + pitch * (2 + g->blocks)) + 16;
   const int64_t pool_passes = ing_divide_up((int64_t)g->slice * g->rows * g->pool_lanes, g->threads);
   g->shared_bytes = (int)bytes;
   const double blocks = ceil((double)images / g->rows) * g->blocks;
@@ -114,8 +114,8 @@ static bool size_gate(const ing_offer *offer, ing_gate *g, int64_t images, int64
   const double loads = (double)(pool_passes * ing_divide_up(parts, g->pool_lanes));
   const double sectors = g->pool_lanes * 8.0 / (double)ing_dtype_size(part_dtype) / 32;
   const double block_us = 0.4 * ceil(loads / 8) + loads * g->threads * fmax(1, sectors) / 3e4 +
-                          steps * g->threads * (1 + 1.3 * g->rows) / 2.5e4 + (double)bytes / 2e5 +
-                          (g->blocks > 1 ? 0.4 + 0.015 * g->blocks * g->rows : 0);
+                          steps * g->threads * (1 + 1.3 * g->rows) / 2e4 + (double)bytes / 2e5 +
+                          (g->blocks > 1 ? 0.25 + 0.015 * g->blocks * g->rows : 0);
   g->estimate_us = ing_streaming_us(offer, 0, 1) + waves * block_us;
   g->name = ing_arena_format(offer->arena, "excite_%dx%dx%d", g->blocks, g->rows, g->threads);
   return bytes <= offer->gpu->shared_per_block && steps <= 48 && pool_passes <= 16;

@@ -10,6 +10,7 @@ void ing_finish_map(ing_launch *launch, const ing_map_shape *shape) {
   const ing_dim vectors = ing_blocks_of(task->space.dims[last], shape->width);
   ing_emit_epilogue(launch, task, "Out", shape->width);
   ing_emit_size(launch, "row_count", rows);
+  ing_emit_block_index(launch, 1);
   ing_emit_size(launch, "vector_count", vectors);
   ing_emit_divider(launch, "per_vector", vectors);
   ing_emit(launch, "constexpr int THREADS = %d, ITEMS = %d, ROW_TILE_BITS = %d;\n#include \"map.cuh\"\n",

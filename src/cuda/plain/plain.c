@@ -126,7 +126,7 @@ void ing_emit_divider(ing_launch *launch, const char *name, ing_dim divisor) {
 
 double ing_streaming_us(const ing_offer *offer, double bytes, double blocks) {
   const double multiprocessor_bytes_per_us = 5e4;
-  const double launch_us = offer->gpu->has_dependent_launch ? 1.5 : 2.5;
+  const double launch_us = offer->gpu->has_dependent_launch ? 1.0 : 2.5;
   return launch_us +
          bytes / fmin(0.85e-6 * offer->gpu->bytes_per_second, fmax(blocks, 1) * multiprocessor_bytes_per_us);
 }
@@ -157,4 +157,11 @@ double ing_special_ops(const ing_offer *offer, const ing_task *task) {
     count += all.items[i]->op >= ING_X_SQRT && all.items[i]->op <= ING_X_GELU;
   }
   return count;
+}
+
+void ing_emit_block_index(ing_launch *launch, int cluster) {
+  ing_emit(launch,
+           "ING_DEVICE unsigned block_index(const Params &p) { return (%s ? gridDim.x - 1 - blockIdx.x : blockIdx.x) / "
+           "%d; }\n",
+           ing_emit_backwards(launch), cluster);
 }

@@ -26,6 +26,8 @@ const char *ing_reducer_type(ing_launch *launch, ing_reducer reducer, ing_dtype 
 // Emits `index_t name(const Params &p)`.
 void ing_emit_size(ing_launch *launch, const char *name, ing_dim dim);
 
+// Emits `block_index(p)`, which counts the grid's clusters in the order that finds most of the input in the cache.
+void ing_emit_block_index(ing_launch *launch, int cluster);
 // Emits `index_t name(const Params &p, index_t x)`, which divides by the dimension.
 void ing_emit_divider(ing_launch *launch, const char *name, ing_dim divisor);
 

@@ -21,20 +21,22 @@ typedef struct variant {
 } variant;
 typedef ING_LIST(variant) variant_list;
 
-// Whether more of the bytes lie densely along the last kept axis than along the last reduced one.
-static bool runs_across(const ing_task *task) {
+// How many more of the bytes lie densely along the last kept axis than along the last reduced one. Reads count double.
+static int preference_for_across(const ing_task *task, bool *out_is_mixed) {
   const int last = task->space.rank - 1;
   const int kept = last - task->reduced_rank;
-  int balance = 0;
+  int weights[2] = {0, 0};
   for (int i = 0; i < ing_task_access_count(task); i++) {
     const ing_access *access = ing_task_access(task, i);
     if (access->rank == task->space.rank && !ing_access_is_uniform(access, last) &&
-        !ing_access_is_uniform(access, kept)) {
-      const int size = (int)ing_dtype_size(access->dtype);
-      balance += ing_access_is_dense(access, last) ? -size : ing_access_is_dense(access, kept) ? size : 0;
+        !ing_access_is_uniform(access, kept) &&
+        (ing_access_is_dense(access, last) || ing_access_is_dense(access, kept))) {
+      weights[!ing_access_is_dense(access, last)] +=
+          (int)ing_dtype_size(access->dtype) * (i < task->reads.count ? 2 : 1);
     }
   }
-  return balance > 0;
+  *out_is_mixed = weights[0] > 0 && weights[1] > 0;
+  return weights[1] - weights[0];
 }
 
 // The task with only its per-row writes and no reduced extent, or with only the rest.
@@ -54,11 +56,11 @@ static ing_task *part_of(const ing_offer *offer, const layout *l, bool per_row) 
   return part;
 }
 
-static const layout *lay_out(const ing_offer *offer, const ing_task *task) {
+static const layout *lay_out(const ing_offer *offer, const ing_task *task, bool across, int most_width) {
   const int rank = task->space.rank;
   const int kept_rank = rank - task->reduced_rank;
   layout *l = ING_NEW(offer->arena, layout, 1);
-  *l = (layout){.task = task, .across = runs_across(task), .first_reduced = kept_rank, .end_reduced = rank};
+  *l = (layout){.task = task, .across = across, .first_reduced = kept_rank, .end_reduced = rank};
   l->bytes = ing_task_estimate(offer->schedule, task, NULL).bytes;
   if (l->across) {
     int order[ING_MAX_RANK];
@@ -72,7 +74,7 @@ static const layout *lay_out(const ing_offer *offer, const ing_task *task) {
   const ing_task *full = part_of(offer, l, false);
   l->writes_all = full->writes.count > 0;
   l->width = ing_natural_width(offer, full);
-  l->width = l->width > 8 ? 8 : l->width;
+  l->width = l->width > most_width ? most_width : l->width;
   l->vectors = ing_blocks_of(l->task->space.dims[rank - 1], l->width);
   l->group_count = ing_space_count(l->task, 0, l->first_reduced);
   l->item_count = ing_space_count(l->task, l->first_reduced, rank - 1);
@@ -98,8 +100,8 @@ static int slot_count(const variant *v) { return v->groups * (v->layout->across 
 
 static int shared_step(const variant *v) {
   const int warps = (int)ing_divide_up(v->layout->across ? v->groups * v->lanes : v->lanes, 32);
-  const int bytes = (warps + (v->staged ? 1 : v->split)) * slot_count(v) * largest_state_bytes(v->layout->task);
-  return (int)ing_divide_up(bytes, 16) * 16;
+  const int bytes = (int)ing_divide_up(slot_count(v) * largest_state_bytes(v->layout->task), 16) * 16;
+  return (warps + 1 + (v->staged ? 1 : v->split)) * bytes + 16;
 }
 
 static void emit_structs(ing_launch *launch, const layout *l) {
@@ -157,6 +159,8 @@ static void emit_launch(ing_offer *offer, const variant *v, int stage, const ing
   ing_emit(launch, "#include \"reducers.cuh\"\n");
   emit_structs(launch, l);
   emit_positions(launch, l);
+  const int blocks = stage == reductions && !l->writes_all ? 1 : v->split;
+  ing_emit_block_index(launch, blocks);
   ing_emit(launch, "ING_DEVICE void *partials(const Params &p, int reduction) { return %s",
            partials ? ing_emit_pointer(launch, partials, true) : "nullptr");
   ing_emit(launch, "%s%s; }\n", partials ? " + reduction * " : "", partials ? ing_emit_dim(launch, partials_step) : "");
@@ -166,7 +170,7 @@ static void emit_launch(ing_offer *offer, const variant *v, int stage, const ing
       "constexpr int GROUPS = %d, LANES = %d, SPLIT = %d, ITEMS = %d, STAGE = %d, REDUCTIONS = %d, SHARED_STEP = %d;\n"
       "#include \"rows.cuh\"\n",
       l->across, v->held, v->groups, v->lanes, v->split, v->items, stage, reductions, shared_step(v));
-  const int blocks = stage == reductions && !l->writes_all ? 1 : v->split;
+
   launch->grid[0] = ing_dim_muli(ing_blocks_of(l->group_count, v->groups), blocks);
   launch->cluster[0] = v->staged ? 1 : v->split;
   launch->threads = v->groups * v->lanes;
@@ -211,11 +215,11 @@ static double estimate_us(const ing_offer *offer, const variant *v) {
   const double instructions =
       40 + combining + batches * v->items * (l->width * 3 * (reductions + 2 * l->writes_all) + 8 * passes);
   const double warps = ceil(blocks / offer->gpu->multiprocessors) * threads / 32;
-  const double issue_us = instructions * fmax(warps / 4, 3) / 1700;
+  const double issue_us = instructions * fmax(warps / 4, 4) / 1700;
   const double waiting_us =
       (0.4 * (batches * passes - 1) + reductions * (0.02 * shuffles + 0.05 * barrier)) * ceil(warps / 48);
   const double joining_us = v->staged      ? reductions * ing_streaming_us(offer, 0, 1)
-                            : v->split > 1 ? 0.5 + 0.3 * reductions
+                            : v->split > 1 ? 0.2 + 0.25 * reductions
                                            : 0;
   const double memory_us = ing_streaming_us(offer, bytes, blocks) - ing_streaming_us(offer, 0, 1);
   return ing_streaming_us(offer, 0, 1) + joining_us + hypot(memory_us, issue_us + waiting_us);
@@ -260,19 +264,33 @@ static void add_splits(const ing_offer *offer, variant_list *list, variant v) {
   }
 }
 
-static variant_list list_variants(const ing_offer *offer, const ing_task *task) {
-  variant_list list = {0};
-  const layout *l = lay_out(offer, task);
+static void add_blocks(const ing_offer *offer, variant_list *list, const layout *l) {
   if (!l->across) {
     for (int lanes = 1; lanes <= 1024; lanes *= 2) {
-      add_splits(offer, &list,
+      add_splits(offer, list,
                  (variant){.layout = l, .groups = lanes < 128 ? 128 / lanes : 1, .lanes = lanes, .split = 1});
     }
-    return list;
+    return;
   }
   for (int groups = 2; groups <= 32 && (groups == 2 || groups < 2 * ing_dim_typical(l->group_count)); groups *= 2) {
     for (int threads = 64; threads <= 1024; threads *= 2) {
-      add_splits(offer, &list, (variant){.layout = l, .groups = groups, .lanes = threads / groups, .split = 1});
+      add_splits(offer, list, (variant){.layout = l, .groups = groups, .lanes = threads / groups, .split = 1});
+    }
+  }
+}
+
+static variant_list list_variants(const ing_offer *offer, const ing_task *task) {
+  variant_list list = {0};
+  bool is_mixed = false;
+  const bool across = preference_for_across(task, &is_mixed) > 0;
+  // A task that leaves most of the GPU idle takes as long as one thread does, so narrower vectors help.
+  const bool is_small =
+      ing_dim_typical(ing_space_count(task, 0, task->space.rank)) < INT64_C(4096) * offer->gpu->multiprocessors;
+  for (int other = 0; other <= is_mixed; other++) {
+    const layout *l = lay_out(offer, task, across != other, 8);
+    add_blocks(offer, &list, l);
+    for (int width = l->width / 2; width >= (is_small ? 2 : l->across ? 4 : 8); width /= 2) {
+      add_blocks(offer, &list, lay_out(offer, task, l->across, width));
     }
   }
   return list;

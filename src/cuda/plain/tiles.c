@@ -61,7 +61,7 @@ void ing_offer_tiled(ing_offer *offer, ing_candidate candidate, size_t state_byt
   for (int i = 0; i < gates.count && i < GATES_OFFERED; i++) {
     add_pooled(offer, candidate, state_bytes, &gates.items[i], gates.items[i].estimate_us);
   }
-  if (gates.count == 0) {
+  if (gates.count == 0 || ing_dim_typical(tiling->conv->space.dims[0]) >= 16) {
     add_pooled(offer, candidate, state_bytes, NULL, ing_streaming_us(offer, 0, 1) + 0.002 * (double)parts);
   }
 }
@@ -106,6 +106,7 @@ ing_launch *ing_begin_tiled(ing_offer *offer, const ing_tiling *t, const ing_acc
   for (int i = 0; i < ING_COUNT_OF(sizes); i++) {
     ing_emit_size(launch, sizes[i].name, sizes[i].dim);
   }
+  ing_emit_block_index(launch, 1);
   ing_emit_divider(launch, "per_image", ing_parts_per_image(t));
   ing_emit_divider(launch, "per_tile_row", tiles_along(t, 1));
   for (int axis = 0; axis < 2; axis++) {
