@@ -131,9 +131,11 @@ ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, i
       }
     }
     wgmma_commit();
-    prologue.beside_multiply(work.a(cursor.stage));
+
     wgmma_wait<1>();
     if (step > 0) release_stage(work, previous);
+    // Any earlier, and the assembler would put this between the multiplications, which would then wait for it.
+    prologue.beside_multiply(work.a(cursor.stage));
     previous = cursor.stage;
   }
   return previous;
