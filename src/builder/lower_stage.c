@@ -17,6 +17,9 @@ static void start_afresh(ing_walk *walk) {
   walk->items = (ing_table){.arena = walk->arena};
   walk->needs_more = false;
   request->importer.begin(request->importer.user, stage->graph);
+  for (int i = 0; i < walk->known_import_count; i++) {
+    ing_walk_import(walk, walk->known_imports[i].slot, walk->known_imports[i].as_data);
+  }
   for (int i = 0; request->importer.takes_all_inputs && i < request->block->inputs.count; i++) {
     ing_walk_get(walk, request->block->inputs.items[i]);
   }
@@ -30,6 +33,24 @@ static ing_outcome lower_until(ing_walk *walk, int limit) {
     if (outcome != ING_LOWERED) return outcome;
   }
   return ING_LOWERED;
+}
+
+static bool gives_after_reading(const ing_graph *graph) {
+  bool has_read = false;
+  for (int i = 0; i < graph->symbols.count; i++) {
+    has_read |= graph->symbols.items[i].kind == ING_SYMBOL_READ;
+    if (has_read && graph->symbols.items[i].kind == ING_SYMBOL_GIVEN) return true;
+  }
+  return false;
+}
+
+// A symbol counts as unknown until every earlier one is known, so imports must not come after a size that is read.
+static void put_imports_first(ing_walk *walk) {
+  const ing_stage *stage = walk->stage;
+  if (!gives_after_reading(stage->graph)) return;
+  walk->known_imports = ing_arena_copy(walk->arena, stage->imports.items, stage->imports.count, sizeof(ing_import));
+  walk->known_import_count = stage->imports.count;
+  lower_until(walk, stage->end);
 }
 
 // A stage that has values must make progress, so its first operation gets what it needs. A later one that is blocked
@@ -133,6 +154,7 @@ static void export_results(ing_walk *walk) {
 void ing_lower_stage(ing_stage *stage, const ing_stage_request *request) {
   ing_walk walk = {stage->arena, request, stage, .needs = {.arena = stage->arena}};
   lower_operations(&walk);
+  put_imports_first(&walk);
   export_results(&walk);
   stage->has_work = stage->graph->outputs.count > 0;
   for (int i = 0; i < stage->graph->symbols.count; i++) {

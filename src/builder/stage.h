@@ -22,6 +22,7 @@ typedef struct ing_import {
   const ing_dim *elements;  // if the host supplies them
   const void *value;        // if the stage is made for these very bytes
   int input_index;          // otherwise, the program's input
+  bool as_data;             // as the importer was told
 } ing_import;
 
 typedef enum ing_export_kind {

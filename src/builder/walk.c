@@ -46,9 +46,9 @@ static ing_node *import_tensor(ing_walk *walk, ing_import *import) {
   return ing_input_in_layout(graph, import->dtype, &import->shape, slot->layout, slot->name);
 }
 
-static void import_slot(ing_walk *walk, int slot, bool as_data) {
+void ing_walk_import(ing_walk *walk, int slot, bool as_data) {
   const ing_importer *importer = &walk->request->importer;
-  ing_import import = {slot, .input_index = -1};
+  ing_import import = {slot, .input_index = -1, .as_data = as_data};
   importer->describe(importer->user, &import, need_of(walk, slot), as_data);
   const ing_item item = {import.kind, import.kind == INGOT_TENSOR ? import_tensor(walk, &import) : NULL,
                          .is_opaque = import.kind == INGOT_SEQUENCE, .import_index = walk->stage->imports.count};
@@ -86,7 +86,7 @@ static const ing_item *get(ing_walk *walk, int slot, bool as_data) {
     if (ing_slot_is_constant(slot_at(walk, slot))) {
       lower_constant(walk, slot);
     } else {
-      import_slot(walk, slot, as_data);
+      ing_walk_import(walk, slot, as_data);
     }
   }
   return find(walk, slot);

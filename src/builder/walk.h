@@ -18,8 +18,10 @@ typedef struct ing_walk {
   const ing_stage_request *request;
   ing_stage *stage;
   ing_lowerer lowerer;
-  ing_table items;  // by slot
-  ing_table needs;  // by slot: what its import must fix. This outlasts a fresh start
+  ing_table items;                  // by slot
+  ing_table needs;                  // by slot: what its import must fix. This outlasts a fresh start
+  const ing_import *known_imports;  // from an earlier attempt: these are made first
+  int known_import_count;
   bool needs_more;  // `needs` has grown
   int depth;        // of the bodies that are being inlined
   int unrolled;     // operations that unrolling has lowered for the current outermost one
@@ -31,6 +33,7 @@ typedef enum ing_outcome {
   ING_FOR_HOST,
 } ing_outcome;
 
+void ing_walk_import(ing_walk *walk, int slot, bool as_data);
 const ing_item *ing_walk_get(ing_walk *walk, int slot);  // NULL for -1
 ing_node *ing_walk_tensor(ing_walk *walk, const ing_op *op, int input);
 void ing_walk_set(ing_walk *walk, int slot, const ing_item *item);  // takes -1

@@ -35,6 +35,11 @@ typedef ING_LIST(ing_dim) dim_list;
 static bool find_parts(ing_walk *walk, const ing_op *op, ing_dim extent, dim_list *parts) {
   ing_graph *graph = walk->lowerer.graph;
   ing_node *split = ing_walk_tensor(walk, op, 1);
+  if (split && (split->shape.rank > 1 || (split->dtype != ING_I32 && split->dtype != ING_I64))) {
+    ing_graph_fail(graph, ING_INVALID_MODEL, NULL,
+                   "'split' must be an int32 or int64 scalar or vector, not %s of rank %d",
+                   ing_dtype_name(split->dtype), split->shape.rank);
+  }
   if (split && split->shape.rank > 0) {
     if (!ing_shape_is_const(&split->shape)) {
       ing_walk_need(walk, op->inputs.items[1], ING_NEED_SHAPE);

@@ -26,5 +26,6 @@ const ing_backend ing_cuda_backend = {
     .wait_for_event = ing_cuda_wait_for_event,
     .order_after_event = ing_cuda_order_after_event,
     .time_between = ing_cuda_time_between,
+    .is_capturing = ing_cuda_is_capturing,
     .call_within = ing_cuda_call_within,
 };

@@ -267,6 +267,17 @@ ing_status ing_cuda_wait_for_stream(ing_device *device, void *stream) {
   RETURN_CALL(device, "running on the GPU", stream_wait, stream);
 }
 
+static ing_status ask_capture_status(ing_device *device, void *stream, int *out_status) {
+  RETURN_CALL(device, "using the stream", stream_capturing, stream, out_status);
+}
+
+ing_status ing_cuda_is_capturing(ing_device *device, void *stream, bool *out_is_capturing) {
+  int capture_status = 0;
+  ING_TRY(ask_capture_status(device, stream, &capture_status));
+  *out_is_capturing = capture_status != 0;
+  return ING_OK;
+}
+
 ing_status ing_cuda_create_event(ing_device *device, bool spin, void **out_event) {
   RETURN_CALL(device, "creating an event", event_create, out_event, spin ? 0 : ING_CU_EVENT_BLOCKING);
 }

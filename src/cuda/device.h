@@ -36,6 +36,7 @@ ing_status ing_cuda_copy(ing_device *device, ing_copy_kind kind, void *to, const
                          void *stream);
 ing_status ing_cuda_create_stream(ing_device *device, void **out_stream);
 void ing_cuda_destroy_stream(ing_device *device, void *stream);
+ing_status ing_cuda_is_capturing(ing_device *device, void *stream, bool *out_is_capturing);
 ing_status ing_cuda_wait_for_stream(ing_device *device, void *stream);
 ing_status ing_cuda_create_event(ing_device *device, bool spin, void **out_event);
 void ing_cuda_destroy_event(ing_device *device, void *event);

@@ -81,6 +81,7 @@ void ingot_context_destroy(ingot_context *context) {
   ing_device *device = context->pool.device;
   for (int i = 0; context->ports && i < engine->signature.count; i++)
     ing_value_release(&context->pool, context->ports[i].result);
+  for (int i = 0; i < ING_TURN_PAGES; i++) ing_value_release(&context->pool, context->turn_pages[i]);
   ing_value_pool_empty(&context->pool);
   free_blocks(device, context->scratch, context->scratch_count);
   free_blocks(device, context->retired, context->retired_count);
@@ -180,7 +181,10 @@ ing_status ing_place_output(ingot_context *context, int output, const ing_value 
 
 static ing_status begin_run(ingot_context *context, void *stream, bool places_outputs) {
   ING_TRY(ing_device_require_present(context->engine->device));
-  context->pool.stream = stream;
+  ing_value_pool *pool = &context->pool;
+  pool->stream = stream;
+  if (!pool->device->is_host) ING_TRY(pool->device->backend->is_capturing(pool->device, stream, &pool->is_capturing));
+  pool->was_captured |= pool->is_capturing;
   context->places_outputs = places_outputs;
   context->has_run = false;
   for (int i = 0; i < output_count(context); i++) {

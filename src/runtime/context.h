@@ -37,6 +37,8 @@ typedef struct ing_timings {
   int stage_count;
 } ing_timings;
 
+enum { ING_TURN_PAGES = 64 };
+
 struct ingot_context {
   ingot_engine *engine;
   const ing_profile *profile;
@@ -61,6 +63,7 @@ struct ingot_context {
   ing_scratch *retired;  // outgrown
   int retired_count;
   ing_scratch given_scratch;
+  ing_value *turn_pages[ING_TURN_PAGES];  // on a GPU: the numbers that loops count through
   uint64_t seed;
   ing_texts texts;
   ing_timings timings;

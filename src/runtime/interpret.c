@@ -82,6 +82,25 @@ static ing_status start_loop(ingot_context *context, running_loop *loop) {
   return ING_OK;
 }
 
+// Each number has 16 bytes, as a program's inputs must be aligned to that.
+enum { TURNS_IN_PAGE = 1024, TURN_WORDS = 2 };
+
+// Finds the counter a place in a table on the GPU, so that a turn uploads nothing, and the loop can be captured.
+static ing_status place_counter(ingot_context *context, int64_t turn, ing_value *counter) {
+  if (context->pool.device->is_host || turn / TURNS_IN_PAGE >= ING_TURN_PAGES) return ING_OK;
+  ing_value **page = &context->turn_pages[turn / TURNS_IN_PAGE];
+  if (!*page) {
+    void *numbers = NULL;
+    ING_TRY(
+        ing_value_new_on_host(&context->pool, ING_I64, &(ingot_shape){2, {TURNS_IN_PAGE, TURN_WORDS}}, page, &numbers));
+    for (int i = 0; i < TURNS_IN_PAGE * TURN_WORDS; i++)
+      ((int64_t *)numbers)[i] = turn - turn % TURNS_IN_PAGE + i / TURN_WORDS;
+  }
+  ING_TRY(ing_value_to_device(&context->pool, *page));
+  counter->device = (int64_t *)(*page)->device + turn % TURNS_IN_PAGE * TURN_WORDS;
+  return ING_OK;
+}
+
 static ing_status take_turn(ingot_context *context, running_loop *loop, int64_t turn) {
   if (context->keep_going && !context->keep_going(context->poll_user)) {
     return ing_op_error(loop->op, ING_CANCELLED, "the run was cancelled");
@@ -90,6 +109,7 @@ static ing_status take_turn(ingot_context *context, running_loop *loop, int64_t 
   ing_value **frame = context->frame;
   ING_TRY(ing_value_new_scalar(&context->pool, ING_I64, turn, &frame[body->inputs.items[0]]));
   frame[body->inputs.items[0]]->varying_elements = 1;
+  ING_TRY(place_counter(context, turn, frame[body->inputs.items[0]]));
   ING_TRY(ing_value_new_scalar(&context->pool, ING_BOOL, 1, &frame[body->inputs.items[1]]));
   for (int i = 0; i < loop->state_count; i++) {
     frame[body->inputs.items[2 + i]] = loop->values[i];

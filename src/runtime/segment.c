@@ -102,17 +102,18 @@ static ing_status lengthen(ing_scratch **blocks, int *count, int wanted) {
   return ING_OK;
 }
 
-// On a GPU, a graph that the caller has captured may still use the old block. It is kept, and so the new one must be
-// a good deal larger, which bounds their sum.
+// A graph that the caller has captured may still use the old block. Then it is kept, and the new one is at least twice
+// as large, which bounds their sum.
 static ing_status grow_scratch(ingot_context *context, ing_scratch *block, size_t bytes) {
   ing_device *device = context->pool.device;
-  if (block->memory && device->is_host) {
+  if (block->memory && !context->pool.was_captured) {
+    ING_TRY(device->backend->wait_for_stream(device, context->pool.stream));
     device->backend->release(device, block->memory, false);
   } else if (block->memory) {
     ING_TRY(lengthen(&context->retired, &context->retired_count, context->retired_count + 1));
     context->retired[context->retired_count - 1] = *block;
   }
-  const size_t least = device->is_host ? block->bytes + block->bytes / 8 : 2 * block->bytes;
+  const size_t least = block->bytes + (context->pool.was_captured ? block->bytes : block->bytes / 8);
   if (bytes < least) bytes = least;
   *block = (ing_scratch){0};
   void *memory = NULL;
@@ -221,6 +222,7 @@ static ing_status add_timings(ing_timings *timings, ing_runner *runner, const in
 ing_status ing_run_segment(ingot_context *context, ing_runner *runner, int segment) {
   const ing_segment *info = &runner->stage->schedule->segments.items[segment];
   const ing_device *device = context->pool.device;
+  if (info->readbacks.count) ING_TRY(ing_require_host_access(&context->pool));
   ING_TRY(find_binding(context, runner, segment));
   const ing_bound_segment *bound = runner->bound[segment];
   char *scratch = NULL;

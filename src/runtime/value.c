@@ -83,6 +83,14 @@ void ing_value_pool_empty(ing_value_pool *pool) {
   *pool = (ing_value_pool){pool->device};
 }
 
+ing_status ing_require_host_access(const ing_value_pool *pool) {
+  if (!pool->is_capturing) return ING_OK;
+  return ing_with_remedy(ing_error(ING_UNSUPPORTED,
+                                   "this run cannot be captured in a CUDA graph: it passes a size, a condition or "
+                                   "other values through the host"),
+                         "enqueue it outside the capture");
+}
+
 ing_status ing_value_new(ing_value_pool *pool, ingot_kind kind, ing_dtype dtype, const ingot_shape *shape,
                          ingot_layout layout, ing_value **out_value) {
   const size_t bytes = kind == INGOT_TENSOR ? ing_layout_bytes(layout, dtype, shape) : 0;
@@ -159,6 +167,7 @@ void ing_value_replace(ing_value_pool *pool, ing_value **place, ing_value *value
 ing_status ing_value_copy_to(ing_value_pool *pool, const ing_value *value, void *device_address) {
   const void *from = value->device ? value->device : value->host;
   if (!from || value->bytes == 0 || from == device_address) return ING_OK;
+  if (!value->device) ING_TRY(ing_require_host_access(pool));
   return pool->device->backend->copy(pool->device, value->device ? ING_COPY_ON_DEVICE : ING_COPY_TO_DEVICE,
                                      device_address, from, value->bytes, pool->stream);
 }
@@ -192,6 +201,7 @@ ing_status ing_value_to_host(ing_value_pool *pool, ing_value *value) {
   void *memory = NULL;
   ING_TRY(add_memory(pool, value, value->bytes, true, &memory));
   if (value->bytes) {
+    ING_TRY(ing_require_host_access(pool));
     ING_TRY(device->backend->copy(device, ING_COPY_TO_HOST, memory, value->device, value->bytes, pool->stream));
     ING_TRY(device->backend->wait_for_stream(device, pool->stream));
   }

@@ -31,10 +31,13 @@ enum { ING_SIZE_CLASSES = 4 * 64 };
 typedef struct ing_value_pool {
   ing_device *device;
   void *stream;                                 // of the current run
+  bool is_capturing, was_captured;              // into a CUDA graph of the caller's: this run, and any run
   ing_chunk *free_chunks[2][ING_SIZE_CLASSES];  // on the device, and on the host
   ing_value *free_values;
 } ing_value_pool;
 
+// Fails during a capture, since a replay would not repeat what the host does.
+ing_status ing_require_host_access(const ing_value_pool *pool);
 void ing_value_pool_empty(ing_value_pool *pool);  // once every value has been released
 
 // A tensor has no memory yet. Fails if the shape is too large.

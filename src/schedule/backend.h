@@ -86,6 +86,8 @@ struct ing_backend {
   ing_status (*order_after_event)(ing_device *device, void *stream, void *event);
   ing_status (*time_between)(ing_device *device, void *start, void *end, float *out_ms);
 
+  // Of a GPU: whether work on the stream is being recorded into a graph instead of run.
+  ing_status (*is_capturing)(ing_device *device, void *stream, bool *out_is_capturing);
   // Of a GPU: calls `body` with the device's context current.
   ing_status (*call_within)(ing_device *device, ing_status (*body)(void *state), void *state);
 };

@@ -247,3 +247,13 @@ def test_random_numbers_differ_between_runs_and_turns(device):
     engine = build(g, device)
     rows = np.concatenate([*engine.run(g.feeds).values(), *engine.run(g.feeds).values()])
     assert len({row.tobytes() for row in rows}) == 6
+
+
+def test_a_later_stage_reads_a_size_before_it_meets_another_input(device):
+    g = Graph()
+    x, y = g.input(random(5), name="x", dims=["n"]), g.input(random(3), name="y", dims=["m"])
+    then, otherwise = branch(g, lambda b: b.Neg(x)), branch(g, lambda b: b.Abs(x))
+    picked = g.If(g.input(True, name="flip"), then_branch=then, else_branch=otherwise)
+    positives = g.Compress(picked, g.Greater(picked, 0.0))
+    g.output(g.Exp(y), g.Concat(positives, y, axis=0))
+    check(g, device, g.feeds, {"x": random(9), "y": random(1), "flip": np.array(False)})
