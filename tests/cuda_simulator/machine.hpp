@@ -14,6 +14,13 @@ inline void ing_load_early(Word (&to)[COUNT], const void *from) {
   *reinterpret_cast<Aligned *>(to) = *static_cast<const Aligned *>(from);
 }
 
+template <class Word, int N>
+inline void ing_store_if(bool wanted, void *to, const Word (&from)[N]) {
+  if (wanted) {
+    ing_load_early(*static_cast<Word(*)[N]>(to), from);
+  }
+}
+
 inline float ing_unpack_f16(unsigned word, int which) { return ing_load_f16(word >> 16 * which); }
 inline unsigned ing_pack_f16(float low, float high) { return ing_store_f16(low) | (unsigned)ing_store_f16(high) << 16; }
 

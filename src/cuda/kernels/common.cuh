@@ -172,12 +172,12 @@ struct Lanes {
   static ING_DEVICE void store(Stored *to, index_t stride, index_t valid, const Value *values) {
 #pragma unroll
     for (int i = 0; i < WIDTH; i += N) {
-      if (GRAIN >= N ? i / GRAIN * GRAIN < valid : i + N <= valid) {
-        Vector<T, N>::of(values + i).store(to + i * stride);
-      } else if constexpr (GRAIN < N) {
+      const bool whole = GRAIN >= N ? i / GRAIN * GRAIN < valid : i + N <= valid;
+      ing_store_if(whole, to + i * stride, Vector<T, N>::of(values + i).bits.word);
+      if constexpr (GRAIN < N) {
 #pragma unroll
         for (int j = i; j < i + N - GRAIN; j += GRAIN) {
-          if (j < valid) {
+          if (!whole && j < valid) {
             Vector<T, GRAIN>::of(values + j).store(to + j);
           }
         }

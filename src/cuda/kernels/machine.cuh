@@ -45,6 +45,23 @@ ING_DEVICE void ing_load_early(unsigned (&to)[4], const void *from) {
                : "l"(from));
 }
 
+// A store under a predicate. Given an `if`, the compiler moves what leads up to the store behind a branch.
+template <class Word, int N>
+ING_DEVICE void ing_store_if(bool wanted, void *to, const Word (&from)[N]) {
+  if constexpr (N == 4) {
+    asm volatile(
+        "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.v4.u32 [%1], {%2, %3, %4, %5};\n}" ::"r"((int)wanted),
+        "l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+        : "memory");
+  } else if constexpr (N == 2) {
+    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.v2.u32 [%1], {%2, %3};\n}" ::"r"((int)wanted),
+                 "l"(to), "r"(from[0]), "r"(from[1])
+                 : "memory");
+  } else if (wanted) {
+    *(Word *)to = from[0];
+  }
+}
+
 // Half `which` of a word that holds two float16 values.
 ING_DEVICE float ing_unpack_f16(unsigned word, int which) {
   unsigned short halves[2];
