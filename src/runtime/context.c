@@ -88,6 +88,7 @@ void ingot_context_destroy(ingot_context *context) {
   destroy_runners(context, context->first_runners, engine->info.profile_count);
   destroy_runners(context, context->runners, engine->flow->position_count);
   ing_clear_timings(&context->timings);
+  ingot_stream_destroy(engine->device, context->own_stream);
   if (context->queue) device->backend->close_queue(context->queue);
   ing_arena_destroy(context->texts.arena);
   ing_free(context->ports);
@@ -271,7 +272,8 @@ static ing_status run_on_host_values(ingot_context *context, const ingot_value *
 
 ingot_error *ingot_context_run(ingot_context *context, const ingot_value *inputs, const ingot_value **out_outputs) {
   *out_outputs = NULL;
-  ING_TRY(begin_run(context, NULL, false));
+  if (!context->own_stream) ING_TRY(ingot_stream_create(context->engine->device, &context->own_stream));
+  ING_TRY(begin_run(context, context->own_stream, false));
   ing_arena *old_texts = context->texts.arena;
   context->texts = (ing_texts){0};
   ing_status status = end_run(context, run_on_host_values(context, inputs));

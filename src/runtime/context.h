@@ -43,6 +43,7 @@ struct ingot_context {
   ingot_engine *engine;
   const ing_profile *profile;
   ing_queue *queue;
+  void *own_stream;  // for runs on host values, so that contexts do not wait for each other
   ing_value_pool pool;
   ing_port *ports;
   bool shapes_agree;    // the inputs' shapes have been checked since they last changed

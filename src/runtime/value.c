@@ -9,7 +9,7 @@
 #include "engine/types.h"
 #include "ir/eval.h"
 
-enum { SMALLEST_CHUNK = 256, ALIGNMENT = 16 };
+enum { SMALLEST_CHUNK = 256, LARGE_CHUNK = 64 << 10, NEAR_CLASSES = 4, ALIGNMENT = 16 };
 
 struct ing_chunk {
   ing_chunk *next;
@@ -32,14 +32,48 @@ static int size_class_of(size_t bytes, size_t *out_rounded) {
   return 4 * shift + (int)quarters - 5;
 }
 
+static void free_chunks(ing_value_pool *pool, ing_chunk *chunk) {
+  for (ing_chunk *next = NULL; chunk; chunk = next) {
+    next = chunk->next;
+    if (chunk->on_host) {
+      ing_free(chunk->memory);
+    } else {
+      pool->device->backend->release(pool->device, chunk->memory, false);
+    }
+    ing_free(chunk);
+  }
+}
+
+static ing_chunk *pop_chunk(ing_value_pool *pool, bool on_host, int size_class) {
+  ing_chunk **list = &pool->free_chunks[on_host][size_class], *chunk = *list;
+  if (chunk) {
+    *list = chunk->next;
+    chunk->next = NULL;
+  }
+  return chunk;
+}
+
+// A new large chunk can do the work of an idle one that is a little smaller. So a tensor that keeps growing, as a
+// decoder's cache does, leaves no trail of them.
+static ing_status free_outgrown(ing_value_pool *pool, bool on_host, int size_class) {
+  if (!on_host && pool->was_captured) return ING_OK;
+  for (int smaller = size_class - 1; smaller >= size_class - NEAR_CLASSES; smaller--) {
+    if (!pool->free_chunks[on_host][smaller]) continue;
+    ING_TRY(pool->device->backend->wait_for_stream(pool->device, pool->stream));
+    free_chunks(pool, pop_chunk(pool, on_host, smaller));
+    break;
+  }
+  return ING_OK;
+}
+
 static ing_status take_chunk(ing_value_pool *pool, size_t bytes, bool on_host, ing_chunk **out_chunk) {
   const int size_class = size_class_of(bytes, &bytes);
-  ing_chunk **list = &pool->free_chunks[on_host][size_class];
-  if (*list) {
-    *out_chunk = *list;
-    *list = (*list)->next;
-    return ING_OK;
+  const bool is_large = bytes >= LARGE_CHUNK;
+  for (int larger = size_class; larger <= size_class + (is_large ? NEAR_CLASSES : 0); larger++) {
+    *out_chunk = pop_chunk(pool, on_host, larger);
+    if (*out_chunk) return ING_OK;
   }
+  if (is_large && !pool->is_capturing) ING_TRY(free_outgrown(pool, on_host, size_class));
   ing_chunk *chunk = ing_calloc(1, sizeof *chunk);
   if (!chunk) return ing_out_of_memory();
   *chunk = (ing_chunk){NULL, on_host ? ing_aligned_alloc(bytes) : NULL, size_class, on_host};
@@ -57,18 +91,6 @@ static void return_chunk(ing_value_pool *pool, ing_chunk *chunk) {
   ing_chunk **list = &pool->free_chunks[chunk->on_host][chunk->size_class];
   chunk->next = *list;
   *list = chunk;
-}
-
-static void free_chunks(ing_value_pool *pool, ing_chunk *chunk) {
-  for (ing_chunk *next = NULL; chunk; chunk = next) {
-    next = chunk->next;
-    if (chunk->on_host) {
-      ing_free(chunk->memory);
-    } else {
-      pool->device->backend->release(pool->device, chunk->memory, false);
-    }
-    ing_free(chunk);
-  }
 }
 
 void ing_value_pool_empty(ing_value_pool *pool) {

@@ -135,11 +135,26 @@ TEST(new_shapes_do_not_pile_up) {
   ingot_context_destroy(context);
 }
 
+TEST(a_growing_output_leaves_no_trail_of_buffers) {
+  ingot_context *context = make_context(negation_model(INGOT_FLOAT32, "n"), NULL);
+  static float zeros[1 << 20];
+  ingot_value input = {INGOT_TENSOR, INGOT_FLOAT32, {1, {1 << 16}}, zeros};
+  const ingot_value *outputs = NULL;
+  // Enough shapes to fill the cache of bindings.
+  for (int i = 0; i < 100; i++, input.shape.dims[0]++) assert_ok(ingot_context_run(context, &input, &outputs));
+  const long before = live_blocks;
+  for (; input.shape.dims[0] < 1 << 20; input.shape.dims[0] += 1 << 14)
+    assert_ok(ingot_context_run(context, &input, &outputs));
+  assert_in_range(live_blocks, 0, before + 8);
+  ingot_context_destroy(context);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(any_allocation_may_fail),
       cmocka_unit_test(a_run_like_an_earlier_one_allocates_nothing),
       cmocka_unit_test(new_shapes_do_not_pile_up),
+      cmocka_unit_test(a_growing_output_leaves_no_trail_of_buffers),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
