@@ -127,6 +127,13 @@ static const char *fast_operation(const emitter *e, const ing_expr *x, const cha
   if (!e->leaves->fast || x->dtype != ING_F32 || value_of(e, x)->exact) {
     return NULL;
   }
+  if (x->op == ING_X_SILU && x->args[0]->op == ING_X_ADD) {
+    // SiLU works on half of its operand, and half of a bias can be worked out once.
+    const ing_expr *const *terms = x->args[0]->args;
+    const int bias = terms[1]->op == ING_X_ARG;
+    return ing_format(e->launch, "ing_fast_silu_of_half(fmaf(0.5F, %s, 0.5F * %s))", value_of(e, terms[!bias])->name,
+                      value_of(e, terms[bias])->name);
+  }
   switch (x->op) {
     case ING_X_EXP:
     case ING_X_SQRT:
@@ -142,10 +149,31 @@ static const char *fast_operation(const emitter *e, const ing_expr *x, const cha
   }
 }
 
+static bool has_constant(const ing_expr *x, ing_expr_op op) { return x->op == op && x->args[1]->op == ING_X_CONST; }
+
+// For t * min(max(t * a + b, 0), 1), the part inside the clamp; else NULL. The hardware clamps for nothing, but turns
+// NaN into 0, which is harmless only in this product.
+static const ing_expr *hard_swish_ramp(const ing_expr *x) {
+  if (x->op != ING_X_MUL || x->dtype != ING_F32 || !has_constant(x->args[1], ING_X_MIN) ||
+      !has_constant(x->args[1]->args[0], ING_X_MAX)) {
+    return NULL;
+  }
+  const ing_expr *floor = x->args[1]->args[0];
+  const ing_expr *ramp = floor->args[0];
+  const bool matches = x->args[1]->args[1]->constant.f == 1 && floor->args[1]->constant.f == 0 &&
+                       has_constant(ramp, ING_X_ADD) && has_constant(ramp->args[0], ING_X_MUL) &&
+                       ramp->args[0]->args[0] == x->args[0];
+  return matches && isnormal(ramp->args[1]->constant.f * ramp->args[0]->args[1]->constant.f) ? ramp : NULL;
+}
+
 static const char *operation(const emitter *e, const ing_expr *x, const char *const *args) {
   const char *special = x->dtype == ING_I64 ? narrow_operation(e, x, args) : fast_operation(e, x, args);
   if (special) {
     return special;
+  }
+  const ing_expr *ramp = hard_swish_ramp(x);
+  if (ramp) {
+    return ing_format(e->launch, "%s * __saturatef(%s)", args[0], value_of(e, ramp)->name);
   }
   // This keeps the product from being fused with a sum, so a coordinate rounds as it does on every other device.
   if (x->op == ING_X_MUL && x->dtype == ING_F32 && value_of(e, x)->exact) {

@@ -44,6 +44,7 @@ inline double __longlong_as_double(long long x) { return __builtin_bit_cast(doub
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 
 inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 
 inline void __syncthreads() { gpu->block_barrier(); }

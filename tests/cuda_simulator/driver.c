@@ -72,6 +72,7 @@ int cuMemHostGetDevicePointer_v2(void **out, void *memory, UNUSED unsigned flags
 int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t bytes, UNUSED void *stream) { return !memmove(to, from, bytes); }
 int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, UNUSED void *stream) { return !memmove(to, from, bytes); }
 int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t bytes, UNUSED void *stream) { return !memmove(to, from, bytes); }
+int cuPointerGetAttributes(UNUSED unsigned count, UNUSED const int *which, UNUSED void *const *out, UNUSED const void *address) { return INVALID_VALUE; }
 int cuStreamCreate(void **out, UNUSED unsigned flags) GIVE(out, &the_context)
 int cuStreamDestroy_v2(UNUSED void *stream) NOTHING
 int cuStreamSynchronize(UNUSED void *stream) NOTHING

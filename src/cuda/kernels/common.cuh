@@ -46,10 +46,8 @@ ING_DEVICE float ing_fast_sqrt(float x) { return ing_approximate_sqrt(x); }
 ING_DEVICE float ing_fast_tanh(float x) { return ing_approximate_tanh(x); }
 ING_DEVICE float ing_fast_sigmoid(float x) { return ing_approximate_reciprocal(1 + ing_fast_exp(-x)); }
 
-ING_DEVICE float ing_fast_silu(float x) {
-  const float half = 0.5F * x;
-  return fmaf(half, ing_approximate_tanh(half), half);
-}
+ING_DEVICE float ing_fast_silu_of_half(float half) { return fmaf(half, ing_approximate_tanh(half), half); }
+ING_DEVICE float ing_fast_silu(float x) { return ing_fast_silu_of_half(0.5F * x); }
 
 // The polynomial is a minimax fit of the erf form, good to 3e-5. It turns back past the clamp, where tanh is flat.
 ING_DEVICE float ing_fast_gelu(float x) {
