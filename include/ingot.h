@@ -354,8 +354,10 @@ typedef struct ingot_step {
   const char *kernel;  // "gemm_f16_64x128x64__sm90"
   const char *inputs;  // for people: "x: float32[1, 3, 224, 224], ..."
   const char *outputs;
-  double flops, bytes;  // the work that it cannot avoid
-  float ms;             // in a context's profile
+  double flops, bytes;               // the work that it cannot avoid
+  float ms;                          // in a context's profile
+  const ingot_tensor_info *tensors;  // what `inputs` and `outputs` list
+  int tensor_count;
 } ingot_step;
 
 // The steps of profile 0 at the typical shapes, without those that are compiled only during a run. NULL past the end.

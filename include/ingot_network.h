@@ -53,8 +53,8 @@ typedef enum ingot_layer_type {
 INGOT_API ingot_error *ingot_network_create(ingot_network **out_network);
 INGOT_API void ingot_network_destroy(ingot_network *network);
 
-// Adds a model's inputs and outputs, and a layer for each of its nodes. Such layers can be rewired, but have no
-// parameters. Fails if Ingot lacks one of the operators.
+// Adds a model's inputs and outputs, and a layer for each of its nodes. Such layers can be rewired, and tell their
+// function (`op` or `type`), but have no other parameters. Fails if Ingot lacks one of the operators.
 INGOT_API ingot_error *ingot_network_import(ingot_network *network, ingot_model *model);
 INGOT_API bool ingot_network_supports(const char *op_type);  // an operator of ONNX's own domain
 INGOT_API ingot_error *ingot_network_add_input(ingot_network *network, const char *name, ingot_dtype dtype,

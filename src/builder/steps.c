@@ -13,7 +13,10 @@ static const char *kind_name(ing_task_kind kind) {
   return (unsigned)kind < ING_COUNT_OF(names) ? names[kind] : "other";
 }
 
-static void list_access(ing_text *text, const ing_schedule *schedule, const ing_access *access) {
+typedef ING_LIST(ingot_tensor_info) tensor_list;
+
+static void list_access(ing_text *text, tensor_list *tensors, bool is_input, const ing_schedule *schedule,
+                        const ing_access *access) {
   const ing_buffer *buffer = &schedule->buffers.items[access->buffer];
   if (buffer->kind == ING_BUFFER_CONSTANT) return;
   ing_shape shape = {access->rank};
@@ -21,10 +24,15 @@ static void list_access(ing_text *text, const ing_schedule *schedule, const ing_
   const char *name = buffer->name ? buffer->name : ing_arena_format(text->arena, "temporary %d", access->buffer);
   ing_text_add(text, "%s%s: %s", text->length ? ", " : "", name, ing_dtype_name(access->dtype));
   ing_shape_print(text, &shape);
+  ingot_tensor_info info = {name, is_input, .dtype = (ingot_dtype)access->dtype, .shape = {shape.rank}};
+  for (int i = 0; i < shape.rank; i++)
+    info.shape.dims[i] = ing_dim_is_const(shape.dims[i]) ? ing_dim_value(shape.dims[i]) : -1;
+  ING_PUSH(text->arena, *tensors, info);
 }
 
 static ingot_step describe(const ing_stage *stage, const ing_step *step) {
   ing_text name = {.arena = stage->arena}, inputs = name, outputs = name;
+  tensor_list tensors = {0};
   ing_task_kind kind = ING_TASK_MAP;
   for (int t = step->first_task; t < step->end_task; t++) {
     const ing_task *task = &stage->schedule->tasks.items[t];
@@ -32,11 +40,13 @@ static ingot_step describe(const ing_stage *stage, const ing_step *step) {
     if (kind == ING_TASK_MAP) kind = task->kind;
     const int read_count = ing_task_access_count(task) - task->writes.count;
     for (int i = 0; i < ing_task_access_count(task); i++) {
-      list_access(i < read_count ? &inputs : &outputs, stage->schedule, ing_task_access(task, i));
+      list_access(i < read_count ? &inputs : &outputs, &tensors, i < read_count, stage->schedule,
+                  ing_task_access(task, i));
     }
   }
-  return (ingot_step){ing_text_string(&name), kind_name(kind), step->kernel, ing_text_string(&inputs),
-                      ing_text_string(&outputs)};
+  return (ingot_step){ing_text_string(&name),       kind_name(kind),           step->kernel,
+                      ing_text_string(&inputs),     ing_text_string(&outputs), .tensors = tensors.items,
+                      .tensor_count = tensors.count};
 }
 
 ingot_step ing_step_at(const ing_stage *stage, int index, const int64_t *symbols) {

@@ -6,6 +6,7 @@
 
 enum { ROLE_KERNEL, ROLE_BIAS, ROLE_SHIFT, ROLE_SCALE, ROLE_CONSTANT };
 
+// Where a layer chooses its function by an enumeration, the operators start in that order.
 static const struct {
   ingot_layer_type type;
   const char *operators;
@@ -13,14 +14,14 @@ static const struct {
     {INGOT_LAYER_CONVOLUTION, " Conv "},
     {INGOT_LAYER_CAST, " Cast CastLike "},
     {INGOT_LAYER_ACTIVATION,
-     " Relu Sigmoid Tanh LeakyRelu Elu Selu Softsign Softplus Clip HardSigmoid HardSwish ThresholdedRelu Gelu "},
+     " Relu Sigmoid Tanh LeakyRelu Elu Selu Softsign Softplus Clip HardSigmoid ScaledTanh ThresholdedRelu Gelu "},
     {INGOT_LAYER_POOLING, " MaxPool AveragePool "},
     {INGOT_LAYER_SCALE, " BatchNormalization "},
     {INGOT_LAYER_SOFTMAX, " Softmax "},
     {INGOT_LAYER_DECONVOLUTION, " ConvTranspose "},
     {INGOT_LAYER_CONCATENATION, " Concat "},
     {INGOT_LAYER_ELEMENTWISE,
-     " Add Sub Mul Div Pow Max Min Sum Mod And Or Xor Equal Greater Less GreaterOrEqual "
+     " Add Mul Max Min Sub Div Pow FloorDiv And Or Xor Equal Greater Less Sum Mod GreaterOrEqual "
      "LessOrEqual "},
     {INGOT_LAYER_UNARY,
      " Exp Log Sqrt Reciprocal Abs Neg Sin Cos Tan Sinh Cosh Asin Acos Atan Asinh Acosh Atanh Ceil "
@@ -48,10 +49,13 @@ typedef struct importer {
   ing_table ids;  // name -> the tensor's number + 1
 } importer;
 
-static ingot_layer_type layer_type(ing_arena *arena, const ing_onnx_node *node) {
+static ingot_layer_type layer_type(ing_arena *arena, const ing_onnx_node *node, int64_t *out_function) {
   const char *word = ing_arena_format(arena, " %s ", node->op_type);
   for (int i = 0; i < ING_COUNT_OF(layer_types) && !*node->domain; i++) {
-    if (strstr(layer_types[i].operators, word)) return layer_types[i].type;
+    const char *found = strstr(layer_types[i].operators, word);
+    if (!found) continue;
+    for (const char *at = layer_types[i].operators; at < found; at++) *out_function += *at == ' ';
+    return layer_types[i].type;
   }
   return INGOT_LAYER_OTHER;
 }
@@ -106,13 +110,14 @@ static void import_node(importer *job, const ing_onnx_node *node) {
   for (int i = 0; i < node->inputs.count; i++) ING_PUSH(arena, inputs, find_tensor(job, node->inputs.items[i]));
   for (int i = 0; i < node->captures.count; i++) ING_PUSH(arena, inputs, find_tensor(job, node->captures.items[i]));
   int *outputs = ING_NEW(arena, int, node->outputs.count);
+  int64_t function = 0;
   const ingot_layer_info info = {{ing_onnx_node_label(node)},
-                                 layer_type(arena, node),
+                                 layer_type(arena, node, &function),
                                  node->inputs.count,
                                  node->outputs.count,
                                  inputs.items,
                                  outputs};
-  const int id = ING_PUSH(arena, network->layers, (ing_net_layer){info, inputs, node});
+  const int id = ING_PUSH(arena, network->layers, (ing_net_layer){info, inputs, node, .imported_function = function});
   for (int i = 0; i < node->outputs.count; i++) outputs[i] = import_tensor(job, node->outputs.items[i], id);
   for (int i = 0; i < info.input_count; i++) note_reader(network, &info, i);
 }

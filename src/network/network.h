@@ -63,8 +63,9 @@ typedef struct ing_net_layer {
   // An imported layer's `inputs` go on, past info.input_count, with what its subgraphs read.
   ing_ids inputs;
   const ing_onnx_node *imported;
-  const ing_layer_def *def;  // NULL if imported
-  ingot_value *parameters;   // like def->parameters; those not set have no type
+  const ing_layer_def *def;   // NULL if imported
+  ingot_value *parameters;    // like def->parameters; those not set have no type
+  int64_t imported_function;  // what its parameter "op" or "type" would be
 
   int epoch;      // its outputs are inferred if this is the network's
   bool was_read;  // and others have been inferred from them

@@ -42,7 +42,18 @@ static ingot_shape window_shape(const ing_net_layer *layer) {
   return (ingot_shape){1, {layer->parameters[first].shape.dims[0]}};
 }
 
+static bool tells_function(const ing_net_layer *layer, const char *name) {
+  const ing_layer_def *def = ing_find_layer_def(layer->info.type);
+  if (!def || def->type == INGOT_LAYER_TOPK || (strcmp(name, "op") != 0 && strcmp(name, "type") != 0)) return false;
+  for (int i = 0; i < ING_MAX_PARAMETERS && def->parameters[i].name; i++) {
+    if (strcmp(def->parameters[i].name, name) == 0) return layer->imported_function < def->parameters[i].choices;
+  }
+  return false;
+}
+
 ingot_value ing_layer_parameter(ingot_network *network, const ing_net_layer *layer, const char *name) {
+  if (layer->imported && tells_function(layer, name))
+    return repeated(network, layer->imported_function, (ingot_shape){0});
   const int index = find_parameter(network, layer, name);
   if (layer->parameters[index].dtype) return layer->parameters[index];
   const ing_parameter_def *def = &layer->def->parameters[index];

@@ -18,9 +18,27 @@ static json_t *json_text(const char *text) {
   return string ? string : json_string("(not UTF-8)");
 }
 
+// Readers search this text for TensorRT's name of the type.
+static const char *type_label(ingot_dtype dtype) {
+  return dtype == INGOT_FLOAT32 ? "Float" : dtype == INGOT_FLOAT16 ? "Half" : ingot_dtype_name(dtype);
+}
+
+static json_t *tensors_as_json(const ingot_step *step, bool inputs) {
+  json_t *list = json_array();
+  for (const ingot_tensor_info *tensor = step->tensors; tensor != step->tensors + step->tensor_count; tensor++) {
+    if (tensor->is_input != inputs) continue;
+    json_t *dims = json_array();
+    for (int i = 0; i < tensor->shape.rank; i++) json_array_append_new(dims, json_integer(tensor->shape.dims[i]));
+    json_array_append_new(list, json_pack("{so ss so ss}", "Name", json_text(tensor->name), "Location", "Device",
+                                          "Dimensions", dims, "Format/Datatype", type_label(tensor->dtype)));
+  }
+  return list;
+}
+
 static json_t *step_as_json(const ingot_step *step) {
   return json_pack("{so so so so so}", "Name", json_text(step->name), "LayerType", json_text(step->kind), "Inputs",
-                   json_text(step->inputs), "Outputs", json_text(step->outputs), "TacticName", json_text(step->kernel));
+                   tensors_as_json(step, true), "Outputs", tensors_as_json(step, false), "TacticName",
+                   json_text(step->kernel));
 }
 
 static json_t *engine_as_json(const ingot_trt_engine *engine) {

@@ -51,6 +51,9 @@ def test_parse_build_save_load_and_run(logger, device, tmp_path):
         ("scores", (-1, 4), trt.float32),
     ]
     assert (network[0].name, network[0].type) == ("conv", trt.LayerType.CONVOLUTION)
+    mean = network.get_layer(2)
+    mean.__class__ = trt.IReduceLayer
+    assert (mean.op, hasattr(mean, "axes")) == (trt.ReduceOperation.AVG, False)
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, 1 << 30)
     add_profile(builder, config, 1, 2, 4)
     with pytest.warns(DeprecationWarning), builder.build_serialized_network(network, config) as plan:
@@ -196,6 +199,8 @@ def test_profiler_and_inspector(logger, device, capsys):
     inspector = engine.create_engine_inspector()
     described = json.loads(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
     assert (described["Bindings"], len(described["Layers"])) == (["image", "scores"], engine.num_layers)
+    first_input = described["Layers"][0]["Inputs"][0]
+    assert (first_input["Name"], first_input["Format/Datatype"], first_input["Dimensions"][0]) == ("image", "Float", -1)
     assert described["Layers"][0]["Name"] in inspector.get_layer_information(0, trt.LayerInformationFormat.ONELINE)
     assert inspector.get_layer_information(99, trt.LayerInformationFormat.JSON) is None
 

@@ -311,5 +311,9 @@ class OnnxParser(ModelReader, Flags):
     def parse_from_file(self, model: str | os.PathLike[str]) -> bool:
         return self._read(None, model)
 
+    def set_builder_config(self, builder_config: object) -> bool:
+        """Has no effect: parsing is the same under every config."""
+        return True
+
     def supports_operator(self, op_name: str) -> bool:
         return _native.network_supports(op_name)
