@@ -26,6 +26,8 @@ _E = TypeVar("_E", bound=enums.Enumeration)
 
 
 class _Part(Object):
+    __slots__ = ("_logger", "_network", "_number")
+
     def __init__(self, network: INetworkDefinition, number: int) -> None:
         self._network = network
         self._number = number
