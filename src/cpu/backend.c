@@ -1,4 +1,5 @@
 // The CPU back end's entry points. Work is done by the time a call returns, so streams are empty and events are clocks.
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -40,6 +41,24 @@ struct ing_binding {
   double *end_times;
 };
 
+// Times a chain of additions, which take one cycle each, for some microseconds.
+static double estimate_hertz(void) {
+  enum { TURNS = 4096 };
+  double quickest = INFINITY;
+  for (int attempt = 0; attempt < 3; attempt++) {
+    const double start = ing_cpu_now();
+    for (uint64_t i = 0, x = 1; i < TURNS; i++) {
+#pragma GCC unroll 8
+      for (int k = 0; k < 8; k++) {
+        x += i;
+        __asm__ volatile("" : "+r"(x));
+      }
+    }
+    quickest = fmin(quickest, ing_cpu_now() - start);
+  }
+  return quickest > 0 ? 8e3 * TURNS / quickest : 0;
+}
+
 static ing_status open_device(const ing_device_options *options, ing_device **out_device) {
   if (options->threads < 0 || options->threads > MAX_THREADS) {
     return ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "cannot run on %d threads", options->threads),
@@ -58,6 +77,10 @@ static ing_status open_device(const ing_device_options *options, ing_device **ou
                               .can_run = true,
                               .memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE),
                               .traits = {.row_alignment = 4}};
+  // Two fused multiply-adds a cycle. A core draws about one cache line from memory in eight cycles, up to a point.
+  const double hertz = estimate_hertz();
+  device->base.peak_flops = hertz * 4 * kernels->lanes * device->threads;
+  device->base.peak_bytes_per_second = hertz * 8 * (double)ing_cpu_min(device->threads, 8);
   snprintf(device->base.name, sizeof device->base.name, "CPU (%s)", kernels->name);
   *out_device = &device->base;
   return ING_OK;

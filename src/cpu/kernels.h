@@ -17,6 +17,35 @@ typedef struct ing_cpu_block {
 // Computes blocks[0] from the blocks after it, element by element. The result may lie exactly over an operand.
 typedef void ing_cpu_op(const ing_cpu_block *blocks, int64_t rows, int64_t cols);
 
+// A chain takes each element through a list of links, from a load to a store. Values are ING_F32 unless a link says
+// otherwise. Its blocks have adjacent columns; those that a link combines with the value may have a step of 0.
+typedef enum ing_cpu_link_op {
+  ING_LINK_LOAD,
+  ING_LINK_LOAD_U8,  // as ING_I32
+  ING_LINK_LOAD_I8,
+  ING_LINK_ADD,
+  ING_LINK_SUB,
+  ING_LINK_SUB_FROM,
+  ING_LINK_MUL,
+  ING_LINK_DIV,
+  ING_LINK_ADD_I32,
+  ING_LINK_SUB_I32,
+  ING_LINK_AT_LEAST,  // the block is one number
+  ING_LINK_AT_MOST,
+  ING_LINK_SQUARE,
+  ING_LINK_ROUND,
+  ING_LINK_FROM_I32,
+  ING_LINK_TO_U8,
+  ING_LINK_TO_I8,
+  ING_LINK_STORE,
+  ING_LINK_STORE_BYTES,
+} ing_cpu_link_op;
+
+typedef struct ing_cpu_link {
+  ing_cpu_link_op op;
+  int block;
+} ing_cpu_link;
+
 typedef enum ing_cpu_activation {
   ING_CPU_IDENTITY,
   ING_CPU_SILU,
@@ -71,6 +100,7 @@ typedef struct ing_cpu_slide {
   int64_t pitch;            // between positions in those rows, and between taps in `weights`; in whole vectors
   const char *weights;      // NULL for a pool
   bool takes_maximum;
+  bool gives_integers;  // the sums are whole, and are stored as ING_I32
   int64_t height, width, stride, dilation;
   int64_t positions, channels;
   ing_cpu_fetcher *fetcher;  // has a turn for each vector of sums, ING_CPU_SLIDE_WIDTH at a time
@@ -113,6 +143,7 @@ typedef struct ing_cpu_kernels {
   // Folds blocks[1] into blocks[0], which has a step of 0 or a pitch of 0.
   ing_cpu_op *(*find_fold)(ing_reducer reducer, ing_dtype dtype);
 
+  void (*chain)(const ing_cpu_link *links, const ing_cpu_block *blocks, int64_t rows, int64_t cols);
   // Adds index * stride to each offset, and sets it to -1 where the index is not in 0..extent-1 or it is -1 already.
   void (*locate)(int32_t *offsets, const int64_t *indices, int64_t count, int64_t extent, int32_t stride);
   // Takes the 32-bit elements at these offsets, which count elements, and 0 for an offset of -1.
@@ -149,7 +180,7 @@ ing_cpu_op *ing_cpu_plain_cast(ing_dtype target, ing_dtype source);
 ing_cpu_op *ing_cpu_plain_copy(ing_dtype to, ing_dtype from);
 
 // The fastest kernel there is. `dtype` is that of the last operand. A copy is within one type, or between a type and
-// its compute type.
+// its compute type, or from ING_U8 or ING_I8 to ING_F32.
 ing_cpu_op *ing_cpu_find_op(const ing_cpu_kernels *kernels, ing_expr_op op, ing_dtype dtype);
 ing_cpu_op *ing_cpu_find_cast(const ing_cpu_kernels *kernels, ing_dtype target, ing_dtype source);
 ing_cpu_op *ing_cpu_find_copy(const ing_cpu_kernels *kernels, ing_dtype to, ing_dtype from);

@@ -1,4 +1,5 @@
-// Depthwise convolutions and pools of floats on two spatial axes.
+// Depthwise convolutions and pools on two spatial axes, of floats and of 8-bit integers, whose sums are exact as
+// floats.
 //
 // A job takes one block of channels down a patch of the image. The input rows under the window are kept, padded and
 // dense, in a ring. Where a 1x1 convolution makes the input, it makes each row straight into the ring.
@@ -14,6 +15,7 @@
 #define MAX_HEIGHT 64
 #define MAX_SPAN 4096
 #define DEEPEST_PRODUCER 127  // deeper ones are bound by arithmetic, and gain more from their own blocking
+#define MOST_EXACT_TAPS 256
 #define RING_BYTES (96 << 10)
 
 // The matmul that makes the input.
@@ -164,6 +166,7 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
                         .pitch = at.pitch,
                         .weights = plan->weights ? plan->weights + at.block * plan->blocks.panel_bytes : NULL,
                         .takes_maximum = slide->padding < 0,
+                        .gives_integers = !ing_dtype_is_float(slide->x.dtype),
                         .height = down->taps,
                         .width = across->taps,
                         .stride = across->stride,
@@ -254,15 +257,19 @@ static void bind_slide(ing_cpu_binder *binder, const void *state) {
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_slide, slide, jobs}, cycles);
 }
 
+static bool is_byte(ing_dtype dtype) { return dtype == ING_U8 || dtype == ING_I8; }
+
 static bool can_slide(const ing_task *task) {
   const ing_window *window = &task->window;
   if ((task->kind != ING_TASK_CONV && task->kind != ING_TASK_WINDOW) || window->rank != 2) {
     return false;
   }
   const ing_access *x = &task->operands.items[0];
-  if (ing_compute_type(x->dtype) != ING_F32 || !ing_dim_is_const(x->shape[3]) || window->strides[1] > MAX_HEIGHT ||
-      window->kernel[0] > MAX_HEIGHT || window->dilations[0] > MAX_SPAN || window->kernel[1] > MAX_SPAN ||
-      window->dilations[1] > MAX_SPAN) {
+  const ing_dtype w = task->operands.items[task->operands.count - 1].dtype;
+  const bool is_exact = is_byte(x->dtype) && is_byte(w) && window->kernel[0] * window->kernel[1] <= MOST_EXACT_TAPS;
+  if ((ing_compute_type(x->dtype) != ING_F32 && !is_exact) || !ing_dim_is_const(x->shape[3]) ||
+      window->strides[1] > MAX_HEIGHT || window->kernel[0] > MAX_HEIGHT || window->dilations[0] > MAX_SPAN ||
+      window->kernel[1] > MAX_SPAN || window->dilations[1] > MAX_SPAN) {
     return false;
   }
   const int64_t area = ((window->kernel[0] - 1) * window->dilations[0] + 1) * window->kernel[1] * window->dilations[1];
@@ -302,7 +309,8 @@ ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *first)
   }
   slide_plan *plan = ING_NEW(planner->arena, slide_plan, 1);
   plan->producer = producer;
-  plan->epilogue = ing_cpu_plan_epilogue(planner, task, true);
+  const bool is_float = ing_dtype_is_float(task->operands.items[0].dtype);
+  plan->epilogue = ing_cpu_plan_epilogue(planner, task, is_float);
   plan->blocks = ing_cpu_lay_out_panels(planner->kernels, ING_F32, ing_cpu_product(task->window.kernel, 2),
                                         ing_dim_value(task->operands.items[0].shape[3]));
   if (is_conv) {
@@ -313,8 +321,9 @@ ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *first)
     plan->weights = ing_cpu_pack_constant(planner, &w, &weights, &plan->blocks);
   }
   ing_cpu_use(planner, &task->operands.items[0]);
-  const char *kernel = ing_arena_format(planner->arena, "%s%s_f32%s", producer ? "gemm_" : "",
-                                        is_conv ? "depthwise" : "pool", plan->epilogue.is_usual ? "" : "_program");
+  const char *kernel =
+      ing_arena_format(planner->arena, "%s%s_%s%s", producer ? "gemm_" : "", is_conv ? "depthwise" : "pool",
+                       is_float ? "f32" : "i8", plan->epilogue.is_usual ? "" : "_program");
   const ing_cpu_step step = ing_cpu_make_step(planner, bind_slide, plan, kernel);
   return producer ? ing_cpu_absorb(planner, first, step) : step;
 }

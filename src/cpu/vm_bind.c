@@ -143,9 +143,13 @@ static int64_t find_slope(const vm_builder *builder, const ing_cpu_node *node) {
 }
 
 static int emit_operation(vm_builder *builder, const ing_cpu_node *node, ing_cpu_op *op, ing_dtype dtype) {
-  instruction operation = {op ? VM_OPERATE : VM_CHECK,         .dtype = dtype,
-                           .slope = find_slope(builder, node), .slot = node->expr->slot,
-                           .arg_count = node->expr->arg_count, .op = op};
+  instruction operation = {op ? VM_OPERATE : VM_CHECK,
+                           .dtype = dtype,
+                           .slope = find_slope(builder, node),
+                           .slot = node->expr->slot,
+                           .arg_count = node->expr->arg_count,
+                           .expr = node->expr,
+                           .op = op};
   for (int k = 0; k < operation.arg_count; k++) {
     operation.args[k] = operation.slope ? builder->values[node->args[k]] : spread_value(builder, node->args[k]);
     operation.form |= at(builder, operation.args[k])->form;
@@ -224,6 +228,25 @@ static void emit_root(vm_builder *builder, const ing_cpu_root *root) {
   emit(builder, store);
 }
 
+static void drop_unused_constants(ing_arena *arena, ing_cpu_vm *vm) {
+  int *places = ING_NEW(arena, int, vm->count), count = 0;
+  for (int i = 0; i < vm->count; i++) {
+    for (int k = 0; k < vm->instructions[i].arg_count; k++) {
+      places[vm->instructions[i].args[k]] = -1;
+    }
+  }
+  for (int i = 0; i < vm->count; i++) {
+    instruction *x = &vm->instructions[i];
+    for (int k = 0; k < x->arg_count; k++) {
+      x->args[k] = places[x->args[k]];
+    }
+    if (x->kind != VM_CONSTANT || places[i] < 0) {
+      vm->instructions[places[i] = count++] = *x;
+    }
+  }
+  vm->count = count;
+}
+
 static bool needs_register(const instruction *x) {
   return x->kind == VM_INDEX || x->kind == VM_SPREAD || x->kind == VM_READ || x->kind == VM_LOAD ||
          (x->kind == VM_OPERATE && !x->view && !x->replaces_result);
@@ -296,6 +319,8 @@ const ing_cpu_vm *ing_cpu_bind_vm(ing_cpu_binder *binder, const ing_cpu_code *co
       emit_root(&builder, &code->roots.items[root]);
     }
   }
+  ing_cpu_make_chains(arena, vm);
+  drop_unused_constants(arena, vm);
   allocate_registers(binder, vm);
   return vm;
 }

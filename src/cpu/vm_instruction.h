@@ -3,6 +3,8 @@
 
 #include "cpu/vm.h"
 
+#define MAX_OPERANDS 16
+
 typedef enum instruction_kind {
   VM_CONSTANT,
   VM_INDEX,   // the position along walked axis `slot`
@@ -27,8 +29,10 @@ typedef struct instruction {
   // An index that grows evenly along the columns is held as its value at the first one, with this growth. So a load of
   // a run of elements stays a block copy.
   int64_t slope;
-  int slot, arg_count, args[ING_MAX_RANK];
+  int slot, arg_count, args[MAX_OPERANDS];
+  const ing_expr *expr;  // what a VM_OPERATE computes, if it is all of a node
   ing_cpu_op *op;
+  const ing_cpu_link *links;  // these stand in for `op`
   ing_reducer reducer;
   // What it reads or writes. Strides are by walked axis, except in VM_LOAD.
   const ing_cpu_view *view;
@@ -55,3 +59,6 @@ struct ing_cpu_vm {
 // Runs a VM_LOAD. `values` holds each instruction's values.
 void ing_cpu_run_load(const ing_cpu_vm *vm, const instruction *load, const ing_cpu_block *values, const char *source,
                       ing_cpu_block out, int64_t rows, int64_t cols);
+
+// The instructions that a chain takes over are left as unused constants.
+void ing_cpu_make_chains(ing_arena *arena, ing_cpu_vm *vm);

@@ -18,13 +18,20 @@ static ing_cpu_block block_of_register(const ing_cpu_worker *worker, const instr
 }
 
 // Runs a kernel on lines that are as long as they can be.
-static void call(ing_cpu_op *op, ing_cpu_block *blocks, int count, const instruction *x, int64_t rows, int64_t cols) {
+static void call(const ing_cpu_vm *vm, ing_cpu_block *blocks, int count, const instruction *x, int64_t rows,
+                 int64_t cols) {
   bool is_one_line = true;
   for (int k = 0; k < count; k++) {
     blocks[k].step = x->form == ING_CPU_BY_ROW ? blocks[k].pitch : blocks[k].step;
     is_one_line &= blocks[k].pitch == cols * blocks[k].step;
   }
-  op(blocks, is_one_line ? 1 : rows, is_one_line ? rows * cols : cols);
+  cols *= is_one_line ? rows : 1;
+  rows = is_one_line ? 1 : rows;
+  if (x->links) {
+    vm->kernels->chain(x->links, blocks, rows, cols);
+  } else {
+    x->op(blocks, rows, cols);
+  }
 }
 
 static int64_t index_at(ing_cpu_block block, int64_t row, int64_t col) {
@@ -97,13 +104,13 @@ void ing_cpu_run_tile(const ing_cpu_vm *vm, ing_cpu_worker *worker, const ing_cp
   for (int i = 0; i < vm->count; i++) {
     const instruction *x = &vm->instructions[i];
     const int64_t rows = x->form & ING_CPU_BY_ROW ? tile->rows : 1, cols = x->form & ING_CPU_BY_COL ? tile->cols : 1;
-    ing_cpu_block out = block_of_register(worker, x, cols), blocks[4];
+    ing_cpu_block out = block_of_register(worker, x, cols), blocks[MAX_OPERANDS + 1];
     switch (x->kind) {
       case VM_CONSTANT: out.data = (char *)&x->constant; break;
       case VM_INDEX: spread(out, (ing_cpu_block){(char *)&tile->position[x->slot], 0, 0}, 1, 1, rows); break;
       case VM_SPREAD: spread(out, values[x->args[0]], vm->instructions[x->args[0]].slope, rows, cols); break;
       case VM_VIEW: out = block_of_view(worker, x->view, tile); break;
-      case VM_READ: call(x->op, (ing_cpu_block[]){out, block_of_view(worker, x->view, tile)}, 2, x, rows, cols); break;
+      case VM_READ: call(vm, (ing_cpu_block[]){out, block_of_view(worker, x->view, tile)}, 2, x, rows, cols); break;
       case VM_RESULT: out = tile->results[x->slot]; break;
       case VM_OPERATE:
         out = x->view ? block_of_view(worker, x->view, tile) : x->replaces_result ? tile->results[0] : out;
@@ -111,14 +118,14 @@ void ing_cpu_run_tile(const ing_cpu_vm *vm, ing_cpu_worker *worker, const ing_cp
         for (int k = 0; k < x->arg_count; k++) {
           blocks[k + 1] = values[x->args[k]];
         }
-        call(x->op, blocks, x->arg_count + 1, x, rows, cols);
+        call(vm, blocks, x->arg_count + 1, x, rows, cols);
         break;
       case VM_CHECK: check(worker, x->slot, values[x->args[0]], values[x->args[1]], rows, cols); break;
       case VM_LOAD: ing_cpu_run_load(vm, x, values, ing_cpu_address(worker, x->view), out, rows, cols); break;
       case VM_WRITE:
-        call(x->op, (ing_cpu_block[]){block_of_view(worker, x->view, tile), values[x->args[0]]}, 2, x, rows, cols);
+        call(vm, (ing_cpu_block[]){block_of_view(worker, x->view, tile), values[x->args[0]]}, 2, x, rows, cols);
         break;
-      case VM_KEEP: call(x->op, (ing_cpu_block[]){tile->results[0], values[x->args[0]]}, 2, x, rows, cols); break;
+      case VM_KEEP: call(vm, (ing_cpu_block[]){tile->results[0], values[x->args[0]]}, 2, x, rows, cols); break;
       case VM_FOLD: fold(x, values[x->args[0]], tile); break;
       case VM_SEARCH: search(x, values[x->args[0]], tile); break;
     }

@@ -76,6 +76,8 @@ def test_matmul_of_other_types_is_exact(device, dtype):
         (12, 18, (3, 3), {"groups": 3, "pads": [1, 1, 1, 1]}),
         (6, 12, (3, 3), {"groups": 6}),
         (200, 64, (3, 3), {"strides": [2, 2], "pads": [1, 1, 1, 1]}),
+        (18, 100, (3, 3), {"strides": [2, 2], "pads": [0, 0, 1, 1]}),
+        (8, 20, (3, 3), {"dilations": [7, 7], "pads": [7, 7, 7, 7]}),
     ],
 )
 def test_direct_convolution(device, channels, filters, kernel, attributes):
@@ -110,6 +112,14 @@ def test_depthwise(device, taps, stride, dilation, ending):
     assert kernels(engine) == ["depthwise_f32" + "_program" * (ending == "program")]
 
 
+@pytest.mark.parametrize("kernel", [(1, 3, 3), (3, 1, 1)])
+def test_convolution_of_frames(device, kernel):
+    g = Graph()
+    x = conv(g, g.input(random(2, 3, 3, 9, 10)), 3, 16, (1, 1, 1))
+    g.output(conv(g, x, 16, 24, kernel, pads=[taps // 2 for taps in kernel] * 2))
+    check(g, device)
+
+
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
 @pytest.mark.parametrize("spatial", [(11, 21), (5, 6, 7)])
 def test_pool(device, op, spatial):
@@ -135,6 +145,109 @@ def test_attention(device, queries, keys, width):
     q, k, v = (g.input(random(2, 3, count, width)) for count in (queries, keys, keys))
     scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), 0.2)
     g.output(g.MatMul(g.Softmax(g.Add(scores, g.input(random(2, 1, 1, keys))), axis=-1), v))
+    check(g, device)
+
+
+@pytest.mark.parametrize("cols", [96, 113, 150])
+@pytest.mark.parametrize("depth", [130, 2310])
+def test_pairs_are_accurate_whatever_the_scales(device, depth, cols):
+    """Rows, columns and depths differ in size by many orders, and each result is judged against its own terms."""
+    depths = np.exp(random(depth, scale=5))
+    a = np.maximum(random(23, depth), 0) * depths * np.geomspace(1e-20, 1e20, 23, dtype=np.float32)[:, None]
+    b = random(depth, cols) / depths[:, None] * np.exp(random(cols, scale=3))
+    a[5], b[:, 7], b[11] = 0, 0, 0
+    g = Graph()
+    x = g.input(a, dims=["m", depth])
+    g.output(g.MatMul(x, b), name="y")
+    engine = build(g, device, shapes={x: ((1, depth), (23, depth), (23, depth))})
+    wide_a, wide_b = a.astype(np.float64), b.astype(np.float64)
+    want, size = wide_a @ wide_b, np.sqrt(wide_a**2 @ wide_b**2)
+    for rows in (*range(1, 10), 23):
+        assert (np.abs(engine.run({x: a[:rows]})["y"] - want[:rows]) <= 2e-5 * size[:rows]).all()
+
+
+def test_weights_that_select_are_exact(device):
+    a = random(32, 256) * np.exp(random(256, scale=10))
+    g = Graph()
+    g.output(g.MatMul(g.input(a), np.eye(256, dtype=np.float32)[::-1].copy()), name="y")
+    np.testing.assert_array_equal(build(g, device).run(g.feeds)["y"], a[:, ::-1])
+
+
+def random_bytes(dtype, *shape):
+    return random(*shape, scale=200).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(("rows", "depth", "cols"), [(1, 3, 5), (13, 64, 33), (29, 3111, 70)])
+def test_byte_matmul_is_exact(device, dtype, rows, depth, cols):
+    a, b = random_bytes(dtype, rows, depth), random_bytes(np.int8, depth, cols)
+    g = Graph()
+    g.output(g.MatMulInteger(g.input(a), b), g.MatMulInteger(g.input(a), g.input(b)))
+    for got in build(g, device).run(g.feeds).values():
+        np.testing.assert_array_equal(got, a.astype(np.int32) @ b.astype(np.int32))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(("channels", "groups", "dilation"), [(3, 1, 1), (20, 1, 6), (20, 2, 1), (20, 20, 1)])
+def test_byte_convolution_is_exact(device, dtype, channels, groups, dilation):
+    x, w = random_bytes(dtype, 2, channels, 5, 11), random_bytes(np.int8, 20, channels // groups, 3, 3)
+    g = Graph()
+    g.output(g.ConvInteger(g.input(x), w, group=groups, pads=[dilation] * 4, dilations=[dilation] * 2))
+    assert_close(build(g, device).run(g.feeds), build(g, "reference").run(g.feeds))
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (3, 70), (21, 19), (17, 300)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_chains_round_as_single_operations_do(device, shape, dtype):
+    x, bytes_, by_row, by_col = (
+        random(*shape, scale=90),
+        random_bytes(dtype, *shape),
+        random(shape[0], 1),
+        random(shape[1]),
+    )
+    g = Graph()
+    y = g.Sub(g.input(by_row), g.Mul(g.input(x), g.input(by_col)))
+    y = g.Add(g.Clip(g.Round(y), -100.0, 90.0), g.DequantizeLinear(g.input(bytes_), 0.5, dtype(3)))
+    g.output(g.QuantizeLinear(y, 2.0, dtype(7)), name="y")
+    y = np.clip(np.round(by_row - x * by_col), -100, 90) + (bytes_.astype(np.float32) - 3) * 0.5
+    want = np.clip(np.round(y / 2) + 7, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    np.testing.assert_array_equal(build(g, device).run(g.feeds)["y"], want.astype(dtype))
+
+
+@pytest.mark.parametrize("ending", ["silu", "program"])
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (5, 2)])
+def test_inverted_residual_block(device, ending, taps, stride):
+    g = Graph()
+    y = ENDINGS[ending](g, conv(g, channels_last_input(g, 1, 12, 9, 9), 12, 72, (1, 1)))
+    y = ENDINGS[ending](g, conv(g, y, 72, 72, (taps, taps), 72, pads=[taps // 2] * 4, strides=[stride] * 2))
+    gate = g.Sigmoid(conv(g, g.GlobalAveragePool(y), 72, 72, (1, 1)))
+    g.output(conv(g, g.Mul(y, gate), 72, 20, (1, 1)))
+    engine = check(g, device, *image_sizes(g, 12, (1, 1, 1), (2, 9, 17), (1, 7, 300)))
+    assert {kernel.split("_f32")[0] for kernel in kernels(engine)} >= {"gemm_depthwise", "map_gemm"}
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(24, 8), (160, 2), (130, 65)])
+def test_group_normalization_after_convolution(device, channels, groups):
+    g = Graph(opset=21)
+    y = conv(g, g.input(random(2, 5, 19, 21)), 5, channels, (1, 1))
+    y = g.GroupNormalization(y, random(channels), random(channels), num_groups=groups)
+    g.output(conv(g, y, channels, 8, (1, 1)))
+    check(g, device)
+
+
+@pytest.mark.parametrize("scale", [0.3, 1.5, 9.0])
+def test_resize_gathers(device, scale):
+    g = Graph()
+    x = g.input(random(1, 3, 11, 37))
+    g.output(g.Resize(x, None, [1.0, 1.0, scale, scale], mode="linear"), g.GridSample(x, g.input(random(1, 5, 19, 2))))
+    check(g, device)
+
+
+def test_tensors_larger_than_the_cache(device):
+    g = Graph()
+    x = g.Relu(conv(g, g.input(random(2, 3, 420, 410)), 3, 16, (3, 3), strides=[2, 2], pads=[1] * 4))
+    y = g.Add(conv(g, x, 16, 16, (3, 3), pads=[1] * 4), x)
+    g.output(conv(g, conv(g, y, 16, 40, (1, 1)), 40, 40, (3, 3), 40))
     check(g, device)
 
 

@@ -37,6 +37,8 @@ CONVERSIONS(i8, i32)
 CONVERSIONS(bool, i32)
 CONVERSIONS(f16, f32)
 CONVERSIONS(bf16, f32)
+COPY(scatter_u8, float, uint8_t, (float))
+COPY(scatter_i8, float, int8_t, (float))
 COPY(move_8, uint8_t, uint8_t, +)
 COPY(move_64, uint64_t, uint64_t, +)
 COPY(scatter_32, uint32_t, uint32_t, +)
@@ -87,6 +89,28 @@ static void move_32(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
   }
 }
 
+INLINE void widen_bytes(const ing_cpu_block *blocks, int64_t rows, int64_t cols, bool is_signed) {
+  const ing_cpu_block to = blocks[0], from = blocks[1];
+  if (to.step != 4 || from.step != 1) {
+    (is_signed ? scatter_i8 : scatter_u8)(blocks, rows, cols);
+    return;
+  }
+  for (int64_t c = 0; c < cols; c += LANES) {
+    const int64_t count = smaller(cols - c, LANES);
+    for (int64_t r = 0; r < rows; r++) {
+      const vi x = (vi)load_bytes(from.data + r * from.pitch + c, count, is_signed);
+      store_part(to.data + r * to.pitch + c * 4, __builtin_convertvector(x, vf), count);
+    }
+  }
+}
+
+static void float_of_u8(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
+  widen_bytes(blocks, rows, cols, false);
+}
+static void float_of_i8(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
+  widen_bytes(blocks, rows, cols, true);
+}
+
 ing_cpu_op *KERNEL(find_copy)(ing_dtype to, ing_dtype from) {
   static ing_cpu_op *const moves[] = {[1] = move_8, [4] = move_32, [8] = move_64};
   static ing_cpu_op *const loads[ING_DTYPE_COUNT] = {
@@ -96,6 +120,9 @@ ing_cpu_op *KERNEL(find_copy)(ing_dtype to, ing_dtype from) {
                                                       [ING_BOOL] = store_bool,
                                                       [ING_F16] = store_f16,
                                                       [ING_BF16] = store_bf16};
+  if (to == ING_F32 && (from == ING_U8 || from == ING_I8)) {
+    return from == ING_U8 ? float_of_u8 : float_of_i8;
+  }
   if (to == from) {
     return moves[ing_dtype_size(to)];
   }

@@ -55,6 +55,9 @@ INLINE void slide_row(const ing_cpu_slide *slide, slide_kind kind, int taps, int
           add_any_row(sums, x, w, slide, kind);
         }
       }
+      if (slide->gives_integers) {
+        UNROLL for (int i = 0; i < WIDTH; i++) { sums[i] = (vf) __builtin_convertvector(sums[i], vi); }
+      }
       finish(&out, sums, WIDTH, positions, at, channel, smaller(slide->channels - channel, LANES));
     }
     if (out.activation) {

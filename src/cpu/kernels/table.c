@@ -19,6 +19,7 @@ const ing_cpu_kernels KERNEL(kernels) = {
     .winograd_output = KERNEL(winograd_output),
     .locate = KERNEL(locate),
     .gather = KERNEL(gather),
+    .chain = KERNEL(chain),
     .slide = KERNEL(slide),
     .exponentiate = KERNEL(exponentiate),
 #if HAS_PAIRS

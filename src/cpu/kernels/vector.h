@@ -3,6 +3,7 @@
 // Arithmetic is written with the compiler's vector operators. Only what those cannot say is here.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -97,6 +98,40 @@ INLINE void store_part(void *to, vf x, int64_t count) {
 #else
   memcpy(to, &x, (size_t)count * 4);
 #endif
+#endif
+}
+
+// Likewise for bytes, which are integer lanes in the vector.
+typedef uint8_t vu8 __attribute__((vector_size(LANES)));
+typedef int8_t vi8 __attribute__((vector_size(LANES)));
+
+INLINE vf load_bytes(const char *from, int64_t count, bool is_signed) {
+#if LANES == 16
+  const __m128i bytes = _mm_maskz_loadu_epi8((__mmask16)_bzhi_u32(0xffff, (unsigned)count), from);
+  return (vf)(is_signed ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
+#else
+  vu8 bytes = {0};
+  if (count == LANES) {
+    memcpy(&bytes, from, LANES);
+  }
+  for (int64_t i = 0; count < LANES && i < count; i++) {
+    bytes[i] = (uint8_t)from[i];
+  }
+  return (vf)(is_signed ? __builtin_convertvector((vi8)bytes, vi) : __builtin_convertvector(bytes, vi));
+#endif
+}
+
+INLINE void store_bytes(char *to, vf x, int64_t count) {
+#if LANES == 16
+  _mm_mask_storeu_epi8(to, (__mmask16)_bzhi_u32(0xffff, (unsigned)count), _mm512_cvtepi32_epi8((__m512i)x));
+#else
+  const vu8 bytes = __builtin_convertvector((vu)x, vu8);
+  if (count == LANES) {
+    memcpy(to, &bytes, LANES);
+  }
+  for (int64_t i = 0; count < LANES && i < count; i++) {
+    to[i] = (char)bytes[i];
+  }
 #endif
 }
 
