@@ -4,6 +4,7 @@
 #include "api_models.h"
 #include "base/memory.h"
 #include "engine/model.h"
+#include "ingot_tools.h"
 #include "unit.h"
 
 static _Atomic long allocations, live_blocks;
@@ -38,7 +39,8 @@ typedef struct life {
   ingot_device *device;
   ingot_options *options;
   ingot_timing_cache *cache;
-  ingot_model *model;
+  ingot_model *model, *edited;
+  ingot_editor *editor;
   ingot_engine *built, *loaded;
   ingot_context *context;
   void *bytes;
@@ -52,6 +54,15 @@ static ing_status run_with_retry(ingot_context *context, const ingot_value *inpu
   return status;
 }
 
+static ing_status edit(life *l) {
+  const ingot_graph_info *graph = NULL;
+  ING_TRY(ingot_editor_create(l->model, NULL, &l->editor));
+  ING_TRY(ingot_editor_simplify(l->editor, INGOT_FOLD_CONSTANTS | INGOT_FOLD_SHAPES | INGOT_FUSE, 1024));
+  ING_TRY(ingot_editor_describe(l->editor, &graph));
+  ING_TRY(ingot_editor_cut(l->editor, graph->inputs, graph->outputs));
+  return ingot_editor_to_model(l->editor, &l->edited);
+}
+
 static ing_status live(life *l, const ingot_model *source, const ingot_value *inputs) {
   size_t size = 0;
   ING_TRY(ingot_device_open("cpu", 1, &l->device));
@@ -60,6 +71,7 @@ static ing_status live(life *l, const ingot_model *source, const ingot_value *in
   ingot_options_set_timing_cache(l->options, l->cache);
   ING_TRY(ingot_options_set_output_format(l->options, "*", INGOT_NO_TYPE, INGOT_CHW));
   ING_TRY(ingot_model_parse(source->source.model.bytes, source->source.model.size, NULL, &l->model));
+  ING_TRY(edit(l));
   ING_TRY(ingot_build(l->device, l->model, l->options, &l->built));
   ING_TRY(ingot_engine_serialize(l->built, &l->bytes, &size));
   ING_TRY(ingot_engine_deserialize(l->device, l->bytes, size, NULL, &l->loaded));
@@ -80,6 +92,8 @@ static void fail_each_allocation(ingot_model *source, const ingot_value *inputs)
     ingot_timing_cache_destroy(l.cache);
     ingot_options_destroy(l.options);
     ingot_model_destroy(l.model);
+    ingot_editor_destroy(l.editor);
+    ingot_model_destroy(l.edited);
     ingot_engine_destroy(l.built);
     ingot_engine_destroy(l.loaded);
     ingot_context_destroy(l.context);
