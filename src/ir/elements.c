@@ -51,7 +51,8 @@ ing_scalar ing_reducer_identity(ing_reducer reducer, ing_dtype dtype) {
 }
 
 const ing_expr *ing_uniform_value(const ing_node *x) {
-  while (x->prim == ING_VIEW || x->prim == ING_RESHAPE) {
+  // The limit keeps a long chain of views from being walked once for each of them.
+  for (int depth = 0; depth < 8 && (x->prim == ING_VIEW || x->prim == ING_RESHAPE); depth++) {
     x = x->inputs[0];
   }
   const int64_t count = x->elements ? ing_small_count(&x->shape) : 0;

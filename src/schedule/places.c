@@ -86,13 +86,12 @@ static ing_group *try_copy(ing_storer *st, const ing_place *from, ing_place to, 
 
 static ing_place copy_dense(ing_storer *st, const ing_place *from, const ing_value *subject);
 
+// Two layouts that cannot be cut alike both agree with a dense one.
 static ing_group *copy(ing_storer *st, const ing_place *from, const ing_place *to, const ing_value *subject) {
   ing_group *group = try_copy(st, from, *to, subject);
   if (group) return group;
   const ing_place dense = copy_dense(st, from, subject);
-  group = try_copy(st, &dense, *to, subject);
-  if (!group) ing_graph_fail(st->s->graph, ING_LIMIT, "transpose fewer axes at once", "a copy needs over 10 axes");
-  return group;
+  return try_copy(st, &dense, *to, subject);
 }
 
 ing_place ing_copy_to_new(ing_storer *st, const ing_place *from, ing_place to, ing_dtype dtype, ing_dim size,

@@ -4,8 +4,12 @@
 #include "schedule/access.h"
 #include "schedule/scheduler.h"
 
-// Accesses add up to two axes of their own to the leading ones.
-enum { MAX_LEAD_RANK = ING_MAX_RANK - 2, MAX_NAMES = 24 };
+enum { MAX_NAMES = 24 };
+
+// Any layout fits a map. Other tasks may need an axis of extent 1, and their operands have two axes of their own.
+static int max_lead_rank(const ing_group *group) {
+  return ING_MAX_RANK - (group->task.kind == ING_TASK_MAP ? 0 : group->task.kind == ING_TASK_ROWS ? 1 : 3);
+}
 
 ing_group *ing_new_group(ing_scheduler *s, ing_task_kind kind, ing_dim outer, ing_dim inner, const ing_shape *fixed) {
   ing_group *group = ING_NEW(s->arena, ing_group, 1);
@@ -42,7 +46,7 @@ bool ing_try_fit(const ing_group *group, const ing_layout *layout, ing_cover cov
   for (int k = 0; k < tail_rank; k++) extents[covered + k] = tail ? tail->dims[k] : space->dims[lead + k];
   ing_pieces pieces;
   if (!ing_layout_cut(layout, covered + tail_rank, extents, &pieces)) return false;
-  if (pieces.first[covered] + lead - covered > MAX_LEAD_RANK) return false;
+  if (pieces.first[covered] + lead - covered > max_lead_rank(group)) return false;
 
   const ing_dim zero = ing_dim_const(ing_dim_graph(layout->offset), 0);
   *out_fit = (ing_fit){.access.offset = layout->offset, .has_lead = cover != ING_COVER_NONE};
