@@ -121,18 +121,6 @@ static void choose(const chooser *c, ing_node *node) {
     node->multiply_type = precision && precision != ING_I8 ? precision : choose_multiply_type(c, node);
 }
 
-// An operand that arrives in the type that it is multiplied in is read as it is, not through its widening cast.
-static ing_node *skip_widening(void *state, ing_node *node, const ing_node *old) {
-  (void)state;
-  (void)old;
-  if ((node->prim != ING_CONV && node->prim != ING_MATMUL) || node->inputs[1]->dtype != ING_F32) return node;
-  const ing_node *cast = ing_skip_aliases(node->inputs[0]);
-  if (cast->prim != ING_MAP || cast->expr->op != ING_X_ARG || cast->inputs[0]->dtype != node->multiply_type)
-    return node;
-  ing_node *narrow = ing_with_source(node->inputs[0], cast->inputs[0]);
-  return ing_with_inputs(node, (ing_node *[]){narrow, node->inputs[1]});
-}
-
 void ing_choose_precision(ing_graph *graph, const ing_pass_options *options) {
   if (options->keeps_floats ||
       !(options->fp16 || options->bf16 || options->layer_precision_count || options->layer_output_type_count)) {
@@ -151,5 +139,4 @@ void ing_choose_precision(ing_graph *graph, const ing_pass_options *options) {
     c.is_position[id] = is_position(&c, graph->nodes.items[id]);
     choose(&c, graph->nodes.items[id]);
   }
-  ing_graph_rewrite(graph, skip_widening, NULL);
 }

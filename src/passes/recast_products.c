@@ -2,7 +2,6 @@
 //
 //   a depthwise 1x1 convolution, or a product over one element  =>  a map
 //   a convolution that cuts an image into patches               =>  a matmul over a view
-//   a computed matrix times a computed column                   =>  a sum, which can join the reductions before it
 //   matmul(flatten(feature map), w)                             =>  the same with the channels last, as they are stored
 #include "passes/pass.h"
 
@@ -92,23 +91,13 @@ static ing_node *flatten_channels_last(ing_node *matmul) {
   return ing_matmul(ing_reshape(ing_move_axis(x, 1, x->shape.rank - 1), &flat->shape), permuted);
 }
 
-static ing_node *sum_with_column(const ing_node *matmul) {
-  const int last = matmul->shape.rank - 1;
-  ing_node *terms =
-      multiply_as(ing_compute_type(matmul->dtype), matmul->inputs[0], ing_move_axis(matmul->inputs[1], last, last - 1));
-  return ing_cast(ing_reduce(ING_REDUCE_SUM, terms, 1U << last), matmul->dtype);
-}
-
 static ing_node *recast(void *state, ing_node *node, const ing_node *old) {
   (void)state;
   (void)old;
   if (node->prim == ING_CONV) return recast_conv(node);
   if (node->prim != ING_MATMUL) return node;
   const bool is_outer = ing_dim_is(node->inputs[0]->shape.dims[node->shape.rank - 1], 1);
-  if (is_outer) return multiply_as(node->dtype, node->inputs[0], node->inputs[1]);
-  const bool is_column = ing_dim_is(node->shape.dims[node->shape.rank - 1], 1) && !ing_is_constant(node->inputs[0]) &&
-                         !ing_is_constant(node->inputs[1]);
-  return is_column ? sum_with_column(node) : flatten_channels_last(node);
+  return is_outer ? multiply_as(node->dtype, node->inputs[0], node->inputs[1]) : flatten_channels_last(node);
 }
 
 void ing_recast_products(ing_graph *graph) { ing_graph_rewrite(graph, recast, NULL); }
