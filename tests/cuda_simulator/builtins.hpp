@@ -48,6 +48,16 @@ inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 
 inline void __syncthreads() { gpu->block_barrier(); }
+inline bool __syncthreads_or(bool vote) {
+  static bool any;
+  __syncthreads();
+  any = false;
+  __syncthreads();
+  any |= vote;
+  __syncthreads();
+  return any;
+}
+
 inline unsigned __shfl_xor_sync(unsigned, unsigned word, int mask) {
   return gpu->exchange(&word, 1)[threadIdx.x % 32 ^ mask][0];
 }

@@ -234,13 +234,22 @@ def test_scatter(check_variants, count, reduction):
     check_variants(g, "scatter*")
 
 
-@pytest.mark.parametrize("limit", [5, 1000])
-def test_suppression(check_variants, limit):
+@pytest.mark.parametrize("limit", [5, 2000])
+@pytest.mark.parametrize(("kernel", "workspace"), [("nms_pairs", 0), ("nms_greedy", 1 << 20)])
+def test_suppression(check_variants, limit, kernel, workspace):
     g = Graph()
-    corners = np.abs(random(1, 600, 2, scale=10))
-    boxes = np.concatenate([corners, corners + 1 + np.abs(random(1, 600, 2))], axis=2)
-    g.output(g.NonMaxSuppression(g.input(boxes), g.input(random(1, 2, 600)), [limit], [0.2], [-1.0]))
-    check_variants(g, "nms*")
+    corners = np.abs(random(1, 1100, 2, scale=10))
+    boxes = np.concatenate([corners, corners + 1 + np.abs(random(1, 1100, 2))], axis=2)
+    g.output(g.NonMaxSuppression(g.input(boxes), g.input(random(1, 2, 1100)), [limit], [0.2], [-1.0]))
+    check_variants(g, kernel, workspace=workspace)
+
+
+def test_sampling_of_regions(check_variants):
+    g = Graph()
+    features = g.Conv(g.input(random(1, 3, 9, 10)), random(16, 3, 1, 1))
+    regions = g.input(np.float32([[0, 1, 7, 8], [2.5, 3, 11, 4]]))
+    g.output(g.RoiAlign(features, regions, [0, 0], output_height=3, output_width=3, sampling_ratio=2))
+    check_variants(g, "rows_across*")
 
 
 def test_an_index_out_of_range_faults_and_the_next_run_works(device):

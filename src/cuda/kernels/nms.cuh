@@ -1,32 +1,11 @@
 // Greedy suppression: a block takes one group's boxes, 32 at a time. Each warp tests one of them against the boxes
 // that are marked already, and against the earlier ones of the 32. Those pairs then settle which of the 32 are marked.
-//
-// The emitter defines Out, length(p), coordinate(p, group, i, k), is_eligible(p, group, i), overlap(p), limit(p) and
-// spilled(p), which has room for every box.
+// The scratch has room for every box.
 #pragma once
 
+#include "boxes.cuh"
+
 constexpr int THREADS = 1024, HELD = 2048;
-
-struct alignas(16) Box {
-  float low_y, low_x, high_y, high_x;
-
-  ING_DEVICE float area() const { return __fmul_rn(high_y - low_y, high_x - low_x); }
-  ING_DEVICE bool overlaps(const Box &other, float most) const {
-    const float height = fminf(high_y, other.high_y) - fmaxf(low_y, other.low_y);
-    const float width = fminf(high_x, other.high_x) - fmaxf(low_x, other.low_x);
-    if (!(height > 0 && width > 0)) {
-      return false;
-    }
-    const float shared = __fmul_rn(height, width);
-    return shared / (area() + other.area() - shared) > most;
-  }
-};
-
-ING_DEVICE void mark(const Params &p, index_t box, int value) {
-  const Out::Row at = Out::row(p, blockIdx.x);
-  int result[1] = {value};
-  Out::write(p, at, box, Out::columns(p, box), Out::reads(p, at, box), result);
-}
 
 // Clears every mark, and returns one past the last eligible box.
 ING_DEVICE index_t clear_marks(const Params &p) {
@@ -64,7 +43,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const float most = overlap(p);
   const ing_i64 most_marked = limit(p);
-  Box *const more = reinterpret_cast<Box *>(spilled(p)) + blockIdx.x * length(p);
+  Box *const more = reinterpret_cast<Box *>(scratch(p)) + blockIdx.x * length(p);
   const index_t end = clear_marks(p);
   index_t count = 0;
   for (index_t first = 0; first < end && count < most_marked; first += 32) {
@@ -72,9 +51,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
     if (at == 0) {
       if (const index_t i = first + threadIdx.x; threadIdx.x < THREADS / 2) {
         eligible[threadIdx.x] = i < end && is_eligible(p, blockIdx.x, i);
-        waiting[threadIdx.x] = i >= end ? Box()
-                                        : Box{coordinate(p, blockIdx.x, i, 0), coordinate(p, blockIdx.x, i, 1),
-                                              coordinate(p, blockIdx.x, i, 2), coordinate(p, blockIdx.x, i, 3)};
+        waiting[threadIdx.x] = box_at(p, blockIdx.x, i);
       }
       __syncthreads();
     }

@@ -14,7 +14,7 @@
 constexpr int WIDTH = Full::WIDTH;
 constexpr int N = ACROSS ? WIDTH : 1;  // results in a group
 constexpr int THREADS = GROUPS * LANES;
-constexpr int WARP_LANES = ACROSS ? 32 / GROUPS : LANES < 32 ? LANES : 32;
+constexpr int WARP_LANES = ACROSS ? (GROUPS < 32 ? 32 / GROUPS : 1) : LANES < 32 ? LANES : 32;
 constexpr int PARTS = LANES / WARP_LANES;
 constexpr int SLOTS = GROUPS * N;
 constexpr bool CLUSTER = SPLIT > 1 && STAGE < 0;
@@ -98,7 +98,7 @@ struct Reduction {
     State parts[PARTS][SLOTS];
     Gathering<State[SLOTS], CLUSTER ? SPLIT : 1> totals;
   };
-  static_assert(sizeof(Shared) <= SHARED_STEP);
+  static_assert(LANES * SPLIT == 1 || sizeof(Shared) <= SHARED_STEP);
   State states[N];
 
   static ING_DEVICE Shared &shared() { return *reinterpret_cast<Shared *>(&ing_shared<char>() + J * SHARED_STEP); }

@@ -74,10 +74,25 @@ ing_task *ing_permute_task(const ing_offer *offer, const ing_task *task, const i
   return copy;
 }
 
+int ing_gathered_length(const ing_offer *offer, const ing_task *task, int axis) {
+  const ing_expr_list all = ing_task_exprs(offer->arena, task);
+  int length = 0;
+  for (int i = 0; i < all.count; i++) {
+    const ing_expr *x = all.items[i];
+    for (int k = 0; x->op == ING_X_LOAD && k < x->arg_count; k++) {
+      const ing_access *access = &task->reads.items[x->slot];
+      if (x->args[k]->op == ING_X_INDEX && x->args[k]->slot == axis && ing_dim_is(access->strides[k], 1)) {
+        length = (int)fmax(length, fmin(8, ing_access_alignment(access, k)));
+      }
+    }
+  }
+  return length;
+}
+
 int ing_natural_width(const ing_offer *offer, const ing_task *task) {
   const uint64_t over_space = ing_reads_over_space(offer, task);
-  int width = 1;
-  int widest_type = 1;
+  int width = (int)fmax(1, ing_gathered_length(offer, task, task->space.rank - 1));
+ int widest_type = 1;
   for (int i = 0; i < task->reads.count + task->writes.count; i++) {
     const bool written = i >= task->reads.count;
     const ing_access *access = ing_task_access(task, task->operands.count + i);

@@ -16,6 +16,8 @@ uint64_t ing_reads_over_space(const ing_offer *offer,
 bool ing_reads_what_is_written(const ing_task *reader, const ing_task *writer);  // operands aside
 // A copy of the task with its space's axes reordered: axis k of the copy is axis order[k] of the task.
 ing_task *ing_permute_task(const ing_offer *offer, const ing_task *task, const int *order);
+// The longest vector that a load with computed indices can take along the axis; 0 if none is dense along it.
+int ing_gathered_length(const ing_offer *offer, const ing_task *task, int axis);
 // How many neighbours along the last axis a thread should take, so that the narrowest type moves 16 bytes at a time.
 int ing_natural_width(const ing_offer *offer, const ing_task *task);
 
