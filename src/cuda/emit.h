@@ -32,7 +32,8 @@ typedef struct ing_leaves {
   const char *const *results;  // by slot
   const char *const *indices;  // by axis
   bool fast;                   // the results go to 16 bits or fewer, so fast forms of functions may be used
-  const char *exists;          // false for a padding lane, which never faults; NULL is true
+  bool fast_activations;  // they are a product quantised to 8 bits: GELU and SiLU may be fast, but division stays exact
+  const char *exists;     // false for a padding lane, which never faults; NULL is true
 } ing_leaves;
 
 // Emits statements that compute the roots, and gives the name of each. ING_X_LOAD reads task->reads.

@@ -15,7 +15,7 @@ struct ing_lanes {
   uint32_t index_axes;
   const ing_expr **written;  // the values of the writes
   const char *valid;         // how many lanes exist, from `column` on
-  bool fast, has_watch;
+  bool fast, quantises, has_watch;
 };
 
 static const ing_buffer *buffer_of(const ing_offer *offer, const ing_access *access) {
@@ -111,11 +111,13 @@ static void survey(ing_lanes *lanes) {
   const int count = task->writes.count + task->reductions.count;
   lanes->written = ING_NEW(offer->arena, const ing_expr *, count);
   lanes->places = ING_NEW(offer->arena, read_place, task->reads.count);
+  lanes->quantises = task->kind == ING_TASK_MATMUL || task->kind == ING_TASK_CONV;
   lanes->fast = task->writes.count > 0;
   for (int i = 0; i < task->writes.count; i++) {
     const ing_write *write = &task->writes.items[i];
     lanes->written[i] = write->value;
     lanes->fast &= ing_dtype_is_float(write->to.dtype) && ing_dtype_bits(write->to.dtype) == 16;
+    lanes->quantises &= write->to.dtype == ING_I8 || write->to.dtype == ING_U8;
   }
   for (int i = 0; i < task->reductions.count; i++) {
     lanes->written[task->writes.count + i] = task->reductions.items[i].value;
@@ -229,6 +231,7 @@ static ing_leaves leaves_of_lane(const ing_lanes *lanes, const char *const *resu
   return (ing_leaves){.args = args,
                       .results = results,
                       .indices = indices,
+                      .fast_activations = lanes->quantises,
                       .fast = lanes->fast,
                       .exists = ing_format(launch, "%s < %s", lane, lanes->valid)};
 }

@@ -124,7 +124,8 @@ static const char *narrow_operation(const emitter *e, const ing_expr *x, const c
 
 // The fast form of a function, where it has one and may use it; else NULL.
 static const char *fast_operation(const emitter *e, const ing_expr *x, const char *const *args) {
-  if (!e->leaves->fast || x->dtype != ING_F32 || value_of(e, x)->exact) {
+  const bool quantised = e->leaves->fast_activations && (x->op == ING_X_GELU || x->op == ING_X_SILU);
+  if (x->dtype != ING_F32 || (!quantised && (!e->leaves->fast || value_of(e, x)->exact))) {
     return NULL;
   }
   if (x->op == ING_X_SILU && x->args[0]->op == ING_X_ADD) {

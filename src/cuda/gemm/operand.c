@@ -17,8 +17,15 @@ static const struct {
 
 ing_operand ing_choose_operand(const ing_offer *offer, const ing_task *task) {
   const bool ampere = offer->gpu->sm >= 80;
-  if (task->operands.items[0].dtype == ING_I8) return ING_OPERAND_I8;
-  if (task->operands.items[0].dtype == ING_U8) return ING_OPERAND_U8;
+  const ing_access *a = &task->operands.items[0];
+  if (a->dtype == ING_I8 || a->dtype == ING_U8) {
+    // A first layer has too few channels to copy. Float16 holds its bytes exactly, and float32 any sum of 512 products.
+    const ing_operand bytes = a->dtype == ING_I8 ? ING_OPERAND_I8 : ING_OPERAND_U8;
+    const ing_access *w = &task->operands.items[1];
+    const bool is_short = task->kind == ING_TASK_CONV &&
+                          ing_dim_upper(ing_dim_product(offer->schedule->graph, w->rank - 1, w->shape + 1)) <= 512;
+    return is_short && !ing_is_chunked(a, bytes) ? ING_OPERAND_F16 : bytes;
+  }
   if (task->multiply_type == ING_F16) return ING_OPERAND_F16;
   if (task->multiply_type == ING_BF16 && ampere) return ING_OPERAND_BF16;
   return offer->options->allow_tf32 && ampere ? ING_OPERAND_TF32 : ING_OPERAND_F32;
