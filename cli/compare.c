@@ -342,8 +342,8 @@ static ingot_engine *build_plain(comparison *c) {
   c->plain->no_tf32 = true;
   c->plain->optimization_level = 0;
   c->plain->plugins = c->tested->plugins;
- c->plain->marked = c->tested->marked;
- c->plain->mark_all_debug = c->tested->mark_all_debug;
+  c->plain->marked = c->tested->marked;
+  c->plain->mark_all_debug = c->tested->mark_all_debug;
   c->plain_device = open_device(c->plain);
   return build_engine(c->plain, c->plain_device, c->model);
 }

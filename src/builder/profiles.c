@@ -30,28 +30,24 @@ static void check_names(const ingot_engine *engine, const ing_signature *signatu
   }
 }
 
-static bool lists(const ing_onnx_values *values, const char *name) {
-  for (int i = 0; i < values->count; i++) {
-    if (strcmp(values->items[i].name, name) == 0) return true;
-  }
-  return false;
-}
-
-static bool makes(const ing_onnx_graph *graph, const char *name) {
-  for (int i = 0; *name && i < graph->nodes.count; i++) {
+static void note_node_outputs(ing_table *made, ing_onnx_graph *graph) {
+  for (int i = 0; i < graph->nodes.count; i++) {
     const ing_onnx_names *outputs = &graph->nodes.items[i].outputs;
     for (int j = 0; j < outputs->count; j++) {
-      if (strcmp(outputs->items[j], name) == 0) return true;
+      if (*outputs->items[j]) *ing_name_slot(made, outputs->items[j]) = graph;
     }
   }
-  return false;
 }
 
 void ing_add_outputs(ingot_engine *engine, ing_onnx_graph *graph) {
+  ing_table made = {.arena = engine->arena}, listed = made;
+  for (int i = 0; i < graph->outputs.count; i++) *ing_name_slot(&listed, graph->outputs.items[i].name) = graph;
   for (int i = 0; i < engine->options->rule_count; i++) {
     const ing_rule *rule = &engine->options->rules[i];
-    if (rule->kind != ING_RULE_EXTRA_OUTPUT || lists(&graph->outputs, rule->name)) continue;
-    if (!makes(graph, rule->name)) {
+    if (rule->kind != ING_RULE_EXTRA_OUTPUT || ing_find_name(&listed, rule->name)) continue;
+    if (!made.count) note_node_outputs(&made, graph);
+    *ing_name_slot(&listed, rule->name) = graph;
+    if (!ing_find_name(&made, rule->name)) {
       refuse(engine, "'ingot inspect' lists the tensors", "no node of the main graph makes a tensor called '%s'",
              rule->name);
     }
