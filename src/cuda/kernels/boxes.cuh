@@ -27,5 +27,6 @@ ING_DEVICE Box box_at(const Params &p, index_t group, index_t i) {
   if (i >= length(p)) {
     return {};
   }
-  return {coordinate(p, group, i, 0), coordinate(p, group, i, 1), coordinate(p, group, i, 2), coordinate(p, group, i, 3)};
+  return {coordinate(p, group, i, 0), coordinate(p, group, i, 1), coordinate(p, group, i, 2),
+          coordinate(p, group, i, 3)};
 }

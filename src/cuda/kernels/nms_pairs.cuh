@@ -72,7 +72,8 @@ ING_DEVICE void choose(const Params &p) {
       votes = __ballot_sync(~0U, alive && !killers);
     } while (__syncthreads_or(votes != last));
     const int in_word = __popc(own[lane]);
-    const int place = count + ing_reduce_lanes<Sum<int>, 1, 32>(lane < warp ? in_word : 0) + __popc(votes & ((1U << lane) - 1));
+    const int place =
+        count + ing_reduce_lanes<Sum<int>, 1, 32>(lane < warp ? in_word : 0) + __popc(votes & ((1U << lane) - 1));
     count += ing_reduce_lanes<Sum<int>, 1, 32>(in_word);
     if (i < length(p)) {
       mark(p, i, votes >> lane & 1 && place < most_marked);

@@ -92,7 +92,7 @@ int ing_gathered_length(const ing_offer *offer, const ing_task *task, int axis) 
 int ing_natural_width(const ing_offer *offer, const ing_task *task) {
   const uint64_t over_space = ing_reads_over_space(offer, task);
   int width = (int)fmax(1, ing_gathered_length(offer, task, task->space.rank - 1));
- int widest_type = 1;
+  int widest_type = 1;
   for (int i = 0; i < task->reads.count + task->writes.count; i++) {
     const bool written = i >= task->reads.count;
     const ing_access *access = ing_task_access(task, task->operands.count + i);

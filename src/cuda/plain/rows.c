@@ -12,7 +12,7 @@ typedef struct layout {
   ing_dim group_count, item_count;
   bool writes_all;
   double bytes;
- int operations;  // for an item, beyond the usual few
+  int operations;  // for an item, beyond the usual few
 } layout;
 
 typedef struct variant {
@@ -78,7 +78,9 @@ static const layout *lay_out(const ing_offer *offer, const ing_task *task, bool 
   l->width = l->width > most_width ? most_width : l->width;
   const int extra = ing_task_exprs(offer->arena, task).count - 30;
   // Neighbours that are gathered together share the arithmetic on their indices.
-  l->operations = extra <= 0 ? 0 : ing_gathered_length(offer, full, rank - 1) ? extra * (4 + l->width) / 4 : extra * l->width;
+  l->operations = extra <= 0                                   ? 0
+                  : ing_gathered_length(offer, full, rank - 1) ? extra * (4 + l->width) / 4
+                                                               : extra * l->width;
   l->vectors = ing_blocks_of(l->task->space.dims[rank - 1], l->width);
   l->group_count = ing_space_count(l->task, 0, l->first_reduced);
   l->item_count = ing_space_count(l->task, l->first_reduced, rank - 1);
@@ -103,7 +105,9 @@ static int largest_state_bytes(const ing_task *task) {
 static int slot_count(const variant *v) { return v->groups * (v->layout->across ? v->layout->width : 1); }
 
 static int shared_step(const variant *v) {
- if (v->lanes * v->split == 1) { return 0; }
+  if (v->lanes * v->split == 1) {
+    return 0;
+  }
   const int warps = (int)ing_divide_up(v->layout->across ? v->groups * v->lanes : v->lanes, 32);
   const int bytes = (int)ing_divide_up(slot_count(v) * largest_state_bytes(v->layout->task), 16) * 16;
   return (warps + 1 + (v->staged ? 1 : v->split)) * bytes + 16;
@@ -218,7 +222,8 @@ static double estimate_us(const ing_offer *offer, const variant *v) {
   const bool barrier = v->split > 1 || (l->across ? v->lanes > 1 : v->lanes > 32);
   const double combining = reductions * (2 * shuffles * results + (barrier ? 20 + 2 * results : 0));
   const double instructions =
-      40 + combining + batches * v->items * (l->width * 3 * (reductions + 2 * l->writes_all) + 8 * passes + l->operations);
+      40 + combining +
+      batches * v->items * (l->width * 3 * (reductions + 2 * l->writes_all) + 8 * passes + l->operations);
   const double warps = ceil(blocks / offer->gpu->multiprocessors) * threads / 32;
   const double issue_us = instructions * fmax(warps / 4, 4) / 1700;
   const double waiting_us =
@@ -278,7 +283,7 @@ static void add_blocks(const ing_offer *offer, variant_list *list, const layout 
     return;
   }
   add_variant(offer, list, (variant){.layout = l, .groups = 128, .lanes = 1, .split = 1});
- for (int groups = 2; groups <= 32 && (groups == 2 || groups < 2 * ing_dim_typical(l->group_count)); groups *= 2) {
+  for (int groups = 2; groups <= 32 && (groups == 2 || groups < 2 * ing_dim_typical(l->group_count)); groups *= 2) {
     for (int threads = 64; threads <= 1024; threads *= 2) {
       add_splits(offer, list, (variant){.layout = l, .groups = groups, .lanes = threads / groups, .split = 1});
     }
