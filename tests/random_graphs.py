@@ -41,9 +41,10 @@ class Tensor:
 
 
 class RandomGraph:
-    """`graph` is the model, and `runs` are its sets of inputs."""
+    """`graph` is the model, and `runs` are its sets of inputs. `with_empty` gives the second run an axis of extent 0."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, with_empty=False):
+        self.with_empty = with_empty
         self.pick = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
         self.graph = Graph()
@@ -70,6 +71,8 @@ class RandomGraph:
         for axis in range(len(shape)):
             if is_dynamic and self.pick.random() < 0.4:
                 shape[axis] = tuple(self.pick.sample(SIZES[:10], RUNS))
+        if self.with_empty:
+            shape[self.pick.randrange(len(shape))] = (self.pick.choice(SIZES), 0, self.pick.choice(SIZES))
         return self.input(shape) if max(product(shape)) <= MAX_ELEMENTS // 4 else self.first_input()
 
     def input(self, shape, make=None):
@@ -168,7 +171,7 @@ def slice_axis(r, x):
         ((0, half, 1), (half, 999, 1), (0, 999, 2), (-1, -999, -1), (1, -1, 1), (-1, 999, 1), (-2, -999, -3))
     )
     extent = tuple(len(range(size)[start:end:step]) for size in x.shape[axis])
-    if min(extent) == 0:
+    if max(extent) == 0 or (min(extent) == 0 and not r.with_empty):
         return None
     return Tensor(
         r.graph.Slice(x.name, [start], [end], [axis], [step]), [*x.shape[:axis], extent, *x.shape[axis + 1 :]]
@@ -198,13 +201,15 @@ def concat(r, x):
 def pad(r, x):
     pads = [r.pick.choice((0, 0, 0, 1, 2)) for _ in range(2 * x.rank)]
     shape = [tuple(size + pads[k] + pads[k + x.rank] for size in x.shape[k]) for k in range(x.rank)]
-    mode = r.pick.choice(("constant", "constant", "edge"))
+    mode = r.pick.choice(("constant", "constant", "constant" if r.with_empty else "edge"))
     return Tensor(r.graph.Pad(x.name, pads, r.pick.choice((0.0, 0.5)), mode=mode), shape)
 
 
 def gather(r, x):
     axis, count = r.axis(x), r.pick.choice(SIZES[:8])
     bound = min(x.shape[axis])
+    if bound == 0:
+        return None
     indices = r.input([fixed(count)], lambda *shape: r.numbers.integers(-bound, bound, shape))
     return Tensor(
         r.graph.Gather(x.name, indices.name, axis=axis), [*x.shape[:axis], fixed(count), *x.shape[axis + 1 :]]
@@ -263,6 +268,8 @@ def running_sum(r, x):
 
 def top_k(r, x):
     axis = r.axis(x)
+    if min(x.shape[axis]) == 0:
+        return None
     k = r.pick.randint(1, min(x.shape[axis]))
     values, _ = r.graph.TopK(x.name, [k], axis=axis, outputs=2)
     return Tensor(values, [*x.shape[:axis], fixed(k), *x.shape[axis + 1 :]])
@@ -313,7 +320,7 @@ def window(r, x):
         tuple((size + pads[k] + pads[k + rank] - kernel[k]) // strides[k] + 1 for size in x.shape[k + 2])
         for k in range(rank)
     ]
-    fits = min(map(min, extents)) > 0
+    fits = min(map(min, extents + x.shape[2:])) > 0
     return ({"kernel_shape": kernel, "strides": strides, "pads": pads}, extents) if fits else (None, None)
 
 
@@ -340,7 +347,7 @@ def pool(r, x):
 
 
 def upsample(r, x):
-    if x.rank != 4:
+    if x.rank != 4 or min(product(x.shape[2:])) == 0:
         return None
     name = r.graph.Resize(x.name, None, [1.0, 1.0, 2.0, 2.0], mode=r.pick.choice(("nearest", "linear")))
     return Tensor(name, x.shape[:2] + [product([extent, fixed(2)]) for extent in x.shape[2:]])

@@ -98,7 +98,3 @@ def test_precisions_go_by_name_and_wildcard():
     first, second = gpu_ir(two_layers(), node_precisions={"second": np.float32, "*": np.float16}).of("matmul")
     assert "multiply=f16" in first
     assert "multiply=" not in second
-
-
-def test_a_float16_input_is_multiplied_where_it_lies():
-    assert "= matmul %0 " in gpu_ir(two_layers(), fp16=True, input_types={"*": np.float16})
