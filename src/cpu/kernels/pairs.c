@@ -88,19 +88,29 @@ INLINE void scale_row(float *y, int64_t depth, float factor) {
   }
 }
 
-// For a row whose squares overflow or vanish.
-static ing_cpu_row_terms scale_extreme_row(float *y, int64_t depth, float squares) {
-  vf lanes = splat(0), products = splat(0);
+// Scales a row to a typical size of 1, given the sums that copy_row returns.
+INLINE ing_cpu_row_terms normalize_row(float *y, int64_t depth, ing_cpu_row_terms sums) {
+  const float scale = round_to_power(splat(sqrtf(sums.scale / (float)depth)))[0], reciprocal = 1 / scale;
+  scale_row(y, depth, reciprocal);
+  return (ing_cpu_row_terms){sums.term * reciprocal * reciprocal * -0.5F, sums.scale == 0 ? 0 : scale};
+}
+
+// A row whose squares overflow or vanish is first scaled by its largest element.
+static ing_cpu_row_terms normalize_extreme_row(float *y, int64_t depth) {
+  vf largest = splat(0), squares = splat(0), products = splat(0);
   for (int64_t k = 0; k < depth; k += LANES) {
-    lanes = at_least(lanes, magnitude(load_part(y + k, smaller(depth - k, LANES))));
+    largest = at_least(largest, magnitude(load_part(y + k, smaller(depth - k, LANES))));
   }
-  const float largest = _mm512_reduce_max_ps(lanes), scale = round_to_power(splat(largest))[0];
+  const float scale = round_to_power(splat(_mm512_reduce_max_ps(largest)))[0];
   scale_row(y, depth, 1 / scale);
   for (int64_t k = 0; k < depth; k += LANES) {
     const vf x = load_part(y + k, smaller(depth - k, LANES));
+    squares = fused(x, x, squares);
     products = fused(x, swap_neighbours(x), products);
   }
-  return (ing_cpu_row_terms){_mm512_reduce_add_ps(products) * -0.5F, largest == 0 && squares == 0 ? 0 : scale};
+  const ing_cpu_row_terms terms =
+      normalize_row(y, depth, (ing_cpu_row_terms){_mm512_reduce_add_ps(products), _mm512_reduce_add_ps(squares)});
+  return (ing_cpu_row_terms){terms.term, terms.scale * scale};
 }
 
 // Short rows go in groups, so that one row's sums across lanes do not hold up the next.
@@ -113,14 +123,8 @@ void KERNEL(pair_rows)(const ing_cpu_gemm *from, const float *factors, ing_cpu_b
     }
     for (int64_t row = first; row < end; row++) {
       float *y = (float *)(to.data + row * to.pitch);
-      const float squares = terms[row].scale;
-      if (squares > 1e-25F && squares < 1e30F) {
-        const float scale = round_to_power(splat(sqrtf(squares / (float)depth)))[0], reciprocal = 1 / scale;
-        scale_row(y, depth, reciprocal);
-        terms[row] = (ing_cpu_row_terms){terms[row].term * reciprocal * reciprocal * -0.5F, scale};
-      } else {
-        terms[row] = scale_extreme_row(y, depth, squares);
-      }
+      const bool is_moderate = terms[row].scale > 1e-25F && terms[row].scale < 1e30F;
+      terms[row] = is_moderate ? normalize_row(y, depth, terms[row]) : normalize_extreme_row(y, depth);
     }
   }
 }
