@@ -125,6 +125,7 @@ static bool try_everywhere(search *s) {
                                    {own, ""},
                                    {own, "/nvidia/*/lib"},
                                    {own, "/../nvidia/*/lib"},
+                                   {own, "/../../nvidia/*/lib"},  // from ingotrt/lib in the wheel
                                    {getenv("VIRTUAL_ENV"), wheel},
                                    {getenv("CONDA_PREFIX"), wheel},
                                    {home ? ing_arena_format(s->arena, "%s/.local", home) : NULL, wheel},
