@@ -392,6 +392,8 @@ INGOT_API void ingot_context_set_poll(ingot_context *context, bool (*keep_going)
 
 // Waits for the device only where the host needs a size or a condition from it.
 INGOT_API ingot_error *ingot_context_enqueue(ingot_context *context, void *stream);
+// Whether a run was ever captured in a CUDA graph. The context must then live as long as that graph is replayed.
+INGOT_API bool ingot_context_was_captured(const ingot_context *context);
 // Waits for the stream, then reports a fault if a run has met one. The next enqueue would report it too.
 INGOT_API ingot_error *ingot_context_wait(ingot_context *context, void *stream);
 

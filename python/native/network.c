@@ -72,8 +72,18 @@ FUNCTION(network_describe) {
   ingot_network *network = NULL;
   if (!PyArg_ParseTuple(args, "O&", to_network, &network)) return NULL;
   const ingot_network_info info = ingot_network_describe(network);
-  return Py_BuildValue("iNN", info.layer_count, from_ids(info.inputs, info.input_count),
-                       from_ids(info.outputs, info.output_count));
+  return Py_BuildValue("iii", info.layer_count, info.input_count, info.output_count);
+}
+
+// Gives the network's input or output tensor at an index, or -1.
+FUNCTION(network_port) {
+  ingot_network *network = NULL;
+  int is_output = 0;
+  int index = 0;
+  if (!PyArg_ParseTuple(args, "O&pi", to_network, &network, &is_output, &index)) return NULL;
+  const ingot_network_info info = ingot_network_describe(network);
+  const bool exists = index >= 0 && index < (is_output ? info.output_count : info.input_count);
+  return PyLong_FromLong(exists ? (is_output ? info.outputs : info.inputs)[index] : -1);
 }
 
 FUNCTION(network_tensor) {
@@ -201,23 +211,9 @@ FUNCTION(network_weights) {
 }
 
 PyMethodDef network_functions[] = {
-    ENTRY(network_create),
-    ENTRY(network_import),
-    ENTRY(network_supports),
-    ENTRY(network_add_input),
-    ENTRY(network_add_layer),
-    ENTRY(network_mark_output),
-    ENTRY(network_describe),
-    ENTRY(network_tensor),
-    ENTRY(network_set_tensor),
-    ENTRY(network_set_input_shape),
-    ENTRY(network_infer),
-    ENTRY(network_layer),
-    ENTRY(network_set_layer),
-    ENTRY(network_set_input),
-    ENTRY(network_set_value),
-    ENTRY(network_parameter),
-    ENTRY(network_list_weights),
-    ENTRY(network_weights),
-    {0},
+    ENTRY(network_create),    ENTRY(network_import),       ENTRY(network_supports),        ENTRY(network_add_input),
+    ENTRY(network_add_layer), ENTRY(network_mark_output),  ENTRY(network_describe),        ENTRY(network_port),
+    ENTRY(network_tensor),    ENTRY(network_set_tensor),   ENTRY(network_set_input_shape), ENTRY(network_infer),
+    ENTRY(network_layer),     ENTRY(network_set_layer),    ENTRY(network_set_input),       ENTRY(network_set_value),
+    ENTRY(network_parameter), ENTRY(network_list_weights), ENTRY(network_weights),         {0},
 };

@@ -19,6 +19,7 @@ typedef struct runner {
   unsigned generation;
   lease idle[MAX_IDLE_CONTEXTS];
   int idle_count;
+  PyObject *retired;  // a list of contexts that left the pool, but whose memory a captured CUDA graph uses
 } runner;
 
 // One call of Engine.run.
@@ -36,10 +37,12 @@ typedef struct run {
 
 static void runner_destroy(runner *self) {
   for (int i = 0; i < self->idle_count; i++) ingot_context_destroy(self->idle[i].context);
+  Py_XDECREF(self->retired);
   PyMem_Free(self);
 }
 
 DEFINE_HANDLE(runner, runner, runner_destroy)
+DEFINE_HANDLE(context, ingot_context, ingot_context_destroy)
 
 // The caller keeps the engine alive for as long as it uses the runner.
 FUNCTION(runner_create) {
@@ -59,10 +62,12 @@ FUNCTION(runner_create) {
     self->is_plain &= tensor->kind == INGOT_TENSOR && !tensor->is_optional && tensor->dtype != INGOT_STRING &&
                       tensor->dtype != INGOT_NO_TYPE && tensor->layout == INGOT_CHW;
   }
+  self->retired = PyList_New(0);
   return from_runner(self);
 }
 
-static bool borrow_context(runner *self, void *stream, lease *out) {
+// A run on host values has a stream of its own, so it passes no `stream`.
+static bool borrow_context(runner *self, void *const *stream, lease *out) {
   if (self->generation != fork_generation()) {
     if (!ingot_device_describe(self->device)->is_host) {
       raise_forked_gpu();
@@ -72,7 +77,7 @@ static bool borrow_context(runner *self, void *stream, lease *out) {
     self->generation = fork_generation();
   }
   for (int i = self->idle_count - 1; i >= 0; i--) {
-    if (self->idle[i].is_busy_on_stream && self->idle[i].stream != stream) continue;
+    if (self->idle[i].is_busy_on_stream && (!stream || self->idle[i].stream != *stream)) continue;
     *out = self->idle[i];
     self->idle_count--;
     memmove(&self->idle[i], &self->idle[i + 1], (size_t)(self->idle_count - i) * sizeof(lease));
@@ -86,7 +91,12 @@ static bool borrow_context(runner *self, void *stream, lease *out) {
 
 static void return_context(runner *self, lease used) {
   if (self->idle_count == MAX_IDLE_CONTEXTS) {
-    ingot_context_destroy(self->idle[0].context);
+    ingot_context *oldest = self->idle[0].context;
+    if (!ingot_context_was_captured(oldest)) {
+      ingot_context_destroy(oldest);
+    } else if (!PyErr_Occurred()) {
+      append_new(self->retired, from_context(oldest));
+    }
     memmove(&self->idle[0], &self->idle[1], (size_t)--self->idle_count * sizeof(lease));
   }
   self->idle[self->idle_count++] = used;
@@ -205,8 +215,9 @@ FUNCTION(runner_run) {
   }
   runner *self = call.runner;
   if (PyList_Size(call.inputs) != self->input_count) return PyErr_Format(PyExc_ValueError, "wrong number of inputs");
-  if (!borrow_context(self, call.stream, &call.lease)) return NULL;
   const bool is_host = ingot_device_describe(self->device)->is_host;
+  const bool binds_addresses = self->is_plain && (is_host || has_gpu_inputs);
+  if (!borrow_context(self, binds_addresses ? &call.stream : NULL, &call.lease)) return NULL;
   call.writes_in_place = is_host || has_gpu_outputs;
   call.keep = PyList_New(0);
   call.outputs = call.keep ? PyList_New(self->tensor_count - self->input_count) : NULL;
@@ -214,14 +225,14 @@ FUNCTION(runner_run) {
   for (int i = 0; ok && i < self->tensor_count - self->input_count; i++) {
     PyList_SetItem(call.outputs, i, Py_NewRef(Py_None));
   }
-  ok = ok && (self->is_plain && (is_host || has_gpu_inputs) ? run_in_place : run_on_values)(&call);
+  ok = ok && (binds_addresses ? run_in_place : run_on_values)(&call);
   for (int i = 0; call.uploads && i < self->input_count; i++) {
     if (call.uploads[i]) ingot_release(self->device, INGOT_DEVICE_MEMORY, call.uploads[i]);
   }
   PyMem_Free((void *)call.uploads);
   return_context(self, call.lease);
   Py_XDECREF(call.keep);
-  if (!ok) Py_CLEAR(call.outputs);
+  if (!ok || PyErr_Occurred()) Py_CLEAR(call.outputs);
   return call.outputs;
 }
 

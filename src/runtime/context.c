@@ -124,6 +124,8 @@ ingot_error *ingot_context_set_address(ingot_context *context, int index, void *
   return ING_OK;
 }
 
+bool ingot_context_was_captured(const ingot_context *context) { return context->pool.was_captured; }
+
 void *ingot_context_address(const ingot_context *context, int index) {
   if (index < 0 || index >= context->engine->signature.count) return NULL;
   return context->ports[index].address ? context->ports[index].address : context->ports[index].target;

@@ -19,6 +19,7 @@ struct ingot_trt_context {
   ingot_trt_engine *engine;
   ingot_context *inner;
   int refit_count, profile;
+  bool needs_measuring;  // the allocations behind the addresses may have changed
   void *scratch;
   size_t scratch_bytes;
   void *stream;  // of the run in progress
@@ -117,6 +118,7 @@ ingot_error *ingot_trt_set_shape(ingot_trt_context *context, int binding, const 
   ING_TRY(ingot_context_set_shape(context->inner, binding, shape));
   context->tensors[binding].shape = *shape;
   context->tensors[binding].has_shape = true;
+  context->needs_measuring = true;
   return ING_OK;
 }
 
@@ -131,16 +133,30 @@ ingot_error *ingot_trt_set_values(ingot_trt_context *context, int binding, const
   return send_address(context, binding);
 }
 
+static ing_status measure(ingot_trt_context *context, int index, const void *address) {
+  const ingot_tensor_info *tensor = &context->engine->bindings[index];
+  ingot_device *device = tensor->is_shape_tensor ? NULL : context->engine->device;
+  return ing_with_context(ingot_check_address(device, address, &context->tensors[index].capacity), "'%s'",
+                          tensor->name);
+}
+
+// A program that grows a buffer may get the old address back, and then sees no reason to set it again.
+static ing_status measure_again(ingot_trt_context *context) {
+  for (int i = 0; i < tensor_count(context); i++) {
+    const tensor_state *state = &context->tensors[i];
+    if (!state->address || state->capacity == SIZE_MAX || state->allocator.reallocate) continue;
+    ING_TRY(measure(context, i, state->address));
+    ING_TRY(send_address(context, i));
+  }
+  context->needs_measuring = false;
+  return ING_OK;
+}
+
 ingot_error *ingot_trt_set_address(ingot_trt_context *context, int binding, void *address) {
   ING_TRY(locate(context, &binding));
   tensor_state *state = &context->tensors[binding];
-  // Asking the GPU is cheap, and its allocation may have been replaced by another at the same address.
-  if (address && (address != state->address || state->capacity != SIZE_MAX)) {
-    const ingot_tensor_info *tensor = &context->engine->bindings[binding];
-    ing_status status =
-        ingot_check_address(tensor->is_shape_tensor ? NULL : context->engine->device, address, &state->capacity);
-    ING_TRY(ing_with_context(status, "'%s'", tensor->name));
-  }
+  if (address && address != state->address) ING_TRY(measure(context, binding, address));
+  context->needs_measuring |= address == state->address;
   state->address = address;
   state->has_values = false;
   return send_address(context, binding);
@@ -282,6 +298,7 @@ ingot_error *ingot_trt_execute(ingot_trt_context *context, const ingot_trt_run *
   if (run->bindings) ING_TRY(take_bindings(context, run));
   ING_TRY(require_shapes(context));
   ING_TRY(require_addresses(context));
+  if (context->needs_measuring) ING_TRY(measure_again(context));
   for (int i = 0; i < tensor_count(context); i++) context->tensors[i].was_allocated = false;
   context->stream = run->stream;
   ingot_context_set_poll(context->inner, run->keep_going, run->user);

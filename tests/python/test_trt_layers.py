@@ -255,6 +255,9 @@ def test_a_change_reaches_the_shapes_after_it(net):
     x.shape = (5, 1, 6, 6)
     assert y.shape == (5, 1, 3, 3)
     assert y is net.network[-1].get_output(0)
+    net.mark_output(y)
+    assert (x.is_network_input, x.is_network_output, y.is_network_output) == (True, False, True)
+    assert (net.get_output(1), pool.get_input(1)) == (None, None)
 
 
 def test_mistakes_are_logged_with_the_layer(net, logger):

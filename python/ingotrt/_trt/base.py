@@ -80,12 +80,14 @@ def logged(failure: _F) -> Callable[[Callable[Concatenate[_Self, _P], _R]], Call
     """Makes a method log the library's errors and return `failure`, as TensorRT's do."""
 
     def decorate(method: Callable[Concatenate[_Self, _P], _R]) -> Callable[Concatenate[_Self, _P], _R | _F]:
+        prefix = "" if method.__name__.startswith("_") else f"{method.__qualname__}: "
+
         @functools.wraps(method)
         def wrapper(self: _Self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R | _F:
             try:
                 return method(self, *args, **kwargs)
             except Error as error:
-                self._log(Severity.ERROR, f"{method.__qualname__}: {error}")
+                self._log(Severity.ERROR, f"{prefix}{error}")
                 return failure
 
         return wrapper

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .. import _arrays, _native
 from .._dtypes import dtype_code
-from .._errors import Error
+from .._errors import Error, InvalidArgumentError
 from .._info import TensorInfo
 from . import enums
 from .base import Object, expect, logged
@@ -129,11 +129,11 @@ class ITensor(_Part):
 
     @property
     def is_network_input(self) -> bool:
-        return self._number in self._network._inputs
+        return self in map(self._network.get_input, range(self._network.num_inputs))
 
     @property
     def is_network_output(self) -> bool:
-        return self._number in self._network._outputs
+        return self in map(self._network.get_output, range(self._network.num_outputs))
 
     @property
     def is_shape_tensor(self) -> bool:
@@ -203,11 +203,17 @@ class ILayer(_Part):
     def num_outputs(self) -> int:
         return len(self._info[3])
 
+    @logged(None)
+    def _pick(self, numbers: list[int], index: int, what: str) -> ITensor | None:
+        if not 0 <= index < len(numbers):
+            raise InvalidArgumentError(f"layer '{self.name}' has no {what} {index}")
+        return self._network._tensor(numbers[index]) if numbers[index] >= 0 else None
+
     def get_input(self, index: int) -> ITensor | None:
-        return self._network._pick(self._info[2], index, "the layer's input")
+        return self._pick(self._info[2], index, "input")
 
     def get_output(self, index: int) -> ITensor | None:
-        return self._network._pick(self._info[3], index, "the layer's output")
+        return self._pick(self._info[3], index, "output")
 
     @logged(None)
     def set_input(self, index: int, tensor: ITensor) -> None:

@@ -51,44 +51,37 @@ class INetworkDefinition(Object):
         return bool(self._flags >> int(flag) & 1)
 
     @property
-    def _inputs(self) -> list[int]:
-        return _native.network_describe(self._handle)[1]
-
-    @property
-    def _outputs(self) -> list[int]:
-        return _native.network_describe(self._handle)[2]
-
-    @property
     def num_layers(self) -> int:
         return _native.network_describe(self._handle)[0]
 
     @property
     def num_inputs(self) -> int:
-        return len(self._inputs)
+        return _native.network_describe(self._handle)[1]
 
     @property
     def num_outputs(self) -> int:
-        return len(self._outputs)
+        return _native.network_describe(self._handle)[2]
 
     def _tensor(self, number: int) -> ITensor:
         return self._tensors.setdefault(number, ITensor(self, number))
-
-    def _pick(self, numbers: list[int], index: int, what: str) -> ITensor | None:
-        if not 0 <= index < len(numbers):
-            self._log(Severity.ERROR, f"{what} {index} does not exist: there are {len(numbers)}")
-            return None
-        return self._tensor(numbers[index]) if numbers[index] >= 0 else None
 
     def _number_of(self, tensor: ITensor) -> int:
         if expect(tensor, ITensor)._network is not self:
             raise InvalidArgumentError(f"tensor '{tensor.name}' belongs to another network")
         return tensor._number
 
+    @logged(None)
+    def _port(self, is_output: bool, index: int) -> ITensor:
+        number = _native.network_port(self._handle, is_output, index)
+        if number < 0:
+            raise InvalidArgumentError(f"the network has no {'output' if is_output else 'input'} {index}")
+        return self._tensor(number)
+
     def get_input(self, index: int) -> ITensor | None:
-        return self._pick(self._inputs, index, "the network's input")
+        return self._port(False, index)
 
     def get_output(self, index: int) -> ITensor | None:
-        return self._pick(self._outputs, index, "the network's output")
+        return self._port(True, index)
 
     @logged(None)
     def get_layer(self, index: int) -> ILayer:
