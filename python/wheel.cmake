@@ -24,4 +24,14 @@ install(CODE [[
     cmake_path(GET library FILENAME name)
     file(COPY_FILE ${library} "${CMAKE_INSTALL_PREFIX}/ingotrt/lib/${name}")
   endforeach()
+
+  # Their licences, and that of nanopb, which is linked in, where the system's packages can tell.
+  foreach(library ${libraries} libprotobuf-nanopb.a)
+    cmake_path(GET library FILENAME name)
+    execute_process(COMMAND dpkg -S "*/${name}" OUTPUT_VARIABLE owner ERROR_QUIET)
+    string(REGEX MATCH "^[^:]+" package "${owner}")
+    if(package AND EXISTS /usr/share/doc/${package}/copyright)
+      configure_file(/usr/share/doc/${package}/copyright "${CMAKE_INSTALL_PREFIX}/ingotrt/licenses/${package}" COPYONLY)
+    endif()
+  endforeach()
 ]] COMPONENT wheel)
