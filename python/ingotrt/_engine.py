@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -75,10 +74,12 @@ class Engine:
         return dict(zip(self._output_names, outputs))  # noqa: B905 - the keyword costs a tenth of a small run
 
     def _run_on_gpu(self, library: _gpu.Library, values: list[Any], stream: Any, profile: int) -> list[Any]:
-        handle = library.stream() if stream is None else _gpu.stream_handle(stream)
-        with (stream is not None and library.use_stream(handle)) or contextlib.nullcontext():
-            bound = [library.bind(value, tensor, handle) for value, tensor in zip(values, self.inputs, strict=True)]
-            return _native.runner_run(self._runner, bound, library.empty, profile, handle, True, library.allocates)
+        if stream is not None:
+            with library.use_stream(_gpu.stream_handle(stream)):
+                return self._run_on_gpu(library, values, None, profile)
+        handle = library.stream()
+        bound = [library.bind(value, tensor, handle) for value, tensor in zip(values, self.inputs, strict=True)]
+        return _native.runner_run(self._runner, bound, library.empty, profile, handle, True, library.allocates)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the engine to a file. If that fails, a file that was there is left as it was."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -17,13 +18,14 @@ class Library:
     """Any producer of DLPack tensors. Outputs come back as NumPy arrays."""
 
     allocates = False
+    chosen_stream = 0
 
     def __init__(self, gpu: int) -> None:
         self.gpu = gpu
         self.held: list[object] = []  # what the addresses given out point into
 
     def stream(self) -> int:
-        return 0
+        return self.chosen_stream
 
     def empty(self, shape: tuple[int, ...], code: int) -> object:
         return _arrays.empty(shape, code)
@@ -40,8 +42,9 @@ class Library:
         return _arrays.host_value(value, tensor) if strides else (address, shape)
 
     def use_stream(self, stream: int) -> Any:
-        """A context manager under which this library works on the stream, or None if it has no such notion."""
-        return None
+        """A context manager under which this library works on the stream."""
+        self.chosen_stream = stream
+        return contextlib.nullcontext()
 
 
 class Torch(Library):
@@ -52,7 +55,9 @@ class Torch(Library):
         self.torch = sys.modules["torch"]
 
     def stream(self) -> int:
-        return int(self.torch.cuda.current_stream(self.gpu).cuda_stream)
+        # The raw form, which PyTorch's own compiled code calls, saves making a Stream object.
+        raw = getattr(self.torch._C, "_cuda_getCurrentRawStream", None)
+        return int(raw(self.gpu) if raw else self.torch.cuda.current_stream(self.gpu).cuda_stream)
 
     def empty(self, shape: tuple[int, ...], code: int) -> object:
         output = self.torch.empty(shape, dtype=getattr(self.torch, NAMES[code]), device=self.gpu)
@@ -102,14 +107,14 @@ def is_on_gpu(value: Any, gpu: int) -> bool:
     return locate is not None and locate() == (_arrays.CUDA, gpu)
 
 
-def library_of(values: Sequence[object], gpu: int) -> Library | None:
+def library_of(values: Sequence[Any], gpu: int) -> Library | None:
     """The library of the first value that is on this GPU."""
     for value in values:
-        if is_on_gpu(value, gpu):
-            for module, tensor_type, library in (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy)):
-                if isinstance(value, getattr(sys.modules.get(module), tensor_type, ())):
-                    return library(gpu)
-            return Library(gpu)
+        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+            if value.is_cuda and value.get_device() == gpu:  # several times quicker than asking through DLPack
+                return Torch(gpu)
+        elif is_on_gpu(value, gpu):
+            return (CuPy if isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())) else Library)(gpu)
     return None
 
 
