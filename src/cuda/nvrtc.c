@@ -64,7 +64,7 @@ static bool try_library(search *s, const char *path) {
     problem = "is too old";
   } else if (s->driver_version && major > s->driver_version / 1000) {
     problem = "is newer than the driver";
-  } else if (!knows_gpu(s)) {
+  } else if (!knows_gpu(s) || (s->sm == 90 && major < 12)) {  // 11.8 knows sm_90, but not sm_90a
     problem = "does not know this GPU";
   }
   if (problem) {

@@ -5,7 +5,7 @@
 #include "base/parallel.h"
 #include "cuda/stopwatch.h"
 
-enum { WEIGHTS_ALIGNMENT = 1024 };
+enum { WEIGHTS_ALIGNMENT = 1024, BATCH_BYTES = 16 << 20 };
 
 typedef struct part {
   const ing_weights *weights;
@@ -15,8 +15,9 @@ typedef struct part {
 
 typedef struct packing {
   ING_LIST(part) parts;
-  size_t bytes;
-  char *staging;
+  size_t bytes, largest;
+  char *staging;  // holds one batch of whole weights, from part `first` on
+  int first;
 } packing;
 
 // Weights lie in the order in which they are first used.
@@ -30,25 +31,41 @@ static void place_weights(ing_arena *arena, ing_table *placed, packing *p, ing_m
       ING_PUSH(arena, p->parts, (part){weights, i, p->bytes});
     }
     p->bytes += (weights->bytes + WEIGHTS_ALIGNMENT - 1) / WEIGHTS_ALIGNMENT * WEIGHTS_ALIGNMENT;
+    p->largest = weights->bytes > p->largest ? weights->bytes : p->largest;
   }
 }
 
 static ing_status pack_part(void *state, int index) {
   const packing *p = state;
-  const part *item = &p->parts.items[index];
-  item->weights->pack(item->weights->state, item->index, p->staging + item->offset);
+  const part *item = &p->parts.items[p->first + index];
+  item->weights->pack(item->weights->state, item->index, p->staging + (item->offset - p->parts.items[p->first].offset));
+  return ING_OK;
+}
+
+// Packing in batches keeps the host's copy small, and spares it the page faults that would cost more than the packing.
+static ing_status upload_batches(const ing_cuda_program *program, packing *p, size_t room) {
+  const part *parts = p->parts.items;
+  for (int end = 0; end < p->parts.count; p->first = end) {
+    const size_t start = parts[p->first].offset;
+    while (end < p->parts.count && parts[end].offset + parts[end].weights->bytes - start <= room) {
+      end++;
+    }
+    ING_TRY(ing_parallel_for(0, end - p->first, pack_part, p));
+    const size_t bytes = parts[end - 1].offset + parts[end - 1].weights->bytes - start;
+    ING_TRY(ing_cuda_upload(program->device, program->weights + start, p->staging, bytes));
+  }
   return ING_OK;
 }
 
 static ing_status upload_weights(ing_cuda_program *program, packing *p) {
   ING_TRY(ing_cuda_allocate(&program->device->base, p->bytes + WEIGHTS_ALIGNMENT, false, &program->allocation));
   program->weights = (char *)program->allocation + (0 - (uintptr_t)program->allocation) % WEIGHTS_ALIGNMENT;
-  p->staging = ing_calloc(p->bytes + 1, 1);
+  const size_t room = p->largest > BATCH_BYTES ? p->largest : p->bytes < BATCH_BYTES ? p->bytes : BATCH_BYTES;
+  p->staging = ing_calloc(room + 1, 1);
   if (!p->staging) {
     return ing_out_of_memory();
   }
-  ing_status status = ing_parallel_for(0, p->parts.count, pack_part, p);
-  status = status ? status : ing_cuda_upload(program->device, program->weights, p->staging, p->bytes);
+  const ing_status status = upload_batches(program, p, room);
   ing_free(p->staging);
   return status;
 }

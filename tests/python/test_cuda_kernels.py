@@ -10,9 +10,9 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 import pytest
-from graphs import Graph, assert_close, build, expected, random
 
 import ingotrt
+from graphs import Graph, assert_close, build, expected, random
 
 pytestmark = pytest.mark.devices("gpu")
 VARIANTS = int(os.environ.get("INGOT_VARIANTS", "4"))
@@ -175,8 +175,9 @@ def squeeze_and_excite(images, channels, hidden, depthwise):
 
 @pytest.mark.parametrize(("images", "channels", "hidden", "fp16"), [(1, 72, 18, True), (9, 44, 6, False)])
 @pytest.mark.parametrize("depthwise", [False, True])
-def test_squeeze_and_excite(check_variants, images, channels, hidden, fp16, depthwise):
+def test_squeeze_and_excite(check_variants, monkeypatch, images, channels, hidden, fp16, depthwise):
     g = squeeze_and_excite(images, channels, hidden, depthwise)
+    monkeypatch.setenv("INGOT_CUDA_SKIP", os.environ.get("INGOT_CUDA_SKIP", "") + ",diagonal")
     check_variants(g, "depthwise*+excite*" if depthwise else "excite*", fp16=fp16)
 
 

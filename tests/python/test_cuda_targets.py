@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 import pytest
-from graphs import Graph, random
 
 import ingotrt
+from graphs import Graph, random
 
 FAMILIES = {"map", "rows", "window", "depthwise", "diagonal", "excite", "matvec", "scan", "sort", "scatter", "nms"}
 

@@ -126,7 +126,8 @@ static void add_variant(ing_offer *offer, const variant *v) {
   const char *name = ing_arena_format(offer->arena, "depthwise_%s_%dx%dx%d_%dx%d%s",
                                       ing_dtype_suffix(offer->task->operands.items[0].dtype), v->tiling.tile[0],
                                       v->tiling.tile[1], v->width, v->slots, v->tiles, rounds);
-  ing_offer_tiled(offer, (ing_candidate){name, 1, estimate_us(offer, v), emit_depthwise, v}, sizeof(*v));
+  ing_offer_tiled(offer, (ing_candidate){name, 1, estimate_us(offer, v), emit_depthwise, v, .style = v->width},
+                  sizeof(*v));
 }
 
 void ing_offer_depthwise(ing_offer *offer) {

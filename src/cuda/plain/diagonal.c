@@ -160,10 +160,10 @@ static double estimate_us(const ing_offer *offer, const variant *v) {
   const double sliding = 30 + loads + 1.25 * products + 8 * v->strip_height * (6 + 3 * p->special_ops[1]);
   const double issue = (sets * filling + slides * sliding + warps * (70 + p->depth / 8.0)) / 4;
   const double shared = sets * (p->depth / 4.0 + 12) + slides * loads * 4;
-  const double tensor = (sets * p->depth / 4 + slides * products) * 0.85;
+  const double tensor = (sets * p->depth / 4 + slides * products) * 1.6;
   const double special = 32 * sets * p->special_ops[0] + 16 * slides * v->strip_height * p->special_ops[1];
   const double busy = 1.1 * sqrt(sqrt(pow(issue, 4) + pow(shared, 4) + pow(tensor, 4) + pow(special, 4)));
-  const double alone = 250 + 2.2 * (ceil(sets / warps) * filling + ceil(slides / warps) * sliding);
+  const double alone = 250 + fmax(2.2 * (ceil(sets / warps) * filling + ceil(slides / warps) * sliding), busy);
 
   const double tiles = (double)(p->images * ing_divide_up(p->output[0], v->tiling.tile[0]) *
                                 ing_divide_up(p->output[1], v->tiling.tile[1]));
@@ -173,14 +173,18 @@ static double estimate_us(const ing_offer *offer, const variant *v) {
   const double input_bytes = sets * 32 * (p->depth ? p->depth : CHUNK * v->chunks);
   const double starting = warps * 50 + v->shared_bytes / 200.0 + sets * p->depth / 12;
   const double work = each * (v->chunks * busy + starting) - starting / 2;
-  const double latency = waves * (v->chunks * alone + 1500) - 1200;
+  const double latency = waves * (v->chunks * alone + 2000 + starting + input_bytes / v->chunks / 30) - 1600 - starting;
   const double memory_us =
       fmax(ing_streaming_us(offer, p->bytes, blocks) - ing_streaming_us(offer, 0, 1), each * input_bytes / 4e4);
   return ing_streaming_us(offer, 0, 1) +
          cbrt(pow(work / cycles_per_us, 3) + pow(latency / cycles_per_us, 3) + pow(memory_us, 3));
 }
 
-// Keeps the best few, and only the best one of those with the same tile and threads.
+static int64_t likeness(const variant *v) {
+  return (ing_power_of_two_above(v->tiling.tile[0] * v->tiling.tile[1]) * 16 + v->teams) * 2 + (v->chunks > 1);
+}
+
+// Keeps the best few, and only the best one of those that are alike, since the estimates err alike.
 static void consider(const ing_offer *offer, variant *best, variant v) {
   if (!size_block(offer->gpu, &v)) {
     return;
@@ -188,7 +192,7 @@ static void consider(const ing_offer *offer, variant *best, variant v) {
   v.estimate_us = estimate_us(offer, &v);
   variant *rival = best;
   for (variant *other = best; other < best + OFFERED; other++) {
-    if (other->teams == v.teams && memcmp(other->tiling.tile, v.tiling.tile, sizeof(v.tiling.tile)) == 0) {
+    if (other->problem && likeness(other) == likeness(&v)) {
       rival = other;
       break;
     }

@@ -314,7 +314,8 @@ void ing_offer_as_rows(ing_offer *offer, const ing_task *task) {
         v->split == 1 ? "" : ing_arena_format(offer->arena, "_%s%d", v->staged ? "staged" : "cluster", v->split);
     const char *name = ing_arena_format(offer->arena, "rows_%s_%dx%dx%dx%d%s%s", v->layout->across ? "across" : "along",
                                         v->groups, v->lanes, v->items, v->layout->width, v->held ? "_held" : "", split);
-    ing_add_candidate(offer, (ing_candidate){name, 1, estimate_us(offer, v), emit_rows, v});
+    ing_add_candidate(offer, (ing_candidate){name, 1, estimate_us(offer, v), emit_rows, v,
+                                             .style = 2 * v->layout->width + v->layout->across});
   }
 }
 
