@@ -11,12 +11,18 @@ from . import cpu, gpu, results
 from .workloads import WORKLOADS, load_case
 
 ROOT = Path(__file__).resolve().parents[1]
+MAIN_WORKLOADS = [name for name, workload in WORKLOADS.items() if workload.is_main]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", metavar="WORKLOAD[:BATCH]", help=f"any of {', '.join(WORKLOADS)} (default: all)")
+    add(
+        "cases",
+        nargs="*",
+        metavar="WORKLOAD[:BATCH]",
+        help=f"any of {', '.join(WORKLOADS)} (default: the first {len(MAIN_WORKLOADS)})",
+    )
     add("--device", choices=("cpu", "gpu"), help="default: the GPU, if there is one")
     add("--peers", nargs="*", choices=(*cpu.PEERS, *gpu.PEERS), help="default: all of the device's")
     add("--models", type=Path, default=ROOT / "build/bench", help="the workloads' folders; missing ones are made")
@@ -48,7 +54,7 @@ def main() -> int:
     setting = gpu.describe(peers) if on_gpu else cpu.describe(peers, arguments.threads)
     programs = [results.INGOT, *peers]
     rows = []
-    for name, _, given in (case.partition(":") for case in arguments.cases or WORKLOADS):
+    for name, _, given in (case.partition(":") for case in arguments.cases or MAIN_WORKLOADS):
         for batch in [int(given)] if given else WORKLOADS[name].gpu_batches if on_gpu else [WORKLOADS[name].batch]:
             case = load_case(name, arguments.models, batch)
             if on_gpu:

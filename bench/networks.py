@@ -9,6 +9,8 @@ from torchvision.models.detection import fasterrcnn_resnet50_fpn
 from torchvision.ops import Conv2dNormActivation as ConvUnit
 from transformers import BertConfig, BertModel
 
+from .other_networks import Decoder, OneStageDetector, UNet
+
 
 def face_classifier() -> nn.Module:
     """Six convolutions on a 48x48 image. There is so little work that launching it is most of the time."""
@@ -138,12 +140,18 @@ def create(name: str, example: list[Tensor]) -> nn.Module:
         "fan": HybridTransformer,
         "faster_rcnn": FasterRcnn,
         "bert_base": Bert,
+        "yolo": OneStageDetector,
+        "unet": UNet,
+        "gpt2": Decoder,
     }
     from_timm = {
         "efficientnet_b5": "tf_efficientnet_b5",
         "resnet50": "resnet50",
         "mobilenet_v3": "mobilenetv3_large_100",
         "vit_b16": "vit_base_patch16_224",
+        "regnet": "regnety_016",
+        "densenet": "densenet121",
+        "swin": "swin_tiny_patch4_window7_224",
     }
     network = (own[name]() if name in own else timm.create_model(from_timm[name])).eval()
     norms = [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm2d)]

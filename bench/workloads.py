@@ -17,6 +17,7 @@ class Workload:
     gpu_batches: tuple[int, ...] = (1, 32)
     batch: int = 1  # on the CPU, and in the files
     is_static: bool = False
+    is_main: bool = True  # the others are run only by name
     outputs: tuple[str, ...] = ("output",)
 
 
@@ -30,6 +31,12 @@ WORKLOADS = {
     "mobilenet_v3": Workload((3, 224, 224), 17),
     "vit_b16": Workload((3, 224, 224), 17),
     "bert_base": Workload((128,), 17),
+    "regnet": Workload((3, 256, 256), 17, (1, 64), is_main=False),
+    "densenet": Workload((3, 288, 288), 17, (4, 64), is_main=False),
+    "swin": Workload((3, 224, 224), 17, (1, 64), is_main=False),
+    "yolo": Workload((3, 640, 640), 17, (1, 4), is_main=False),
+    "unet": Workload((3, 384, 512), 17, (1, 4), is_main=False),
+    "gpt2": Workload((256,), 17, (1, 4), is_main=False),
 }
 
 
