@@ -198,6 +198,16 @@ def concat(r, x):
     return Tensor(name, [*x.shape[:axis], extent, *x.shape[axis + 1 :]])
 
 
+def roll(r, x):
+    name = x.name
+    for axis in some_axes(r, x):
+        k = r.pick.choice((-3, -2, 1, 2))
+        name = r.graph.Concat(
+            r.graph.Slice(name, [k], [2**62], [axis]), r.graph.Slice(name, [0], [k], [axis]), axis=axis
+        )
+    return Tensor(name, x.shape)
+
+
 def pad(r, x):
     pads = [r.pick.choice((0, 0, 0, 1, 2)) for _ in range(2 * x.rank)]
     shape = [tuple(size + pads[k] + pads[k + x.rank] for size in x.shape[k]) for k in range(x.rank)]
@@ -364,6 +374,7 @@ STEPS = {
     slice_axis: 3,
     expand: 1,
     concat: 4,
+    roll: 1,
     pad: 1,
     gather: 1,
     compress: 0.5,

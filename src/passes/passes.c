@@ -10,9 +10,8 @@ typedef struct pass {
 static void drop_dead_nodes(ing_graph *graph) { ing_graph_rewrite(graph, NULL, NULL); }
 
 static const pass preparation[] = {
-    {"imported", .run = drop_dead_nodes},
-    {"fold-pads", .run = ing_fold_pads},
-    {"recast-products", .run = ing_recast_products},
+    {"imported", .run = drop_dead_nodes},    {"fold-pads", .run = ing_fold_pads},
+    {"find-rolls", .run = ing_find_rolls},   {"recast-products", .run = ing_recast_products},
     {"shrink-maps", .run = ing_shrink_maps},
 };
 // These need quantisers that are still maps of their own.

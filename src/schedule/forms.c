@@ -225,7 +225,8 @@ ing_form ing_form_of(ing_scheduler *s, const ing_node *node, const ing_expr *exp
     const ing_value *input = ing_value_of(s, node->inputs[x->slot]);
     ing_leaf leaf = input->seen;
     if (leaf.base->floats && (x->op == ING_X_LOAD || !has_room_for(&form, input) || !is_worth_inlining(input))) {
-      ing_place_value(s, leaf.base);
+      const bool is_in_step = x->op == ING_X_ARG && !leaf.path;
+      ing_place_beside(s, leaf.base, is_in_step ? &form : &(ing_form){0});
     }
     if (x->op == ING_X_ARG) {
       values[x->slot] = read_leaf(s, &form, &leaf);

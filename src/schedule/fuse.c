@@ -184,6 +184,23 @@ void ing_place_value(ing_scheduler *s, ing_value *value) {
   ing_add_member(s, group, value, ing_absorb(s, group, &value->form, NULL, ING_COVER_ALL), &position, false);
 }
 
+void ing_place_beside(ing_scheduler *s, ing_value *value, const ing_form *user) {
+  if (!value->floats || join_a_source(s, value)) return;
+  for (int i = 0; i < user->leaves.count; i++) {
+    const ing_leaf *leaf = &user->leaves.items[i];
+    const ing_value *other = leaf->base;
+    if (!other || leaf->path || leaf->tail || !other->group || other->group->task.kind != ING_TASK_MAP ||
+        other->count != value->count)
+      continue;
+    const seat at = {other->position, other->reorder, false};
+    if (!admit(s, other->group, &value->form, &at, value->last_symbol)) continue;
+    const ing_expr *expr = ing_absorb(s, other->group, &value->form, at.reorder.to, ING_COVER_ALL);
+    ing_add_member(s, other->group, value, expr, &at.position, false);
+    return;
+  }
+  ing_place_value(s, value);
+}
+
 // A cheap function of one tensor that is stored anyway, such as the square in a norm, is better recomputed than stored.
 static bool is_better_recomputed(const ing_value *value) {
   const ing_leaf *large = NULL;

@@ -162,6 +162,8 @@ bool ing_leaf_is_whole(const ing_leaf *leaf, ing_reorder *out_reorder);
 // fuse.c
 void ing_fuse(ing_scheduler *s);
 void ing_place_value(ing_scheduler *s, ing_value *value);  // gives a floating map a group
+// The same, in the group of another map that `user` reads if it can, so that the user can join them both.
+void ing_place_beside(ing_scheduler *s, ing_value *value, const ing_form *user);
 void ing_stamp(ing_scheduler *s, ing_group *group);
 // Makes a form part of a group, and returns its expression in terms of the group's leaves.
 const ing_expr *ing_absorb(ing_scheduler *s, ing_group *group, const ing_form *form, const ing_remap *to_group,

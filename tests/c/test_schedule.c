@@ -198,6 +198,14 @@ static void samples_are_taken_from_channels_last(void **state) {
   assert_true(ing_access_is_dense(&task->reads.items[1], 0));
 }
 
+static void shared_maps_with_a_common_user_are_one_task(void **state) {
+  ing_graph *g = *state;
+  ing_node *centre = gelu(input(g, SHAPE(100)));
+  ing_node *half = ing_unary(ING_X_EXP, input(g, SHAPE(100)));
+  ING_PUSH(g->arena, g->outputs, ing_binary(ING_X_SUB, centre, half));
+  assert_int_equal(expect_tasks(add(centre, half), "m")->tasks.items[0].writes.count, 2);
+}
+
 static void outputs_that_alias_are_copied(void **state) {
   ing_graph *g = *state;
   ing_node *x = input(g, SHAPE(4, 4));
@@ -270,6 +278,7 @@ int main(void) {
       SCHEDULE_TEST(a_widened_input_is_read_in_place),
       SCHEDULE_TEST(a_mask_is_made_before_the_layers),
       SCHEDULE_TEST(samples_are_taken_from_channels_last),
+      SCHEDULE_TEST(shared_maps_with_a_common_user_are_one_task),
       SCHEDULE_TEST(outputs_that_alias_are_copied),
       SCHEDULE_TEST(independent_sizes_share_a_wait),
       SCHEDULE_TEST(memory_is_close_to_the_largest_live_set),

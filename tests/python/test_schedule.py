@@ -53,3 +53,11 @@ def test_a_concat_that_decides_the_size_of_a_larger_one(device):
     inner = g.Concat(g.Softmax(x), g.Tanh(g.Slice(x, [0], [4])), axis=0)
     g.output(g.Concat(inner, g.Compress(inner, g.Greater(inner, 0.1)), axis=0))
     check(g, device, g.feeds, {x: np.zeros(9, np.float32)}, {x: -np.ones(9, np.float32)})
+
+
+def test_a_roll_over_two_axes_is_one_step(device):
+    g = Graph()
+    x = g.input(random(2, 7, 9, 16))
+    for axis in (1, 2):
+        x = g.Concat(g.Slice(x, [3], [99], [axis]), g.Slice(x, [0], [3], [axis]), axis=axis)
+    assert len(check(g.output(x), device).steps) == 1
