@@ -92,7 +92,7 @@ ing_layout ing_layout_packed(const ing_layout *layout) {
 // Hands out a layout's elements from the fastest piece up.
 typedef struct cutter {
   const ing_layout *layout;
-  int piece;
+  int piece, slowest_piece;
   ing_dim left, stride;  // what remains of that piece
   ing_pieces taken;      // fastest first
 } cutter;
@@ -112,7 +112,7 @@ static void take(cutter *c, ing_dim extent) {
 // The slowest piece and the slowest axis each take whatever is left, since only a guard may say that they agree.
 static bool take_axis(cutter *c, ing_dim extent, bool is_slowest) {
   while (!ing_dim_is(extent, 1)) {
-    if (c->piece == 0) {
+    if (c->piece == c->slowest_piece) {
       take(c, extent);
       return true;
     }
@@ -129,14 +129,25 @@ static bool take_axis(cutter *c, ing_dim extent, bool is_slowest) {
   return true;
 }
 
+static int next_long_axis(int axis, int rank, const ing_dim *extents) {
+  while (axis < rank && ing_dim_is(extents[axis], 1)) axis++;
+  return axis;
+}
+
 bool ing_layout_cut(const ing_layout *layout, int rank, const ing_dim *extents, ing_pieces *out_pieces) {
   cutter c = {.layout = layout, .stride = number_like(layout->offset, 0)};
+  int slowest = next_long_axis(0, rank, extents);
   if (layout->rank > 0 && !any_is_zero(rank, extents)) start_piece(&c, layout->rank - 1);
-  int slowest = 0;
-  while (slowest < rank && ing_dim_is(extents[slowest], 1)) slowest++;
+  // Leading axes that are whole pieces are set aside, since the rest must then agree too.
+  while (c.slowest_piece < c.piece && next_long_axis(slowest + 1, rank, extents) < rank &&
+         extents[slowest] == layout->extents[c.slowest_piece]) {
+    c.slowest_piece++;
+    slowest = next_long_axis(slowest + 1, rank, extents);
+  }
 
   int taken_through[ING_MAX_RANK];
   for (int a = rank - 1; a >= 0; a--) {
+    if (a < slowest && !ing_dim_is(extents[a], 1)) start_piece(&c, --c.slowest_piece);
     if (!take_axis(&c, extents[a], a == slowest)) return false;
     taken_through[a] = c.taken.count;
   }

@@ -20,6 +20,7 @@ typedef struct request {
   const ing_leaf *leaf;
   ing_dtype dtype;
   int fault;
+  bool wants_rows_in_order;  // and not just rows that a matmul could count through in some other order
 } request;
 
 static int row_alignment(const ing_storer *st, ing_dtype dtype) {
@@ -32,7 +33,10 @@ static rating rate_operand(const ing_storer *st, const request *wish, const ing_
   if (wish->leaf->need == ING_NEED_EITHER_DENSE && !ing_access_is_dense(access, axis)) axis--;
   if (!ing_access_is_dense(access, axis)) return UNFIT;
   const bool is_matmul_a = wish->group->task.kind == ING_TASK_MATMUL && wish->leaf->cover == ING_COVER_ALL;
-  if (is_matmul_a && !ing_axes_merge_when_sorted(access, fit->outer_rank, fit->lead_rank)) {
+  const bool has_one_row_axis = wish->wants_rows_in_order
+                                    ? ing_access_merged_stride(access, fit->outer_rank, fit->lead_rank) != NULL
+                                    : ing_axes_merge_when_sorted(access, fit->outer_rank, fit->lead_rank);
+  if (is_matmul_a && !has_one_row_axis) {
     return ing_dim_typical(access->shape[fit->lead_rank - 1]) >= MIN_ROWS ? USABLE : UNFIT;
   }
   const bool is_aligned =
@@ -138,8 +142,11 @@ static bool find_or_write(ing_storer *st, const request *wish, ing_place *out_pl
   ing_settle(st, base);
   const rating existing = find_best(st, wish, out_place);
   if (existing == GOOD || !ing_is_produced(base)) return existing != UNFIT;
+  // A producer without an operand of its own writes any order as fast as another, which spares the matmul's epilogue.
+  request strict = *wish;
+  strict.wants_rows_in_order = base->group && base->group->operands.count == 0;
+  if (rate(st, &strict, &base->natural, wish->dtype) != GOOD && write_ideally(st, wish, out_place)) return true;
   const rating natural = rate(st, wish, &base->natural, wish->dtype);
-  if (natural != GOOD && write_ideally(st, wish, out_place)) return true;
   if (natural > existing) ing_write_naturally(st, base, wish->dtype, wish->fault);
   return find_best(st, wish, out_place) != UNFIT;
 }

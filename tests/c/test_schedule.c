@@ -206,6 +206,17 @@ static void shared_maps_with_a_common_user_are_one_task(void **state) {
   assert_int_equal(expect_tasks(add(centre, half), "m")->tasks.items[0].writes.count, 2);
 }
 
+static void a_reshape_that_only_a_guard_allows_is_not_a_copy(void **state) {
+  ing_graph *g = *state;
+  ing_dim sizes[3];
+  for (int i = 0; i < 3; i++)
+    sizes[i] = ing_dim_symbol(g, (ing_symbol){.name = "s", .min = 1, .max = 999, .typical = 9});
+  const ing_dim channels = ing_dim_const(g, 16);
+  ing_node *tokens = linear(input(g, &(ing_shape){2, {sizes[0], channels}}), 16);
+  const ing_shape image = {4, {ing_dim_const(g, 1), channels, sizes[1], sizes[2]}};
+  expect_tasks(conv(ing_reshape(ing_transpose(tokens, (int[]){1, 0}), &image), 8, 3), "MC");
+}
+
 static void outputs_that_alias_are_copied(void **state) {
   ing_graph *g = *state;
   ing_node *x = input(g, SHAPE(4, 4));
@@ -279,6 +290,7 @@ int main(void) {
       SCHEDULE_TEST(a_mask_is_made_before_the_layers),
       SCHEDULE_TEST(samples_are_taken_from_channels_last),
       SCHEDULE_TEST(shared_maps_with_a_common_user_are_one_task),
+      SCHEDULE_TEST(a_reshape_that_only_a_guard_allows_is_not_a_copy),
       SCHEDULE_TEST(outputs_that_alias_are_copied),
       SCHEDULE_TEST(independent_sizes_share_a_wait),
       SCHEDULE_TEST(memory_is_close_to_the_largest_live_set),
