@@ -170,7 +170,7 @@ def slice_axis(r, x):
     start, end, step = r.pick.choice(
         ((0, half, 1), (half, 999, 1), (0, 999, 2), (-1, -999, -1), (1, -1, 1), (-1, 999, 1), (-2, -999, -3))
     )
-    extent = tuple(len(range(size)[start:end:step]) for size in x.shape[axis])
+    extent = tuple(len(range(size)[max(start, -size) : end : step]) for size in x.shape[axis])
     if max(extent) == 0 or (min(extent) == 0 and not r.with_empty):
         return None
     return Tensor(
