@@ -47,6 +47,14 @@ ing_suppression ing_suppress(ing_op *op, ing_node *boxes, ing_node *scores, ing_
   return (ing_suppression){order, ing_reshape(kept, &order->shape)};
 }
 
+// A threshold usually leaves few boxes, and only that many need sorting and comparing.
+static ing_dim most_above(ing_op *op, ing_node *scores, ing_x min_score) {
+  const ing_x passes = ing_x_lt(min_score, ing_x_cast(ing_read(op, scores), ING_F32));
+  ing_node *counts = ing_sum_of(op, scores, ing_x_or(passes, ing_x_is_nan(ing_read(op, scores))), 1U << 2);
+  const ing_x most = ing_x_at_least(ing_read_flat(op, ing_reduce(ING_REDUCE_MAX, counts, ing_axis_range(0, 2)), 0), 0);
+  return ing_dim_min(ing_formula_size(op, most, 0, ing_dim_upper(scores->shape.dims[2])), scores->shape.dims[2]);
+}
+
 static void lower_non_max_suppression(ing_op *op) {
   ing_node *scores = ing_op_input(op, 1, 3, 3);
   const ing_dim *dims = scores->shape.dims;
@@ -55,10 +63,11 @@ static void lower_non_max_suppression(ing_op *op) {
   const ing_x limit = ing_x_at_least(ing_read_input(op, 2, ing_x_int(op->graph, 0)), 0);
   const ing_x overlap = ing_read_input(op, 3, ing_x_number(op->graph, ING_F32, 0));
   const ing_x min_score = ing_read_input(op, 4, ing_x_like(overlap, -INFINITY));
-  const ing_suppression result = ing_suppress(op, boxes, scores, dims[2], min_score, overlap, limit);
+  const ing_dim considered = op->in[4] ? most_above(op, scores, min_score) : dims[2];
+  const ing_suppression result = ing_suppress(op, boxes, scores, considered, min_score, overlap, limit);
   ing_node *positions = ing_true_positions(op, result.kept);
   ing_x at[3];
-  ing_unravel(ing_read(op, ing_place(positions, 0, 2)), 3, dims, at);
+  ing_unravel(ing_read(op, ing_place(positions, 0, 2)), 3, result.kept->shape.dims, at);
   const ing_x column = ing_x_index(op->graph, 1);
   const ing_x rest = ing_x_select(ing_x_equals(column, 1), at[1], ing_read_at(op, result.order, at));
   op->out[0] = ing_formula(op, ING_I64, ING_DIMS(positions->shape.dims[0], ing_op_dim(op, 3)),

@@ -5,6 +5,7 @@
 
 #include "ops/parts.h"
 
+#define MAX_UNROLLED_TAPS 24
 #define MAX_FUSED_TAPS 16  // past this many elements an output, axes are resized one after another
 
 ing_taps ing_linear_taps(ing_x coordinate) {
@@ -143,6 +144,26 @@ static ing_taps axis_taps(const resize *job, const resize_axis *axis, ing_x posi
   return taps;
 }
 
+// The tables are [output position, tap].
+static ing_node *apply_table(ing_op *op, ing_node *x, int k, ing_node *indices, ing_node *weights) {
+  const ing_dim taps = indices->shape.dims[1];
+  if (ing_dim_upper(taps) > MAX_UNROLLED_TAPS || !ing_dim_is_const(taps)) {
+    ing_node *pixels = ing_cast(ing_gather(op, x, k, indices, false), weights->dtype);
+    ing_node *terms = ing_binary(ING_X_MUL, pixels, ing_place(weights, k, pixels->shape.rank));
+    return ing_squeeze(ing_reduce(ING_REDUCE_SUM, terms, 2U << k), 2U << k);
+  }
+  ing_shape shape = x->shape;
+  shape.dims[k] = indices->shape.dims[0];
+  ing_position source = ing_here(op);
+  ing_x sum = ing_x_number(op->graph, weights->dtype, 0);
+  for (int64_t tap = 0; tap < ing_dim_value(taps); tap++) {
+    source.at[k] = ing_read(op, ing_place(ing_take(indices, 1, tap), k, shape.rank));
+    const ing_x weight = ing_read(op, ing_place(ing_take(weights, 1, tap), k, shape.rank));
+    sum = ing_x_add(sum, ing_x_mul(ing_x_cast(ing_read_at(op, x, source.at), weight->dtype), weight));
+  }
+  return ing_formula(op, weights->dtype, &shape, sum);
+}
+
 // When shrinking, the kernel stretches to cover all the pixels that an output stands for. Its weights form a table.
 static ing_node *antialias_axis(ing_op *op, const resize *job, ing_node *x, int k) {
   const resize_axis *axis = &job->axes[k];
@@ -162,11 +183,7 @@ static ing_node *antialias_axis(ing_op *op, const resize *job, ing_node *x, int 
   weight = job->exclude_outside ? ing_x_or_else(ing_x_inside(index, axis->in), weight, 0) : weight;
   ing_node *weights = ing_formula(op, ing_real_type(x->dtype), table, weight);
   weights = ing_binary(ING_X_DIV, weights, ing_reduce(ING_REDUCE_SUM, weights, 1U << 1));
-  ing_node *pixels =
-      ing_gather(op, x, k, ing_formula(op, ING_I64, table, ing_x_nearest_inside(index, axis->in)), false);
-  const ing_x term = ing_x_mul(ing_x_cast(ing_read(op, pixels), weights->dtype),
-                               ing_read(op, ing_place(weights, k, pixels->shape.rank)));
-  return ing_squeeze(ing_sum_of(op, pixels, term, 2U << k), 2U << k);
+  return apply_table(op, x, k, ing_formula(op, ING_I64, table, ing_x_nearest_inside(index, axis->in)), weights);
 }
 
 static ing_x extrapolate(ing_op *op, const resize *job, int rank, ing_x value) {
@@ -186,7 +203,12 @@ static ing_node *interpolate(ing_op *op, const resize *job, ing_node *x) {
   ing_shape shape = x->shape;
   ing_taps taps[ING_MAX_RANK] = {0};
   int fused = 1;
-  for (int k = shape.rank - 1; k >= 0; k--) {
+  // Outer axes go first: they shrink the image by whole rows, which leaves less to pick from within rows.
+  for (int k = 0; k < shape.rank && job->antialias; k++) {
+    x = job->axes[k].scale ? antialias_axis(op, job, x, k) : x;
+    shape = x->shape;
+  }
+  for (int k = shape.rank - 1; k >= 0 && !job->antialias; k--) {
     if (!job->axes[k].scale) {
       continue;
     }
@@ -201,12 +223,8 @@ static ing_node *interpolate(ing_op *op, const resize *job, ing_node *x) {
       }
       fused = 1;
     }
-    if (job->antialias) {
-      x = antialias_axis(op, job, x, k);
-    } else {
-      taps[k] = own;
-      fused *= own.count;
-    }
+    taps[k] = own;
+    fused *= own.count;
     shape.dims[k] = job->axes[k].out;
   }
   const ing_x value = extrapolate(op, job, shape.rank, ing_blend(op, x, ing_here(op), taps));

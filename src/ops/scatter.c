@@ -1,6 +1,8 @@
 // Operators that write elements at given indices. An index out of range fails the run.
 #include "ops/parts.h"
 
+#define MAX_UNROLLED_TAPS 32
+
 static ing_node *as_column(ing_node *x) { return ing_place(ing_flatten(x), 0, 2); }
 
 ing_node *ing_scatter_flat(ing_reducer reducer, ing_node *data, ing_node *rows, ing_node *updates) {
@@ -103,7 +105,23 @@ static void lower_tensor_scatter(ing_op *op) {
                            ing_x_select(is_new, ing_read_at(op, update, source.at), ing_read(op, cache)));
 }
 
-// Each pixel adds up the taps that land on it: those of the blocks that start a whole number of strides away.
+// What one tap adds to the pixel at the map's position, from x [batch, channel, tap, block...]. That is nothing unless
+// a block starts a whole number of strides away.
+static ing_x read_tap(ing_op *op, ing_node *x, const ing_window *window, const ing_shape *kernel, ing_x tap) {
+  const ing_position here = ing_here(op);
+  ing_position source = {{here.at[0], here.at[1], tap}};
+  ing_position offsets;
+  ing_unravel(tap, kernel->rank, kernel->dims, offsets.at);
+  for (int k = 0; k < kernel->rank; k++) {
+    const ing_x stride = ing_x_int(op->graph, window->strides[k]);
+    const ing_x distance = ing_x_sub(here.at[2 + k], ing_window_source(window, k, ing_x_like(tap, 0), offsets.at[k]));
+    const ing_x block = ing_x_div(distance, stride);
+    source.at[3 + k] =
+        window->strides[k] == 1 ? distance : ing_x_or_else(ing_x_eq(ing_x_mul(block, stride), distance), block, -1);
+  }
+  return ing_read_at(op, x, source.at);
+}
+
 static void lower_col2im(ing_op *op) {
   ing_node *x = ing_op_input(op, 0, 3, 3);
   const ing_shape image = ing_op_shape(op, 1);
@@ -120,24 +138,24 @@ static void lower_col2im(ing_op *op) {
   shape.dims[1] = ing_dim_div(shape.dims[1], taps);
   const ing_dim blocks = ing_dim_product(op->graph, image.rank, geometry.out);
   x = ing_expect_shape(op, x, ING_DIMS(shape.dims[0], ing_dim_mul(shape.dims[1], taps), blocks), "the input");
-  const int tap_axis = shape.rank;
-  ing_push_dim(&shape, taps);
-  const ing_position here = ing_here(op);
-  ing_position at;
-  ing_unravel(here.at[tap_axis], kernel.rank, kernel.dims, at.at);
-  ing_x lands = ing_x_number(op->graph, ING_BOOL, 1);
+  ing_shape columns = *ING_DIMS(shape.dims[0], shape.dims[1], taps);
   for (int k = 0; k < image.rank; k++) {
-    const ing_x stride = ing_x_int(op->graph, geometry.window.strides[k]);
-    const ing_x distance =
-        ing_x_sub(here.at[2 + k], ing_window_source(&geometry.window, k, ing_x_like(stride, 0), at.at[k]));
-    at.at[k] = ing_x_div(distance, stride);
-    lands = ing_x_and(
-        lands, ing_x_and(ing_x_eq(ing_x_mul(at.at[k], stride), distance), ing_x_inside(at.at[k], geometry.out[k])));
+    ing_push_dim(&columns, geometry.out[k]);
   }
-  const ing_x source[] = {here.at[0], ing_x_add(ing_x_mul(here.at[1], ing_x_dim(taps)), here.at[tap_axis]),
-                          ing_x_or_else(lands, ing_ravel(op, image.rank, at.at, geometry.out), -1)};
-  ing_node *parts = ing_formula(op, x->dtype, &shape, ing_read_at(op, x, source));
-  op->out[0] = ing_squeeze(ing_reduce(ING_REDUCE_SUM, parts, 1U << tap_axis), 1U << tap_axis);
+  x = ing_reshape(x, &columns);
+  if (ing_dim_value(taps) <= MAX_UNROLLED_TAPS) {
+    ing_x sum = ing_x_number(op->graph, x->dtype, 0);
+    for (int64_t tap = 0; tap < ing_dim_value(taps); tap++) {
+      sum = ing_x_add(sum, read_tap(op, x, &geometry.window, &kernel, ing_x_int(op->graph, tap)));
+    }
+    op->out[0] = ing_formula(op, x->dtype, &shape, sum);
+    return;
+  }
+  const int axis = shape.rank;
+  ing_push_dim(&shape, taps);
+  ing_node *parts =
+      ing_formula(op, x->dtype, &shape, read_tap(op, x, &geometry.window, &kernel, ing_x_index(op->graph, axis)));
+  op->out[0] = ing_squeeze(ing_reduce(ING_REDUCE_SUM, parts, 1U << axis), 1U << axis);
 }
 
 const ing_op_def ing_scatter_ops[] = {

@@ -115,22 +115,26 @@ static void lower_expand(ing_op *op) {
   op->out[0] = ing_broadcast(op->in[0], &shape);
 }
 
+// Copies lie along a new axis before each one that repeats, which is then merged into it.
 static void lower_tile(ing_op *op) {
   ing_node *x = op->in[0];
   const ing_shape repeats = ing_op_shape(op, 1);
   ing_op_expect_length(op, "repeats", repeats.rank, x->shape.rank);
-  ing_shape shape = x->shape;
-  ing_position source = ing_here(op);
-  bool is_broadcast = true;
-  for (int k = 0; k < shape.rank; k++) {
+  ing_shape apart = {0};
+  ing_shape copies = {0};
+  ing_shape merged = x->shape;
+  for (int k = 0; k < merged.rank; k++) {
     if (!ing_dim_is(repeats.dims[k], 1)) {
-      is_broadcast = is_broadcast && ing_dim_is(shape.dims[k], 1);
-      source.at[k] = ing_x_binary(ING_X_REM, source.at[k], ing_x_dim(shape.dims[k]));
-      shape.dims[k] = ing_dim_mul(shape.dims[k], repeats.dims[k]);
+      ing_push_dim(&apart, ing_op_dim(op, 1));
+      ing_push_dim(&copies, repeats.dims[k]);
     }
+    if (!ing_dim_is(merged.dims[k], 1)) {
+      ing_push_dim(&apart, merged.dims[k]);
+      ing_push_dim(&copies, merged.dims[k]);
+    }
+    merged.dims[k] = ing_dim_mul(merged.dims[k], repeats.dims[k]);
   }
-  op->out[0] =
-      is_broadcast ? ing_broadcast(x, &shape) : ing_formula(op, x->dtype, &shape, ing_read_at(op, x, source.at));
+  op->out[0] = ing_reshape(ing_broadcast(ing_reshape(x, &apart), &copies), &merged);
 }
 
 static bool is_channel_major(ing_op *op) { return ing_attr_choice(op, "mode", ING_CHOICES("DCR", "CRD")); }

@@ -3,9 +3,9 @@
 
 #include "ops/parts.h"
 
-#define MAX_RADIX 64  // a length with a larger prime factor goes by way of a power of two
+#define MAX_RADIX 13  // a length with a larger prime factor goes by way of a power of two
 
-// Two real tensors [row, position], or two formulas.
+// Two real tensors [position, signal]: with many signals side by side, every step works on long rows.
 typedef struct signal {
   ing_node *re, *im;
 } signal;
@@ -31,9 +31,9 @@ static signal reshape_signal(signal x, const ing_shape *shape) {
 
 // Cut, or padded with zeros.
 static signal with_length(ing_op *op, signal x, int64_t length) {
-  const ing_dim growth = ing_dim_sub(ing_op_dim(op, length), x.re->shape.dims[1]);
-  return (signal){ing_pad_axis(x.re, 1, ing_op_dim(op, 0), growth, 0),
-                  ing_pad_axis(x.im, 1, ing_op_dim(op, 0), growth, 0)};
+  const ing_dim growth = ing_dim_sub(ing_op_dim(op, length), x.re->shape.dims[0]);
+  return (signal){ing_pad_axis(x.re, 0, ing_op_dim(op, 0), growth, 0),
+                  ing_pad_axis(x.im, 0, ing_op_dim(op, 0), growth, 0)};
 }
 
 // A table of exp(sign * 2 pi i * steps / period), worked out in double precision.
@@ -45,12 +45,7 @@ static signal rotations(ing_op *op, ing_dtype dtype, const ing_shape *shape, ing
 
 // 0 if every factor is too large.
 static int64_t choose_radix(int64_t length) {
-  for (int64_t radix = 8; radix >= 2; radix--) {
-    if (length % radix == 0) {
-      return radix;
-    }
-  }
-  for (int64_t radix = 11; radix <= MAX_RADIX; radix++) {
+  for (int64_t radix = length % 4 == 0 ? 4 : 2; radix <= MAX_RADIX; radix++) {
     if (length % radix == 0) {
       return radix;
     }
@@ -58,7 +53,11 @@ static int64_t choose_radix(int64_t length) {
   return 0;
 }
 
-// Stockham's algorithm. Before a step, each row holds [done, rest]: transforms of length `done` of its `rest` strands.
+static signal take_strand(signal x, int64_t strand) {
+  return (signal){ing_take(x.re, 2, strand), ing_take(x.im, 2, strand)};
+}
+
+// Stockham's algorithm. Before a step, the positions are [done, rest]: transforms of length `done` of `rest` strands.
 static signal transform_smooth(ing_op *op, signal x, int64_t length, int sign) {
   const ing_shape shape = x.re->shape;
   const ing_dtype dtype = x.re->dtype;
@@ -66,14 +65,19 @@ static signal transform_smooth(ing_op *op, signal x, int64_t length, int sign) {
   const ing_position here = ing_here(op);
   for (int64_t done = 1; done < length;) {
     const int64_t radix = choose_radix(length / done);
-    const ing_dim split[] = {ing_op_dim(op, done), ing_op_dim(op, radix), ing_op_dim(op, length / done / radix)};
-    const ing_x steps = ing_x_mul(ing_x_add(ing_x_muln(here.at[0], (double)done), here.at[1]), here.at[2]);
+    const ing_dim split[] = {ing_op_dim(op, radix), ing_op_dim(op, done),
+                             ing_dim_muli(shape.dims[1], length / done / radix)};
+    const ing_x frequency = ing_x_add(ing_x_muln(here.at[0], (double)done), here.at[1]);
+    const signal strands = reshape_signal(x, ING_DIMS(one, split[1], split[0], split[2]));
     done *= radix;
-    const signal turns = rotations(op, dtype, ING_DIMS(split[1], split[0], split[1], one), steps, done, sign);
-    const signal strands = reshape_signal(x, ING_DIMS(shape.dims[0], one, split[0], split[1], split[2]));
-    const ing_shape *all = ING_DIMS(shape.dims[0], split[1], split[0], split[1], split[2]);
-    const signal terms = make_signal(op, dtype, all, multiply(read_signal(op, strands), read_signal(op, turns)));
-    x = (signal){ing_reduce(ING_REDUCE_SUM, terms.re, 1U << 3), ing_reduce(ING_REDUCE_SUM, terms.im, 1U << 3)};
+    const signal turns =
+        rotations(op, dtype, ING_DIMS(split[0], split[1], split[0], one), ing_x_mul(frequency, here.at[2]), done, sign);
+    number sum = read_signal(op, take_strand(strands, 0));
+    for (int64_t i = 1; i < radix; i++) {
+      const number term = multiply(read_signal(op, take_strand(strands, i)), read_signal(op, take_strand(turns, i)));
+      sum = (number){ing_x_add(sum.re, term.re), ing_x_add(sum.im, term.im)};
+    }
+    x = make_signal(op, dtype, ING_DIMS(split[0], split[1], split[2]), sum);
   }
   return reshape_signal(x, &shape);
 }
@@ -85,12 +89,12 @@ static signal transform_by_chirp(ing_op *op, signal x, int64_t length, int sign)
   while (padded < 2 * length) {
     padded *= 2;
   }
-  const ing_x at = ing_x_index(op->graph, 1);
+  const ing_x at = ing_x_index(op->graph, 0);
   const ing_x squared = ing_x_square(ing_x_min(at, ing_x_from((double)padded, at)));
   const ing_dim one = ing_op_dim(op, 1);
   const number chirp =
-      read_signal(op, rotations(op, dtype, ING_DIMS(one, ing_op_dim(op, length)), squared, 2 * length, sign));
-  const signal filter = rotations(op, dtype, ING_DIMS(one, ing_op_dim(op, padded)), squared, 2 * length, -sign);
+      read_signal(op, rotations(op, dtype, ING_DIMS(ing_op_dim(op, length), one), squared, 2 * length, sign));
+  const signal filter = rotations(op, dtype, ING_DIMS(ing_op_dim(op, padded), one), squared, 2 * length, -sign);
   signal y = with_length(op, make_signal(op, dtype, &x.re->shape, multiply(read_signal(op, x), chirp)), padded);
   const number product = multiply(read_signal(op, transform_smooth(op, y, padded, -1)),
                                   read_signal(op, transform_smooth(op, filter, padded, -1)));
@@ -111,12 +115,12 @@ static signal transform(ing_op *op, signal x, int64_t length, int sign) {
 // The whole spectrum of a real signal, from its lower half.
 static signal mirror(ing_op *op, signal x, int64_t length) {
   const ing_position here = ing_here(op);
-  const ing_x opposite = ing_x_from((double)length, here.at[1]);
-  const ing_x source[] = {here.at[0], ing_x_min(here.at[1], opposite)};
+  const ing_x opposite = ing_x_from((double)length, here.at[0]);
+  const ing_x source[] = {ing_x_min(here.at[0], opposite), here.at[1]};
   const ing_x im = ing_read_at(op, x.im, source);
   const number value = {ing_read_at(op, x.re, source),
-                        ing_x_select(ing_x_lt(opposite, here.at[1]), ing_x_unary(ING_X_NEG, im), im)};
-  return make_signal(op, x.re->dtype, ING_DIMS(x.re->shape.dims[0], ing_op_dim(op, length)), value);
+                        ing_x_select(ing_x_lt(opposite, here.at[0]), ing_x_unary(ING_X_NEG, im), im)};
+  return make_signal(op, x.re->dtype, ING_DIMS(ing_op_dim(op, length), x.re->shape.dims[1]), value);
 }
 
 // Along the last axis but one; the last holds a real part and perhaps an imaginary one.
@@ -129,13 +133,14 @@ static ing_node *fourier(ing_op *op, ing_node *x, int64_t length, bool inverse, 
                    length, parts);
   }
   ing_shape shape = x->shape;
-  x = ing_widen(ing_merge_axes(x, 0, shape.rank - 2));
+  x = ing_move_axis(ing_widen(ing_merge_axes(x, 0, shape.rank - 2)), 1, 0);
   signal y = {ing_take(x, 2, 0)};
   y.im = parts == 2 ? ing_take(x, 2, 1) : ing_full(op, x->dtype, &y.re->shape, 0);
   y = transform(op, inverse && onesided ? mirror(op, y, length) : y, length, inverse ? 1 : -1);
   y = onesided && !inverse ? with_length(op, y, length / 2 + 1) : y;
   const int count = inverse && onesided ? 1 : 2;
-  ing_node *joined = ing_concat(2, count, (ing_node *[]){ing_place(y.re, 0, 3), ing_place(y.im, 0, 3)});
+  ing_node *planes = ing_concat(0, count, (ing_node *[]){ing_unsqueeze(y.re, 1U), ing_unsqueeze(y.im, 1U)});
+  ing_node *joined = ing_transpose(planes, (int[]){2, 1, 0});
   shape.dims[shape.rank - 2] = joined->shape.dims[1];
   shape.dims[shape.rank - 1] = joined->shape.dims[2];
   return ing_formula(op, op->in[0]->dtype, &shape,

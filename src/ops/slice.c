@@ -129,6 +129,20 @@ static ing_x fold_index(pad_mode mode, ing_x index, ing_dim extent, ing_dim reac
   return ing_x_sub(last, ing_x_unary(ING_X_ABS, ing_x_sub(last, index)));
 }
 
+// Margins that the axis is sure to cover are slices of it, which are copied much faster than computed indices are read.
+static ing_node *join_margins(ing_node *x, int axis, pad_mode mode, ing_dim before, ing_dim after) {
+  const ing_dim extent = x->shape.dims[axis];
+  const ing_dim last = ing_dim_addi(extent, -1);
+  const ing_dim zero = ing_dim_const(x->graph, 0);
+  const ing_dim starts[][2] = {[REFLECT] = {before, ing_dim_addi(last, -1)},
+                               [EDGE] = {zero, last},
+                               [WRAP] = {ing_dim_sub(extent, before), zero}};
+  const int64_t step = mode == REFLECT ? -1 : mode == WRAP;
+  return ing_concat(axis, 3,
+                    (ing_node *[]){ing_slice(x, axis, starts[mode][0], before, step), x,
+                                   ing_slice(x, axis, starts[mode][1], after, step)});
+}
+
 // Negative amounts crop first, and the rest is padded from what remains.
 static ing_node *pad_from_itself(ing_op *op, ing_node *x, pad_mode mode, const padding *amounts) {
   const ing_dim zero = ing_op_dim(op, 0);
@@ -144,8 +158,13 @@ static ing_node *pad_from_itself(ing_op *op, ing_node *x, pad_mode mode, const p
     shape.dims[k] = ing_dim_add(shape.dims[k], ing_dim_add(amounts->before[k], amounts->after[k]));
     ing_require_at_most(zero, kept, "negative padding must not exceed the input");
     ing_require_at_most(ing_dim_min(shape.dims[k], ing_op_dim(op, 1)), kept, "this mode cannot pad an empty axis");
+    const ing_dim reach = ing_dim_max(before, amounts->after[k]);
+    if (kept == x->shape.dims[k] && (mode == EDGE || ing_dim_at_most(ing_dim_addi(reach, 1), kept))) {
+      x = join_margins(x, k, mode, before, amounts->after[k]);
+      continue;
+    }
     const ing_x index = ing_x_sub(source.at[k], ing_x_dim(before));
-    source.at[k] = ing_x_add(fold_index(mode, index, kept, ing_dim_max(before, amounts->after[k])), ing_x_dim(cut));
+    source.at[k] = ing_x_add(fold_index(mode, index, kept, reach), ing_x_dim(cut));
   }
   return ing_formula(op, x->dtype, &shape, ing_read_at(op, x, source.at));
 }

@@ -52,6 +52,7 @@ WINDOWS = [
     lambda n: node("LpPool", random(1, 2, n + 1, 4), kernel_shape=[2, 3], p=3, opset=11),
     lambda n: node("GlobalAveragePool", random(n, 3, n, 2)),
     lambda n: node("LRN", random(2, n, 3, n), size=3, alpha=0.3),
+    lambda n: node("Col2Im", random(1, 72, n * 2), ints([n + 3, 9]), [6, 6], strides=[1, 3], pads=[1, 0, 1, 0]),
     lambda n: node("Col2Im", random(1, 8, n * 3), ints([n + 1, 6]), [2, 2], strides=[1, 2]),
     lambda n: node(
         "DeformConv",
@@ -82,6 +83,7 @@ SHAPES = [
     lambda n: node("Pad", random(n, 3), pads=[1, -1, 0, 2], value=1.5, opset=7),
     lambda n: node("Pad", random(4, 3), ints([n, -1, 3 - n, 2]), floats(n)),
     *(lambda n, m=m: node("Pad", random(n + 2, 5), [2, -1, 1, 3], mode=m) for m in ("reflect", "edge", "wrap")),
+    *(lambda n, m=m: node("Pad", random(n, 5), [1, 0, 1, 4], mode=m) for m in ("reflect", "edge", "wrap")),
     lambda n: node("Pad", random(n), [9, 11], mode="reflect", rule=lambda x, pads: [np.pad(x, pads, mode="reflect")]),
     lambda n: node("CenterCropPad", random(n, n + 1), [4, 5]),
     lambda n: node("Trilu", random(2, n, 4), ints(n - 4), upper=0),
@@ -112,6 +114,7 @@ INDICES = [
     lambda n: node("Unique", integers(0, 5, n, 3), sorted=0, outputs=4),
     lambda n: node("Unique", integers(0, 2, 5, 9 * n, dtype=np.float32), axis=1, outputs=4),
     lambda n: node("NonMaxSuppression", boxes(2, 9 * n), random(2, 3, 9 * n), ints([n]), [0.3], [-0.5]),
+    lambda n: node("NonMaxSuppression", boxes(1, n), random(1, 2, n), [3], [0.3], floats([99 if n == 8 else 0])),
     lambda n: node("RoiAlign", random(2, 3, 9, n + 4), boxes(n), integers(0, 2, n), output_height=2, output_width=3),
     lambda n: node("RoiAlign", random(2, 3, 9, 7), boxes(n), integers(0, 2, n), sampling_ratio=2, opset=10),
     lambda n: node(
