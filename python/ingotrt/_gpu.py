@@ -109,8 +109,9 @@ def is_on_gpu(value: Any, gpu: int) -> bool:
 
 def library_of(values: Sequence[Any], gpu: int) -> Library | None:
     """The library of the first value that is on this GPU."""
+    torch = sys.modules.get("torch")
     for value in values:
-        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        if torch and isinstance(value, torch.Tensor):
             if value.is_cuda and value.get_device() == gpu:  # several times quicker than asking through DLPack
                 return Torch(gpu)
         elif is_on_gpu(value, gpu):
