@@ -136,6 +136,11 @@ static ing_dim fold_binary(ing_expr_op op, ing_dim a, ing_dim b) {
   }
 }
 
+// Past this, proofs cost more than they are worth, and the arithmetic is left to the run.
+static bool is_simple(ing_dim dim) {
+  return dim->term_count <= 32 && dim->facts.depth <= 32 && dim->facts.cost <= 16384;
+}
+
 static ing_dim fold(const ing_expr *x) {
   if (x->op == ING_X_CAST) {
     return fold_cast(x);
@@ -143,7 +148,7 @@ static ing_dim fold(const ing_expr *x) {
   ing_dim dims[3] = {0};
   for (int i = 0; i < x->arg_count; i++) {
     dims[i] = ing_x_as_dim(x->args[i]);
-    if (!dims[i]) {
+    if (!dims[i] || !is_simple(dims[i])) {
       return NULL;
     }
   }

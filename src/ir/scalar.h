@@ -353,8 +353,16 @@ ING_SCALAR float ing_round_to_odd(double x) {
    : x <= (ing_##from)(lowest)  ? (ing_##C)(lowest)  \
    : x >= (ing_##from)(highest) ? (ing_##C)(highest) \
                                 : (ing_##C)x)
-#define ING_INTEGER_CASTS(upper, S, storage, C, lowest, highest)                                \
-  ING_CASTS(S, C, ING_SATURATE(f32, C, lowest, highest), ING_SATURATE(f64, C, lowest, highest), \
+#ifdef __CUDA_ARCH__
+// The device's own conversion to 32 bits saturates and turns NaN into 0, which leaves only an integer clamp.
+#define ING_SATURATE_F32(C, lowest, highest)                                                  \
+  (sizeof(ing_##C) == 4 ? (ing_##C)max(min(__float2int_rz(x), (int)(highest)), (int)(lowest)) \
+                        : ING_SATURATE(f32, C, lowest, highest))
+#else
+#define ING_SATURATE_F32(C, lowest, highest) ING_SATURATE(f32, C, lowest, highest)
+#endif
+#define ING_INTEGER_CASTS(upper, S, storage, C, lowest, highest)                               \
+  ING_CASTS(S, C, ING_SATURATE_F32(C, lowest, highest), ING_SATURATE(f64, C, lowest, highest), \
             ing_load_##S(ing_store_##S((ing_##C)x)))
 
 ING_CASTS(f32, f32, x, x, x)
