@@ -107,7 +107,8 @@ static ing_program *compile(ing_device *device, ing_schedule *schedule, const in
   ing_cpu_planner planner = {.arena = arena,
                              .schedule = schedule,
                              .kernels = ((cpu_device *)device)->kernels,
-                             .constants = ING_NEW(arena, const char *, schedule->buffers.count),
+                             // Each task may add one scratch buffer.
+                             .constants = ING_NEW(arena, const char *, schedule->buffers.count + schedule->tasks.count),
                              .packed = {.arena = arena}};
   ing_program *program = ING_NEW(arena, ing_program, 1);
   *program = (ing_program){.schedule = schedule, .kernels = planner.kernels, .constants = planner.constants};

@@ -43,6 +43,11 @@ static const ing_expr *peel_hard_swish(const ing_expr *x, float *out_slope) {
 }
 
 static const ing_expr *peel_activation(const ing_expr *x, ing_cpu_output *pattern) {
+  if (x->op == ING_X_SELECT && x->args[0]->op == ING_X_LT && x->args[0]->args[0] == x->args[2] &&
+      ing_x_is(x->args[0]->args[1], 0) && beside_number(x->args[1], ING_X_MUL, &pattern->slope) == x->args[2]) {
+    pattern->activation = ING_CPU_LEAKY;
+    return x->args[2];
+  }
   const ing_expr *inner = peel_hard_swish(x, &pattern->slope);
   pattern->activation = inner                    ? ING_CPU_HARD_SWISH
                         : x->op == ING_X_SILU    ? ING_CPU_SILU

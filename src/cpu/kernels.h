@@ -51,6 +51,7 @@ typedef enum ing_cpu_activation {
   ING_CPU_SILU,
   ING_CPU_GELU,
   ING_CPU_SIGMOID,
+  ING_CPU_LEAKY,       // x < 0 ? x * slope : x
   ING_CPU_HARD_SWISH,  // x * min(max(x * slope + 0.5, 0), 1)
 } ing_cpu_activation;
 

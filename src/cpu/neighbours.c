@@ -57,3 +57,44 @@ ing_cpu_step ing_cpu_absorb(ing_cpu_planner *planner, const ing_task *task, ing_
   step.task_count++;
   return step;
 }
+
+// Whether the task is one sum of its one read, with results that depend on nothing else that varies.
+static bool is_plain_sum(const ing_task *task) {
+  if (task->kind != ING_TASK_ROWS || task->reduced_rank != 1 || task->reductions.count != 1 || task->reads.count != 1) {
+    return false;
+  }
+  bool is_plain =
+      task->reductions.items[0].reducer == ING_REDUCE_SUM && task->reductions.items[0].value->op == ING_X_ARG;
+  for (int i = 0; i < task->writes.count; i++) {
+    const ing_write *write = &task->writes.items[i];
+    is_plain &= write->per_row && !ing_x_has(write->value, ING_X_ARG) && !ing_x_has(write->value, ING_X_LOAD);
+  }
+  return is_plain;
+}
+
+const ing_access *ing_cpu_offer_totals(ing_cpu_planner *planner, const ing_task *first, const ing_task *task,
+                                       ing_dim lines) {
+  ing_schedule *schedule = planner->schedule;
+  const int number = (int)(task - schedule->tasks.items);
+  const ing_access *to = &task->writes.items[0].to;
+  if (ends_segment(schedule, number) || !is_plain_sum(&task[1]) || to->dtype != ING_F32 || !count_dense(to)) {
+    return NULL;
+  }
+  ing_task *next = &schedule->tasks.items[number + 1];
+  ing_access *from = &next->reads.items[0];
+  const int last = from->rank - 1;
+  const ing_dim images = to->shape[0], pixels = ing_dim_mul(to->shape[1], to->shape[2]), channels = to->shape[3];
+  const bool has_images = last == 2 && from->shape[0] == images && from->strides[0] == ing_dim_mul(pixels, channels);
+  if (from->buffer != to->buffer || !ing_dim_is(from->offset, 0) ||
+      !(has_images || (last == 1 && ing_dim_is(images, 1))) || from->shape[last - 1] != channels ||
+      !ing_dim_is(from->strides[last - 1], 1) || from->shape[last] != pixels || from->strides[last] != channels ||
+      ing_dim_lower(pixels) < 1) {
+    return NULL;
+  }
+  const ing_dim image_stride = ing_dim_mul(lines, channels);
+  from->buffer = ing_schedule_add_scratch(schedule, ING_F32, ing_dim_mul(images, image_stride),
+                                          (int)(first - schedule->tasks.items), number + 1);
+  from->shape[last] = next->space.dims[last] = lines;
+  from->strides[0] = has_images ? image_stride : from->strides[0];
+  return from;
+}

@@ -35,16 +35,19 @@ typedef struct bound_producer {
 typedef struct slide_plan {
   const producer_plan *producer;  // or NULL
   ing_cpu_epilogue_plan epilogue;
-  ing_cpu_panels blocks;  // of channels; a panel holds one block's weights
-  const char *weights;    // NULL for a pool
+  ing_cpu_panels blocks;     // of channels; a panel holds one block's weights
+  const char *weights;       // NULL for a pool
+  int64_t widest;            // of a patch
+  const ing_access *totals;  // if not NULL, receives the sums of each patch's rows, by channel
 } slide_plan;
 
 typedef struct bound_slide {
   const slide_plan *plan;
   const ing_cpu_kernels *kernels;
   ing_cpu_view x;
+  ing_cpu_view y, totals;  // only where there are totals
   bound_producer producer;
-  ing_cpu_op *read, *fill;
+  ing_cpu_op *read, *fill, *sum;
   ing_cpu_epilogue epilogue;
   ing_cpu_sweep down, across;
   float padding;
@@ -147,6 +150,14 @@ static void plan_fetches(const bound_slide *slide, const ing_cpu_worker *worker,
   ing_cpu_pace_fetcher(fetcher, turns);
 }
 
+static void sum_row(const bound_slide *slide, const ing_cpu_worker *worker, ing_cpu_region region, int64_t line) {
+  const int64_t pitch = slide->plan->blocks.cols * 4;
+  char *totals = ing_cpu_address(worker, &slide->totals) + line * pitch + region.col * 4;
+  char *row = ing_cpu_address(worker, &slide->y) + region.row * pitch + region.col * 4;
+  memset(totals, 0, (size_t)region.cols * 4);
+  slide->sum((ing_cpu_block[]){{totals, 0, 4}, {row, pitch, 4}}, region.rows, region.cols);
+}
+
 static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_slide *slide = state;
   const slide_plan *plan = slide->plan;
@@ -192,6 +203,10 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
                                    at.channels * 4);
     slide->kernels->slide(&line);
     ing_cpu_close_output(&slide->epilogue, worker, &line.out, region);
+    if (plan->totals) {
+      sum_row(slide, worker, region,
+              (at.item * down->outputs + y) * slide->patches_across + at.left / slide->patch_width);
+    }
   }
 }
 
@@ -199,9 +214,7 @@ static void cut_patches(ing_cpu_binder *binder, bound_slide *slide, int64_t want
   const ing_cpu_sweep *down = &slide->down, *across = &slide->across;
   const int64_t pitch = slide->plan->blocks.width * 4;
   slide->ring_rows = ing_cpu_span(down, 1);
-  const int64_t widest =
-      ing_cpu_max(RING_BYTES / (slide->ring_rows * across->stride * pitch), 4 * ing_cpu_span(across, 1));
-  slide->patch_width = ing_cpu_round_up(ing_cpu_even_part(across->outputs, widest), ING_CPU_SLIDE_WIDTH);
+  slide->patch_width = ing_cpu_round_up(ing_cpu_even_part(across->outputs, slide->plan->widest), ING_CPU_SLIDE_WIDTH);
   slide->patches_across = ing_cpu_ceil_div(across->outputs, slide->patch_width);
   const int64_t bands = ing_cpu_ceil_div(wanted, slide->patches_across * slide->plan->blocks.count);
   slide->patch_height =
@@ -243,6 +256,11 @@ static void bind_slide(ing_cpu_binder *binder, const void *state) {
   slide->padding = !plan->weights && task->reducer == ING_REDUCE_MAX ? -INFINITY : 0;
   ing_cpu_sweep sweeps[3];
   ing_cpu_find_sweeps(binder, task, &slide->x, sweeps);
+  if (plan->totals) {
+    slide->y = ing_cpu_bind_view(binder, &task->writes.items[0].to);
+    slide->totals = ing_cpu_bind_view(binder, plan->totals);
+    slide->sum = binder->kernels->find_fold(ING_REDUCE_SUM, ING_F32);
+  }
   slide->is_large = count * 8 > ING_CPU_FETCH_THRESHOLD;
   slide->down = sweeps[1];
   slide->across = sweeps[2];
@@ -296,6 +314,12 @@ static const producer_plan *plan_producer(ing_cpu_planner *planner, const ing_ta
   return plan;
 }
 
+static int64_t find_widest_patch(const ing_window *window, int64_t pitch) {
+  const int64_t height = (window->kernel[0] - 1) * window->dilations[0] + 1;
+  const int64_t fitting = RING_BYTES / (height * window->strides[1] * pitch);
+  return ing_cpu_round_up(ing_cpu_max(fitting, 4 * window->kernel[1] * window->dilations[1]), ING_CPU_SLIDE_WIDTH);
+}
+
 ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *first) {
   const ing_task *task = first->kind == ING_TASK_MATMUL ? ing_cpu_sole_consumer(planner, first) : first;
   ing_cpu_view w;
@@ -313,6 +337,12 @@ ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *first)
   plan->epilogue = ing_cpu_plan_epilogue(planner, task, is_float);
   plan->blocks = ing_cpu_lay_out_panels(planner->kernels, ING_F32, ing_cpu_product(task->window.kernel, 2),
                                         ing_dim_value(task->operands.items[0].shape[3]));
+  plan->widest = find_widest_patch(&task->window, plan->blocks.width * 4);
+  const ing_dim *extents = task->space.dims;
+  if (ing_dim_typical(extents[2]) >= 2 * ING_CPU_SLIDE_WIDTH) {
+    const ing_dim patches = ing_dim_ceil_div(extents[2], ing_dim_const(planner->schedule->graph, plan->widest));
+    plan->totals = ing_cpu_offer_totals(planner, first, task, ing_dim_mul(extents[1], patches));
+  }
   if (is_conv) {
     // The groups become the columns of one matrix.
     ing_cpu_weights weights = ing_cpu_describe_weights(task, &w);

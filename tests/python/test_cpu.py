@@ -35,7 +35,8 @@ ENDINGS = {
     "silu": lambda g, y: g.Mul(y, g.Sigmoid(y)),
     "gelu": lambda g, y: g.Gelu(y),
     "hard_swish": lambda g, y: g.HardSwish(y),
-    "program": lambda g, y: g.LeakyRelu(y),
+    "leaky": lambda g, y: g.LeakyRelu(y),
+    "program": lambda g, y: g.Abs(y),
 }
 
 
@@ -222,7 +223,8 @@ def test_inverted_residual_block(device, ending, taps, stride):
     y = ENDINGS[ending](g, conv(g, y, 72, 72, (taps, taps), 72, pads=[taps // 2] * 4, strides=[stride] * 2))
     gate = g.Sigmoid(conv(g, g.GlobalAveragePool(y), 72, 72, (1, 1)))
     g.output(conv(g, g.Mul(y, gate), 72, 20, (1, 1)))
-    engine = check(g, device, *image_sizes(g, 12, (1, 1, 1), (2, 9, 17), (1, 7, 300)))
+    shapes = {g.inputs[0].name: ((1, 1, 1, 12), (1, 40, 40, 12), (2, 40, 700, 12))}
+    engine = check(g, device, *image_sizes(g, 12, (1, 1, 1), (2, 9, 17), (1, 7, 700)), shapes=shapes)
     assert {kernel.split("_f32")[0] for kernel in kernels(engine)} >= {"gemm_depthwise", "map_gemm"}
 
 

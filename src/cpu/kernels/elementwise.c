@@ -36,6 +36,8 @@ UNARY(sigmoid, vector_sigmoid(x))
 UNARY(silu, vector_silu(x))
 UNARY(gelu, vector_gelu(x))
 
+INLINE vf leaky(vf x, float slope) { return blend(x < 0, x * slope, x); }
+
 INLINE vf hard_swish(vf x, float slope) {
   return x * at_most(at_least(fused(x, splat(slope), splat(0.5F)), splat(0)), splat(1));
 }
@@ -47,6 +49,7 @@ void KERNEL(activate)(const ing_cpu_output *out, char *data, int64_t pitch, int6
     case ING_CPU_SILU: silu_f32(blocks, rows, cols); break;
     case ING_CPU_GELU: gelu_f32(blocks, rows, cols); break;
     case ING_CPU_SIGMOID: sigmoid_f32(blocks, rows, cols); break;
+    case ING_CPU_LEAKY: map_unary(blocks[0], blocks[1], rows, cols, leaky, out->slope); break;
     case ING_CPU_HARD_SWISH: map_unary(blocks[0], blocks[1], rows, cols, hard_swish, out->slope); break;
   }
 }
