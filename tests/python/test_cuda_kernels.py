@@ -85,6 +85,15 @@ def test_softmax_down_columns(check_variants, shape):
     check_variants(g, "rows_across*")
 
 
+@pytest.mark.parametrize("channels", [16, 80])
+def test_group_normalization(check_variants, channels):
+    g = Graph(opset=21)
+    x = g.Conv(g.input(random(2, 3, 19, 20)), random(channels, 3, 1, 1))
+    x = g.GroupNormalization(x, random(channels), random(channels), num_groups=8)
+    g.output(g.Conv(g.Relu(x), random(8, channels, 1, 1, scale=0.2)))
+    check_variants(g, "rows_abreast*")
+
+
 @pytest.mark.parametrize("split", ["cluster", "staged"])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_long_rows_are_split(check_variants, device, split, axis):

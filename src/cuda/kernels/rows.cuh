@@ -2,8 +2,10 @@
 //
 // A group is what is reduced together: one row, whose vectors are its items; or, if ACROSS, WIDTH neighbouring rows,
 // with one vector of theirs as an item. A block has GROUPS groups of LANES threads, and SPLIT blocks share a group.
-// They combine as a cluster; or else, if STAGE >= 0, through global memory, with one launch for each reduction and one
-// for the writes. A thread takes ITEMS items at a time. If HELD, that is all of its share, and it stays in registers.
+// Neighbouring threads take neighbouring items; or, if ABREAST, neighbouring groups.
+// The blocks combine as a cluster; or else, if STAGE >= 0, through global memory, with one launch for each reduction
+// and one for the writes. A thread takes ITEMS items at a time. If HELD, that is all of its share, and it stays in
+// registers.
 //
 // The emitter defines those, and Full (the reads, Results, Step<J> and the writes of every position), Summary (the
 // writes of one value a row), REDUCTIONS, GRAIN, SHARED_STEP, group_count(p), item_count(p), extent(p), outer_count(p),
@@ -14,7 +16,7 @@
 constexpr int WIDTH = Full::WIDTH;
 constexpr int N = ACROSS ? WIDTH : 1;  // results in a group
 constexpr int THREADS = GROUPS * LANES;
-constexpr int WARP_LANES = ACROSS ? (GROUPS < 32 ? 32 / GROUPS : 1) : LANES < 32 ? LANES : 32;
+constexpr int WARP_LANES = ABREAST ? (GROUPS < 32 ? 32 / GROUPS : 1) : LANES < 32 ? LANES : 32;
 constexpr int PARTS = LANES / WARP_LANES;
 constexpr int SLOTS = GROUPS * N;
 constexpr bool CLUSTER = SPLIT > 1 && STAGE < 0;
@@ -37,8 +39,8 @@ struct Thread {
   bool exists;
 
   ING_DEVICE Thread(const Params &p) {
-    slot = ACROSS ? threadIdx.x % GROUPS : threadIdx.x / LANES;
-    lane = ACROSS ? threadIdx.x / GROUPS : threadIdx.x % LANES;
+    slot = ABREAST ? threadIdx.x % GROUPS : threadIdx.x / LANES;
+    lane = ABREAST ? threadIdx.x / GROUPS : threadIdx.x % LANES;
     rank = blockIdx.x % BLOCKS;
     block = block_index(p);
     group = block * GROUPS + slot;
@@ -157,8 +159,8 @@ struct Reduction {
   ING_DEVICE void combine_threads(const Params &p, const Thread &me) {
 #pragma unroll
     for (int i = 0; i < N; i++) {
-      states[i] = ACROSS ? ing_reduce_lanes<Reducer, GROUPS, 32>(states[i])
-                         : ing_reduce_lanes<Reducer, 1, WARP_LANES>(states[i]);
+      states[i] = ABREAST ? ing_reduce_lanes<Reducer, GROUPS, 32>(states[i])
+                          : ing_reduce_lanes<Reducer, 1, WARP_LANES>(states[i]);
     }
     if constexpr (PARTS > 1 || SPLIT > 1) {
       if (me.lane % WARP_LANES == 0) {

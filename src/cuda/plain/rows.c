@@ -5,12 +5,13 @@
 
 typedef struct layout {
   const ing_task *task;  // with the axis of the vectors last
-  bool across;
+  bool across, abreast;
   int width;
   int first_reduced, end_reduced;
   ing_dim vectors;  // along the last axis
   ing_dim group_count, item_count;
   bool writes_all;
+  bool is_interleaved;  // a row is many short runs, each followed in memory by the next row's: a group norm
   double bytes;
   int operations;  // for an item, beyond the usual few
 } layout;
@@ -40,6 +41,17 @@ static int preference_for_across(const ing_offer *offer, const ing_task *task, b
   return weights[1] - weights[0];
 }
 
+static bool is_interleaved(const ing_task *task) {
+  const int last = task->space.rank - 1;
+  bool found = false;
+  for (int i = 0; task->reduced_rank > 1 && i < task->reads.count; i++) {
+    const ing_access *x = &task->reads.items[i];
+    found |= x->rank == last + 1 && ing_dim_is(x->strides[last], 1) && !ing_access_is_uniform(x, last - 1) &&
+             x->strides[last - task->reduced_rank] == x->shape[last];
+  }
+  return found && ing_dim_typical(task->space.dims[last]) < 64;
+}
+
 // The task with only its per-row writes and no reduced extent, or with only the rest.
 static ing_task *part_of(const ing_offer *offer, const layout *l, bool per_row) {
   ing_task *part = ing_arena_copy(offer->arena, l->task, 1, sizeof(ing_task));
@@ -57,11 +69,11 @@ static ing_task *part_of(const ing_offer *offer, const layout *l, bool per_row) 
   return part;
 }
 
-static const layout *lay_out(const ing_offer *offer, const ing_task *task, bool across, int most_width) {
+static layout *lay_out(const ing_offer *offer, const ing_task *task, bool across, int most_width) {
   const int rank = task->space.rank;
   const int kept_rank = rank - task->reduced_rank;
   layout *l = ING_NEW(offer->arena, layout, 1);
-  *l = (layout){.task = task, .across = across, .first_reduced = kept_rank, .end_reduced = rank};
+  *l = (layout){.task = task, .across = across, .abreast = across, .first_reduced = kept_rank, .end_reduced = rank};
   l->bytes = ing_task_estimate(offer->schedule, task, NULL).bytes;
   if (l->across) {
     int order[ING_MAX_RANK];
@@ -72,6 +84,7 @@ static const layout *lay_out(const ing_offer *offer, const ing_task *task, bool 
     l->first_reduced--;
     l->end_reduced--;
   }
+  l->is_interleaved = !across && is_interleaved(task);
   const ing_task *full = part_of(offer, l, false);
   l->writes_all = full->writes.count > 0;
   l->width = ing_natural_width(offer, full);
@@ -108,7 +121,7 @@ static int shared_step(const variant *v) {
   if (v->lanes * v->split == 1) {
     return 0;
   }
-  const int warps = (int)ing_divide_up(v->layout->across ? v->groups * v->lanes : v->lanes, 32);
+  const int warps = (int)ing_divide_up(v->layout->abreast ? v->groups * v->lanes : v->lanes, 32);
   const int bytes = (int)ing_divide_up(slot_count(v) * largest_state_bytes(v->layout->task), 16) * 16;
   return (warps + 1 + (v->staged ? 1 : v->split)) * bytes + 16;
 }
@@ -175,10 +188,10 @@ static void emit_launch(ing_offer *offer, const variant *v, int stage, const ing
   ing_emit(launch, "%s%s; }\n", partials ? " + reduction * " : "", partials ? ing_emit_dim(launch, partials_step) : "");
   ing_emit(
       launch,
-      "constexpr bool ACROSS = %d, HELD = %d;\n"
+      "constexpr bool ACROSS = %d, ABREAST = %d, HELD = %d;\n"
       "constexpr int GROUPS = %d, LANES = %d, SPLIT = %d, ITEMS = %d, STAGE = %d, REDUCTIONS = %d, SHARED_STEP = %d;\n"
       "#include \"rows.cuh\"\n",
-      l->across, v->held, v->groups, v->lanes, v->split, v->items, stage, reductions, shared_step(v));
+      l->across, l->abreast, v->held, v->groups, v->lanes, v->split, v->items, stage, reductions, shared_step(v));
 
   launch->grid[0] = ing_dim_muli(ing_blocks_of(l->group_count, v->groups), blocks);
   launch->cluster[0] = v->staged ? 1 : v->split;
@@ -212,14 +225,17 @@ static double estimate_us(const ing_offer *offer, const variant *v) {
   const double batches = ceil(items / (v->lanes * v->split * v->items));
   const int passes = v->held ? 1 : reductions + l->writes_all;
   // Rereading mostly hits a cache. A warp that reads short pieces wastes part of each line.
-  const int piece = (l->across ? v->groups : v->lanes) * l->width;
-  const double wanted = fmin(64, (double)ing_dim_typical(l->task->space.dims[l->task->space.rank - 1]));
-  const double waste = piece >= wanted ? 1 : 1 + 0.1 * (wanted / piece - 1);
+  const double extent = (double)ing_dim_typical(l->task->space.dims[l->task->space.rank - 1]);
+  const double piece = l->across    ? v->groups * l->width
+                       : l->abreast ? v->groups * extent
+                                    : fmin(extent, v->lanes * l->width);
+  const double wanted = l->is_interleaved ? 64 : fmin(64, extent);
+  const double waste = piece >= wanted ? 1 : 1 + 0.15 * (wanted / fmax(piece, 1) - 1);
   const double bytes = l->bytes * (0.7 + 0.3 * passes) * waste;
 
   const int results = l->across ? l->width : 1;
-  const double shuffles = log2(l->across ? fmax(1, 32.0 / v->groups) : fmin(v->lanes, 32));
-  const bool barrier = v->split > 1 || (l->across ? v->lanes > 1 : v->lanes > 32);
+  const double shuffles = log2(l->abreast ? fmax(1, 32.0 / v->groups) : fmin(v->lanes, 32));
+  const bool barrier = v->split > 1 || (l->abreast ? v->lanes > 1 : v->lanes > 32);
   const double combining = reductions * (2 * shuffles * results + (barrier ? 20 + 2 * results : 0));
   const double instructions =
       40 + combining +
@@ -251,7 +267,7 @@ static void add_variant(const ing_offer *offer, variant_list *list, variant v) {
   v.held = !v.staged && upper <= sharing * most;
   v.items = (int)fmax(
       1, v.held ? (double)ing_divide_up(upper, sharing) : fmin(fmin(most, 4), (double)ing_divide_up(typical, sharing)));
-  const bool too_many = sharing >= 2 * typical && (v.split > 1 || (l->across ? threads > 128 : v.lanes > 1));
+  const bool too_many = sharing >= 2 * typical && (v.split > 1 || (l->abreast ? threads > 128 : v.lanes > 1));
   if (too_many || l->task->reductions.count * shared_step(&v) > 48 << 10) {
     return;
   }
@@ -262,7 +278,7 @@ static void add_splits(const ing_offer *offer, variant_list *list, variant v) {
   add_variant(offer, list, v);
   const int64_t blocks = ing_divide_up(ing_dim_typical(v.layout->group_count), v.groups);
   const int64_t wanted = INT64_C(8) * offer->gpu->multiprocessors;
-  if (v.groups * v.lanes < 256 || v.groups * v.lanes > 512 || (!v.layout->across && v.groups > 1)) {
+  if (v.groups * v.lanes < 256 || v.groups * v.lanes > 512 || (!v.layout->abreast && v.groups > 1)) {
     return;
   }
   for (v.split = 2; offer->gpu->has_clusters && v.split <= 8 && blocks * v.split <= wanted; v.split *= 2) {
@@ -275,7 +291,7 @@ static void add_splits(const ing_offer *offer, variant_list *list, variant v) {
 }
 
 static void add_blocks(const ing_offer *offer, variant_list *list, const layout *l) {
-  if (!l->across) {
+  if (!l->abreast) {
     for (int lanes = 1; lanes <= 1024; lanes *= 2) {
       add_splits(offer, list,
                  (variant){.layout = l, .groups = lanes < 128 ? 128 / lanes : 1, .lanes = lanes, .split = 1});
@@ -300,6 +316,11 @@ static variant_list list_variants(const ing_offer *offer, const ing_task *task) 
   for (int other = 0; other <= is_mixed; other++) {
     const layout *l = lay_out(offer, task, across != other, 8);
     add_blocks(offer, &list, l);
+    if (l->is_interleaved) {
+      layout *abreast = ing_arena_copy(offer->arena, l, 1, sizeof(*l));
+      abreast->abreast = true;
+      add_blocks(offer, &list, abreast);
+    }
     for (int width = l->width / 2; width >= (is_small ? 2 : l->across ? 4 : 8); width /= 2) {
       add_blocks(offer, &list, lay_out(offer, task, l->across, width));
     }
@@ -312,10 +333,13 @@ void ing_offer_as_rows(ing_offer *offer, const ing_task *task) {
   for (const variant *v = list.items; v < list.items + list.count; v++) {
     const char *split =
         v->split == 1 ? "" : ing_arena_format(offer->arena, "_%s%d", v->staged ? "staged" : "cluster", v->split);
-    const char *name = ing_arena_format(offer->arena, "rows_%s_%dx%dx%dx%d%s%s", v->layout->across ? "across" : "along",
+    const char *name = ing_arena_format(offer->arena, "rows_%s_%dx%dx%dx%d%s%s",
+                                        v->layout->across    ? "across"
+                                        : v->layout->abreast ? "abreast"
+                                                             : "along",
                                         v->groups, v->lanes, v->items, v->layout->width, v->held ? "_held" : "", split);
     ing_add_candidate(offer, (ing_candidate){name, 1, estimate_us(offer, v), emit_rows, v,
-                                             .style = 2 * v->layout->width + v->layout->across});
+                                             .style = 4 * v->layout->width + 2 * v->staged + v->layout->abreast});
   }
 }
 
