@@ -154,6 +154,22 @@ def test_depthwise(check_variants, channels, group, kernel, stride, dilation, fp
     check_variants(g, "depthwise*", fp16=fp16)
 
 
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 2), (1, 3), (3, 8), (2, 1)])
+def test_narrow_groups(check_variants, inputs, outputs):
+    g = Graph()
+    x = g.Conv(g.input(random(2, 2, 6, 7)), random(5 * inputs, 2, 1, 1))
+    g.output(g.Conv(g.Relu(x), random(5 * outputs, inputs, 3, 3), group=5, pads=[1] * 4))
+    check_variants(g, "depthwise*")
+
+
+@pytest.mark.parametrize("kernel", [(3, 3, 3), (17, 17)])
+def test_depthwise_with_windows_too_large_for_registers(check_variants, kernel):
+    g = Graph()
+    x = g.Relu(g.input(random(2, 6, *[7] * len(kernel))))
+    g.output(g.Conv(x, random(6, 1, *kernel), group=6, pads=[k // 2 for k in kernel] * 2))
+    check_variants(g, "direct*")
+
+
 @pytest.mark.parametrize(
     ("depth", "channels", "kernel", "stride", "dilation"),
     [(0, 40, 7, 1, 1), (0, 32, 3, 2, 1), (0, 8, 2, 1, 2), (24, 72, 5, 2, 1), (16, 48, 3, 1, 1)],

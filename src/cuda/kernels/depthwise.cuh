@@ -1,6 +1,6 @@
-// Convolution over two axes whose groups have one channel, or a few (GROUP). A thread keeps the weights of WIDTH
-// channels in registers, and slides down a tile of TILE_H x TILE_W pixels. It loads each row of the input once, AHEAD
-// rows before it needs it, and writes each row of the output as soon as that is complete.
+// Convolution over two axes whose groups have one input channel, or a few (GROUP), and GROUP_OUTPUTS. A thread keeps
+// the weights of WIDTH channels in registers, and slides down a tile of TILE_H x TILE_W pixels. It loads each row of
+// the input once, AHEAD rows before it needs it, and writes each row of the output as soon as that is complete.
 //
 // A block is SLOTS threads along the channels by TILES tiles of one image, ROUNDS times over. With POOLS it also leaves
 // the sum of what it wrote, for each channel, at sums(p)[block of the image's tiles][channel].
@@ -27,16 +27,17 @@ struct Tile {
 
   ING_DEVICE void load_row(const Params &p, int r) {
     const index_t y = top * STRIDE_H - pad_top(p), x = left * STRIDE_W - pad_left(p);
+    const index_t channel = (int)((unsigned)column / GROUP_OUTPUTS * GROUP);
     const auto *corner =
-        input(p) + (image * image_stride(p) + y * row_stride(p) + x * pixel_stride(p) + column * channel_stride(p));
+        input(p) + (image * image_stride(p) + y * row_stride(p) + x * pixel_stride(p) + channel * channel_stride(p));
     const bool row_exists = ing_is_below(y + r, input_height(p));
 #pragma unroll
     for (int c = 0; c < PATCH_W; c++) {
       const bool exists = row_exists && ing_is_below(x + c, input_width(p));
       patch[r][c].load(corner + ((ing_i64)r * row_stride(p) + (ing_i64)c * pixel_stride(p)), channel_stride(p),
                        !exists            ? 0
-                       : CHANNELS % WIDTH ? CHANNELS - column
-                                          : WIDTH);
+                       : CHANNELS % WIDTH ? CHANNELS / GROUP_OUTPUTS * GROUP - channel
+                                          : INPUT_WIDTH);
     }
   }
 
@@ -49,7 +50,7 @@ struct Tile {
         for (int k = 0; k < WIDTH * GROUP; k++) {
           const int i = k % WIDTH, g = k / WIDTH;
           const Value product =
-              patch[r][tx * STRIDE_W + kx * DILATION_W][i / GROUP * GROUP + g] * filter.taps[ky][kx][g][i];
+              patch[r][tx * STRIDE_W + kx * DILATION_W][i / GROUP_OUTPUTS * GROUP + g] * filter.taps[ky][kx][g][i];
           sums[ty][tx][i] = ky + kx + g == 0 ? product : sums[ty][tx][i] + product;
         }
       }

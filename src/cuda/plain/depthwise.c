@@ -1,32 +1,18 @@
-// Depthwise convolutions, and those with groups of two or four channels. kernels/depthwise.cuh has the method.
+// Depthwise convolutions, and others whose groups have few input channels. kernels/depthwise.cuh has the method.
 #include <math.h>
 
 #include "cuda/plain/tiles.h"
 
-enum { MOST_REGISTERS = 232, MOST_PATCH = 320, MOST_PRODUCTS = 2400 };
+enum { MOST_GROUP = 7, MOST_REGISTERS = 232, MOST_PATCH = 320, MOST_PRODUCTS = 2400 };
 
 typedef struct variant {
   ing_tiling tiling;
-  int group, width, patch[2], ahead;
+  int group, group_outputs, width, input_width, patch[2], ahead;
   int slots, chunks, tiles, rounds, threads, resident_blocks;
 } variant;
 
 static ing_dim block_count(const variant *v) {
   return ing_dim_muli(ing_dim_mul(v->tiling.conv->space.dims[0], ing_parts_per_image(&v->tiling)), v->chunks);
-}
-
-static void emit_weights(ing_launch *launch, const ing_task *task, const variant *v) {
-  const ing_access *w = &task->operands.items[1];
-  ing_access taps = *w;
-  for (int k = 0; k < 4; k++) {
-    taps.shape[k] = w->shape[(k + 1) % 4];
-    taps.strides[k] = w->strides[(k + 1) % 4];
-  }
-  const ing_dtype dtype = ing_compute_type(w->dtype);
-  const int64_t pitch = ing_divide_up(ing_dim_value(w->shape[0]), 8) * 8;
-  ing_emit_matrix(launch, "weights", &taps, dtype, task->window.kernel[0] * task->window.kernel[1] * v->group, pitch);
-  ing_emit(launch, "typedef Lanes<Type_%s, %d, %d, %d> Weights;\nconstexpr int WEIGHT_PITCH = %d;\n",
-           ing_dtype_suffix(dtype), v->width, v->width < 4 ? v->width : 4, v->width, (int)pitch);
 }
 
 static void emit_depthwise(ing_offer *offer, const void *state) {
@@ -35,13 +21,13 @@ static void emit_depthwise(ing_offer *offer, const void *state) {
   const ing_access *x = &task->operands.items[0];
   ing_access sums;
   ing_launch *launch = ing_begin_tiled(offer, &v->tiling, x, v->width, &sums);
-  emit_weights(launch, task, v);
-  ing_emit(
-      launch,
-      "typedef %s Input;\nconstexpr int GROUP = %d, AHEAD = %d, SLOTS = %d, CHUNKS = %d, TILES = %d, ROUNDS = %d;\n"
-      "constexpr int THREADS = %d, RESIDENT_BLOCKS = %d;\n#include \"depthwise.cuh\"\n",
-      ing_lanes_type(launch, x, v->width, false), v->group, v->ahead, v->slots, v->chunks, v->tiles, v->rounds,
-      v->threads, v->resident_blocks);
+  ing_emit_taps(launch, task, v->width);
+  ing_emit(launch,
+           "typedef %s Input;\nconstexpr int GROUP = %d, GROUP_OUTPUTS = %d, INPUT_WIDTH = %d;\n"
+           "constexpr int AHEAD = %d, SLOTS = %d, CHUNKS = %d, TILES = %d, ROUNDS = %d;\n"
+           "constexpr int THREADS = %d, RESIDENT_BLOCKS = %d;\n#include \"depthwise.cuh\"\n",
+           ing_lanes_type(launch, x, v->input_width, false), v->group, v->group_outputs, v->input_width, v->ahead,
+           v->slots, v->chunks, v->tiles, v->rounds, v->threads, v->resident_blocks);
   launch->grid[0] = block_count(v);
   launch->threads = v->threads;
   launch->prefers_cache = ing_is_long(offer, task);
@@ -60,7 +46,7 @@ static bool budget_registers(const ing_task *task, variant *v) {
                            (window->kernel[axis] - 1) * window->dilations[axis] + 1);
   }
   const int row_registers =
-      v->patch[1] * (int)ing_divide_up(v->width * (int64_t)ing_dtype_size(task->operands.items[0].dtype), 4);
+      v->patch[1] * (int)ing_divide_up(v->input_width * (int64_t)ing_dtype_size(task->operands.items[0].dtype), 4);
   const int open_rows = (int)fmin(
       v->tiling.tile[0], (double)ing_divide_up((window->kernel[0] - 1) * window->dilations[0] + 1, window->strides[0]));
   v->ahead = (int)fmin(v->patch[0] - 1, fmax(1, floor(40.0 / row_registers)));
@@ -105,7 +91,7 @@ static double estimate_us(const ing_offer *offer, const variant *v) {
   const double outputs = v->tiling.tile[0] * v->tiling.tile[1];
   const double loads = v->patch[0] * v->patch[1];
   const double narrow = ing_dtype_size(task->operands.items[0].dtype) < 4;
-  const double work = 25 + outputs * (v->width * (taps_of(task, v) + 6) + 6) + loads * (3 + narrow * v->width);
+  const double work = 25 + outputs * (v->width * (taps_of(task, v) + 6) + 6) + loads * (3 + narrow * v->input_width);
   const double setup = 40 + taps_of(task, v) * (1 + v->width / 2.0);
   const double blocks = fmax(1, (double)ing_dim_typical(block_count(v)));
   const double per_multiprocessor = ceil(blocks / offer->gpu->multiprocessors);
@@ -130,32 +116,53 @@ static void add_variant(ing_offer *offer, const variant *v) {
                   sizeof(*v));
 }
 
-void ing_offer_depthwise(ing_offer *offer) {
+// Returns whether any tile fits in the registers.
+static bool offer_tiles(ing_offer *offer, variant base) {
   static const int tiles[][2] = {{1, 1}, {1, 2}, {2, 2}, {1, 4}, {2, 4}, {4, 2}, {4, 4}, {8, 2}, {8, 4}, {4, 8},
                                  {3, 4}, {5, 4}, {3, 5}, {5, 5}, {1, 7}, {2, 7}, {7, 1}, {7, 2}, {7, 4}, {16, 2}};
+  bool any = false;
+  for (int t = 0; t < ING_COUNT_OF(tiles); t++) {
+    variant v = base;
+    v.tiling = (ing_tiling){offer->task, {tiles[t][0], tiles[t][1]}, 1};
+    shape_block(offer->task, &v, 128);
+    if (!budget_registers(offer->task, &v)) {
+      continue;
+    }
+    any = true;
+    add_variant(offer, &v);
+    if (ing_dim_typical(block_count(&v)) >= INT64_C(8) * v.resident_blocks * offer->gpu->multiprocessors &&
+        ing_dim_typical(ing_parts_per_image(&v.tiling)) >= 16) {
+      v.rounds = 4;
+      v.tiling.tiles_per_part *= v.rounds;
+      add_variant(offer, &v);
+    }
+  }
+  return any;
+}
+
+void ing_offer_depthwise(ing_offer *offer) {
   const ing_task *task = offer->task;
-  const int group = ing_depthwise_group(offer, task);
-  if (!group) {
+  if (!ing_can_tile(offer, task)) {
     return;
   }
-  const int widest = ing_vector_length(offer, &task->operands.items[0], 8, false);
-  for (int width = group; width == group || width <= widest; width *= 2) {
-    for (int t = 0;
-         t < ING_COUNT_OF(tiles) && (2 * width > widest || width * ing_dtype_size(task->operands.items[0].dtype) >= 4);
-         t++) {
-      variant v = {.group = group, .width = width, .tiling = {task, {tiles[t][0], tiles[t][1]}, 1}, .rounds = 1};
-      shape_block(task, &v, 128);
-      if (!budget_registers(task, &v)) {
-        continue;
-      }
-      add_variant(offer, &v);
-      const int64_t blocks = ing_dim_typical(block_count(&v));
-      if (blocks >= INT64_C(8) * v.resident_blocks * offer->gpu->multiprocessors &&
-          ing_dim_typical(ing_parts_per_image(&v.tiling)) >= 16) {
-        v.rounds = 4;
-        v.tiling.tiles_per_part *= v.rounds;
-        add_variant(offer, &v);
-      }
+  const ing_access *x = &task->operands.items[0];
+  const int64_t group = ing_dim_value(task->operands.items[1].shape[3]);
+  const int64_t outputs = ing_dim_value(task->space.dims[3]) / task->groups;
+  // One wide group is a product for the tensor cores.
+  if (group > MOST_GROUP || (outputs > 8 && task->groups == 1)) {
+    return;
+  }
+  const int widest = group == outputs ? (int)fmax((double)group, ing_vector_length(offer, x, 8, false)) : 4;
+  bool any = false;
+  for (int width = 8; width >= 1 && !(any && width * ing_dtype_size(x->dtype) < 4); width /= 2) {
+    // A thread takes whole groups, or a part of one.
+    if (width <= widest && (width % outputs == 0 || outputs % width == 0)) {
+      const int input_width = (int)(ing_divide_up(width, outputs) * group);
+      any |= offer_tiles(offer, (variant){.group = (int)group,
+                                          .group_outputs = (int)outputs,
+                                          .width = width,
+                                          .input_width = input_width,
+                                          .rounds = 1});
     }
   }
 }

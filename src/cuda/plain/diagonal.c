@@ -248,7 +248,8 @@ static bool has_whole_vectors(const ing_offer *offer, const ing_access *x) {
 }
 
 static bool describe_conv(const ing_offer *offer, const ing_task *conv, problem *p) {
-  if (ing_depthwise_group(offer, conv) != 1 || conv->multiply_type != ING_F16 ||
+  if (!ing_can_tile(offer, conv) || !ing_dim_is(conv->space.dims[3], conv->groups) ||
+      !ing_dim_is(conv->operands.items[1].shape[3], 1) || conv->multiply_type != ING_F16 ||
       !has_whole_vectors(offer, &conv->operands.items[0])) {
     return false;
   }
@@ -264,7 +265,7 @@ static bool describe_conv(const ing_offer *offer, const ing_task *conv, problem 
     p->input_upper[axis] = ing_dim_upper(p->input.shape[1 + axis]);
     // An empty input has no pixel to stand in for those that do not exist.
     const bool has_pixels =
-        ing_dim_lower(p->input.shape[1 + axis]) > 0 || ing_dim_upper(window->pad_before[axis]) < p->kernel[axis];
+        ing_dim_lower(p->input.shape[1 + axis]) > 0 || ing_dim_lower(conv->space.dims[1 + axis]) <= 0;
     fits &= p->kernel[axis] <= MOST_KERNEL && p->output[axis] > 0 && has_pixels && p->input_upper[axis] > 0;
   }
   return fits;

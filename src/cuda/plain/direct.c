@@ -40,7 +40,10 @@ static void open_taps(ing_launch *launch, const ing_task *task, bool unroll) {
              "#pragma unroll%s\n  for (int k%d = 0; k%d < %" PRId64
              "; k%d++) {\n"
              "  const index_t at%d = %s * %" PRId64 " + k%d * %" PRId64 " - %s;\n",
-             unroll ? "" : " 1", k, k, window->kernel[k], k, k, position, window->strides[k], k, window->dilations[k],
+             unroll                 ? ""
+             : k + 1 < window->rank ? " 1"
+                                    : " 4",
+             k, k, window->kernel[k], k, k, position, window->strides[k], k, window->dilations[k],
              ing_emit_dim(launch, window->pad_before[k]));
     inside = ing_format(launch, "%s && at%d >= 0 && at%d < %s", inside, k, k, ing_emit_dim(launch, x->shape[k + 1]));
     offset = ing_format(launch, "%s + at%d * %s", offset, k, ing_emit_dim(launch, x->strides[k + 1]));
@@ -70,6 +73,34 @@ static void emit_window(ing_offer *offer, const void *state) {
            "  for (int i = 0; i < WIDTH; i++) result[i] = inside ? Reducer::combine(result[i], tap[i]) : result[i];\n",
            ing_lanes_type(launch, x, shape->width, false), stride, stride);
   close_taps(launch, shape);
+}
+
+// One channel a group, whatever the window: the input and the packed weights both come as vectors.
+static void emit_channelwise(ing_offer *offer, const void *state) {
+  const ing_map_shape *shape = state;
+  const ing_task *task = shape->task;
+  const ing_access *x = &task->operands.items[0];
+  const ing_dtype dtype = ing_compute_type(x->dtype);
+  ing_launch *launch = ing_add_launch(offer);
+  ing_emit_taps(launch, task, shape->width);
+  begin_primitive(launch, shape, ING_REDUCE_SUM);
+  ing_emit(launch, "  const ing_%s *w = weights(p) + column;\n", ing_dtype_suffix(dtype));
+  open_taps(launch, task, tap_count(&task->window) <= MOST_UNROLLED_TAPS);
+  const char *stride = ing_emit_dim(launch, x->strides[x->rank - 1]);
+  ing_emit(launch,
+           "  %s a;\n  a.load(x + column * %s, %s, inside ? valid : 0);\n  Weights b;\n  b.load(w, 1, WIDTH);\n"
+           "  w += WEIGHT_PITCH;\n#pragma unroll\n"
+           "  for (int i = 0; i < WIDTH; i++) result[i] = ing_add(result[i], ing_mul(a[i], b[i]));\n",
+           ing_lanes_type(launch, x, shape->width, false), stride, stride);
+  close_taps(launch, shape);
+}
+
+static bool is_channelwise(const ing_offer *offer) {
+  const ing_task *task = offer->task;
+  const ing_access *w = &task->operands.items[1];
+  return task->kind == ING_TASK_CONV && ing_can_pack(offer, w) && ing_dim_is(w->shape[0], task->groups) &&
+         ing_dim_is(w->shape[w->rank - 1], 1) &&
+         ing_compute_type(w->dtype) == ing_compute_type(task->operands.items[0].dtype);
 }
 
 static void emit_conv(ing_offer *offer, const void *state) {
@@ -155,6 +186,9 @@ void ing_offer_direct(ing_offer *offer) {
   } else if (task->kind == ING_TASK_CONV || task->kind == ING_TASK_MATMUL) {
     const int width = ing_dim_upper(task->space.dims[task->space.rank - 1]) >= 3 ? 4 : 1;
     const bool is_conv = task->kind == ING_TASK_CONV;
-    add_direct(offer, is_conv ? "direct_conv" : "direct_matmul", width, is_conv ? emit_conv : emit_matmul);
+    add_direct(offer, is_conv ? "direct_conv" : "direct_matmul", width,
+               !is_conv                ? emit_matmul
+               : is_channelwise(offer) ? emit_channelwise
+                                       : emit_conv);
   }
 }

@@ -111,3 +111,19 @@ ing_dtype ing_matrix_dtype(const ing_task *task) {
          : ing_dtype_bits(task->multiply_type) == 16 ? task->multiply_type
                                                      : ING_F32;
 }
+
+void ing_emit_taps(ing_launch *launch, const ing_task *conv, int width) {
+  const ing_access *w = &conv->operands.items[1];
+  ing_access taps = *w;
+  for (int k = 0; k < w->rank; k++) {
+    taps.shape[k] = w->shape[(k + 1) % w->rank];
+    taps.strides[k] = w->strides[(k + 1) % w->rank];
+  }
+  const ing_dtype dtype = ing_compute_type(w->dtype);
+  const int64_t rows = ing_dim_value(ing_dim_product(ing_dim_graph(w->offset), w->rank - 1, taps.shape));
+  const int64_t pitch = ing_divide_up(ing_dim_value(w->shape[0]), 8) * 8;
+  const int longest = 16 / (int)ing_dtype_size(dtype);
+  ing_emit_matrix(launch, "weights", &taps, dtype, rows, pitch);
+  ing_emit(launch, "typedef Lanes<Type_%s, %d, %d, %d> Weights;\nconstexpr int WEIGHT_PITCH = %d;\n",
+           ing_dtype_suffix(dtype), width, width < longest ? width : longest, width, (int)pitch);
+}

@@ -65,6 +65,9 @@ ing_key ing_packing_key(const char *packing, const ing_access *source);  // for 
 // Emits `name(p)`, which points to the source as a matrix, padded with zeros. Its columns are the source's last axis.
 void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *source, ing_dtype dtype, int64_t rows,
                      int64_t pitch);
+// Emits a convolution's weights(p), as [tap and channel of a group][WEIGHT_PITCH] in their compute type, and Weights:
+// the type of `width` of them.
+void ing_emit_taps(ing_launch *launch, const ing_task *conv, int width);
 // Whether the task is a float32 or narrower product with one constant matrix. That is given as [n, k].
 bool ing_has_fixed_matrix(const ing_offer *offer, const ing_task *task, ing_access *out_columns);
 ing_dtype ing_matrix_dtype(const ing_task *task);  // to pack it as

@@ -9,22 +9,22 @@ static ing_dim tiles_along(const ing_tiling *t, int axis) {
 static ing_dim tiles_per_image(const ing_tiling *t) { return ing_dim_mul(tiles_along(t, 0), tiles_along(t, 1)); }
 ing_dim ing_parts_per_image(const ing_tiling *t) { return ing_blocks_of(tiles_per_image(t), t->tiles_per_part); }
 
-int ing_depthwise_group(const ing_offer *offer, const ing_task *task) {
+bool ing_can_tile(const ing_offer *offer, const ing_task *task) {
   if (!task || task->kind != ING_TASK_CONV || task->window.rank != 2 ||
       !ing_can_pack(offer, &task->operands.items[1])) {
-    return 0;
+    return false;
   }
   const ing_access *w = &task->operands.items[1];
   const ing_dtype compute = ing_compute_type(task->operands.items[0].dtype);
-  const int64_t group = ing_dim_value(w->shape[3]);
+
   bool fits = (compute == ING_F32 || compute == ING_I32) && compute == ing_compute_type(w->dtype) &&
-              (group == 1 || group == 2 || group == 4) && ing_dim_is(task->space.dims[3], group * task->groups);
+              ing_dim_is_const(task->space.dims[3]);
   for (int axis = 0; axis < 2; axis++) {
     const ing_window *window = &task->window;
     fits &= window->kernel[axis] <= MOST_WINDOW && window->strides[axis] <= MOST_WINDOW &&
             window->dilations[axis] <= MOST_WINDOW;
   }
-  return fits ? (int)group : 0;
+  return fits;
 }
 
 static bool is_pooled(const ing_task *conv, const ing_task *next) {

@@ -24,5 +24,5 @@ ing_launch *ing_begin_tiled(ing_offer *offer, const ing_tiling *tiling, const in
                             ing_access *out_sums);
 void ing_end_tiled(ing_offer *offer, const ing_tiling *tiling, const ing_access *sums);
 
-// The channels in a group, if the task is a convolution over two axes that these families can run; else 0.
-int ing_depthwise_group(const ing_offer *offer, const ing_task *task);
+// Whether the task is a convolution over two axes, with constant weights and 32-bit sums.
+bool ing_can_tile(const ing_offer *offer, const ing_task *task);
