@@ -1,5 +1,5 @@
-// The fused floating-point operators that ONNX Runtime's optimiser leaves in a model.
-#include "ops/parts.h"
+// The fused operators that ONNX Runtime's optimiser leaves in a model.
+#include "ops/quantize.h"
 
 #define DEFAULT_EPSILON 1e-12F
 
@@ -51,8 +51,9 @@ static void lower_skip_layer_norm(ing_op *op) {
   op->out[3] = ing_cast(sum, x->dtype);
 }
 
+enum { WORDS, SEGMENTS, WORD_TABLE, POSITION_TABLE, SEGMENT_TABLE, SCALE, BIAS, MASK, POSITIONS };
+
 static void lower_embed_layer_norm(ing_op *op) {
-  enum { WORDS, SEGMENTS, WORD_TABLE, POSITION_TABLE, SEGMENT_TABLE, SCALE, BIAS, MASK, POSITIONS };
   const ing_shape *tokens = &ing_op_input(op, WORDS, 2, 2)->shape;
   ing_node *positions = op->in[POSITIONS] ? op->in[POSITIONS] : ing_iota(op, tokens->dims[1]);
   ing_node *const ids[] = {op->in[WORDS], positions, op->in[SEGMENTS]};
@@ -67,6 +68,22 @@ static void lower_embed_layer_norm(ing_op *op) {
       op->in[MASK] ? ing_expect_shape(op, op->in[MASK], tokens, "the mask") : ing_full(op, ING_I32, tokens, 0);
   op->out[1] = ing_flatten(ing_sum_of(op, mask, ing_x_equals(ing_read(op, mask), 1), 1U << 1));
   op->out[2] = ing_cast(sum, op->out[0]->dtype);
+}
+
+// The tables, the scale and the bias are quantised: their five scales follow the mask, and then their zero points.
+static void lower_quantized_embed_layer_norm(ing_op *op) {
+  enum { COUNT = BIAS + 1 - WORD_TABLE };
+  for (int i = 0; i < COUNT; i++) {
+    ing_node *x = op->in[WORD_TABLE + i];
+    if (x) {
+      const ing_x q = ing_read(op, x);
+      const ing_x scale = ing_x_cast(ing_read_flat(op, ing_op_scalar(op, MASK + 1 + i), 0), ING_F32);
+      const ing_x zero_point = ing_read_input(op, MASK + 1 + COUNT + i, ing_x_like(q, 0));
+      op->in[WORD_TABLE + i] = ing_formula(op, ING_F32, &x->shape, ing_x_dequantize(q, scale, zero_point));
+    }
+  }
+  op->in[POSITIONS] = NULL;
+  lower_embed_layer_norm(op);
 }
 
 static void lower_group_norm(ing_op *op) {
@@ -148,6 +165,7 @@ const ing_op_def ing_ort_fused_ops[] = {
     {"Gelu", 1, "f", ing_lower_elementwise, .element = biased_gelu},
     {"GroupNorm", 1, "fff", lower_group_norm},
     {"NhwcConv", 1, "f=|=", lower_nhwc_conv},
+    {"QEmbedLayerNormalization", 1, "i|iiiiiiifffffiiiii", lower_quantized_embed_layer_norm},
     {"QuickGelu", 1, "f", ing_lower_elementwise, .element = quick_gelu},
     {"SkipLayerNormalization", 1, "f==|==", lower_skip_layer_norm, CENTERED},
     {"SkipSimplifiedLayerNormalization", 1, "f==|=", lower_skip_layer_norm, SIMPLIFIED},

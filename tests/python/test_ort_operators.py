@@ -87,6 +87,14 @@ CASES = [
         *(weights(4), weights(4), i32(np.arange(n) < [[n], [1]])),
         outputs=3,
     ),
+    lambda n: ort(
+        "QEmbedLayerNormalization",
+        *(integers(0, 9, 2, n, dtype=np.int32), flags(2, n)),
+        *(fixed(u8(*shape)) for shape in ([9, 4], [10, 4], [2, 4], [4], [4])),
+        *(i32(np.arange(n) < [[n], [1]]), 0.01, 0.02, 0.03, 0.04, 0.05),
+        *(fixed(zero_point, np.uint8) for zero_point in (1, 20, 128, 99, 7)),
+        outputs=2,
+    ),
     lambda n: ort("Attention", random(2, n, 8), weights(8, 24), weights(24), i32([n, 1]), num_heads=2),
     lambda n: ort("Attention", random(2, n, 8), weights(8, 24), weights(24), i32([n, 2, 1, 0]), num_heads=2),
     lambda n: ort(
