@@ -80,7 +80,9 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=5, help="timed runs, of which the fastest counts")
     parser.add_argument("--bound", type=float, default=1e-4)
     arguments = parser.parse_args()
-    print(f"{'model':26}{'error':>9}{'spread':>9}{'steps':>7}{'build, s':>9}{'Ingot, ms':>10}{'ORT, ms':>10}{'ratio':>8}")
+    print(
+        f"{'model':26}{'error':>9}{'spread':>9}{'steps':>7}{'build, s':>9}{'Ingot, ms':>10}{'ORT, ms':>10}{'ratio':>8}"
+    )
     passed = True
     for model in sorted(path for folder in arguments.folders for path in folder.rglob("model.onnx")):
         try:

@@ -97,15 +97,14 @@ def time_pytorch(case: Case, peer: str) -> Timing:
         # A detector's shapes depend on its data, so it can be neither traced nor captured.
         is_eager = "boxes" in case.expected
         run = partial(network, *inputs) if is_eager else _captured(partial(_optimized(network, inputs, peer), *inputs))
-        spans = []
-        for _ in range(2 * PEER_RUNS):
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(PEER_RUNS)]
+        # The first round creates the events and puts the host well ahead, so the second has no wait for a launch.
+        for start, end in spans * 2:
             start.record()
             result = run()
             end.record()
-            spans.append((start, end))
         torch.cuda.synchronize()
-    ms = statistics.median(start.elapsed_time(end) for start, end in spans[PEER_RUNS:])
+    ms = statistics.median(start.elapsed_time(end) for start, end in spans)
     return Timing(ms, case.error_of(_as_arrays(result)))
 
 

@@ -9,6 +9,7 @@ import random
 from dataclasses import dataclass
 
 import numpy as np
+
 from graphs import Graph
 
 RUNS = 3

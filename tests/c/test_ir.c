@@ -209,7 +209,7 @@ GRAPH_TEST(large_constants_fold_through_strides) {
 }
 
 // Each finite value survives a round trip, and each midpoint between two goes to the one with the even code.
-static void check_format(ing_dtype dtype, int largest_code, double largest) {
+static void check_format(ing_dtype dtype, uint16_t largest_code, double largest) {
   double previous = 0;
   for (uint16_t code = 0; code <= largest_code; code++) {
     const double value = ing_read_element(dtype, &code, 0).f;

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from graphs import Graph, assert_close, build, check, expected, random
 from onnx import TensorProto, helper
 
 import ingotrt
+from graphs import Graph, assert_close, build, check, expected, random
 
 pytestmark = pytest.mark.devices("reference", "cpu", "gpu")
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+
 from graphs import Graph, assert_close, build, check, random
 
 pytestmark = pytest.mark.devices("each_cpu")

@@ -4,9 +4,9 @@ from fnmatch import fnmatch
 
 import numpy as np
 import pytest
-from graphs import Graph, assert_close, build, expected, random
 
 import ingotrt
+from graphs import Graph, assert_close, build, expected, random
 
 pytestmark = pytest.mark.devices("gpu")
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from graphs import Graph, check, random
 
 import ingotrt
+from graphs import Graph, check, random
 
 
 def two_vectors():

@@ -8,6 +8,7 @@ import os
 
 import numpy as np
 import pytest
+
 from graphs import build, expected
 from random_graphs import RandomGraph
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from graphs import Graph, assert_close, build, check, random
 
 import ingotrt
+from graphs import Graph, assert_close, build, check, random
 
 pytestmark = pytest.mark.devices("reference", "cpu", "gpu")
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from graphs import Graph, check, random
 
 pytestmark = pytest.mark.devices("cpu", "gpu")
