@@ -42,7 +42,7 @@ class Tensor:
 
 
 class RandomGraph:
-    """`graph` is the model, and `runs` are its sets of inputs. `with_empty` gives the second run an axis of extent 0."""
+    """`graph` is the model, and `runs` are its sets of inputs. With `with_empty`, the second has an empty axis."""
 
     def __init__(self, seed, with_empty=False):
         self.with_empty = with_empty
