@@ -133,7 +133,6 @@ void *ing_arena_alloc(ing_arena *arena, size_t count, size_t size) {
   return memory;
 }
 
-// Data is about to be written in full, so huge pages pay, and clearing it lazily would not.
 void *ing_arena_alloc_data(ing_arena *arena, size_t count, size_t size) {
   size_t bytes = 0;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes <= LARGEST_SHARED || bytes >= PTRDIFF_MAX / 2) {
@@ -143,7 +142,7 @@ void *ing_arena_alloc_data(ing_arena *arena, size_t count, size_t size) {
   if (!added) ing_raise(arena, ing_error(ING_OUT_OF_MEMORY, "out of memory for a tensor of %zu bytes", bytes));
   added->previous = arena->data_blocks;
   arena->data_blocks = added;
-  return memset((char *)added + 64, 0, bytes);
+  return (char *)added + 64;
 }
 
 void *ing_arena_copy(ing_arena *arena, const void *source, size_t count, size_t size) {

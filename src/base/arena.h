@@ -24,7 +24,7 @@ void *ing_arena_alloc(ing_arena *arena, size_t count, size_t size);
 void *ing_arena_copy(ing_arena *arena, const void *source, size_t count, size_t size);
 char *ing_arena_format(ing_arena *arena, const char *format, ...) ING_PRINTF(2, 3);
 char *ing_arena_vformat(ing_arena *arena, const char *format, va_list args) ING_PRINTF(2, 0);
-// For the elements of tensors, which the call after it may free before the rest of the arena.
+// For the elements of tensors, which the call after it may free before the rest of the arena. Not cleared.
 void *ing_arena_alloc_data(ing_arena *arena, size_t count, size_t size);
 void ing_arena_free_data(ing_arena *arena);
 // If it cannot be registered, release(resource) is called before the raise.

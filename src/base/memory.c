@@ -18,7 +18,7 @@ void *ing_realloc(void *block, size_t count, size_t size) {
 
 void *ing_aligned_alloc(size_t bytes) {
   void *block = NULL;
-  const bool is_large = bytes >= 4 * HUGE_PAGE;
+  const bool is_large = bytes >= 2 * HUGE_PAGE;
   if (posix_memalign(&block, is_large ? HUGE_PAGE : 64, bytes ? bytes : 1) != 0) return NULL;
   // Filling a large block is otherwise mostly page faults.
   if (is_large) madvise(block, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);

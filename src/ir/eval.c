@@ -3,7 +3,9 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/parallel.h"
 #include "ir/node.h"
 #include "ir/tensor.h"
 
@@ -23,8 +25,11 @@ static ing_tensor describe(ing_arena *arena, const ing_node *node, const int64_t
   return ing_dense_tensor(node->dtype, node->shape.rank, shape, data);
 }
 
+static size_t size_of(const ing_tensor *tensor) { return (size_t)tensor->count * ing_dtype_size(tensor->dtype); }
+
 static void *allocate(ing_arena *arena, const ing_tensor *tensor) {
-  return ing_arena_alloc_data(arena, tensor->count > 0 ? tensor->count : 1, ing_dtype_size(tensor->dtype));
+  void *data = ing_arena_alloc_data(arena, tensor->count > 0 ? tensor->count : 1, ing_dtype_size(tensor->dtype));
+  return memset(data, 0, size_of(tensor));
 }
 
 static const void *dense_copy(ing_arena *arena, const ing_tensor *tensor) {
@@ -61,7 +66,7 @@ static ing_tensor eval_view(const ing_evaluation *e) {
   return view;
 }
 
-// A result that needs memory of its own gets it from `home`.
+// A result that needs memory of its own gets it from `home`, unless `e.out` is set.
 static ing_tensor eval_node(ing_evaluation e, ing_arena *home) {
   e.result = describe(e.arena, e.node, e.symbols, NULL);
   switch (e.node->prim) {
@@ -69,7 +74,9 @@ static ing_tensor eval_node(ing_evaluation e, ing_arena *home) {
     case ING_VIEW: return eval_view(&e);
     case ING_RESHAPE:
     case ING_SIZE: e.result.data = dense_data(home, &e.inputs[0]); break;
-    default: e.result.data = e.out = allocate(home, &e.result); ing_eval_primitive(&e);
+    default:
+      e.result.data = e.out = e.out ? memset(e.out, 0, size_of(&e.result)) : allocate(home, &e.result);
+      ing_eval_primitive(&e);
   }
   return e.result;
 }
@@ -78,6 +85,7 @@ typedef struct folding {
   ing_node *root;
   ing_arena *scratch;
   ing_table tensors;  // by node id
+  void *out;          // if it is set, the root's value goes there, and the graph is left alone
 } folding;
 
 static const void *known_data(const ing_node *node) { return node->prim == ING_CONSTANT ? node->data : node->folded; }
@@ -115,17 +123,21 @@ static void fold_node(folding *f, ing_node *node) {
     for (int i = 0; i < node->input_count; i++) {
       inputs[i] = *tensor_of(f, node->inputs[i]);
     }
-    const bool keep =
-        node == f->root || (!is_alias(node) && result.count * ing_dtype_size(node->dtype) <= REMEMBERED_BYTES);
+    const bool keep = !f->out && (node == f->root || (!is_alias(node) && size_of(&result) <= REMEMBERED_BYTES));
+    void *out = node == f->root ? f->out : NULL;
     ing_arena *home = node->graph->arena;
-    result = eval_node((ing_evaluation){.arena = f->scratch, .node = node, .inputs = inputs},
+    result = eval_node((ing_evaluation){.arena = f->scratch, .node = node, .inputs = inputs, .out = out},
                        keep && !is_alias(node) ? home : f->scratch);
     // A view may point into scratch memory, which is about to go.
     if (keep && is_alias(node)) {
       const bool lasts = known_data(node->inputs[0]) && node->prim == ING_VIEW;
       result.data = lasts ? dense_data(home, &result) : dense_copy(home, &result);
     }
-    node->folded = keep ? result.data : NULL;
+    if (keep) node->folded = result.data;
+    if (out && result.data != out) {
+      const ing_tensor copy = ing_dense_tensor(result.dtype, result.rank, result.shape, out);
+      ing_tensor_copy(&copy, &result);
+    }
   }
   if (node != f->root) {
     *tensor_of(f, node) = result;
@@ -157,6 +169,27 @@ const void *ing_node_data(ing_node *node) {
     ing_raise_if(arena, status);
   }
   return known_data(node);
+}
+
+static ing_status fold_apart(void *state, int index) {
+  folding *f = (folding *)state + index;
+  ING_TRY(ing_arena_create(&f->scratch));
+  f->tensors.arena = f->scratch;
+  ing_status status = ing_catch(f->scratch, fold_needs, f);
+  ing_arena_destroy(f->scratch);
+  return status;
+}
+
+void ing_fold_large_nodes(ing_arena *arena, const ing_node_list *nodes) {
+  ING_LIST(folding) jobs = {0};
+  for (int i = 0; i < nodes->count; i++) {
+    ing_node *node = nodes->items[i];
+    const ing_tensor result = describe(arena, node, NULL, NULL);
+    if (known_data(node) || size_of(&result) <= REMEMBERED_BYTES) continue;
+    ING_PUSH(arena, jobs, (folding){node, .out = ing_arena_alloc_data(arena, size_of(&result), 1)});
+  }
+  ing_raise_if(arena, ing_parallel_for(0, jobs.count, fold_apart, jobs.items));
+  for (int i = 0; i < jobs.count; i++) jobs.items[i].root->folded = jobs.items[i].out;
 }
 
 static ing_status check_symbol(const ing_symbol *symbol, int64_t value) {

@@ -5,6 +5,8 @@
 
 // The dense, row-major elements of a node that depends on constants alone, or NULL. They may be unaligned.
 const void *ing_node_data(ing_node *node);
+// Works out the large ones among such nodes on all cores, for ing_node_data to give later.
+void ing_fold_large_nodes(ing_arena *arena, const ing_node_list *nodes);
 
 // Element `index` of dense data, in its compute type; and the reverse, which casts.
 ing_scalar ing_read_element(ing_dtype dtype, const void *data, int64_t index);

@@ -17,19 +17,22 @@ static bool is_worth_folding(const ing_node *node) {
 static ing_node *fold(void *state, ing_node *node, const ing_node *old) {
   const bool *is_read = state;
   if (!is_read[old->id] || !is_worth_folding(node)) return node;
-  return ing_constant(node->graph, node->dtype, &node->shape, ing_node_data(node));
+  return ing_constant(node->graph, node->dtype, &node->shape, old->folded ? old->folded : ing_node_data(node));
 }
 
 void ing_fold_constants(ing_graph *graph) {
   bool *is_read = ING_NEW(graph->arena, bool, graph->nodes.count);  // by something that is not folded
+  ing_node_list wanted = {0};
   bool any = false;
   for (int i = 0; i < graph->outputs.count; i++) is_read[graph->outputs.items[i]->id] = true;
   for (int id = graph->nodes.count - 1; id >= 0; id--) {
-    const ing_node *node = graph->nodes.items[id];
+    ing_node *node = graph->nodes.items[id];
     const bool folds = is_worth_folding(node);
     any |= folds;
+    if (folds && is_read[id]) ING_PUSH(graph->arena, wanted, node);
     if (folds || (ing_is_constant(node) && !is_read[id])) continue;
     for (int i = 0; i < node->input_count; i++) is_read[node->inputs[i]->id] = true;
   }
+  ing_fold_large_nodes(graph->arena, &wanted);
   if (any) ing_graph_rewrite(graph, fold, is_read);
 }

@@ -7,6 +7,7 @@
 
 #include <math.h>
 
+#include "base/parallel.h"
 #include "ir/range.h"
 
 #define EXPONENTIAL 1e9  // of a number that has not had its maximum subtracted
@@ -55,7 +56,7 @@ static double estimate_map(const ing_node *node, const double *magnitudes) {
 
 static double estimate(ing_node *node, const double *magnitudes) {
   if (!ing_dtype_is_float(node->dtype) || node->prim == ING_INPUT) return 1;
-  if (node->prim == ING_CONSTANT) return ing_constant_magnitude(node);
+  if (node->prim == ING_CONSTANT) return magnitudes[node->id];
   if (node->prim == ING_MAP) return estimate_map(node, magnitudes);
   if (node->prim == ING_ATTENTION) return magnitudes[node->inputs[2]->id];
   double largest = 0;
@@ -95,8 +96,43 @@ static void add_measurements(const ing_graph *graph, const ing_table *measured, 
   }
 }
 
+typedef struct piece {
+  const ing_node *node;
+  int64_t first, count;
+  double largest;
+} piece;
+
+static ing_status measure_piece(void *state, int index) {
+  piece *p = (piece *)state + index;
+  const char *data = (const char *)p->node->data + p->first * ing_dtype_size(p->node->dtype);
+  p->largest = ing_largest_magnitude(p->node->dtype, data, p->count);
+  return ING_OK;
+}
+
+// This reads every weight, also when an engine is loaded, so all cores share the work.
+static void measure_constants(const ing_graph *graph, double *magnitudes) {
+  enum { PIECE = 1 << 20 };
+  ING_LIST(piece) pieces = {0};
+  int64_t total = 0;
+  for (int id = 0; id < graph->nodes.count; id++) {
+    const ing_node *node = graph->nodes.items[id];
+    if (node->prim != ING_CONSTANT || !ing_dtype_is_float(node->dtype)) continue;
+    const int64_t count = ing_dim_value(ing_shape_count(node->graph, &node->shape));
+    for (int64_t first = 0; first < count; first += PIECE) {
+      ING_PUSH(graph->arena, pieces, (piece){node, first, count - first < PIECE ? count - first : PIECE});
+    }
+    total += count;
+  }
+  ing_raise_if(graph->arena, ing_parallel_for(total > 4 * PIECE ? 0 : 1, pieces.count, measure_piece, pieces.items));
+  for (int i = 0; i < pieces.count; i++) {
+    const int id = pieces.items[i].node->id;
+    magnitudes[id] = fmax(magnitudes[id], pieces.items[i].largest);
+  }
+}
+
 double *ing_estimate_magnitudes(const ing_graph *graph, const ing_table *measured, bool *out_is_statistic) {
   double *magnitudes = ING_NEW(graph->arena, double, graph->nodes.count);
+  measure_constants(graph, magnitudes);
   for (int id = 0; id < graph->nodes.count; id++) {
     const double magnitude = estimate(graph->nodes.items[id], magnitudes);
     magnitudes[id] = is_ordinary(graph->nodes.items[id], magnitude, out_is_statistic) ? 1 : magnitude;

@@ -99,11 +99,11 @@ ing_node *ing_weight_matrix(ing_node *operand) {
 }
 
 // Weights are many, so they get a loop that the compiler can vectorise: magnitudes order as their bits do.
-static double largest_float32(const char *data, int64_t count) {
+static double largest_in_float32_chunk(const char *data) {
   int32_t largest = 0;
-  for (int64_t i = 0; i < count; i++) {
+  for (int i = 0; i < CHUNK; i++) {
     int32_t bits = 0;
-    memcpy(&bits, data + i * 4, 4);
+    memcpy(&bits, data + i * sizeof bits, sizeof bits);
     bits &= INT32_MAX;
     bits = bits < 0x7f800000 ? bits : 0;
     largest = bits > largest ? bits : largest;
@@ -111,21 +111,28 @@ static double largest_float32(const char *data, int64_t count) {
   return ing_read_element(ING_F32, &largest, 0).f;
 }
 
-double ing_constant_magnitude(ing_node *node) {
-  const char *data = ing_node_data(node);
-  const int64_t count = ing_dim_value(ing_shape_count(node->graph, &node->shape));
-  if (node->dtype == ING_F32) return largest_float32(data, count);
+double ing_largest_magnitude(ing_dtype dtype, const char *data, int64_t count) {
   double largest = 0;
   for (int64_t first = 0; first < count; first += CHUNK) {
-    ing_scalar values[CHUNK];
+    const char *chunk = data + first * ing_dtype_size(dtype);
     const int64_t run = count - first < CHUNK ? count - first : CHUNK;
-    ing_read_elements(node->dtype, data + first * ing_dtype_size(node->dtype), 1, values, run);
+    if (dtype == ING_F32 && run == CHUNK) {
+      largest = fmax(largest, largest_in_float32_chunk(chunk));
+      continue;
+    }
+    ing_scalar values[CHUNK];
+    ing_read_elements(dtype, chunk, 1, values, run);
     for (int64_t i = 0; i < run; i++) {
-      const double size = fabs(ing_dtype_is_float(node->dtype) ? values[i].f : (double)values[i].i);
+      const double size = fabs(ing_dtype_is_float(dtype) ? values[i].f : (double)values[i].i);
       largest = size > largest && size < INFINITY ? size : largest;
     }
   }
   return largest;
+}
+
+double ing_constant_magnitude(ing_node *node) {
+  const int64_t count = ing_dim_value(ing_shape_count(node->graph, &node->shape));
+  return ing_largest_magnitude(node->dtype, ing_node_data(node), count);
 }
 
 static const ing_expr *note_load(void *state, const ing_expr *x) {

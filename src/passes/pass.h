@@ -47,6 +47,7 @@ ing_node *ing_first_along(ing_node *node, uint32_t axes);  // with those axes cu
 ing_node *ing_constant_along(ing_node *node, int axis);
 ing_node *ing_weight_matrix(ing_node *operand);  // the rank-2 constant that a matmul operand repeats; or NULL
 double ing_constant_magnitude(ing_node *node);   // the largest among its finite elements
+double ing_largest_magnitude(ing_dtype dtype, const char *data, int64_t count);  // likewise; from any thread
 
 // By id: whether a rounding or a comparison sees its value, with no sum of products in between to blur it.
 bool *ing_find_exact(const ing_graph *graph);
