@@ -33,7 +33,7 @@ static const ing_table *tensor_numbers(ing_arena *arena, const ingot_options *op
   return numbers;
 }
 
-// The CPU has no use for narrow floats, and multiplies bytes of either sign faster than anything else.
+// The CPU has no use for narrow floats, and works in the model's own types.
 static ing_pass_options pass_options(ing_arena *arena, const ing_stage_request *request) {
   const ingot_options *options = request->options;
   const int64_t *values = options->values;
@@ -43,8 +43,6 @@ static ing_pass_options pass_options(ing_arena *arena, const ing_stage_request *
       .bf16 = values[INGOT_OPTION_BF16],
       .keeps_floats = is_host,
       .obey = values[INGOT_OPTION_OBEY_PRECISION],
-      .integer_products = is_host || values[INGOT_OPTION_INT8],
-      .unsigned_bytes = is_host,
       .scales = values[INGOT_OPTION_INT8] ? tensor_numbers(arena, options, ING_RULE_SCALE) : NULL,
       .magnitudes = tensor_numbers(arena, options, ING_RULE_MAGNITUDE),
       .log = request->log};

@@ -64,7 +64,9 @@ const ing_expr *ing_uniform_value(const ing_node *x) {
   if (count > 0) {
     return x->elements[0];
   }
-  return x->prim == ING_MAP && ing_x_is_uniform(x->expr) ? ing_x_cast(x->expr, x->dtype) : NULL;
+  return x->prim == ING_MAP && ing_x_is_uniform(x->expr) && x->expr->size <= MAX_ELEMENT_SIZE
+             ? ing_x_cast(x->expr, x->dtype)
+             : NULL;
 }
 
 static int64_t extent(const ing_node *node, int axis) { return ing_dim_value(node->shape.dims[axis]); }

@@ -59,7 +59,10 @@ static bool has_constant_weights(ing_node *node) {
 static bool would_gain(const ing_node *node) {
   if (node->prim != ING_CONV) return true;
   ing_node *x = node->inputs[0];
-  const bool is_image = ing_skip_aliases(x)->prim == ING_INPUT && ing_dim_upper(x->shape.dims[1]) <= FEW_CHANNELS;
+  const ing_node *source = ing_skip_aliases(x);
+  if (source->prim == ING_MAP && source->expr->op == ING_X_ARG)
+    source = ing_skip_aliases(source->inputs[0]);  // widened
+  const bool is_image = source->prim == ING_INPUT && ing_dim_upper(x->shape.dims[1]) <= FEW_CHANNELS;
   return !is_image && !ing_dim_is(ing_dim_product(x->graph, x->shape.rank - 2, x->shape.dims + 2), 1);
 }
 
@@ -100,6 +103,24 @@ static bool choose(const scaler *s, ing_node *node) {
   return false;
 }
 
+static bool follows_quantized_conv(const scaler *s, const ing_node *map) {
+  bool found = false;
+  for (int i = 0; i < map->input_count; i++)
+    found |= map->inputs[i]->prim == ING_CONV && s->facts[map->inputs[i]->id].is_quantized;
+  return found && map->prim == ING_MAP && !is_pinned(s, map);
+}
+
+// Where two convolutions meet, as at a residual network's shortcut, the one that has to wait does so in 8 bits.
+static void share_branches(const scaler *s, const ing_node *map) {
+  for (int i = 0; i < map->input_count; i++) {
+    const ing_node *branch = map->inputs[i];
+    tensor_facts *facts = &s->facts[branch->id];
+    if (facts->is_shared || !follows_quantized_conv(s, branch)) continue;
+    facts->scale = find_scale(s, branch);
+    facts->is_shared = facts->scale > 0;
+  }
+}
+
 static ing_node *round_trip(ing_node *x, ing_node *scale, ing_dtype stored) {
   const ing_expr *factor = ing_x_arg(x->graph, 1, ING_F32);
   const ing_range limits = ing_range_of_type(stored);
@@ -110,8 +131,8 @@ static ing_node *round_trip(ing_node *x, ing_node *scale, ing_dtype stored) {
 }
 
 // A scale spans -127..127. A tensor that is never negative gets twice the steps over the same range.
-static ing_node *quantize_activation(const scaler *s, ing_node *x, const tensor_facts *facts) {
-  const bool is_unsigned = facts->is_unsigned && s->options->unsigned_bytes;
+static ing_node *quantize_activation(ing_node *x, const tensor_facts *facts) {
+  const bool is_unsigned = facts->is_unsigned;
   const ing_origin *origin = x->graph->origin;
   x->graph->origin = x->origin ? x->origin : origin;
   ing_node *scale = ing_number(x->graph, ING_F32, is_unsigned ? facts->scale * 127 / 255 : facts->scale);
@@ -140,7 +161,7 @@ static ing_node *apply(void *state, ing_node *node, const ing_node *old) {
   for (int i = 0; i < node->input_count; i++) {
     const tensor_facts *facts = &s->facts[old->inputs[i]->id];
     if (is_quantized ? i == 0 : may_share && facts->is_shared) {
-      inputs[i] = quantize_activation(s, inputs[i], facts);
+      inputs[i] = quantize_activation(inputs[i], facts);
       changed = true;
     }
   }
@@ -161,6 +182,7 @@ void ing_apply_scales(ing_graph *graph, const ing_pass_options *options) {
     s.facts[id].is_unsigned = is_unsigned(&s, node);
     if (has_constant_weights(node) && choose(&s, node) && unscaled++ == 0) first_unscaled = node;
     quantized += s.facts[id].is_quantized;
+    if (follows_quantized_conv(&s, node)) share_branches(&s, node);
   }
   if (first_unscaled && first_unscaled->origin && options->log) {
     ing_log_message(

@@ -14,30 +14,34 @@ typedef struct fusion {
 
 typedef struct budget {
   int operations, inputs;
-  int integer_products;  // only one can end in the map; another is better stored once it is scaled
+  int integer_products;  // or convolutions that will be. Only one can end in the map; another is better stored once it
+                         // is scaled
 } budget;
 
-static budget cost_of(const ing_node *map) {
+static budget cost_of(const ing_node *map, bool has_scales) {
   budget cost = {ing_x_flatten(map->graph->arena, 1, &map->expr).count - map->input_count, map->input_count, 0};
-  for (int i = 0; i < map->input_count; i++)
-    cost.integer_products += ing_is_contraction(map->inputs[i]) && map->inputs[i]->dtype == ING_I32;
+  for (int i = 0; i < map->input_count; i++) {
+    const ing_node *input = map->inputs[i];
+    cost.integer_products +=
+        ing_is_contraction(input) && (input->dtype == ING_I32 || (has_scales && input->prim == ING_CONV));
+  }
   return cost;
 }
 
 // The users of `node` have all claimed it for `root`. A constant is better folded than inlined.
-static bool admit(const ing_node *node, const ing_node *root, budget *spent) {
-  const budget cost = cost_of(node);
+static bool admit(const ing_node *node, budget cost, const ing_node *root, budget *spent) {
   const budget total = {spent->operations + cost.operations, spent->inputs + cost.inputs - 1,
                         spent->integer_products + cost.integer_products};
   if (total.operations > MAX_OPERATIONS || total.inputs > MAX_INPUTS || node->elements ||
-      (total.integer_products > 1 && node->dtype == ING_F32) || ing_is_constant(node) != ing_is_constant(root)) {
+      (cost.integer_products > 0 && total.integer_products > 1 && ing_dtype_is_float(node->dtype)) ||
+      ing_is_constant(node) != ing_is_constant(root)) {
     return false;
   }
   *spent = total;
   return true;
 }
 
-static int *find_roots(const ing_graph *graph) {
+static int *find_roots(const ing_graph *graph, bool has_scales) {
   const int count = graph->nodes.count;
   int *roots = ING_NEW(graph->arena, int, count);
   budget *spent = ING_NEW(graph->arena, budget, count);
@@ -46,9 +50,10 @@ static int *find_roots(const ing_graph *graph) {
   for (int id = count - 1; id >= 0; id--) {
     const ing_node *node = graph->nodes.items[id];
     const bool is_map = node->prim == ING_MAP;
-    if (!is_map || roots[id] <= id || !admit(node, graph->nodes.items[roots[id]], &spent[roots[id]])) {
+    const budget cost = is_map ? cost_of(node, has_scales) : (budget){0};
+    if (!is_map || roots[id] <= id || !admit(node, cost, graph->nodes.items[roots[id]], &spent[roots[id]])) {
       roots[id] = id;
-      if (is_map) spent[id] = cost_of(node);
+      spent[id] = cost;
     }
     const bool *loads = is_map ? ing_find_loads(node) : NULL;
     for (int i = 0; i < node->input_count; i++) {
@@ -88,6 +93,7 @@ static ing_node *fuse(ing_sweep *sweep, ing_node *node, const ing_node *old) {
   return node;
 }
 
-void ing_fuse_maps(ing_graph *graph) {
-  ing_sweep_graph(graph, fuse, &(fusion){find_roots(graph), {.arena = graph->arena}});
+void ing_fuse_maps(ing_graph *graph, const ing_pass_options *options) {
+  ing_sweep_graph(graph, fuse,
+                  &(fusion){find_roots(graph, options->scales && options->scales->count > 0), {.arena = graph->arena}});
 }

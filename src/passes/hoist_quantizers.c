@@ -3,18 +3,16 @@
 //   quantize(view, concat or max pool(x))  =>  view, concat or max pool(quantize(x))
 //   quantize(dequantize(q))                =>  q, where that gives back every value
 //
-// It also gives each tensor the kind of byte that the device multiplies: unsigned where the zero point is the lowest
-// value, which then needs no correction; or always signed.
+// Signed bytes whose zero point is the lowest value become unsigned ones, which need no correction for it.
 #include "ir/range.h"
 #include "passes/quantized.h"
 
 enum { MAX_DEPTH = 8 };
 
-// Moves bytes into the range of the other sign, in the same order.
-static const ing_expr *other_sign(const ing_node *bytes) {
-  const ing_expr *x = ing_x_arg(bytes->graph, 0, ING_I32);
-  const bool is_signed = bytes->dtype == ING_I8;
-  return ing_x_cast(ing_x_add(x, ing_x_like(x, is_signed ? 128 : -128)), is_signed ? ING_U8 : ING_I8);
+// Moves signed bytes into the unsigned range, in the same order.
+static const ing_expr *to_unsigned(ing_graph *graph) {
+  const ing_expr *x = ing_x_arg(graph, 0, ING_I32);
+  return ing_x_cast(ing_x_add(x, ing_x_like(x, 128)), ING_U8);
 }
 
 // A quantiser of its one input, that never falls as the input rises.
@@ -22,7 +20,7 @@ static bool is_quantizer(const ing_node *map) {
   ing_quantizer q;
   if (map->prim != ING_MAP || map->input_count != 1 || !ing_is_byte(map->dtype)) return false;
   if (!ing_match_quantizer(map->expr, &q))
-    return ing_is_byte(map->inputs[0]->dtype) && map->expr == other_sign(map->inputs[0]);
+    return map->inputs[0]->dtype == ING_I8 && map->expr == to_unsigned(map->graph);
   const ing_expr *x = q.value;
   if (x->op == ING_X_CAST && ing_dtype_is_float(x->target)) x = x->args[0];
   if ((x->op == ING_X_DIV || x->op == ING_X_MUL) && x->args[1]->op == ING_X_CONST && x->args[1]->constant.f > 0)
@@ -62,21 +60,18 @@ static ing_node *quantize(const ing_sweep *sweep, const ing_node *quantizer, ing
   return ing_with_inputs(x, inputs);
 }
 
-static ing_node *change_sign(ing_node *map, bool unsigned_bytes) {
+static ing_node *make_unsigned(void *state, ing_node *map, const ing_node *old) {
+  (void)state;
+  (void)old;
   ing_dequantizer d;
-  if (!ing_match_dequantizer(map, &d)) return map;
+  if (!ing_match_dequantizer(map, &d) || !ing_x_is(d.zero, -128)) return map;
   ing_node *bytes = map->inputs[d.slot];
-  const bool to_unsigned = unsigned_bytes && bytes->dtype == ING_I8 && ing_x_is(d.zero, -128);
-  const bool to_signed = !unsigned_bytes && bytes->dtype == ING_U8 && d.zero->op == ING_X_CONST && d.scale &&
-                         ing_skip_aliases(bytes)->prim != ING_INPUT;
-  if ((!to_unsigned && !to_signed) || ing_is_constant(bytes)) return map;
-  const ing_expr *shift = ing_x_like(d.zero, to_unsigned ? 128 : -128);
+  if (bytes->dtype != ING_I8 || ing_is_constant(bytes)) return map;
   ing_node **inputs = ing_arena_copy(map->graph->arena, map->inputs, map->input_count, sizeof(ing_node *));
-  inputs[d.slot] = ing_map(to_unsigned ? ING_U8 : ING_I8, &bytes->shape, other_sign(bytes), 1, &bytes);
+  inputs[d.slot] = ing_map(ING_U8, &bytes->shape, to_unsigned(map->graph), 1, &bytes);
   const ing_expr *read = ing_x_arg(map->graph, d.slot, ING_I32);
-  const ing_expr *expr =
-      ing_replace_part(map->expr, ing_x_sub(read, d.zero), ing_x_sub(read, ing_x_add(d.zero, shift)));
-  return ing_map(map->dtype, &map->shape, expr, map->input_count, inputs);
+  return ing_map(map->dtype, &map->shape, ing_replace_part(map->expr, ing_x_sub(read, d.zero), read), map->input_count,
+                 inputs);
 }
 
 static ing_node *hoist(ing_sweep *sweep, ing_node *node, const ing_node *old) {
@@ -84,14 +79,8 @@ static ing_node *hoist(ing_sweep *sweep, ing_node *node, const ing_node *old) {
   return is_quantizer(node) && !ing_is_constant(node) ? quantize(sweep, node, node->inputs[0], 0) : node;
 }
 
-static ing_node *choose_sign(void *options, ing_node *node, const ing_node *old) {
-  (void)old;
-  return change_sign(node, ((const ing_pass_options *)options)->unsigned_bytes);
-}
-
-void ing_hoist_quantizers(ing_graph *graph, const ing_pass_options *options) {
+void ing_hoist_quantizers(ing_graph *graph) {
   ing_sweep_graph(graph, hoist, NULL);
-  if (!options->integer_products) return;
-  ing_graph_rewrite(graph, choose_sign, (void *)options);
+  ing_graph_rewrite(graph, make_unsigned, NULL);
   ing_sweep_graph(graph, hoist, NULL);
 }

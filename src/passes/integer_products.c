@@ -108,7 +108,6 @@ static ing_node *make_product(void *state, ing_node *node, const ing_node *old) 
   const ing_pass_options *options = state;
   (void)old;
   if (node->prim != ING_CONV && node->prim != ING_MATMUL) return node;
-  if (!options->integer_products && node->dtype != ING_I32) return node;  // a product of integers stays exact
   const uint32_t all_axes = (1U << node->shape.rank) - 1;
   const uint32_t depth_axes = node->prim == ING_CONV ? all_axes - 1 : 1U << (node->shape.rank - 2);
   const uint32_t batch_axes = node->prim == ING_CONV ? 0 : depth_axes - 1;

@@ -4,7 +4,7 @@
 #include "passes/passes.h"
 
 void ing_shrink_maps(ing_graph *graph);
-void ing_fuse_maps(ing_graph *graph);
+void ing_fuse_maps(ing_graph *graph, const ing_pass_options *options);
 void ing_simplify_maps(ing_graph *graph);
 void ing_fold_constants(ing_graph *graph);
 void ing_find_rolls(ing_graph *graph);

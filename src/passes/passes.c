@@ -16,20 +16,20 @@ static const pass preparation[] = {
 };
 // These need quantisers that are still maps of their own.
 static const pass quantization[] = {
-    {"hoist-quantizers", .run_with = ing_hoist_quantizers},
+    {"hoist-quantizers", .run = ing_hoist_quantizers},
     {"integer-products", .run_with = ing_make_integer_products},
 };
 static const pass fusion[] = {
-    {"fuse-maps", .run = ing_fuse_maps},           {"simplify-maps", .run = ing_simplify_maps},
+    {"fuse-maps", .run_with = ing_fuse_maps},      {"simplify-maps", .run = ing_simplify_maps},
     {"find-attention", .run = ing_find_attention}, {"merge-matmuls", .run = ing_merge_matmuls},
     {"push-slices", .run = ing_push_slices},       {"cheapen-rows", .run = ing_cheapen_rows},
     {"fold-scales", .run = ing_fold_scales},       {"merge-sums", .run_with = ing_merge_sums},
 };
 static const pass calibration[] = {
     {"apply-scales", .run_with = ing_apply_scales},
-    {"hoist-scales", .run_with = ing_hoist_quantizers},
+    {"hoist-scales", .run = ing_hoist_quantizers},
     {"scaled-products", .run_with = ing_make_integer_products},
-    {"fuse-scales", .run = ing_fuse_maps},
+    {"fuse-scales", .run_with = ing_fuse_maps},
 };
 static const pass completion[] = {
     {"fold-requantizers", .run_with = ing_fold_requantizers},

@@ -25,8 +25,6 @@ typedef struct ing_pass_options {
   int layer_output_type_count;
   bool obey;  // a precision that cannot be had is an error
 
-  bool integer_products;  // quantised operands are multiplied as bytes
-  bool unsigned_bytes;    // and activations may be unsigned there
   // Each is NULL, or leads from the names of the model's tensors to doubles.
   const ing_table *scales;      // for INT8
   const ing_table *magnitudes;  // the largest that a probe run saw, where that was too large or small for float16

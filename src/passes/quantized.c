@@ -49,11 +49,10 @@ bool ing_match_quantizer(const ing_expr *x, ing_quantizer *out) {
   if (x->op != ING_X_CAST || !ing_is_byte(x->target)) return false;
   const ing_range limits = ing_range_of_type(x->target);
   const ing_expr *from = x->args[0];
-  // Bytes that were moved into the range of the other sign.
-  const double shift = x->target == ING_U8 ? 128 : -128;
-  if (from->dtype == ING_I32 && from->op == ING_X_ADD && ing_x_is(from->args[1], shift) &&
-      from->args[0]->target != x->target && ing_match_quantizer(from->args[0], out)) {
-    *out = (ing_quantizer){x->target, out->value, out->zero + shift, out->lowest + shift, out->highest + shift};
+  // Signed bytes that were moved into the unsigned range.
+  if (x->target == ING_U8 && from->dtype == ING_I32 && from->op == ING_X_ADD && ing_x_is(from->args[1], 128) &&
+      from->args[0]->target == ING_I8 && ing_match_quantizer(from->args[0], out)) {
+    *out = (ing_quantizer){ING_U8, out->value, out->zero + 128, out->lowest + 128, out->highest + 128};
     return true;
   }
   if (from->dtype != ING_F32) return false;
