@@ -257,3 +257,46 @@ def test_a_later_stage_reads_a_size_before_it_meets_another_input(device):
     positives = g.Compress(picked, g.Greater(picked, 0.0))
     g.output(g.Exp(y), g.Concat(positives, y, axis=0))
     check(g, device, g.feeds, {"x": random(9), "y": random(1), "flip": np.array(False)})
+
+
+def wrong_branches(g, x):
+    both = g.subgraph()
+    both.output(both.Neg(x), both.Abs(x))
+    return g.If(True, then_branch=both, else_branch=branch(g, lambda b: b.Neg(x)))
+
+
+def wrong_loop(g, x):
+    body, _, going = loop_body(g)
+    return g.Loop(2, True, x, body=body.output(going, body.Neg(x)))
+
+
+def rows_that_grow(g, x):
+    body, _, going, state = loop_body(g, random(2))
+    body.output(going, body.Concat(state, x, axis=0), body.Neg(state))
+    return g.Loop(g.input(2), True, x, body=body, outputs=2)[1]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (wrong_branches, "1 outputs, but its then_branch has 2"),
+        (wrong_loop, "its body has 2 inputs, but is given 3"),
+        (rows_that_grow, r"cannot join float32\[2\] and float32\[4\]"),
+        (lambda g, x: g.If(x), "needs a graph as its 'then_branch'"),
+        (lambda g, x: g.Scan(x, num_scan_inputs=2), "'num_scan_inputs' must be from 1"),
+        (lambda g, x: g.Relu(g.SequenceConstruct(x)), "must be a tensor, but is a sequence"),
+        (lambda g, x: g.SequenceAt(x, 0), "must be a sequence"),
+        (lambda g, x: g.SequenceInsert(g.SequenceConstruct(x), [1]), "both float32 and int64"),
+        (lambda g, x: g.SplitToSequence(x, x), "'split' must be an int32 or int64"),
+        (lambda g, x: g.OptionalGetElement(g.Optional()), "the optional is empty"),
+        (lambda g, x: g.StringConcat(x, x), "must hold strings"),
+        (lambda g, x: g.RegexFullMatch(["a"], pattern="("), "pattern is not valid"),
+        (lambda g, x: g.LSTM(x, x), "takes at least 3"),
+    ],
+)
+@pytest.mark.devices("cpu")
+def test_a_wrong_model_is_refused_at_its_node(device, make, message):
+    g = Graph()
+    g.output(make(g, g.input(random(2))))
+    with pytest.raises(ingotrt.Error, match=f"node '.*{message}"):
+        build(g, device).run(g.feeds)
