@@ -41,9 +41,23 @@ static bool admit(const ing_node *node, budget cost, const ing_node *root, budge
   return true;
 }
 
+// By id: the last integer product that a map reads, itself or through other maps; or 0.
+static int *find_last_products(const ing_graph *graph) {
+  int *last = ING_NEW(graph->arena, int, graph->nodes.count);
+  for (int id = 0; id < graph->nodes.count; id++) {
+    const ing_node *node = graph->nodes.items[id];
+    if (ing_is_contraction(node) && node->dtype == ING_I32) last[id] = id;
+    for (int i = 0; node->prim == ING_MAP && i < node->input_count; i++) {
+      if (last[node->inputs[i]->id] > last[id]) last[id] = last[node->inputs[i]->id];
+    }
+  }
+  return last;
+}
+
 static int *find_roots(const ing_graph *graph, bool has_scales) {
   const int count = graph->nodes.count;
   int *roots = ING_NEW(graph->arena, int, count);
+  const int *last_products = find_last_products(graph);
   budget *spent = ING_NEW(graph->arena, budget, count);
   for (int id = 0; id < count; id++) roots[id] = UNCLAIMED;
   for (int i = 0; i < graph->outputs.count; i++) roots[graph->outputs.items[i]->id] = graph->outputs.items[i]->id;
@@ -51,7 +65,11 @@ static int *find_roots(const ing_graph *graph, bool has_scales) {
     const ing_node *node = graph->nodes.items[id];
     const bool is_map = node->prim == ING_MAP;
     const budget cost = is_map ? cost_of(node, has_scales) : (budget){0};
-    if (!is_map || roots[id] <= id || !admit(node, cost, graph->nodes.items[roots[id]], &spent[roots[id]])) {
+    // What must wait for a later product is best stored where it is narrowest.
+    const bool waits_as_bytes = roots[id] > id && ing_dtype_bits(node->dtype) == 8 && last_products[id] > 0 &&
+                                last_products[id] < last_products[roots[id]];
+    if (!is_map || roots[id] <= id || waits_as_bytes ||
+        !admit(node, cost, graph->nodes.items[roots[id]], &spent[roots[id]])) {
       roots[id] = id;
       spent[id] = cost;
     }

@@ -203,3 +203,12 @@ def test_max_error_widens_the_one_layer_that_needs_it(ingot, device):
     assert "--layerPrecisions=layer3:fp32\n" in log
     assert 0.005 < error(got, g) <= 0.05
     np.testing.assert_array_equal(run(ingot, device, *flags, "--layerPrecisions=layer3:fp32")[0], got)
+
+
+def test_a_shortcut_waits_in_bytes(device):
+    g = Graph()
+    x = round_trip(g, g.input(random(1, 16, 6, 6)), 2.0**-5, np.int8(0))
+    weights = [g.DequantizeLinear(integers(np.int8, 16, 16, size, size), 2.0**-9) for size in (1, 3)]
+    branches = [round_trip(g, g.Conv(x, w, auto_pad="SAME_UPPER"), 2.0**-3, np.int8(3)) for w in weights]
+    g.output(g.QuantizeLinear(g.Relu(g.Add(*branches)), 2.0**-3, np.uint8(0)))
+    assert not any(": f32[" in line for line in checked_ir(g, device).of("map"))
