@@ -116,25 +116,31 @@ static void lower_expand(ing_op *op) {
 }
 
 // Copies lie along a new axis before each one that repeats, which is then merged into it.
+static ing_node *tile_axes(ing_op *op, ing_node *x, const ing_shape *repeats, int first, int end) {
+  ing_shape apart = *ING_DIMS(ing_span(x, 0, first));
+  ing_shape copies = apart;
+  ing_shape merged = x->shape;
+  for (int k = first; k < end; k++) {
+    ing_push_dim(&apart, ing_op_dim(op, 1));
+    ing_push_dim(&apart, merged.dims[k]);
+    ing_push_dim(&copies, repeats->dims[k]);
+    ing_push_dim(&copies, merged.dims[k]);
+    merged.dims[k] = ing_dim_mul(merged.dims[k], repeats->dims[k]);
+  }
+  ing_push_dim(&apart, ing_span(x, end, merged.rank));
+  ing_push_dim(&copies, ing_span(x, end, merged.rank));
+  return ing_reshape(ing_broadcast(ing_reshape(x, &apart), &copies), &merged);
+}
+
 static void lower_tile(ing_op *op) {
+  enum { AXES_AT_ONCE = ING_MAX_RANK / 2 - 1 };
   ing_node *x = op->in[0];
   const ing_shape repeats = ing_op_shape(op, 1);
   ing_op_expect_length(op, "repeats", repeats.rank, x->shape.rank);
-  ing_shape apart = {0};
-  ing_shape copies = {0};
-  ing_shape merged = x->shape;
-  for (int k = 0; k < merged.rank; k++) {
-    if (!ing_dim_is(repeats.dims[k], 1)) {
-      ing_push_dim(&apart, ing_op_dim(op, 1));
-      ing_push_dim(&copies, repeats.dims[k]);
-    }
-    if (!ing_dim_is(merged.dims[k], 1)) {
-      ing_push_dim(&apart, merged.dims[k]);
-      ing_push_dim(&copies, merged.dims[k]);
-    }
-    merged.dims[k] = ing_dim_mul(merged.dims[k], repeats.dims[k]);
+  for (int first = 0; first < repeats.rank; first += AXES_AT_ONCE) {
+    x = tile_axes(op, x, &repeats, first, first + AXES_AT_ONCE < repeats.rank ? first + AXES_AT_ONCE : repeats.rank);
   }
-  op->out[0] = ing_reshape(ing_broadcast(ing_reshape(x, &apart), &copies), &merged);
+  op->out[0] = x;
 }
 
 static bool is_channel_major(ing_op *op) { return ing_attr_choice(op, "mode", ING_CHOICES("DCR", "CRD")); }

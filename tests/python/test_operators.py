@@ -71,6 +71,7 @@ SHAPES = [
     lambda n: node("Squeeze", random(1, n, 1), axes=[-1], opset=11),
     lambda n: node("Unsqueeze", random(n, 2), axes=[3, 0], opset=7),
     lambda n: node("Expand", random(n // 5 * 3 or 1, 1), ints([2, 3, n])),
+    lambda n: node("Tile", random(n, *[2] * 6), [2] * 7),
     lambda n: node("Tile", random(n, 1, 2), ints([2, n, n - 2])),
     lambda n: node("Slice", random(n, 7), starts=[1, -4], ends=[1000, -1], opset=9),
     lambda n: node("Slice", random(n, 7), [-100, 100], [-I64_MAX, 2], [0, -1], [-1, -2]),
