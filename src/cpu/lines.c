@@ -6,6 +6,7 @@
 #include "ir/scalar.h"
 
 #define CHUNK 1024
+#define STRIP 256
 
 typedef struct bound_lines bound_lines;
 typedef void line_work(const bound_lines *lines, ing_cpu_worker *worker, int64_t line);
@@ -89,10 +90,38 @@ static void scan_line(const bound_lines *lines, ing_cpu_worker *worker, int64_t 
   }
 }
 
+// Scans many lines at once, where they lie side by side in memory.
+static void scan_strip(const bound_lines *lines, ing_cpu_worker *worker, int64_t strip) {
+  const ing_cpu_view *x = &lines->operands[0], *y = &lines->out;
+  const int axis = y->rank - 2;
+  const int64_t strips = ing_cpu_ceil_div(y->shape[axis], STRIP), first = strip % strips * STRIP;
+  const int64_t count = ing_cpu_min(y->shape[axis] - first, STRIP), line = strip / strips * y->shape[axis] + first;
+  ing_cpu_op *read = ing_cpu_find_copy(lines->kernels, lines->dtype, x->dtype);
+  ing_cpu_op *write = ing_cpu_find_copy(lines->kernels, y->dtype, lines->dtype);
+  ing_cpu_op *combine = ing_cpu_find_op(lines->kernels, ing_cpu_reducer_op(lines->task->reducer), lines->dtype);
+  const ing_cpu_block totals = {worker->scratch, 0, lines->size},
+                      values = {worker->scratch + STRIP * 8, 0, lines->size};
+  const ing_cpu_block from = find_line(worker, x, line, 0), to = find_line(worker, y, line, 0);
+  ing_cpu_fill_identity(lines->task->reducer, lines->dtype, totals.data, count);
+  for (int64_t i = 0; i < line_length(y); i++) {
+    ing_cpu_copy(read, values, (ing_cpu_block){from.data + i * from.step, 0, x->strides[axis]}, 1, count);
+    combine((ing_cpu_block[]){totals, totals, values}, 1, count);
+    ing_cpu_copy(write, (ing_cpu_block){to.data + i * to.step, 0, y->strides[axis]}, totals, 1, count);
+  }
+}
+
 static void bind_scan(ing_cpu_binder *binder, const void *task) {
   bound_lines *lines = bind_lines(binder, task);
-  if (lines) {
-    add_lines(binder, lines, scan_line, 100 + 8 * (double)line_length(&lines->out), (CHUNK + 1) * 8);
+  if (!lines) {
+    return;
+  }
+  const int axis = lines->out.rank - 2;
+  const double length = (double)line_length(&lines->out);
+  if (axis >= 0 && lines->out.shape[axis] >= 16 && lines->operands[0].strides[axis] == lines->operands[0].size) {
+    lines->count = lines->count / lines->out.shape[axis] * ing_cpu_ceil_div(lines->out.shape[axis], STRIP);
+    add_lines(binder, lines, scan_strip, length * STRIP / 2, 2 * STRIP * 8);
+  } else {
+    add_lines(binder, lines, scan_line, 100 + 8 * length, (CHUNK + 1) * 8);
   }
 }
 
@@ -111,20 +140,27 @@ static void scatter_strip(const bound_lines *lines, ing_cpu_worker *worker, int6
   from.step = is_one_line ? out->size : from.step;
   ing_cpu_copy(move, to, from, is_one_line ? 1 : out->shape[0], count * (is_one_line ? out->shape[0] : 1));
 
-  const char *first_update = find_line(worker, updates, 0, first).data;
-  const ing_cpu_block rows = find_line(worker, &lines->operands[1], 0, 0);
+  const ing_cpu_block first_update = find_line(worker, updates, 0, first),
+                      rows = find_line(worker, &lines->operands[1], 0, 0);
   const ing_cpu_block total = {worker->scratch, 0, lines->size}, update = {worker->scratch + CHUNK * 8, 0, lines->size};
+  // Single elements are common, and a plain kernel starts soonest.
+  ing_cpu_op *in_place = count == 1 && out->dtype == lines->dtype
+                             ? ing_cpu_plain_op(ing_cpu_reducer_op(lines->task->reducer), lines->dtype)
+                             : NULL;
+  move = count == 1 ? ing_cpu_plain_copy(out->dtype, out->dtype) : move;
   for (int64_t u = 0; u < updates->shape[0]; u++) {
     const int64_t row = *(const int64_t *)(rows.data + u * rows.step);
     if (row < 0 || row >= out->shape[0]) {
       continue;
     }
-    if (lines->task->reducer == ING_REDUCE_REPLACE && count == 1 && out->size == 4) {
-      memcpy(to.data + row * to.pitch, first_update + u * updates->strides[0], 4);
+    const ing_cpu_block target = {to.data + row * to.pitch, 0, out->strides[1]};
+    const ing_cpu_block source = {first_update.data + u * updates->strides[0], 0, first_update.step};
+    if (lines->task->reducer == ING_REDUCE_REPLACE) {
+      ing_cpu_copy(move, target, source, 1, count);
       continue;
     }
-    if (lines->task->reducer == ING_REDUCE_REPLACE) {
-      ing_cpu_copy(move, find_line(worker, out, row, first), find_line(worker, updates, u, first), 1, count);
+    if (in_place) {
+      in_place((ing_cpu_block[]){target, target, source}, 1, 1);
       continue;
     }
     read_line(lines, worker, out, row, first, count, total.data);

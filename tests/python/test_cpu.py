@@ -246,6 +246,13 @@ def test_resize_gathers(device, scale):
     check(g, device)
 
 
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_scan(device, axis):
+    g = Graph()
+    g.output(g.CumSum(g.input(random(3, 5, 1030)), axis))
+    check(g, device)
+
+
 def test_tensors_larger_than_the_cache(device):
     g = Graph()
     x = g.Relu(conv(g, g.input(random(2, 3, 420, 410)), 3, 16, (3, 3), strides=[2, 2], pads=[1] * 4))
@@ -268,6 +275,8 @@ ERF, ERFC = np.vectorize(math.erf), np.vectorize(math.erfc)
         ("Exp", np.exp, 2e-7, 2e-45),
         ("Log", np.log, 2e-7, 0),
         ("Tanh", np.tanh, 3e-7, 2e-45),
+        ("Elu", lambda x: np.where(x < 0, np.expm1(x), x), 3e-7, 2e-45),
+        ("Softplus", lambda x: np.logaddexp(0, x), 4e-7, 2e-45),
         ("Erf", ERF, 3e-7, 2e-45),
         ("Sigmoid", sigmoid, 5e-7, 1e-8),
         ("Gelu", lambda x: np.where(x == -np.inf, 0, x * ERFC(-x / math.sqrt(2)) / 2), 5e-7, 1.5e-7),

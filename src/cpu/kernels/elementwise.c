@@ -30,6 +30,8 @@ UNARY(neg, -x)
 UNARY(abs, magnitude(x))
 UNARY(exp, vector_exp(x))
 UNARY(log, vector_log(x))
+UNARY(expm1, vector_expm1(x))
+UNARY(log1p, vector_log1p(x))
 UNARY(tanh, vector_tanh(x))
 UNARY(erf, vector_erf(x))
 UNARY(sigmoid, vector_sigmoid(x))
@@ -168,7 +170,8 @@ ing_cpu_op *KERNEL(find_op)(ing_expr_op op, ing_dtype dtype) {
       [ING_X_ERF] = erf_f32,   [ING_X_TANH] = tanh_f32,   [ING_X_SIGMOID] = sigmoid_f32, [ING_X_SILU] = silu_f32,
       [ING_X_GELU] = gelu_f32, [ING_X_ADD] = add_f32,     [ING_X_SUB] = sub_f32,         [ING_X_MUL] = mul_f32,
       [ING_X_DIV] = div_f32,   [ING_X_MIN] = min_f32,     [ING_X_MAX] = max_f32,         [ING_X_EQ] = eq_f32,
-      [ING_X_LT] = lt_f32,     [ING_X_LE] = le_f32,       [ING_X_SELECT] = select_32};
+      [ING_X_LT] = lt_f32,     [ING_X_LE] = le_f32,       [ING_X_EXPM1] = expm1_f32,     [ING_X_LOG1P] = log1p_f32,
+      [ING_X_SELECT] = select_32};
   static ing_cpu_op *const i32[ING_X_COUNT] = {
       [ING_X_ADD] = add_i32,   [ING_X_SUB] = sub_i32,     [ING_X_MUL] = mul_i32,         [ING_X_MIN] = min_i32,
       [ING_X_MAX] = max_i32,   [ING_X_AND] = and_i32,     [ING_X_OR] = or_i32,           [ING_X_XOR] = xor_i32,

@@ -27,7 +27,8 @@ INLINE vf vector_exp(vf x) {
       POLYNOMIAL(r, 0.00138146213F, 0.00836872717F, 0.0416683885F, 0.166665205F, 0.499999934F, 1, 1), n);
 }
 
-// 2^x. Cheaper than vector_exp, for callers that can bear the rounding of x.
+// 2^x. Cheaper than vector_exp, for callers that can bear the rounding of x, and results at the ends of the
+// range becoming 0 or infinity.
 INLINE vf vector_exp2(vf x) {
 #if LANES == 16
   // The reduction gives 0 for an infinity, and the scaling rounds x down and saturates, so nothing needs clamping.
@@ -35,10 +36,11 @@ INLINE vf vector_exp2(vf x) {
   return times_power_of_two(POLYNOMIAL(r, 0.00186713007F, 0.00901703164F, 0.0557999127F, 0.240164444F, 0.693151295F, 1),
                             x);
 #else
-  x = at_most(at_least(x, splat(-160)), splat(130));
-  const vf n = (x + ROUNDER) - ROUNDER;
-  return times_power_of_two(
-      POLYNOMIAL(x - n, 0.00132647314F, 0.00967153285F, 0.0555073392F, 0.240222418F, 0.693146977F, 1), n);
+  // The rounded x gets the exponent's bias in its low bits. The ends of the range give the scales 0 and infinity.
+  x = at_most(at_least(x, splat(-127)), splat(128));
+  const vf shifted = x + (ROUNDER + 127), r = x - (shifted - (ROUNDER + 127));
+  return POLYNOMIAL(r, 0.00132647314F, 0.00967153285F, 0.0555073392F, 0.240222418F, 0.693146977F, 1) *
+         (vf)((vu)shifted << 23);
 #endif
 }
 
@@ -53,6 +55,17 @@ INLINE vf vector_log(vf x) {
   const vf y = fused(n, splat(LN2_HIGH), r + fused(r * r, tail, n * LN2_LOW));
   const vf special = blend(x == 0, splat(-INFINITY), blend(x < 0, splat(NAN), x));
   return blend((x > 0) & (x < INFINITY), y, special);
+}
+
+INLINE vf vector_expm1(vf x) {
+  const vf tail = POLYNOMIAL(x, 1 / 40320.0F, 1 / 5040.0F, 1 / 720.0F, 1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F);
+  return blend(magnitude(x) < 0.5F, fused(x * x, tail, x), vector_exp(x) - 1);
+}
+
+// The quotient makes up for what the rounding of 1 + x loses.
+INLINE vf vector_log1p(vf x) {
+  const vf sum = 1 + x, correction = blend((sum > 0) & (x < 0x1p24F), (x - (sum - 1)) / sum, splat(0));
+  return vector_log(sum) + correction;
 }
 
 INLINE vf vector_sigmoid(vf x) { return 1 / (1 + vector_exp2(x * -LOG2_E)); }

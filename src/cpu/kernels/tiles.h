@@ -6,10 +6,11 @@
 #include "cpu/kernels/parts.h"
 
 #define MAX_TILE_ROWS 12
+#define DEPTHS_A_TURN (LANES == 16 ? 1 : 2)
 
 typedef struct prefetch {
   const char *at;
-  int64_t step;  // for each row of the panel
+  int64_t step;  // for each turn of a tile's loop
 } prefetch;
 
 INLINE void store_tile(const ing_cpu_gemm *gemm, int64_t row, vf sums[][PANEL_VECTORS], int height, int vectors) {
@@ -38,6 +39,16 @@ INLINE void resume_tile(const ing_cpu_gemm *gemm, int64_t row, vf sums[][PANEL_V
   EACH_SUM { sums[i][j] = load_part(gemm->out.data + (row + i) * gemm->out.pitch + j * VECTOR_BYTES, COUNT); }
 }
 
+INLINE void multiply_once(const char *const *a, int64_t k, const char *b, vf sums[][PANEL_VECTORS], int height,
+                          int vectors, vf (*multiply_add)(vf, vf, vf)) {
+  vf weights[PANEL_VECTORS];
+  UNROLL for (int j = 0; j < vectors; j++) { weights[j] = load(b + j * VECTOR_BYTES); }
+  UNROLL for (int i = 0; i < height; i++) {
+    const vf x = load_splat(a[i] + k);
+    UNROLL for (int j = 0; j < vectors; j++) { sums[i][j] = multiply_add(x, weights[j], sums[i][j]); }
+  }
+}
+
 // Adds the products to the sums. An element of either operand is 32 bits, whatever `multiply_add` takes them for.
 INLINE void multiply_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, vf sums[][PANEL_VECTORS],
                           int height, int vectors, vf (*multiply_add)(vf, vf, vf)) {
@@ -47,14 +58,20 @@ INLINE void multiply_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcom
   const int64_t step = upcoming->step;
   for (int64_t segment = 0; segment < gemm->segments; segment++) {
     const int64_t first = gemm->segment_offsets[segment], end = first + gemm->depth * 4;
-    for (int64_t k = first; k < end; k += 4, b += vectors * VECTOR_BYTES, ahead += step) {
-      vf weights[PANEL_VECTORS];
-      UNROLL for (int j = 0; j < vectors; j++) { weights[j] = load(b + j * VECTOR_BYTES); }
+    int64_t k = first;
+    // With narrow vectors, a core would spend too many of its instructions on the loop itself.
+    for (; DEPTHS_A_TURN > 1 && k + 4 * DEPTHS_A_TURN <= end; ahead += step) {
       __builtin_prefetch(ahead, 0, 2);
-      UNROLL for (int i = 0; i < height; i++) {
-        const vf x = load_splat(a[i] + k);
-        UNROLL for (int j = 0; j < vectors; j++) { sums[i][j] = multiply_add(x, weights[j], sums[i][j]); }
+      UNROLL for (int i = 0; i < DEPTHS_A_TURN; i++, k += 4, b += vectors * VECTOR_BYTES) {
+        multiply_once(a, k, b, sums, height, vectors, multiply_add);
       }
+    }
+    for (; k < end; k += 4, b += vectors * VECTOR_BYTES) {
+      if (DEPTHS_A_TURN == 1) {
+        __builtin_prefetch(ahead, 0, 2);
+        ahead += step;
+      }
+      multiply_once(a, k, b, sums, height, vectors, multiply_add);
     }
   }
   upcoming->at = ahead;
@@ -105,5 +122,5 @@ INLINE void walk_tiles(const ing_cpu_gemm *gemm, tile_kernel *const *by_height, 
 
 INLINE void walk_usual_tiles(const ing_cpu_gemm *gemm, tile_table table) {
   const int64_t vectors = (gemm->cols + LANES - 1) / LANES;
-  walk_tiles(gemm, table[vectors], KERNEL(tile_heights)[vectors], gemm->segments * gemm->depth);
+  walk_tiles(gemm, table[vectors], KERNEL(tile_heights)[vectors], gemm->segments * gemm->depth / DEPTHS_A_TURN);
 }

@@ -110,6 +110,12 @@ INLINE vf load_bytes(const char *from, int64_t count, bool is_signed) {
   const __m128i bytes = _mm_maskz_loadu_epi8((__mmask16)_bzhi_u32(0xffff, (unsigned)count), from);
   return (vf)(is_signed ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
 #else
+#if LANES == 8
+  if (count == LANES) {
+    const __m128i eight = _mm_loadl_epi64((const __m128i *)from);
+    return (vf)(is_signed ? _mm256_cvtepi8_epi32(eight) : _mm256_cvtepu8_epi32(eight));
+  }
+#endif
   vu8 bytes = {0};
   if (count == LANES) {
     memcpy(&bytes, from, LANES);
@@ -125,7 +131,13 @@ INLINE void store_bytes(char *to, vf x, int64_t count) {
 #if LANES == 16
   _mm_mask_storeu_epi8(to, (__mmask16)_bzhi_u32(0xffff, (unsigned)count), _mm512_cvtepi32_epi8((__m512i)x));
 #else
+#if LANES == 8
+  const __m256i low = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+  const vu8 bytes =
+      (vu8)_mm_cvtsi128_si64(_mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+#else
   const vu8 bytes = __builtin_convertvector((vu)x, vu8);
+#endif
   if (count == LANES) {
     memcpy(to, &bytes, LANES);
   }
