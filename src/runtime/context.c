@@ -88,6 +88,7 @@ void ingot_context_destroy(ingot_context *context) {
   destroy_runners(context, context->first_runners, engine->info.profile_count);
   destroy_runners(context, context->runners, engine->flow->position_count);
   ing_clear_timings(&context->timings);
+  ingot_release(engine->device, INGOT_PINNED_MEMORY, context->sizes);
   ingot_stream_destroy(engine->device, context->own_stream);
   if (context->queue) device->backend->close_queue(context->queue);
   ing_arena_destroy(context->texts.arena);

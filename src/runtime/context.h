@@ -65,6 +65,7 @@ struct ingot_context {
   int retired_count;
   ing_scratch given_scratch;
   ing_value *turn_pages[ING_TURN_PAGES];  // on a GPU: the numbers that loops count through
+  void *sizes;                            // pinned, for reading them from the device
   uint64_t seed;
   ing_texts texts;
   ing_timings timings;

@@ -7,7 +7,7 @@
 #include "ir/eval.h"
 #include "runtime/runner.h"
 
-enum { MOST_BINDINGS = 64, SCRATCH_ALIGNMENT = 256 };
+enum { MOST_BINDINGS = 64, SCRATCH_ALIGNMENT = 256, SIZES_AT_ONCE = 512 };
 
 typedef struct placement {
   int buffer;
@@ -153,17 +153,27 @@ ing_status ing_check_fault(ingot_context *context) {
   return ing_error(ING_FAULT, "an earlier run met an index out of range, or overflowed a narrow type");
 }
 
-static ing_status read_sizes(ingot_context *context, ing_runner *runner, const ing_segment *segment) {
-  ing_device *device = context->pool.device;
-  for (int i = 0; i < segment->readbacks.count; i++) {
-    const ing_readback *readback = &segment->readbacks.items[i];
-    ING_TRY(device->backend->copy(device, ING_COPY_TO_HOST, &runner->symbols[readback->symbol],
-                                  runner->buffers[readback->buffer], sizeof(int64_t), context->pool.stream));
+// The copies go to pinned memory, since each one to ordinary memory would be a wait of its own.
+static ing_status fetch_sizes(ingot_context *context, ing_runner *runner, const ing_readback *readbacks, int count) {
+  ingot_device *device = context->engine->device;
+  if (!context->sizes)
+    ING_TRY(ingot_allocate(device, INGOT_PINNED_MEMORY, SIZES_AT_ONCE * sizeof(int64_t), &context->sizes));
+  int64_t *sizes = context->sizes;
+  for (int i = 0; i < count; i++) {
+    ING_TRY(ingot_copy(device, INGOT_TO_HOST, &sizes[i], runner->buffers[readbacks[i].buffer], sizeof *sizes,
+                       context->pool.stream));
   }
-  ING_TRY(device->backend->wait_for_stream(device, context->pool.stream));
-  ING_TRY(ing_check_fault(context));
+  ING_TRY(ingot_context_wait(context, context->pool.stream));
+  for (int i = 0; i < count; i++) runner->symbols[readbacks[i].symbol] = sizes[i];
+  return ING_OK;
+}
+
+static ing_status read_sizes(ingot_context *context, ing_runner *runner, const ing_segment *segment) {
   for (int i = 0; i < segment->readbacks.count; i++) {
     const ing_readback *readback = &segment->readbacks.items[i];
+    const int left = segment->readbacks.count - i;
+    if (i % SIZES_AT_ONCE == 0)
+      ING_TRY(fetch_sizes(context, runner, readback, left < SIZES_AT_ONCE ? left : SIZES_AT_ONCE));
     const ing_symbol *symbol = &runner->stage->graph->symbols.items[readback->symbol];
     const int64_t size = runner->symbols[readback->symbol];
     if (size >= symbol->min && size <= symbol->max) continue;

@@ -8,8 +8,9 @@ from random import Random
 
 import numpy as np
 import pytest
-from graphs import Graph, check, random
 from onnx import TensorProto, helper
+
+from graphs import Graph, check, random
 
 WIDTH = 3
 

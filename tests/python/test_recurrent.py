@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ingotrt
-from graphs import Graph, assert_close, build, check, random
+from graphs import Graph, assert_close, build, check, expected, random
 
 pytestmark = pytest.mark.devices("reference", "cpu", "gpu")
 
@@ -81,3 +81,22 @@ def test_no_steps_give_the_first_states(device):
 def test_an_unknown_activation_is_named(device):
     with pytest.raises(ingotrt.Error, match="no activation called 'Swish'"):
         build(layer("RNN", 2, activations=["Swish"]), device)
+
+
+@pytest.mark.devices("gpu")
+def test_a_long_layer_can_be_captured_but_a_choice_on_data_cannot(device):
+    torch = pytest.importorskip("torch")
+    g = layer("LSTM", 40, full=False)
+    engine, x = build(g, device), torch.zeros(40, BATCH, WIDTH, device="cuda")
+    engine.run([x])
+    choosing = Graph()
+    choosing.output(choosing.NonZero(choosing.input(g.feeds["x"])))
+    chooser = build(choosing, device)
+    chooser.run([x])
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        outputs = engine.run([x])
+        with pytest.raises(ingotrt.Error, match="cannot be captured"):
+            chooser.run([x])
+    x.copy_(torch.from_numpy(g.feeds["x"]))
+    graph.replay()
+    assert_close({name: value.cpu().numpy() for name, value in outputs.items()}, expected(g, g.feeds), 1e-4)
