@@ -1,5 +1,7 @@
 """The model tools: inspect, sanitize, extract, compare and reduce."""
 
+import struct
+
 import numpy as np
 import onnx
 import pytest
@@ -218,6 +220,30 @@ def test_compare_names_the_layer_that_a_precision_ruins(ingot, device, flag, lay
     compare = ["compare", "model.onnx", f"--device={device}", "--noTF32", "--builderOptimizationLevel=0"]
     assert ingot(*compare).endswith("PASSED\n")
     assert f"The first layer that departs is '{layer}' (MatMul)" in ingot.fails(*compare, flag)
+
+
+def test_compare_names_the_layer_that_a_wrong_scale_ruins(ingot):
+    g = Graph()
+    x = g.input(random(1, 16, 8, 8), "x")
+    for index in range(3):
+        x = g.Relu(g.Conv(x, random(16, 16, 3, 3, scale=0.1), name=f"conv{index}"), name=f"relu{index}")
+    ingot.save(g.output(x))
+
+    def flags(middle_range):
+        ranges = {"x": 5, "relu0_out0": middle_range, "relu1_out0": 5}
+        lines = [f"{name}: {struct.pack('>f', largest / 127).hex()}" for name, largest in ranges.items()]
+        (ingot.folder / "cache").write_text("\n".join(["TRT-8602-EntropyCalibration2", *lines]))
+        return ["compare", "model.onnx", "--device=cpu", "--int8", "--calib=cache", "--loadInputs=inputs"]
+
+    assert ingot(*flags(5)).endswith("PASSED\n")
+    assert "The first layer that departs is 'conv1' (Conv)" in ingot.fails(*flags(0.1))
+
+
+def test_reduce_checks_with_compare_by_default(ingot):
+    ingot.save(chain(1))
+    text = ingot.fails("reduce", "model.onnx", "-o", "out.onnx", "--show-output")
+    assert "PASSED" in text
+    assert "the whole model does not fail" in text
 
 
 def test_compare_with_saved_outputs(ingot):
