@@ -65,3 +65,21 @@ def test_a_missing_compiler_is_named_with_a_remedy(monkeypatch, tmp_path):
 def test_an_unknown_target_is_refused(name):
     with pytest.raises(ingotrt.Error, match=r"(?s)not a GPU target.*sm_90"):
         ingotrt.describe_device(name)
+
+
+def test_an_engine_holds_the_code_of_its_branches_and_loops(monkeypatch):
+    g = Graph()
+    x = g.input(random(4), dims=["n"])
+    then, otherwise, body = g.subgraph(), g.subgraph(), g.subgraph()
+    _, going, state = body.input(np.int64(0)), body.input(True), body.input(random(4), dims=["n"])
+    body.output(going, body.Sin(state))
+    then.output(then.Loop(g.input(3), True, x, body=body))
+    g.output(g.Exp(g.If(g.input(True), then_branch=then, else_branch=otherwise.output(otherwise.Cos(x)))))
+    sources = []
+    saved = build_for("sm_90", g.model(), dump=lambda _, text: sources.append(text)).serialize()
+    for function in ("sin", "cos", "exp"):
+        assert any(f"ing_{function}_f32(" in text for text in sources), function
+
+    monkeypatch.setenv("INGOT_CACHE_DIR", "")
+    monkeypatch.setenv("INGOT_NVRTC", "/absent/libnvrtc.so")
+    assert not ingotrt.load(saved, device="sm_90").was_rebuilt
