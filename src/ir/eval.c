@@ -32,10 +32,14 @@ static void *allocate(ing_arena *arena, const ing_tensor *tensor) {
   return memset(data, 0, size_of(tensor));
 }
 
-static const void *dense_copy(ing_arena *arena, const ing_tensor *tensor) {
-  const ing_tensor copy = ing_dense_tensor(tensor->dtype, tensor->rank, tensor->shape, allocate(arena, tensor));
+static const void *copy_into(void *out, const ing_tensor *tensor) {
+  const ing_tensor copy = ing_dense_tensor(tensor->dtype, tensor->rank, tensor->shape, out);
   ing_tensor_copy(&copy, tensor);
-  return copy.data;
+  return out;
+}
+
+static const void *dense_copy(ing_arena *arena, const ing_tensor *tensor) {
+  return copy_into(allocate(arena, tensor), tensor);
 }
 
 static const void *dense_data(ing_arena *arena, const ing_tensor *tensor) {
@@ -73,7 +77,7 @@ static ing_tensor eval_node(ing_evaluation e, ing_arena *home) {
     case ING_CONSTANT: e.result.data = e.node->data; break;
     case ING_VIEW: return eval_view(&e);
     case ING_RESHAPE:
-    case ING_SIZE: e.result.data = dense_data(home, &e.inputs[0]); break;
+    case ING_SIZE: e.result.data = e.out ? copy_into(e.out, &e.inputs[0]) : dense_data(home, &e.inputs[0]); break;
     default:
       e.result.data = e.out = e.out ? memset(e.out, 0, size_of(&e.result)) : allocate(home, &e.result);
       ing_eval_primitive(&e);
@@ -134,10 +138,7 @@ static void fold_node(folding *f, ing_node *node) {
       result.data = lasts ? dense_data(home, &result) : dense_copy(home, &result);
     }
     if (keep) node->folded = result.data;
-    if (out && result.data != out) {
-      const ing_tensor copy = ing_dense_tensor(result.dtype, result.rank, result.shape, out);
-      ing_tensor_copy(&copy, &result);
-    }
+    if (out && node->prim == ING_VIEW) copy_into(out, &result);
   }
   if (node != f->root) {
     *tensor_of(f, node) = result;
