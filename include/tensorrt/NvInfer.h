@@ -102,7 +102,8 @@ class ITimingCache : public detail::Object {
   IHostMemory *serialize() const noexcept {
     void *bytes = nullptr;
     size_t size = 0;
-    return ok(ingot_timing_cache_serialize(mCache.get(), &bytes, &size)) ? new IHostMemory(bytes, size) : nullptr;
+    return ok(ingot_timing_cache_serialize(mCache.get(), &bytes, &size)) ? new (std::nothrow) IHostMemory(bytes, size)
+                                                                         : nullptr;
   }
   bool combine(ITimingCache const &inputCache, bool /*ignoreMismatch*/) noexcept {
     std::unique_ptr<IHostMemory> const other(inputCache.serialize());
@@ -151,7 +152,9 @@ class IBuilderConfig : public detail::Object, public detail::Flags<BuilderFlag> 
   ITimingCache *createTimingCache(void const *blob, size_t size) const noexcept {
     ingot_trt_logger const logger = cLogger();
     ingot_timing_cache *cache = nullptr;
-    return ok(ingot_trt_create_timing_cache(blob, size, &logger, &cache)) ? new ITimingCache(cache, mLogger) : nullptr;
+    return ok(ingot_trt_create_timing_cache(blob, size, &logger, &cache)) ? new (std::nothrow)
+                                                                                ITimingCache(cache, mLogger)
+                                                                          : nullptr;
   }
   bool setTimingCache(ITimingCache const &cache, bool /*ignoreMismatch*/) noexcept {
     mTimingCache = &cache;
@@ -200,9 +203,10 @@ class IBuilder : public detail::EngineMaker {
 
   INetworkDefinition *createNetworkV2(NetworkDefinitionCreationFlags flags) noexcept {
     ingot_network *network = nullptr;
-    return ok(ingot_network_create(&network)) ? new INetworkDefinition(network, mLogger, flags) : nullptr;
+    return ok(ingot_network_create(&network)) ? new (std::nothrow) INetworkDefinition(network, mLogger, flags)
+                                              : nullptr;
   }
-  IBuilderConfig *createBuilderConfig() noexcept { return new IBuilderConfig(mLogger); }
+  IBuilderConfig *createBuilderConfig() noexcept { return new (std::nothrow) IBuilderConfig(mLogger); }
   IOptimizationProfile *createOptimizationProfile() noexcept { return &*mProfiles.emplace(mProfiles.end()); }
 
   ICudaEngine *buildEngineWithConfig(INetworkDefinition &network, IBuilderConfig &config) noexcept {
@@ -283,6 +287,6 @@ class IBuilder : public detail::EngineMaker {
   std::list<IOptimizationProfile> mProfiles;
 };
 
-inline IBuilder *createInferBuilder(ILogger &logger) noexcept { return new IBuilder(logger); }
+inline IBuilder *createInferBuilder(ILogger &logger) noexcept { return new (std::nothrow) IBuilder(logger); }
 
 }  // namespace nvinfer1

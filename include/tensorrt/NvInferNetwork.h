@@ -25,7 +25,7 @@ class INetworkDefinition : public detail::NetworkCore {
   ILayer *getLayer(int32_t index) const noexcept {
     if (index < 0 || index >= getNbLayers()) return nullptr;
     std::unique_ptr<ILayer> &slot = mLayers[index];
-    if (!slot) slot.reset(new ILayer(*this, index));
+    if (!slot) slot.reset(new (std::nothrow) ILayer(*this, index));
     return slot.get();
   }
   void markOutput(ITensor &output) noexcept { ok(ingot_network_mark_output(handle(), numberOf(&output), true)); }
@@ -195,7 +195,7 @@ class INetworkDefinition : public detail::NetworkCore {
     if (!ok(ingot_network_add_layer(handle(), static_cast<ingot_layer_type>(type), numbers.data(), count, &number))) {
       return nullptr;
     }
-    auto *layer = new Layer(*this, number);
+    auto *layer = new (std::nothrow) Layer(*this, number);
     mLayers[number].reset(layer);
     return layer;
   }

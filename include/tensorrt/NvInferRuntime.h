@@ -252,8 +252,9 @@ class ICudaEngine : public detail::Object {
       ExecutionContextAllocationStrategy strategy = ExecutionContextAllocationStrategy::kSTATIC) noexcept {
     ingot_trt_context *handle = nullptr;
     if (!ok(ingot_trt_context_create(mEngine.get(), &handle))) return nullptr;
-    auto *context = new IExecutionContext(*this, handle);
-    if (mAllocator && getDeviceMemorySize() && strategy != ExecutionContextAllocationStrategy::kUSER_MANAGED) {
+    auto *context = new (std::nothrow) IExecutionContext(*this, handle);
+    if (context && mAllocator && getDeviceMemorySize() &&
+        strategy != ExecutionContextAllocationStrategy::kUSER_MANAGED) {
       context->mScratchOwner = mAllocator;
       context->mScratch = mAllocator->allocateAsync(getDeviceMemorySize(), INGOT_TRT_ALIGNMENT, 0, nullptr);
       if (!context->mScratch) {
@@ -268,11 +269,14 @@ class ICudaEngine : public detail::Object {
   IExecutionContext *createExecutionContextWithoutDeviceMemory() noexcept {
     return createExecutionContext(ExecutionContextAllocationStrategy::kUSER_MANAGED);
   }
-  IEngineInspector *createEngineInspector() const noexcept { return new IEngineInspector(mEngine, mLogger); }
+  IEngineInspector *createEngineInspector() const noexcept {
+    return new (std::nothrow) IEngineInspector(mEngine, mLogger);
+  }
   IHostMemory *serialize() const noexcept {
     void *bytes = nullptr;
     size_t size = 0;
-    return ok(ingot_trt_serialize(mEngine.get(), &bytes, &size)) ? new IHostMemory(bytes, size) : nullptr;
+    return ok(ingot_trt_serialize(mEngine.get(), &bytes, &size)) ? new (std::nothrow) IHostMemory(bytes, size)
+                                                                 : nullptr;
   }
 
 #ifdef INGOT_TENSORRT_8
@@ -365,7 +369,9 @@ class EngineMaker : public Object {
     return config;
   }
 
-  ICudaEngine *wrap(ingot_trt_engine *engine) const { return new ICudaEngine(engine, mLogger, mAllocator); }
+  ICudaEngine *wrap(ingot_trt_engine *engine) const {
+    return new (std::nothrow) ICudaEngine(engine, mLogger, mAllocator);
+  }
 
  private:
   IGpuAllocator *mAllocator = nullptr;
@@ -395,15 +401,15 @@ class IRuntime : public detail::EngineMaker {
   INGOT_TRT_SETTING(bool, EngineHostCodeAllowed, false);
 };
 
-inline IRuntime *createInferRuntime(ILogger &logger) noexcept { return new IRuntime(logger); }
+inline IRuntime *createInferRuntime(ILogger &logger) noexcept { return new (std::nothrow) IRuntime(logger); }
 
 // Replaces weights, which are in host memory and are copied. Those that are not given stay, so none is ever missing.
 class IRefitter : public detail::Object {
  public:
   static IRefitter *create(ICudaEngine &engine, ILogger &logger) {
-    std::unique_ptr<IRefitter> refitter(new IRefitter(engine, logger));
+    std::unique_ptr<IRefitter> refitter(new (std::nothrow) IRefitter(engine, logger));
     ingot_network *network = nullptr;
-    if (!refitter->ok(ingot_trt_refit_begin(engine.mEngine.get(), &network))) return nullptr;
+    if (!refitter || !refitter->ok(ingot_trt_refit_begin(engine.mEngine.get(), &network))) return nullptr;
     refitter->mNetwork.reset(network);
     return refitter.release();
   }

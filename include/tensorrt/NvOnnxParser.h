@@ -70,7 +70,7 @@ class IParser : public nvinfer1::detail::Object, public nvinfer1::detail::Flags<
 };
 
 inline IParser *createParser(nvinfer1::INetworkDefinition &network, nvinfer1::ILogger &logger) noexcept {
-  return new IParser(network, logger);
+  return new (std::nothrow) IParser(network, logger);
 }
 
 }  // namespace nvonnxparser

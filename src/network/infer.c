@@ -129,7 +129,9 @@ static void infer_layer(ingot_network *network, int id) {
   inference job = {network, id};
   if (layer->imported) {
     // The build judges an imported model: it knows the profiles, and what can wait for run time.
-    ing_status_free(ing_catch(network->arena, infer_imported, &job));
+    ing_status status = ing_catch(network->arena, infer_imported, &job);
+    if (status && ing_status_code(status) == ING_OUT_OF_MEMORY) ing_raise(network->arena, status);
+    ing_status_free(status);
   } else {
     infer_added(&job);
   }

@@ -65,7 +65,20 @@ static ing_status check_config(const ingot_trt_config *config) {
   return ING_OK;
 }
 
-static ing_status set_numbers(const ingot_trt_config *config, ingot_options *options) {
+// A network with Q/DQ nodes asks for int8 by itself.
+static bool is_quantized(const ingot_network *network) {
+  const ingot_layer_info *layer = NULL;
+  for (int i = 0; (layer = ingot_network_layer(network, i)); i++) {
+    if (layer->type == INGOT_LAYER_QUANTIZE) return true;
+  }
+  return false;
+}
+
+static bool may_quantize(const ingot_trt_config *config) {
+  return !config->is_strongly_typed && has_flag(config, FLAG_INT8);
+}
+
+static ing_status set_numbers(const ingot_network *network, const ingot_trt_config *config, ingot_options *options) {
   const bool may_narrow = !config->is_strongly_typed;
   const int level = config->optimization_level;
   const struct {
@@ -74,7 +87,7 @@ static ing_status set_numbers(const ingot_trt_config *config, ingot_options *opt
   } numbers[] = {
       {INGOT_OPTION_FP16, may_narrow && has_flag(config, FLAG_FP16)},
       {INGOT_OPTION_BF16, may_narrow && has_flag(config, FLAG_BF16)},
-      {INGOT_OPTION_INT8, may_narrow && has_flag(config, FLAG_INT8)},
+      {INGOT_OPTION_INT8, may_quantize(config) || is_quantized(network)},
       {INGOT_OPTION_TF32, has_flag(config, FLAG_TF32)},
       {INGOT_OPTION_DISK_CACHE, !has_flag(config, FLAG_DISABLE_TIMING_CACHE)},
       {INGOT_OPTION_OPTIMIZATION_LEVEL, level < MAX_OPTIMIZATION_LEVEL ? level : MAX_OPTIMIZATION_LEVEL},
@@ -166,13 +179,13 @@ static ing_status build(job *work, ingot_network *network) {
   ING_TRY(check_config(config));
   ING_TRY(ingot_network_export(network, &work->model));
   ING_TRY(begin(work));
-  ING_TRY(set_numbers(config, work->options));
+  ING_TRY(set_numbers(network, config, work->options));
   ING_TRY(set_profiles(config, work->options));
   ING_TRY(set_formats(network, config, work->options));
   if (has_flag(config, FLAG_OBEY_PRECISION_CONSTRAINTS) || has_flag(config, FLAG_PREFER_PRECISION_CONSTRAINTS)) {
     ING_TRY(set_precisions(network, work->options));
   }
-  if (config->calibrator && ingot_options_get(work->options, INGOT_OPTION_INT8)) {
+  if (config->calibrator && may_quantize(config) && !is_quantized(network)) {
     ING_TRY(ing_trt_calibrate(work->device, work->model, config, work->options));
   }
   ING_TRY(set_scales(network, work->options));

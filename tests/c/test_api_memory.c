@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "engine/model.h"
 #include "ingot_tools.h"
+#include "ingot_trt.h"
 #include "unit.h"
 
 static _Atomic long allocations, live_blocks;
@@ -118,6 +119,55 @@ TEST(any_allocation_may_fail) {
   fail_each_allocation(text_model(), &(ingot_value){INGOT_TENSOR, INGOT_STRING, {1, {2}}, words});
 }
 
+typedef struct trt_life {
+  ingot_network *network, *refitted;
+  ingot_trt_engine *engine;
+  ingot_trt_context *context;
+  char *text;
+} trt_life;
+
+static ing_status live_as_tensorrt(trt_life *l, ingot_model *source) {
+  int softmax = 0;
+  float y[8];
+  ING_TRY(ingot_network_create(&l->network));
+  ING_TRY(ingot_network_import(l->network, source));
+  const int output = ingot_network_describe(l->network).outputs[0];
+  ING_TRY(ingot_network_add_layer(l->network, INGOT_LAYER_SOFTMAX, &output, 1, &softmax));
+  ING_TRY(ingot_network_mark_output(l->network, output, false));
+  ING_TRY(ingot_network_mark_output(l->network, ingot_network_layer(l->network, softmax)->outputs[0], true));
+  ING_TRY(ingot_trt_build(l->network, &(ingot_trt_config){.threads = 1}, &l->engine));
+  ING_TRY(ingot_trt_context_create(l->engine, &l->context));
+  ING_TRY(ingot_trt_set_shape(l->context, 0, &matrix.shape));
+  ING_TRY(ingot_trt_refit_begin(l->engine, &l->refitted));
+  ING_TRY(ingot_trt_refit_from_model(l->refitted, source));
+  ING_TRY(ingot_trt_refit(l->engine, l->refitted));
+  ING_TRY(ingot_trt_inspect(l->engine, -1, false, &l->text));
+  return ingot_trt_execute(l->context,
+                           &(ingot_trt_run){.bindings = (void *[]){(void *)numbers, y}, .binding_count = 2});
+}
+
+TEST(any_allocation_may_fail_under_the_tensorrt_api) {
+  setenv("INGOT_DEVICE", "cpu", true);
+  ingot_model *source = scaling_model(2, 0);
+  const long before = live_blocks;
+  for (long nth = 0;; nth++) {
+    trt_life l = {0};
+    allocations = 0;
+    failing_allocation = nth;
+    ing_status status = live_as_tensorrt(&l, source);
+    failing_allocation = -1;
+    if (status) assert_fails(status, ING_OUT_OF_MEMORY, "memory");
+    ingot_network_destroy(l.network);
+    ingot_network_destroy(l.refitted);
+    ingot_trt_engine_destroy(l.engine);
+    ingot_trt_context_destroy(l.context);
+    ingot_bytes_free(l.text);
+    if (live_blocks != before) fail_msg("%ld blocks leak when allocation %ld fails", live_blocks - before, nth);
+    if (allocations <= nth) break;
+  }
+  ingot_model_destroy(source);
+}
+
 static void assert_settles(ingot_model *model, const ingot_value *inputs) {
   ingot_context *context = make_context(model, NULL);
   const ingot_value *outputs = NULL;
@@ -166,6 +216,7 @@ TEST(a_growing_output_leaves_no_trail_of_buffers) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(any_allocation_may_fail),
+      cmocka_unit_test(any_allocation_may_fail_under_the_tensorrt_api),
       cmocka_unit_test(a_run_like_an_earlier_one_allocates_nothing),
       cmocka_unit_test(new_shapes_do_not_pile_up),
       cmocka_unit_test(a_growing_output_leaves_no_trail_of_buffers),

@@ -410,3 +410,16 @@ def test_a_program_with_a_cuda_context_of_its_own(logger, tmp_path):
     environment = {**os.environ, "PYTHONPATH": os.path.dirname(os.path.dirname(trt.__file__))}
     subprocess.run([sys.executable, script, "engine", "x.npy", "y.npy"], cwd=tmp_path, env=environment, check=True)
     assert_close(np.load(tmp_path / "y.npy"), expected(g, g.feeds)["scores"])
+
+
+@pytest.mark.devices("gpu")
+@pytest.mark.compile_gpu
+def test_a_quantized_network_needs_no_flag(logger):
+    g = Graph()
+    x = g.QuantizeLinear(g.input(random(64, 128), "x"), 0.05, np.int8(0))
+    weights = g.DequantizeLinear(random(128, 64, dtype=np.int8, scale=30), 0.01, np.int8(0))
+    g.output(g.MatMul(g.DequantizeLinear(x, 0.05, np.int8(0)), weights), name="y")
+    builder, network, config = parse(g, logger)
+    inspector = builder.build_engine_with_config(network, config).create_engine_inspector()
+    layers = json.loads(inspector.get_engine_information(trt.LayerInformationFormat.JSON))["Layers"]
+    assert [layer["Inputs"][0]["Format/Datatype"] for layer in layers if layer["LayerType"] == "matmul"] == ["int8"]
