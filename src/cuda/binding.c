@@ -142,7 +142,8 @@ static void prepare_calls(void *state) {
   b->step_ends = ING_NEW(b->arena, int, b->step_count);
   bool *is_used = ING_NEW(b->arena, bool, schedule->buffers.count);
   for (int step = 0; step < b->step_count; step++) {
-    const ing_plan *plan = program->plans.items[program->first_plans[b->segment] + step];
+    const ing_plan *plan =
+        ing_nearest_variant(&program->variants, symbols)->items[program->first_plans[b->segment] + step];
     ing_raise_if(b->arena, check_sizes(b, plan));
     for (int l = 0; l < plan->launches.count; l++) {
       if (!ing_launch_is_empty(plan->launches.items[l], symbols)) {

@@ -75,10 +75,10 @@ static void release_weights(void *resource) {
   ing_cuda_release(&program->device->base, program->allocation, false);
 }
 
-static ing_status load_code(const ing_cuda_program *program) {
+static ing_status load_code(const ing_cuda_program *program, const ing_plan_list *plans) {
   ING_TRY(ing_load_module(program->device, program->stamp, 0));
-  for (int i = 0; i < program->plans.count; i++) {
-    const ing_plan *plan = program->plans.items[i];
+  for (int i = 0; i < plans->count; i++) {
+    const ing_plan *plan = plans->items[i];
     for (int l = 0; l < plan->launches.count; l++) {
       const ing_launch *launch = plan->launches.items[l];
       const ing_status status = ing_load_module(program->device, launch->params->module, launch->shared_bytes);
@@ -118,15 +118,17 @@ static void choose_directions(const ing_plan_list *plans) {
 
 static void list_steps(ing_arena *arena, ing_cuda_program *program) {
   const ing_schedule *schedule = program->schedule;
-  program->steps = ING_NEW(arena, ing_step, program->plans.count);
-  for (int i = 0; i < program->plans.count; i++) {
-    const ing_plan *plan = program->plans.items[i];
+  const ing_plan_list *plans = &program->variants.list.items[0].plans;
+  program->step_count = plans->count;
+  program->steps = ING_NEW(arena, ing_step, plans->count);
+  for (int i = 0; i < plans->count; i++) {
+    const ing_plan *plan = plans->items[i];
     program->steps[i] = (ing_step){plan->first_task, plan->first_task + plan->candidate->task_count,
                                    ing_arena_format(arena, "%s", plan->candidate->name)};
   }
   program->first_plans = ING_NEW(arena, int, schedule->segments.count + 1);
   for (int s = 0, i = 0; s < schedule->segments.count; s++) {
-    while (i < program->plans.count && program->steps[i].first_task < schedule->segments.items[s].end_task) {
+    while (i < plans->count && program->steps[i].first_task < schedule->segments.items[s].end_task) {
       i++;
     }
     program->first_plans[s + 1] = i;
@@ -145,28 +147,33 @@ ing_program *ing_cuda_compile(ing_device *base, ing_schedule *schedule, const in
   ing_cuda_program *program = ING_NEW(arena, ing_cuda_program, 1);
   *program = (ing_cuda_program){.device = device, .schedule = schedule};
   program->stamp = ing_find_module(modules, ING_STAMP_SOURCE, false);
-  program->plans = ing_choose_plans(&offer, modules, program->stamp);
+  program->variants = ing_tune_variants(&offer, modules, program->stamp);
   ing_store_keep(options->store, ING_BLOB_CODE, program->stamp->key);
-  choose_directions(&program->plans);
   list_steps(arena, program);
 
   ing_table placed = {.arena = arena};
   packing p = {0};
-  for (int i = 0; i < program->plans.count; i++) {
-    note_plan(modules, program->plans.items[i], &placed, &p);
+  ing_plan_list all = {0};
+  for (int v = 0; v < program->variants.list.count; v++) {
+    const ing_plan_list *plans = &program->variants.list.items[v].plans;
+    choose_directions(plans);
+    for (int i = 0; i < plans->count; i++) {
+      note_plan(modules, plans->items[i], &placed, &p);
+      ING_PUSH(arena, all, plans->items[i]);
+    }
   }
   if (base->can_run) {
     ing_arena_defer(arena, release_weights, program);
     ing_raise_if(arena, upload_weights(program, &p));
     bool pushed = false;
     ing_raise_if(arena, ing_cuda_enter(device, &pushed));
-    ing_raise_if(arena, ing_cuda_leave(device, pushed, load_code(program)));
+    ing_raise_if(arena, ing_cuda_leave(device, pushed, load_code(program, &all)));
   }
   return (ing_program *)program;
 }
 
 const ing_step *ing_cuda_steps(const ing_program *base, int *out_count) {
   const ing_cuda_program *program = (const ing_cuda_program *)base;
-  *out_count = program->plans.count;
+  *out_count = program->step_count;
   return program->steps;
 }

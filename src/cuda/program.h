@@ -1,13 +1,14 @@
 // A compiled schedule: the chosen plans, their loaded code, and their weights on the GPU.
 #pragma once
 
-#include "cuda/tuner.h"
+#include "cuda/variants.h"
 
 typedef struct ing_cuda_program {
   ing_cuda_device *device;
   const ing_schedule *schedule;
-  ing_plan_list plans;
-  ing_step *steps;    // one for each plan
+  ing_variants variants;
+  int step_count;
+  ing_step *steps;    // one for each of a variant's plans
   int *first_plans;   // by segment, and one past the last
   ing_module *stamp;  // for profiles
   void *allocation;

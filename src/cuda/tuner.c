@@ -65,6 +65,27 @@ static ing_key site_key(const tuner *t, int task, const ing_key *task_keys) {
   return ing_key_add(key, &task_keys[task], (size_t)span * sizeof(ing_key));
 }
 
+static void collect_candidates(tuner *t, const ing_plan_list *like) {
+  for (int i = 0; !like && i < t->task_count; i++) {
+    t->candidates[i] = ing_collect_candidates(t->base, i);
+  }
+  for (int i = 0; like && i < like->count; i++) {
+    const ing_plan *model = like->items[i];
+    const ing_candidate_list all = ing_collect_candidates(t->base, model->first_task);
+    ing_candidate_list *kept = &t->candidates[model->first_task];
+    for (int c = 0; c < all.count; c++) {
+      if (all.items[c].task_count == model->candidate->task_count) {
+        ING_PUSH(t->arena, *kept, all.items[c]);
+      }
+    }
+    if (kept->count == 0) {
+      ing_candidate same = *model->candidate;
+      same.rank = 0;
+      ING_PUSH(t->arena, *kept, same);
+    }
+  }
+}
+
 static void find_sites(tuner *t) {
   const ing_schedule *schedule = t->base->schedule;
   ing_key *task_keys = ING_NEW(t->arena, ing_key, t->task_count);
@@ -73,7 +94,7 @@ static void find_sites(tuner *t) {
   }
   ing_table by_key = {.arena = t->arena};
   for (int i = 0; i < t->task_count; i++) {
-    const ing_candidate_list list = t->candidates[i] = ing_collect_candidates(t->base, i);
+    const ing_candidate_list list = t->candidates[i];
     const ing_key key = site_key(t, i, task_keys);
     site *s = ing_table_find(&by_key, &key, sizeof(key));
     if (!s) {
@@ -380,7 +401,8 @@ static bool realise_cover(tuner *t, const int *choices, ing_plan_list *plans) {
   return ready;
 }
 
-ing_plan_list ing_choose_plans(const ing_offer *base, ing_modules *modules, ing_module *stamp) {
+ing_plan_list ing_choose_plans(const ing_offer *base, ing_modules *modules, ing_module *stamp,
+                               const ing_plan_list *like) {
   const char *forced = getenv("INGOT_CUDA_CANDIDATE");
   tuner t = {.base = base,
              .arena = base->arena,
@@ -391,6 +413,7 @@ ing_plan_list ing_choose_plans(const ing_offer *base, ing_modules *modules, ing_
              .task_count = base->schedule->tasks.count};
   t.candidates = ING_NEW(t.arena, ing_candidate_list, t.task_count);
   t.site_of = ING_NEW(t.arena, site *, t.task_count);
+  collect_candidates(&t, like);
   find_sites(&t);
   for (int i = 0; t.forced && i < t.sites.count; i++) {
     force_candidates(&t, t.sites.items[i]);

@@ -303,7 +303,10 @@ int64_t ing_dim_value(ing_dim dim) { return dim->constant; }
 int ing_dim_last_symbol(ing_dim dim) { return dim->facts.last_symbol; }
 int64_t ing_dim_lower(ing_dim dim) { return dim->facts.lower; }
 int64_t ing_dim_upper(ing_dim dim) { return dim->facts.upper; }
-int64_t ing_dim_typical(ing_dim dim) { return dim->facts.typical; }
+int64_t ing_dim_typical(ing_dim dim) {
+  const int64_t *symbols = ing_dim_graph(dim)->tuned_for;
+  return symbols ? ing_dim_eval(dim, symbols) : dim->facts.typical;
+}
 int64_t ing_dim_divisor(ing_dim dim) { return ing_gcd(term_divisor(dim), dim->constant); }
 
 int ing_dim_symbol_index(ing_dim dim) {

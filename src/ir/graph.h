@@ -135,6 +135,7 @@ struct ing_graph {
   ING_LIST(ing_guard) guards;
   ING_LIST(ing_fault) faults;
   const ing_origin *origin;  // given to new nodes, guards and faults
+  const int64_t *tuned_for;  // or NULL: values of the symbols that stand in for their typical ones
   ing_table interned_dims, interned_exprs, interned_nodes;
   int expr_count;
   // Lets two unrelated symbolic extents that are broadcast together be taken as equal. They nearly always are, and

@@ -197,6 +197,17 @@ def test_tf32_operands_are_rounded_not_truncated(device, monkeypatch, kernel):
     assert abs(np.mean(got / want - 1)) < 3e-5  # truncation loses 3e-4
 
 
+@pytest.mark.compile_gpu
+def test_a_range_of_shapes_gets_kernels_for_each_size(device):
+    g = Graph()
+    y = g.input(random(1, 256, dtype=np.float16), "x", ["n", 256])
+    y = g.MatMul(g.LayerNormalization(y, np.ones(256, np.float16)), random(256, 512, dtype=np.float16, scale=1 / 16))
+    engine = build(g.output(y), device, shapes={"x": ((1, 256), (300, 256), (20000, 256))}, optimization_level=1)
+    for rows in 1, 7, 40, 300, 1500, 20000:
+        feeds = {"x": random(rows, 256, dtype=np.float16)}
+        assert_close(engine.run(feeds), expected(g, feeds), 3e-3)
+
+
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_one_engine_takes_any_image_size(device, precision):
     dtype, options, tolerance = PRECISIONS[precision]
