@@ -8,7 +8,7 @@
 
 #define ING_CPU_MAX_FETCHES 64
 #define ING_CPU_FETCH_THRESHOLD \
-  (10 << 20)  // a task that touches fewer bytes finds them in the last cache, and waits little
+  (4600 << 10)  // a task that touches fewer bytes finds them in the last cache, and waits little
 
 typedef struct ing_cpu_fetch {
   const char *row;
@@ -51,7 +51,7 @@ static inline void ing_cpu_take_turn(ing_cpu_fetcher *fetcher) {
     return;
   }
   const char *at = fetcher->at, *end = fetcher->end;
-  for (int64_t left = fetcher->pace; left > 0; left--, at += 64) {
+  for (int64_t left = fetcher->pace * 64; left > 0;) {
     if (at >= end) {
       if (fetcher->next == fetcher->count) {
         break;
@@ -62,7 +62,11 @@ static inline void ing_cpu_take_turn(ing_cpu_fetcher *fetcher) {
       fetch->row += fetch->pitch;
       fetcher->next += --fetch->rows == 0;
     }
-    __builtin_prefetch(at);
+    const char *stop = end - at < left ? end : at + left;
+    left -= stop - at;
+    for (; at < stop; at += 64) {
+      __builtin_prefetch(at);
+    }
   }
   fetcher->at = at;
   fetcher->end = end;
