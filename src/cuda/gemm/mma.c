@@ -122,7 +122,7 @@ static double estimate_us(const ing_gpu *gpu, const mma_plan *plan) {
   const double resident =
       fmax(1, fmin(fmin(each, floor((double)gpu->shared_per_multiprocessor / (plan->shared_bytes + 1024))),
                    floor(65536 / (plan->threads * (sums + 64)))));
-  const double multiply = area * row_bytes / (gemm->operand == ING_OPERAND_F32 ? 400 : 2400);
+  const double multiply = area * row_bytes / (gemm->operand == ING_OPERAND_F32 ? 400 : 2100);
   const double shared = area * row_bytes * (1.0 / shape->warp_m + 1.0 / shape->warp_n) / 128;
   const double load = (shape->tile_m * (plan->copy_a ? 1 : 6) + shape->tile_n) * row_bytes / 40;
   const double latency = (plan->copy_a ? 100 + 700.0 / (plan->stages - 1) : 900) / resident;

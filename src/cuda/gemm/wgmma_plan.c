@@ -138,19 +138,24 @@ double ing_wgmma_estimate_us(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
   const double together = ceil(blocks / gpu->multiprocessors);
   const double tiles = ceil(typical_tiles(plan) * plan->split / blocks);
   const double steps = (double)ing_divide_up(ing_typical_size(plan->steps), plan->split);
-  const double rate = fmin(56, 5000 / fmin(blocks, gpu->multiprocessors));
+  const double rate = fmin(66, 6400 / fmin(blocks, gpu->multiprocessors));
 
   const double multiplies = plan->tile_m / 64.0 * plan->step_slabs * row_bytes / 32;
-  const double tensor = multiplies * (fmax(plan->tile_n / 2.0, 18 + plan->tile_n * 0.29) + (gemm->norm ? 20 : 0));
+  // One warpgroup alone leaves gaps between its instructions.
+  const double gaps = plan->team_groups * together > 1 ? 1 : 1.08;
+  const double tensor =
+      gaps * multiplies * (fmax(plan->tile_n / 2.0, 18 + plan->tile_n * 0.29) + (gemm->norm ? 20 : 0));
   const double a_rows = ing_loader_is_patch(plan->loader)
                             ? plan->patch[0] * plan->patch[1] * (double)gemm->task->window.strides[1]
                             : plan->step_slabs * plan->tile_m;
-  const double a_clocks = a_rows * (plan->loader == ING_LOADER_CELLS ? 1 : fmax(row_bytes / rate, 1.5));
+  const double a_clocks = a_rows * (plan->loader == ING_LOADER_CELLS ? 1 : fmax(row_bytes / rate, 1.2));
   const double b_clocks = plan->step_slabs * plan->tile_n * row_bytes / plan->pair / rate;
   // Weights that fit the ring arrive while the previous kernel runs.
   const double b_share = plan->resident_b ? 0 : fmax(0, 1 - plan->stages / (steps * tiles));
   const double load = a_clocks + b_share * b_clocks;
-  const double latency = steps * tiles > plan->stages ? 900.0 / fmax(1, plan->stages - 1) / together : 0;
+  const double latency = steps * tiles > plan->stages ? (700 + 0.6 * load + (plan->stages < 3 ? 0.6 * tensor : 0)) /
+                                                            fmax(1, plan->stages - 1) / together
+                                                      : 0;
   const double rewrite = gemm->map ? a_rows * row_bytes / (plan->team_groups * together > 1 ? 40 : 24) : 0;
   const double multiply = steps * (fmax(fmax(tensor, load), fmax(latency, rewrite)) + 0.1 * fmin(tensor, load) + 20);
 
@@ -158,14 +163,14 @@ double ing_wgmma_estimate_us(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
   const double lanes = plan->teams * plan->team_groups * together > 1 ? 100 : 60;
   const double bytes = (gemm->read_bytes + gemm->write_bytes) / (plan->pool ? 4.0 : 1.0);
   double epilogue =
-      150 + area / plan->split * fmax((gemm->epilogue_ops + (plan->pool ? 4 : 0)) / lanes, bytes / (rate * 0.6));
-  if (plan->split > 1) epilogue += 500 + area * 4 / 24;
+      150 + area / plan->split * fmax((gemm->epilogue_ops + (plan->pool ? 4 : 0)) / lanes, bytes / (rate * 0.45));
+  if (plan->split > 1) epilogue += 400 + 150 * plan->split + area * 4 / 18;
 
   const double count = tiles * together;
   const bool overlapped = plan->teams * together > 1;
   const double total = overlapped
                            ? count * fmax(multiply, epilogue) + (1 + 0.15 * (count - 1)) * fmin(multiply, epilogue)
                            : count * (multiply + epilogue);
-  const double crowding = plan->blocks_per_sm == 1 ? 0.8 : 0;  // the next kernel cannot start beside it
-  return 1.5 + crowding + (plan->pair > 1 ? 0.4 : 0) + total / 1700;
+  const double crowding = plan->blocks_per_sm == 1 ? 0.45 : 0;  // the next kernel cannot start beside it
+  return 1.3 + crowding + (plan->pair > 1 ? 0.4 : 0) + total / 1700;
 }
