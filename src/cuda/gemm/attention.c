@@ -29,6 +29,15 @@ static bool varies_by_query(ing_arena *arena, const ing_task *task) {
   return varies;
 }
 
+static int count_mask_registers(ing_arena *arena, const ing_task *task) {
+  const uint64_t args = ing_x_uses(arena, 1, &task->score).args;
+  int count = 0;
+  for (int slot = 0; slot < task->reads.count; slot++) {
+    if (args >> slot & 1) count += (int)ing_divide_up(2 * (int64_t)ing_dtype_size(task->reads.items[slot].dtype), 4);
+  }
+  return varies_by_query(arena, task) ? 2 * count : count;
+}
+
 // The score expression, presented to the lanes emitter as a task of its own over [batch..., m, n].
 static void emit_score(ing_launch *launch, const ing_attention_problem *problem, int width) {
   static const char *const results[] = {"result[i]"};
@@ -112,8 +121,7 @@ void ing_offer_attention(ing_offer *offer) {
                            ing_dim_value(problem->depth) > 0 && ing_dim_value(problem->value_depth) > 0 &&
                            ing_dim_value(problem->depth) <= 512 && ing_dim_value(problem->value_depth) <= 512;
   if (small_heads && problem->operand != ING_OPERAND_F32 && q->dtype != ING_F64) {
-    const int masks = __builtin_popcountll(ing_x_uses(offer->arena, 1, &task->score).args);
-    problem->mask_registers = masks * (varies_by_query(offer->arena, task) ? 4 : 2);
+    problem->mask_registers = count_mask_registers(offer->arena, task);
     ing_offer_attention_mma(offer, problem);
     if (offer->gpu->has_wgmma) ing_offer_attention_wgmma(offer, problem);
   }
