@@ -198,10 +198,10 @@ ing_status ing_patch_call_graph(const ing_cuda_device *device, const ing_call_gr
 }
 
 void ing_destroy_call_graph(const ing_cuda_device *device, ing_call_graph *graph) {
-  if (graph->executable) {
+  if (graph->executable && ing_cuda_context_lives(device)) {
     device->driver.graph_release(graph->executable);
   }
-  if (graph->graph) {
+  if (graph->graph && ing_cuda_context_lives(device)) {
     device->driver.graph_destroy(graph->graph);
   }
   ing_free((void *)graph->nodes);

@@ -112,6 +112,18 @@ static ing_status find_context(ing_cuda_device *device) {
              : ING_CU(device, "starting a CUDA context", primary_retain, &device->context, device->handle);
 }
 
+// CUDA never reuses an allocation's number. An address that it does not know has the number 0.
+static unsigned long long allocation_number(const ing_cuda_device *device, const void *address) {
+  enum { BUFFER_ID = 7 };
+  unsigned long long number = 0;
+  return device->driver.pointer_attributes(1, (const int[]){BUFFER_ID}, (void *const[]){&number}, address) ? 0 : number;
+}
+
+// The handles of a destroyed context are dangling pointers, so they cannot be asked. Its allocations can.
+bool ing_cuda_context_lives(const ing_cuda_device *device) {
+  return !device->witness_number || allocation_number(device, device->witness) == device->witness_number;
+}
+
 static ing_status open_gpu(ing_cuda_device *device, int index) {
   ING_TRY(ing_cuda_open_driver(&device->driver));
   int count = 0;
@@ -124,7 +136,10 @@ static ing_status open_gpu(ing_cuda_device *device, int index) {
   ING_TRY(ING_CU(device, "reading the driver's version", version, &device->driver_version));
   ING_TRY(describe_gpu(device));
   device->base.can_run = true;
-  return find_context(device);
+  ING_TRY(find_context(device));
+  ING_TRY(ing_cuda_allocate(&device->base, 1, false, &device->witness));
+  device->witness_number = allocation_number(device, device->witness);
+  return ING_OK;
 }
 
 ing_status ing_cuda_open(const ing_device_options *options, ing_device **out_device) {
@@ -141,13 +156,21 @@ ing_status ing_cuda_open(const ing_device_options *options, ing_device **out_dev
   return ING_OK;
 }
 
-void ing_cuda_close(ing_device *device) { ing_free(device); }
+void ing_cuda_close(ing_device *device) {
+  ing_cuda_release(device, ing_cuda_device_of(device)->witness, false);
+  ing_free(device);
+}
 
 ing_status ing_cuda_enter(const ing_cuda_device *device, bool *out_pushed) {
   *out_pushed = false;
   if (!device->base.can_run) {
     return ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "%s is only a target, and cannot run", device->base.name),
                            "save the engine, and load it on a machine with that GPU");
+  }
+  if (!ing_cuda_context_lives(device)) {
+    return ing_with_remedy(
+        ing_error(ING_DEVICE_ERROR, "the CUDA context that this engine was made in has been destroyed"),
+        "load the engine again");
   }
   void *current = NULL;
   ING_TRY(ING_CU(device, "finding the CUDA context", context_current, &current));

@@ -11,12 +11,17 @@ typedef struct ing_cuda_device {
   int driver_version;
   int handle;  // CUdevice
   void *context;
+  void *witness;  // an allocation that goes with the context, and its number
+  unsigned long long witness_number;
 
   bool overlaps_launches;  // programmatic dependent launch is in use
   bool forks;              // independent launches are branches of a graph
 } ing_cuda_device;
 
 static inline ing_cuda_device *ing_cuda_device_of(ing_device *device) { return (ing_cuda_device *)device; }
+
+// False once the caller has destroyed or reset the context. All that was made in it is then gone.
+bool ing_cuda_context_lives(const ing_cuda_device *device);
 
 // Driver calls go between these two, which make the device's context current if it is not. `leave` passes `status` on.
 ing_status ing_cuda_enter(const ing_cuda_device *device, bool *out_pushed);

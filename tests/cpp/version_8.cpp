@@ -66,8 +66,11 @@ int main(int argc, char **argv) {
   CHECK(!cudaStreamSynchronize(stream));
   writeFile(argv[4], result.data(), sizes[1]);
 
+  // Everything goes in the worst order.
+  CHECK(context->enqueueV2(buffers, stream, nullptr) && !cudaStreamSynchronize(stream));
+  for (void *buffer : buffers) cudaFree(buffer);
+  cudaDeviceReset();
   runtime->destroy();
   engine->destroy();
   context->destroy();
-  for (void *buffer : buffers) cudaFree(buffer);
 }

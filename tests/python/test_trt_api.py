@@ -408,7 +408,10 @@ def test_a_program_with_a_cuda_context_of_its_own(logger, tmp_path):
     np.save(tmp_path / "x.npy", g.feeds["image"])
     script = os.path.join(os.path.dirname(__file__), "..", "own_cuda_context.py")
     environment = {**os.environ, "PYTHONPATH": os.path.dirname(os.path.dirname(trt.__file__))}
-    subprocess.run([sys.executable, script, "engine", "x.npy", "y.npy"], cwd=tmp_path, env=environment, check=True)
+    command = [sys.executable, "-X", "faulthandler", script, "engine", "x.npy", "y.npy"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "has been destroyed" in done.stdout
     assert_close(np.load(tmp_path / "y.npy"), expected(g, g.feeds)["scores"])
 
 
