@@ -31,7 +31,7 @@ class Case:
     dynamic: dict[str, dict[int, str]] = field(default_factory=dict)
 
 
-class Wrapped(torch.nn.Module):  # type: ignore[misc]
+class Wrapped(torch.nn.Module):
     """Gives a model positional inputs and a flat tuple of outputs."""
 
     def __init__(self, model: torch.nn.Module, call: Callable[..., Any]) -> None:

@@ -26,6 +26,8 @@ typedef struct planner {
   int count;
 } planner;
 
+typedef int (*block_order)(const void *, const void *);
+
 static int compare(size_t a, size_t b) { return (a > b) - (a < b); }
 
 static int by_first_task(const void *left, const void *right) {
@@ -46,11 +48,18 @@ static int by_falling_size(const void *left, const void *right) {
   return a->bytes != b->bytes ? compare(b->bytes, a->bytes) : by_first_task(a, b);
 }
 
+static int by_falling_life(const void *left, const void *right) {
+  const block *a = *(block *const *)left;
+  const block *b = *(block *const *)right;
+  const int longer = (b->last - b->first) - (a->last - a->first);
+  return longer != 0 ? longer : by_falling_size(left, right);
+}
+
 static int by_offset(const void *left, const void *right) {
   return compare((*(block *const *)left)->offset, (*(block *const *)right)->offset);
 }
 
-static void sort_blocks(planner *p, int (*order)(const void *, const void *)) {
+static void sort_blocks(planner *p, block_order order) {
   for (int i = 0; i < p->count; i++) p->sorted[i] = &p->blocks[i];
   qsort((void *)p->sorted, p->count, sizeof *p->sorted, order);
 }
@@ -88,7 +97,50 @@ static void place_in_lowest_gap(planner *p, block *b, block *const *neighbours) 
   b->offset = offset;
 }
 
-static ing_status place_by_size(planner *p, size_t pairs) {
+static size_t end_of_blocks(const planner *p) {
+  size_t end = 0;
+  for (const block *b = p->blocks; b < p->blocks + p->count; b++) {
+    if (b->offset + b->bytes > end) end = b->offset + b->bytes;
+  }
+  return end;
+}
+
+static size_t place_in_order(planner *p, block *const *lists, block_order order) {
+  sort_blocks(p, order);
+  for (int i = 0; i < p->count; i++) p->blocks[i].offset = UNPLACED;
+  for (int i = 0; i < p->count; i++) place_in_lowest_gap(p, p->sorted[i], lists + p->sorted[i]->neighbours);
+  return end_of_blocks(p);
+}
+
+static size_t largest_live_set(const planner *p, block *const *lists) {
+  size_t largest = 0;
+  for (const block *b = p->blocks; b < p->blocks + p->count; b++) {
+    size_t live = b->bytes;
+    for (int i = 0; i < b->neighbour_count; i++) {
+      if (lists[b->neighbours + i]->first <= b->first) live += lists[b->neighbours + i]->bytes;
+    }
+    if (live > largest) largest = live;
+  }
+  return largest;
+}
+
+// The first order is usually as good as can be. Only where it is not are the others tried.
+static void place_in_best_order(planner *p, block *const *lists) {
+  static const block_order orders[] = {by_falling_size, by_last_task, by_falling_life};
+  const size_t least = largest_live_set(p, lists);
+  size_t best_bytes = SIZE_MAX;
+  int best = 0;
+  for (int i = 0; i < ING_COUNT_OF(orders); i++) {
+    const size_t bytes = place_in_order(p, lists, orders[i]);
+    if (bytes <= least + least / 16) return;
+    if (bytes >= best_bytes) continue;
+    best_bytes = bytes;
+    best = i;
+  }
+  place_in_order(p, lists, orders[best]);
+}
+
+static ing_status place_in_gaps(planner *p, size_t pairs) {
   block **lists = (block **)ing_calloc(2 * pairs + 1, sizeof *lists);
   if (!lists) return ing_out_of_memory();
   size_t start = 0;
@@ -98,8 +150,7 @@ static ing_status place_by_size(planner *p, size_t pairs) {
     p->blocks[i].neighbour_count = 0;
   }
   pair_up(p, lists, &pairs);
-  sort_blocks(p, by_falling_size);
-  for (int i = 0; i < p->count; i++) place_in_lowest_gap(p, p->sorted[i], lists + p->sorted[i]->neighbours);
+  place_in_best_order(p, lists);
   ing_free((void *)lists);
   return ING_OK;
 }
@@ -156,8 +207,7 @@ static ing_status list_blocks(planner *p, const ing_schedule *schedule, int segm
     p->blocks[p->count++] = (block){.buffer = i,
                                     .first = buffer->first_task,
                                     .last = buffer->last_task,
-                                    .bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT,
-                                    .offset = UNPLACED};
+                                    .bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT};
   }
   qsort(p->blocks, p->count, sizeof *p->blocks, by_first_task);
   return ING_OK;
@@ -168,7 +218,7 @@ static ing_status plan(planner *p, const ing_schedule *schedule, int segment, co
   ING_TRY(list_blocks(p, schedule, segment, symbols));
   p->nearby = p->sorted + p->count;
   size_t pairs = 0;
-  if (pair_up(p, NULL, &pairs)) return place_by_size(p, pairs);
+  if (pair_up(p, NULL, &pairs)) return place_in_gaps(p, pairs);
   place_in_slots(p);
   return ING_OK;
 }
@@ -181,12 +231,8 @@ ing_status ing_plan_memory(const ing_schedule *schedule, int segment, const int6
   }
   planner p = {.blocks = ing_calloc(count, sizeof(block)), .sorted = (block **)ing_calloc(2 * count, sizeof(block *))};
   const ing_status status = plan(&p, schedule, segment, symbols);
-  *out_bytes = 0;
-  for (int i = 0; i < p.count && !status; i++) {
-    const block *b = &p.blocks[i];
-    offsets[b->buffer] = b->offset;
-    if (b->offset + b->bytes > *out_bytes) *out_bytes = b->offset + b->bytes;
-  }
+  *out_bytes = status ? 0 : end_of_blocks(&p);
+  for (int i = 0; i < p.count && !status; i++) offsets[p.blocks[i].buffer] = p.blocks[i].offset;
   ing_free(p.blocks);
   ing_free((void *)p.sorted);
   return status;
