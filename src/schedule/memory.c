@@ -8,13 +8,19 @@
 
 #include "schedule/schedule.h"
 
-enum { ALIGNMENT = 256, PAIRS_PER_BLOCK = 256, CLASSES_PER_OCTAVE = 8, CLASS_COUNT = 64 * CLASSES_PER_OCTAVE };
+enum {
+  ALIGNMENT = 256,
+  MAX_ROUNDS = 6,
+  PAIRS_PER_BLOCK = 256,
+  CLASSES_PER_OCTAVE = 8,
+  CLASS_COUNT = 64 * CLASSES_PER_OCTAVE
+};
 #define MAX_BYTES ((size_t)1 << 48)
 #define UNPLACED SIZE_MAX
 
 typedef struct block {
   int buffer, first, last;
-  size_t bytes, offset;
+  size_t bytes, offset, best_offset;
   size_t neighbours;  // where its list starts
   int neighbour_count;
   struct block *next_free;
@@ -46,13 +52,6 @@ static int by_falling_size(const void *left, const void *right) {
   const block *a = *(block *const *)left;
   const block *b = *(block *const *)right;
   return a->bytes != b->bytes ? compare(b->bytes, a->bytes) : by_first_task(a, b);
-}
-
-static int by_falling_life(const void *left, const void *right) {
-  const block *a = *(block *const *)left;
-  const block *b = *(block *const *)right;
-  const int longer = (b->last - b->first) - (a->last - a->first);
-  return longer != 0 ? longer : by_falling_size(left, right);
 }
 
 static int by_offset(const void *left, const void *right) {
@@ -105,8 +104,7 @@ static size_t end_of_blocks(const planner *p) {
   return end;
 }
 
-static size_t place_in_order(planner *p, block *const *lists, block_order order) {
-  sort_blocks(p, order);
+static size_t place_in_order(planner *p, block *const *lists) {
   for (int i = 0; i < p->count; i++) p->blocks[i].offset = UNPLACED;
   for (int i = 0; i < p->count; i++) place_in_lowest_gap(p, p->sorted[i], lists + p->sorted[i]->neighbours);
   return end_of_blocks(p);
@@ -124,20 +122,30 @@ static size_t largest_live_set(const planner *p, block *const *lists) {
   return largest;
 }
 
-// The first order is usually as good as can be. Only where it is not are the others tried.
-static void place_in_best_order(planner *p, block *const *lists) {
-  static const block_order orders[] = {by_falling_size, by_last_task, by_falling_life};
-  const size_t least = largest_live_set(p, lists);
-  size_t best_bytes = SIZE_MAX;
-  int best = 0;
-  for (int i = 0; i < ING_COUNT_OF(orders); i++) {
-    const size_t bytes = place_in_order(p, lists, orders[i]);
-    if (bytes <= least + least / 16) return;
-    if (bytes >= best_bytes) continue;
-    best_bytes = bytes;
-    best = i;
+// Moves the blocks that end above `limit` to the front of the order.
+static void promote_above(planner *p, size_t limit) {
+  int promoted = 0;
+  int rest = 0;
+  for (int i = 0; i < p->count; i++) {
+    block *b = p->sorted[i];
+    *(b->offset + b->bytes > limit ? &p->sorted[promoted++] : &p->nearby[rest++]) = b;
   }
-  place_in_order(p, lists, orders[best]);
+  for (int i = 0; i < rest; i++) p->sorted[promoted + i] = p->nearby[i];
+}
+
+// Largest first is usually as good as can be. Where it is not, the blocks that stick out get to choose earlier.
+static void place_in_best_order(planner *p, block *const *lists) {
+  const size_t least = largest_live_set(p, lists);
+  const size_t enough = least + least / 16;
+  size_t best = SIZE_MAX;
+  sort_blocks(p, by_falling_size);
+  for (int round = 0; round < MAX_ROUNDS && best > enough; round++) {
+    const size_t bytes = place_in_order(p, lists);
+    for (int i = 0; i < p->count && bytes < best; i++) p->blocks[i].best_offset = p->blocks[i].offset;
+    if (bytes < best) best = bytes;
+    promote_above(p, enough);
+  }
+  for (int i = 0; i < p->count; i++) p->blocks[i].offset = p->blocks[i].best_offset;
 }
 
 static ing_status place_in_gaps(planner *p, size_t pairs) {
