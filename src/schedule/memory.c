@@ -10,7 +10,7 @@
 
 enum {
   ALIGNMENT = 256,
-  MAX_ROUNDS = 6,
+  MAX_ROUNDS = 12,
   PAIRS_PER_BLOCK = 256,
   CLASSES_PER_OCTAVE = 8,
   CLASS_COUNT = 64 * CLASSES_PER_OCTAVE
@@ -122,13 +122,13 @@ static size_t largest_live_set(const planner *p, block *const *lists) {
   return largest;
 }
 
-// Moves the blocks that end above `limit` to the front of the order.
-static void promote_above(planner *p, size_t limit) {
+// Moves the blocks that reach the end of the memory to the front of the order.
+static void promote_highest(planner *p, size_t end) {
   int promoted = 0;
   int rest = 0;
   for (int i = 0; i < p->count; i++) {
     block *b = p->sorted[i];
-    *(b->offset + b->bytes > limit ? &p->sorted[promoted++] : &p->nearby[rest++]) = b;
+    *(b->offset + b->bytes == end ? &p->sorted[promoted++] : &p->nearby[rest++]) = b;
   }
   for (int i = 0; i < rest; i++) p->sorted[promoted + i] = p->nearby[i];
 }
@@ -143,7 +143,7 @@ static void place_in_best_order(planner *p, block *const *lists) {
     const size_t bytes = place_in_order(p, lists);
     for (int i = 0; i < p->count && bytes < best; i++) p->blocks[i].best_offset = p->blocks[i].offset;
     if (bytes < best) best = bytes;
-    promote_above(p, enough);
+    promote_highest(p, bytes);
   }
   for (int i = 0; i < p->count; i++) p->blocks[i].offset = p->blocks[i].best_offset;
 }
