@@ -56,7 +56,7 @@ typedef struct batch {
   pthread_t caller;
 } batch;
 
-static double seconds_now(void) {
+double ing_seconds_now(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
@@ -65,7 +65,7 @@ static double seconds_now(void) {
 static ing_status compile_one(void *state, int index) {
   const batch *b = state;
   const ing_compile_options *options = b->modules->options;
-  if (index >= b->required && seconds_now() > b->deadline) {
+  if (index >= b->required && ing_seconds_now() > b->deadline) {
     return ING_OK;
   }
   if (pthread_equal(pthread_self(), b->caller)) {
@@ -94,7 +94,7 @@ static void free_failures(void *resource) {
 
 void ing_compile_modules(ing_modules *modules, const ing_module_list *wanted, int required, double seconds) {
   ing_arena *arena = modules->arena;
-  const double start = seconds_now();
+  const double start = ing_seconds_now();
   batch *b = ING_NEW(arena, batch, 1);
   *b = (batch){.modules = modules, .deadline = start + seconds, .caller = pthread_self()};
   for (int i = 0; i < wanted->count; i++) {
@@ -124,7 +124,7 @@ void ing_compile_modules(ing_modules *modules, const ing_module_list *wanted, in
   const ing_log *log = modules->options->log;
   ing_raise_if(arena, ing_log_progress(log, "compiling kernels", b->missing.count, b->missing.count));
   ing_log_message(log, ING_LOG_VERBOSE, "compiled %d of %d kernels (%d required) in %.2f s", compiled, b->missing.count,
-                  b->required, seconds_now() - start);
+                  b->required, ing_seconds_now() - start);
 }
 
 ing_status ing_load_module(const ing_cuda_device *device, ing_module *module, int shared_bytes) {

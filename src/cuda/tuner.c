@@ -18,6 +18,9 @@ static const struct {
 } budgets[] = {{0, 0, 0, 0},        {2, 0.04, 0.3, 3}, {4, 0.08, 0.6, 6},
                {10, 0.15, 1.1, 10}, {20, 0.8, 5, 60},  {40, 10, 60, 1200}};
 
+// With at least this many seconds, the budget is spent in several rounds, each of which learns from the last.
+enum { ROUNDS = 3, LEAST_SECONDS_FOR_ROUNDS = 3, MOST_FAMILIES = 16, MOST_SPAN = 8 };
+
 typedef struct site {
   ing_key key;
   int task;  // the first that it stands for
@@ -25,6 +28,8 @@ typedef struct site {
   float *costs;  // by candidate; infinite for one that failed
   bool *timed;   // likewise; NULL while none is
 } site;
+
+typedef ING_LIST(site *) site_list;
 
 typedef struct entry {
   site *site;
@@ -44,7 +49,7 @@ typedef struct tuner {
   int task_count;
   ing_candidate_list *candidates;  // by task
   site **site_of;
-  ING_LIST(site *) sites;
+  site_list sites;
   const char *last_failure;
 } tuner;
 
@@ -193,6 +198,8 @@ static double *costs_before(const tuner *t) {
   return before;
 }
 
+static bool is_timed(const site *s, int candidate) { return s->timed && s->timed[candidate]; }
+
 // The cover that the estimates favour is always timed. Other candidates compete for the budget, by what their site
 // costs the model, and by their slack: how much worse the best cover that uses them is expected to be.
 static void shortlist(const tuner *t, site *s, const double *before, const double *after, entry_list *entries) {
@@ -204,9 +211,10 @@ static void shortlist(const tuner *t, site *s, const double *before, const doubl
     for (int other = 0; candidate->rank < budgets[t->options->effort].ranks && other < list->count; other++) {
       best = list->items[other].task_count == candidate->task_count ? fmin(best, s->costs[other]) : best;
     }
-    if (candidate->rank < budgets[t->options->effort].ranks && s->costs[c] <= 3 * best + 3) {
+    if (candidate->rank < budgets[t->options->effort].ranks && !is_timed(s, c) && isfinite(s->costs[c]) &&
+        s->costs[c] <= 3 * best + 3) {
       const double doubt = candidate->rank + 0.4 + 4 * fmin(1, slack / best);
-      const double priority = candidate->rank == 0 && slack < 1e-3 ? INFINITY : sqrt(s->uses * best) / doubt;
+      const double priority = slack < 1e-3 && candidate->rank == 0 ? INFINITY : sqrt(s->uses * best) / doubt;
       ING_PUSH(t->arena, *entries, (entry){s, c, priority, NULL});
     }
   }
@@ -224,7 +232,7 @@ static int compare_priorities(const void *left, const void *right) {
   return a->priority != b->priority ? (a->priority > b->priority ? -1 : 1) : compare_places(left, right);
 }
 
-static void compile_entries(const tuner *t, entry_list *entries, int site_count) {
+static void compile_entries(const tuner *t, entry_list *entries, double seconds) {
   qsort(entries->items, (size_t)entries->count, sizeof(entry), compare_priorities);
   ing_module_list wanted = {0};
   int required = 1;
@@ -234,12 +242,7 @@ static void compile_entries(const tuner *t, entry_list *entries, int site_count)
     e->plan = emit(t, e->site->task, e->candidate, true, &wanted);
     required = isinf(e->priority) ? wanted.count : required;
   }
-  const int effort = t->options->effort;
-  const double seconds =
-      fmin(fmax(budgets[effort].seconds_per_site * (site_count + t->task_count / 5.0), budgets[effort].least_seconds),
-           budgets[effort].most_seconds);
-  // A smaller machine gets longer, but not in proportion.
-  ing_compile_modules(t->modules, &wanted, required, seconds * sqrt(fmax(1, 16.0 / ing_usable_cores())));
+  ing_compile_modules(t->modules, &wanted, required, seconds);
   qsort(entries->items, (size_t)entries->count, sizeof(entry), compare_places);
 }
 
@@ -272,10 +275,12 @@ static void log_site(const tuner *t, const site *s) {
                   s->task, s->uses, ing_text_string(&shapes), 1e-9 * cost.flops, 1e-6 * cost.bytes, task->name);
 }
 
-static void record_trial(tuner *t, const entry *e, const ing_trial *trial) {
+static void record_trial(tuner *t, const entry *e, const ing_trial *trial, bool is_first) {
   site *s = e->site;
-  if (!s->timed) {
+  if (is_first) {
     log_site(t, s);
+  }
+  if (!s->timed) {
     s->timed = ING_NEW(t->arena, bool, t->candidates[s->task].count);
   }
   if (trial->failure) {
@@ -305,7 +310,7 @@ static bool time_entries(tuner *t, entry_list *entries) {
     return false;
   }
   for (int i = 0; i < count; i++) {
-    record_trial(t, &entries->items[i], &trials[i]);
+    record_trial(t, &entries->items[i], &trials[i], i == 0 || entries->items[i - 1].site != entries->items[i].site);
   }
   return true;
 }
@@ -318,16 +323,89 @@ static void discount_untimed(const tuner *t, const site *s) {
     timed_spans |= (uint64_t)s->timed[c] << list->items[c].task_count % 64;
   }
   for (int c = 0; c < list->count; c++) {
-    if (!s->timed || !s->timed[c]) {
+    if (!is_timed(s, c)) {
       s->costs[c] = timed_spans >> list->items[c].task_count % 64 & 1 ? s->costs[c] + 1e5F : 1.3F * s->costs[c] + 0.5F;
     }
   }
 }
 
+// How times have compared with estimates, by family and number of tasks.
+typedef struct errors {
+  struct error {
+    double log_sum;
+    int count;
+  } of[MOST_FAMILIES][MOST_SPAN];
+} errors;
+
+static struct error *error_of(errors *e, const ing_candidate *candidate) {
+  return &e->of[candidate->family % MOST_FAMILIES][candidate->task_count % MOST_SPAN];
+}
+
+static void add_errors(const tuner *t, const site *s, errors *e) {
+  for (int c = 0; c < t->candidates[s->task].count; c++) {
+    const ing_candidate *candidate = &t->candidates[s->task].items[c];
+    if (is_timed(s, c)) {
+      error_of(e, candidate)->log_sum += log((s->costs[c] + 0.01) / (candidate->estimate_us + 0.01));
+      error_of(e, candidate)->count++;
+    }
+  }
+}
+
+// Scales each untimed estimate by how its like have fared at its site, or else anywhere.
+static void correct_estimates(const tuner *t, const site_list *sites) {
+  errors anywhere = {0};
+  for (int i = 0; i < sites->count; i++) {
+    add_errors(t, sites->items[i], &anywhere);
+  }
+  for (int i = 0; i < sites->count; i++) {
+    const site *s = sites->items[i];
+    errors here = {0};
+    add_errors(t, s, &here);
+    for (int c = 0; c < t->candidates[s->task].count; c++) {
+      const ing_candidate *candidate = &t->candidates[s->task].items[c];
+      const struct error *error = error_of(error_of(&here, candidate)->count ? &here : &anywhere, candidate);
+      if (!is_timed(s, c) && isfinite(s->costs[c]) && error->count) {
+        s->costs[c] = (float)(candidate->estimate_us * exp(error->log_sum / error->count));
+      }
+    }
+  }
+}
+
+static double budget_seconds(const tuner *t, int site_count) {
+  const int effort = t->options->effort;
+  const double seconds =
+      fmin(fmax(budgets[effort].seconds_per_site * (site_count + t->task_count / 5.0), budgets[effort].least_seconds),
+           budgets[effort].most_seconds);
+  // A smaller machine gets longer, but not in proportion.
+  return seconds * sqrt(fmax(1, 16.0 / ing_usable_cores()));
+}
+
+// Returns false if nothing can be timed.
+static bool time_in_rounds(tuner *t, const site_list *sites) {
+  const double seconds = budget_seconds(t, sites->count);
+  const double end = ing_seconds_now() + seconds;
+  for (int left = seconds >= LEAST_SECONDS_FOR_ROUNDS ? ROUNDS : 1; left > 0; left--) {
+    const double *before = costs_before(t);
+    const double *after = costs_after(t);
+    entry_list entries = {0};
+    for (int i = 0; i < sites->count; i++) {
+      shortlist(t, sites->items[i], before, after, &entries);
+    }
+    if (entries.count == 0) {
+      break;
+    }
+    compile_entries(t, &entries, (end - ing_seconds_now()) / left);
+    if (!time_entries(t, &entries)) {
+      return false;
+    }
+    correct_estimates(t, sites);
+  }
+  return true;
+}
+
 static void time_sites(tuner *t) {
   ing_store *store = t->options->store;
-  entry_list entries = {0};
-  ING_LIST(site *) unknown = {0};
+  site_list unknown = {0};
   for (int i = 0; i < t->sites.count; i++) {
     site *s = t->sites.items[i];
     ing_blob blob;
@@ -339,18 +417,7 @@ static void time_sites(tuner *t) {
       ING_PUSH(t->arena, unknown, s);
     }
   }
-  if (unknown.count == 0) {
-    return;
-  }
-  const double *before = costs_before(t);
-  const double *after = costs_after(t);
-  for (int i = 0; i < unknown.count; i++) {
-    shortlist(t, unknown.items[i], before, after, &entries);
-  }
-  if (entries.count > 0) {
-    compile_entries(t, &entries, unknown.count);
-  }
-  if (entries.count > 0 && !time_entries(t, &entries)) {
+  if (unknown.count == 0 || !time_in_rounds(t, &unknown)) {
     return;
   }
   for (int i = 0; i < unknown.count; i++) {

@@ -4,7 +4,7 @@
 
 #include "ir/eval.h"
 
-enum { MOST_EACH_WAY = 3, LEAST_RATIO = 3, MOST_DOUBLINGS = 12, OTHER_EFFORT = 2 };
+enum { MOST_EACH_WAY = 3, LEAST_RATIO = 3, MOST_DOUBLINGS = 12, OTHER_EFFORT = 2, LIKELY_BATCH = 16 };
 
 // The size of the largest buffer that varies with the inputs' shapes, or NULL.
 static ing_dim find_size(const ing_schedule *schedule) {
@@ -28,6 +28,8 @@ static int64_t *scaled_symbols(const ing_graph *graph, int doublings) {
     if (symbol->kind == ING_SYMBOL_GIVEN && symbol->max < INT32_MAX && symbol->typical > 0) {
       const double scaled = ceil(ldexp((double)symbol->typical, doublings));
       values[i] = (int64_t)fmin(fmax(scaled, (double)symbol->min), (double)symbol->max);
+    } else if (symbol->kind == ING_SYMBOL_GIVEN && symbol->typical == 1 && doublings > 0) {
+      values[i] = LIKELY_BATCH;  // with no profile, an axis that is typically 1 is a batch
     }
   }
   const ing_status status = ing_resolve_symbols(graph, 0, graph->symbols.count, values);

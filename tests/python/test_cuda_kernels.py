@@ -299,6 +299,18 @@ def test_replays_give_the_same_bits(device, level):
         assert_close(engine.run(g.feeds), first, 0)
 
 
+def test_other_scales_get_kernels_of_their_own(device):
+    g = Graph()
+    g.output(g.Softmax(g.MatMul(g.input(random(1, 32), "x", dims=["n", 32]), random(32, 24))))
+    kernels = set()
+    shapes = {"x": ((1, 32), (1, 32), (40, 32))}
+    engine = build(g, device, optimization_level=2, shapes=shapes, dump=lambda name, _: kernels.add(name))
+    assert {name for name in kernels if name.endswith(".cu")} > {f"{step.kernel}.cu" for step in engine.steps}
+    for rows in 1, 5, 40:
+        feeds = {"x": random(rows, 32)}
+        assert_close(engine.run(feeds), expected(g, feeds))
+
+
 def test_fast_functions_stay_within_half_precision(device):
     g = Graph()
     values = np.linspace(-12, 12, 4096).astype(np.float16)

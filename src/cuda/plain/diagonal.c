@@ -8,7 +8,7 @@
 #include "ir/eval.h"
 #include "ir/scalar.h"
 
-enum { CHUNK = 32, PIXEL_BYTES = 80, MOST_DEPTH = 192, MOST_KERNEL = 7, MOST_REGISTERS = 240, OFFERED = 8 };
+enum { CHUNK = 32, PIXEL_BYTES = 80, MOST_DEPTH = 96, MOST_KERNEL = 7, MOST_REGISTERS = 240, OFFERED = 8 };
 
 typedef struct problem {
   const ing_task *conv, *expansion;
@@ -172,7 +172,10 @@ static double estimate_us(const ing_offer *offer, const variant *v) {
   const double waves = ceil(each / v->resident_blocks);
   const double input_bytes = sets * 32 * (p->depth ? p->depth : CHUNK * v->chunks);
   const double starting = warps * 50 + v->shared_bytes / 200.0 + sets * p->depth / 12;
-  const double work = each * (v->chunks * busy + starting) - starting / 2;
+  // Each warp loads its own copy of the expansion's weights; and prefetching takes registers, so fewer warps hide
+  // the barriers.
+  const double chunk_cycles = (busy + warps * p->depth * 1.5) * (v->chunks == 1 ? 1 : p->depth ? 1.25 : 1.9);
+  const double work = each * (v->chunks * chunk_cycles + starting) - starting / 2;
   const double latency = waves * (v->chunks * alone + 2000 + starting + input_bytes / v->chunks / 30) - 1600 - starting;
   const double memory_us =
       fmax(ing_streaming_us(offer, p->bytes, blocks) - ing_streaming_us(offer, 0, 1), each * input_bytes / 4e4);
@@ -224,9 +227,10 @@ static void offer_variants(ing_offer *offer, const problem *p) {
   }
   for (int w = 0; w < 2 * ING_COUNT_OF(widths); w++) {
     // Each width, and the one near it that cuts the image evenly.
-    const int even = (int)ing_divide_up(p->output[1], (int64_t)fmax(1, round((double)p->output[1] / widths[w / 2])));
-    const int width = w % 2 ? even : widths[w / 2];
-    for (int h = 0; h < ING_COUNT_OF(heights) && (w % 2 == 0 || even != widths[w / 2]); h++) {
+    const int nominal = widths[w / 2];
+    const int even = (int)ing_divide_up(p->output[1], (int64_t)fmax(1, round((double)p->output[1] / nominal)));
+    const int width = w % 2 ? even : nominal;
+    for (int h = 0; h < ING_COUNT_OF(heights) && (w % 2 == 0 || even != nominal); h++) {
       for (int strips = 1; strips <= 8 && (strips - 1) * heights[h] < p->output[0] && strips * width <= 128; strips++) {
         consider_blocks(offer, best, (variant){{p->conv, {strips * heights[h], width}, 1}, p, heights[h]});
       }
