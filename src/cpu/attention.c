@@ -6,6 +6,7 @@
 #include "cpu/epilogue.h"
 #include "cpu/panels.h"
 
+#define KEYS_AT_ONCE 64
 #define SCORE_BYTES (128 << 10)
 
 typedef struct attention_plan {
@@ -35,6 +36,7 @@ typedef struct bound_attention {
   operand keys, values;
   int64_t score_pitch;
   const int64_t *score_offsets;
+  const int64_t *key_offsets;  // if not NULL, there are so few queries that keys and values are read where they lie
   int64_t box_at, scores_at, scales_at, sums_at;
 } bound_attention;
 
@@ -63,6 +65,26 @@ static void multiply(const bound_attention *attention, const ing_cpu_worker *wor
   }
 }
 
+// Here the keys are the rows, and each query is a column.
+static void score_in_place(const bound_attention *attention, const char *keys, ing_cpu_box box, ing_cpu_block scores) {
+  static const int64_t whole_row = 0;
+  const ing_cpu_weights *k = &attention->keys.weights;
+  for (int64_t query = 0; query < box.rows; query++) {
+    for (int64_t first = 0; first < k->cols; first += KEYS_AT_ONCE) {
+      const ing_cpu_gemm gemm = {keys + first * k->col_stride,
+                                 attention->key_offsets,
+                                 &whole_row,
+                                 ing_cpu_min(k->cols - first, KEYS_AT_ONCE),
+                                 1,
+                                 k->depth,
+                                 .b = box.data + attention->queries.row_offsets[query],
+                                 .cols = 1,
+                                 .out = {scores.data + query * scores.pitch + first * 4, 4}};
+      attention->kernels->dot_gemm(&gemm);
+    }
+  }
+}
+
 static double exponentiate_f64(double *x, int64_t count) {
   double peak = -DBL_MAX, sum = 0;
   for (int64_t i = 0; i < count; i++) {
@@ -78,7 +100,7 @@ static void run_attention(const void *state, ing_cpu_worker *worker, int64_t job
   const bound_attention *attention = state;
   const int64_t head = job / attention->queries.count, size = attention->size;
   const int64_t keys = attention->keys.panels.cols, width = attention->values.panels.cols;
-  if (worker->prepared != head) {
+  if (!attention->key_offsets && worker->prepared != head) {
     pack(attention, worker, &attention->keys, head);
     pack(attention, worker, &attention->values, head);
     worker->prepared = head;
@@ -90,8 +112,12 @@ static void run_attention(const void *state, ing_cpu_worker *worker, int64_t job
   const ing_cpu_block scales = {worker->scratch + attention->scales_at, size, 0};
   const ing_cpu_block sums = {worker->scratch + attention->sums_at, width * size, size};
 
-  multiply(attention, worker, (ing_cpu_gemm){box.data, attention->queries.row_offsets, .rows = box.rows},
-           &attention->keys, scores);
+  if (attention->key_offsets) {
+    score_in_place(attention, find_head(worker, &attention->keys.view, head), box, scores);
+  } else {
+    multiply(attention, worker, (ing_cpu_gemm){box.data, attention->queries.row_offsets, .rows = box.rows},
+             &attention->keys, scores);
+  }
   if (attention->score) {
     ing_cpu_run_region(attention->score, worker, (ing_cpu_region){row, box.rows, 0, keys}, scores);
   }
@@ -106,8 +132,19 @@ static void run_attention(const void *state, ing_cpu_worker *worker, int64_t job
       ((double *)scales.data)[r] = scale;
     }
   }
-  multiply(attention, worker, (ing_cpu_gemm){scores.data, attention->score_offsets, .rows = box.rows},
-           &attention->values, sums);
+  const ing_cpu_gemm weighing = {scores.data,
+                                 attention->score_offsets,
+                                 .rows = box.rows,
+                                 .depth = keys,
+                                 .b = find_head(worker, &attention->values.view, head),
+                                 .cols = width,
+                                 .b_pitch = attention->values.weights.depth_stride,
+                                 .out = {sums.data, sums.pitch}};
+  if (attention->key_offsets) {
+    attention->kernels->unpacked_gemm(&weighing);
+  } else {
+    multiply(attention, worker, weighing, &attention->values, sums);
+  }
   attention->multiply((ing_cpu_block[]){sums, sums, scales}, box.rows, width);
   ing_cpu_close_output(&attention->epilogue, worker, &(ing_cpu_output){sums.data, sums.pitch},
                        (ing_cpu_region){row, box.rows, 0, width});
@@ -169,6 +206,11 @@ static void bind_attention(ing_cpu_binder *binder, const void *state) {
   attention->multiply = ing_cpu_find_op(binder->kernels, ING_X_MUL, attention->dtype);
   attention->keys = bind_operand(binder, &task->operands.items[1], true, &used);
   attention->values = bind_operand(binder, &task->operands.items[2], false, &used);
+  const ing_cpu_weights *k = &attention->keys.weights, *v = &attention->values.weights;
+  if (extents[rank - 2] <= ING_CPU_UNPACKED_ROWS && k->dtype == ING_F32 && v->dtype == ING_F32 &&
+      k->depth_stride == 4 && v->col_stride == 4) {
+    attention->key_offsets = ing_cpu_list_offsets(binder->arena, &(int64_t){KEYS_AT_ONCE}, &k->col_stride, 1);
+  }
   attention->score = bind_score(binder, plan->score, attention->keys.panels.cols);
   attention->epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, attention->dtype);
 

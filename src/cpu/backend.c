@@ -214,6 +214,7 @@ static ing_status run(ing_binding *binding, void *const *buffers, void *stream, 
   (void)stream;
   ing_queue *queue = binding->queue;
   atomic_int fault = -1;
+  binding->work.is_odd_run ^= true;
   ing_cpu_work work = binding->work;
   work.buffers = buffers;
   work.fault = &fault;

@@ -73,6 +73,8 @@ typedef struct ing_cpu_row_terms {
   float term, scale;
 } ing_cpu_row_terms;
 #define ING_CPU_PAIRED_VECTORS 3
+#define ING_CPU_DOT_COLUMNS 4
+#define ING_CPU_UNPACKED_ROWS 3  // more than this repay the packing of b
 
 // Multiplies rows of `a` by one panel of packed weights. A row is made of segments: the taps of a convolution.
 typedef struct ing_cpu_gemm {
@@ -81,6 +83,7 @@ typedef struct ing_cpu_gemm {
   int64_t rows, segments, depth;  // `depth` counts the elements of one segment
   const char *b;                  // [segments * depth, cols rounded up to whole vectors]
   int64_t cols;                   // at most panel_vectors vectors
+  int64_t b_pitch;                // for the kernels whose weights lie otherwise
   bool resumes;                   // the sums start from what the output holds
   const char *upcoming;           // weights to fetch into the cache meanwhile
   int64_t upcoming_bytes;
@@ -152,6 +155,9 @@ typedef struct ing_cpu_kernels {
 
   // For a compute type; or for rows of ING_U8 or ING_I8 and weights in quads, where it may return NULL.
   ing_cpu_gemm_kernel *(*find_gemm)(ing_dtype dtype);
+  // Of ING_F32. The first has its lanes along the depth: b holds at most ING_CPU_DOT_COLUMNS columns, `b_pitch` apart.
+  // The second takes one segment, and any number of columns of b where they lie, in rows `b_pitch` apart.
+  ing_cpu_gemm_kernel *dot_gemm, *unpacked_gemm;
   // These three are NULL in instruction sets with too few registers. The first scales packed weights in place, and
   // fills in cleared `factors`; the second scales the rows of `from`, and joins their segments.
   void (*pair_weights)(float *packed, int64_t depth, int64_t cols, int64_t width, float *factors, float *terms,

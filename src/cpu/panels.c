@@ -40,6 +40,13 @@ ing_cpu_panels ing_cpu_lay_out_panels(const ing_cpu_kernels *kernels, ing_dtype 
   return panels;
 }
 
+ing_cpu_panels ing_cpu_lay_out_columns(const ing_cpu_kernels *kernels, int64_t rows, int64_t cols) {
+  ing_cpu_panels panels = ing_cpu_lay_out_panels(kernels, ING_F32, rows, cols);
+  panels.panel_bytes = panels.matrix_bytes = rows * cols * 4;
+  panels.is_by_column = true;
+  return panels;
+}
+
 static void pack_quads(const ing_cpu_weights *weights, const char *from, int64_t cols, int64_t pitch, char *out,
                        uint32_t *terms) {
   for (int64_t k = 0; k < weights->depth; k++) {
@@ -69,7 +76,9 @@ void ing_cpu_pack_panel(const ing_cpu_kernels *kernels, const ing_cpu_weights *w
                  (uint32_t *)(out + panels->rows * pitch));
       continue;
     }
-    ing_cpu_copy(copy, (ing_cpu_block){out + tap * weights->depth * pitch, pitch, panels->size},
+    ing_cpu_copy(copy,
+                 (ing_cpu_block){out + tap * weights->depth * pitch, pitch,
+                                 (panels->is_by_column ? panels->rows : 1) * panels->size},
                  (ing_cpu_block){(char *)matrix + offset, weights->depth_stride, weights->col_stride}, weights->depth,
                  cols);
   }
@@ -87,7 +96,7 @@ void **ing_cpu_packed_slot(ing_cpu_planner *planner, const ing_cpu_view *view, c
 
 const char *ing_cpu_pack_constant(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
                                   const ing_cpu_panels *panels) {
-  void **slot = ing_cpu_packed_slot(planner, view, weights, panels->dtype == ING_I8);
+  void **slot = ing_cpu_packed_slot(planner, view, weights, panels->is_by_column ? -2 : panels->dtype == ING_I8);
   if (*slot) {
     return *slot;
   }

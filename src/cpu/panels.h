@@ -24,22 +24,27 @@ typedef struct ing_cpu_panels {
   int64_t rows, cols;
   int64_t width, count;  // only the last panel may be narrower
   int64_t panel_bytes, matrix_bytes;
+  bool is_by_column;  // there is one panel, in which each column's elements are adjacent
 } ing_cpu_panels;
 
 ing_cpu_panels ing_cpu_lay_out_panels(const ing_cpu_kernels *kernels, ing_dtype dtype, int64_t rows, int64_t cols);
+
+ing_cpu_panels ing_cpu_lay_out_columns(const ing_cpu_kernels *kernels, int64_t rows, int64_t cols);
 
 static inline int64_t ing_cpu_panel_cols(const ing_cpu_panels *panels, int64_t panel) {
   return ing_cpu_min(panels->cols - panel * panels->width, panels->width);
 }
 static inline int64_t ing_cpu_panel_pitch(const ing_cpu_panels *panels, int64_t panel) {
-  return ((ing_cpu_panel_cols(panels, panel) + panels->lanes - 1) & -panels->lanes) * panels->size;
+  const int64_t padded = (ing_cpu_panel_cols(panels, panel) + panels->lanes - 1) & -panels->lanes;
+  return (panels->is_by_column ? 1 : padded) * panels->size;
 }
 
 // Packs one panel of the matrix that starts at `matrix`.
 void ing_cpu_pack_panel(const ing_cpu_kernels *kernels, const ing_cpu_weights *weights, const ing_cpu_panels *panels,
                         const char *matrix, int64_t panel, char *out);
 
-// The slot where the planner remembers weights of this view that were packed in this way.
+// The slot where the planner remembers weights of this view that were packed in this way: 0 as usual, 1 in quads, -1
+// in pairs, -2 by column, or the side of a Winograd tile.
 void **ing_cpu_packed_slot(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights, int way);
 // Packs every matrix of a constant.
 const char *ing_cpu_pack_constant(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,

@@ -14,6 +14,8 @@
 #define BOX_BYTES (256 << 10)
 #define FEWEST_BOX_ROWS 24
 #define LARGEST_PROLOGUE 9
+#define WIDEST_UNPACKED 1024
+#define ALTERNATING_BYTES (2 << 20)
 
 typedef struct product_plan {
   ing_dtype dtype;  // of the sums
@@ -43,8 +45,11 @@ typedef struct bound_product {
   int64_t block_depth;
   int64_t job_panels, panel_ranges;
   int64_t panel_turns;
-  bool fetches_rows;                                    // unless a box is so large that the next would push it out
-  bool is_large;                                        // what it reads and writes is worth fetching ahead
+  bool fetches_rows;  // unless a box is so large that the next would push it out
+  bool is_unpacked;   // b is read where it lies
+  bool
+      alternates;  // between runs, the order of the panels turns round, so that it starts with those still in the cache
+  bool is_large;   // what it reads and writes is worth fetching ahead
   bool is_panel_major;                                  // neighbouring jobs share their weights, rather than their rows
   int64_t box_at, own_at, terms_at, sums_at, panel_at;  // in scratch
 } bound_product;
@@ -168,10 +173,15 @@ static void run_product(const void *state, ing_cpu_worker *worker, int64_t numbe
   ing_cpu_gemm gemm = prepare_rows(product, worker, job, &box);
   gemm.fetcher = product->is_large ? &fetcher : NULL;
 
-  for (int64_t panel = job.first_panel; panel < job.end_panel; panel++) {
-    const int64_t pitch = ing_cpu_panel_pitch(panels, panel);
+  gemm.b_pitch = product->is_unpacked ? weights->depth_stride : panels->rows * panels->size;
+  const bool is_reversed = product->alternates && worker->is_odd_run;
+
+  for (int64_t turn = job.first_panel; turn < job.end_panel; turn++) {
+    const int64_t panel = is_reversed ? job.first_panel + job.end_panel - 1 - turn : turn;
+    const int64_t pitch = product->is_unpacked ? gemm.b_pitch : ing_cpu_panel_pitch(panels, panel);
     const ing_cpu_region region = find_region(product, job.batch, box, panel, panel + 1);
-    gemm.b = product->packed ? b + panel * panels->panel_bytes : worker->scratch + product->panel_at;
+    const bool is_ready = product->packed || product->is_unpacked;
+    gemm.b = is_ready ? b + panel * panels->panel_bytes : worker->scratch + product->panel_at;
     gemm.cols = region.cols;
     gemm.out = ing_cpu_open_output(&product->epilogue, worker, region.row, region.col,
                                    worker->scratch + product->sums_at, region.cols * panels->size);
@@ -184,10 +194,11 @@ static void run_product(const void *state, ing_cpu_worker *worker, int64_t numbe
     if (product->is_large) {
       plan_fetches(product, worker, number, panel, box, &fetcher);
     }
-    if (!product->packed) {
+    if (!is_ready) {
       ing_cpu_pack_panel(product->kernels, weights, panels, b, panel, worker->scratch + product->panel_at);
     }
-    multiply_panel(product, &box, gemm, pitch, product->packed ? b + panels->matrix_bytes : gemm.b);
+    multiply_panel(product, &box, gemm, pitch,
+                   product->packed && !product->alternates ? b + panels->matrix_bytes : gemm.b);
     ing_cpu_close_output(&product->epilogue, worker, &gemm.out, region);
   }
 }
@@ -242,7 +253,10 @@ static void describe_input(const ing_cpu_binder *binder, const ing_task *task, b
 static ing_cpu_panels lay_out(const ing_cpu_kernels *kernels, ing_dtype dtype, const ing_cpu_weights *weights) {
   const int64_t rows = ing_cpu_product(weights->tap_extents, weights->tap_rank) *
                        (dtype == ING_I8 ? ing_cpu_ceil_div(weights->depth, 4) : weights->depth);
-  return ing_cpu_lay_out_panels(kernels, dtype, rows, weights->cols);
+  const bool is_thin = dtype == ING_F32 && weights->cols <= ing_cpu_min(kernels->lanes / 4, ING_CPU_DOT_COLUMNS) &&
+                       weights->depth >= kernels->lanes && rows >= 4 * kernels->lanes;
+  return is_thin ? ing_cpu_lay_out_columns(kernels, rows, weights->cols)
+                 : ing_cpu_lay_out_panels(kernels, dtype, rows, weights->cols);
 }
 
 static void describe_weights(const ing_cpu_binder *binder, const product_plan *plan, bound_product *product) {
@@ -280,7 +294,7 @@ static int64_t cut_jobs(ing_cpu_binder *binder, bound_product *product, int64_t 
   product->job_panels = ing_cpu_ceil_div(panels->count, ranges);
   product->panel_ranges = ing_cpu_ceil_div(panels->count, product->job_panels);
   const int64_t depth = product->pairs ? panels->rows : ing_cpu_max(product->boxes.segment_depth, 1);
-  const int64_t deepest = BLOCK_BYTES / (panels->width * panels->size);
+  const int64_t deepest = BLOCK_BYTES / (panels->width * panels->size) / 16 * 16;
   product->block_depth = depth > deepest ? ing_cpu_round_up(ing_cpu_even_part(depth, deepest), 16) : deepest;
   return product->boxes.count * product->panel_ranges;
 }
@@ -301,12 +315,34 @@ static void lay_out_scratch(ing_cpu_binder *binder, bound_product *product) {
   }
 }
 
+static void choose_kernel(const ing_cpu_binder *binder, const ing_task *task, bound_product *product) {
+  const ing_cpu_kernels *kernels = binder->kernels;
+  ing_cpu_panels *panels = &product->panels;
+  const bool has_few_rows = task->kind == ING_TASK_MATMUL && product->batch_rows <= ING_CPU_UNPACKED_ROWS;
+  product->alternates =
+      has_few_rows && product->packed && panels->matrix_bytes <= (int64_t)binder->threads * ALTERNATING_BYTES;
+  product->is_unpacked = has_few_rows && !product->packed && !panels->is_by_column && product->b.dtype == ING_F32 &&
+                         product->weights.col_stride == 4;
+  if (product->is_unpacked) {
+    panels->width = ing_cpu_round_up(ing_cpu_min(ing_cpu_ceil_div(panels->cols, binder->threads), WIDEST_UNPACKED), 64);
+    panels->count = ing_cpu_ceil_div(panels->cols, panels->width);
+    panels->panel_bytes = panels->width * 4;
+    product->gemm = kernels->unpacked_gemm;
+  } else if (product->pairs || panels->is_by_column) {
+    product->gemm = product->pairs ? kernels->paired_gemm : kernels->dot_gemm;
+  } else {
+    product->gemm = kernels->find_gemm(product->boxes.computed);
+  }
+}
+
 static void set_up_fetching(bound_product *product, int64_t outputs) {
   const ing_cpu_panels *panels = &product->panels;
   const int64_t rows = product->boxes.length * product->boxes.inner_rows,
                 row_bytes = product->boxes.elements * panels->size;
-  const int64_t height = product->kernels->tile_heights[panels->width / panels->lanes];
-  product->is_large = outputs * panels->size + outputs / panels->cols * row_bytes > ING_CPU_FETCH_THRESHOLD;
+  const int64_t height =
+      product->kernels->tile_heights[ing_cpu_min(panels->width / panels->lanes, product->kernels->panel_vectors)];
+  product->is_large =
+      !product->is_unpacked && outputs * panels->size + outputs / panels->cols * row_bytes > ING_CPU_FETCH_THRESHOLD;
   product->fetches_rows = rows * row_bytes <= BOX_BYTES;
   product->panel_turns =
       ing_cpu_ceil_div(rows, height) * ing_cpu_ceil_div(ing_cpu_max(panels->rows, 1), product->block_depth);
@@ -323,14 +359,12 @@ static void bind_product(ing_cpu_binder *binder, const void *state) {
   }
   bound_product *product = ING_NEW(binder->arena, bound_product, 1);
   product->kernels = binder->kernels;
-  product->gemm = plan->pairs ? binder->kernels->paired_gemm
-                              : binder->kernels->find_gemm(plan->packed_type == ING_I8 ? task->operands.items[0].dtype
-                                                                                       : plan->dtype);
   product->epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, plan->dtype);
   product->a = ing_cpu_bind_view(binder, &task->operands.items[0]);
   product->b = ing_cpu_bind_view(binder, &task->operands.items[1]);
   describe_weights(binder, plan, product);
   describe_input(binder, task, product);
+  choose_kernel(binder, task, product);
 
   const ing_cpu_panels *panels = &product->panels;
   const int64_t batches = ing_cpu_product(product->weights.batch_extents, product->weights.batch_rank);

@@ -15,6 +15,7 @@ typedef struct ing_cpu_worker {
   char *scratch;    // for the step
   char *registers;  // for the vector programs that it runs
   atomic_int *fault;
+  bool is_odd_run;
   int64_t prepared;  // -1 as a phase starts; a job may note here what it has left in `scratch` for the next
 } ing_cpu_worker;
 

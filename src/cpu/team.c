@@ -85,7 +85,8 @@ static ing_cpu_worker make_worker(const ing_cpu_team *team, const ing_cpu_work *
   return (ing_cpu_worker){.buffers = work->buffers,
                           .registers = memory,
                           .scratch = memory + ing_cpu_round_up(work->register_bytes, 64),
-                          .fault = work->fault};
+                          .fault = work->fault,
+                          .is_odd_run = work->is_odd_run};
 }
 
 // Returns the next of a share's `count` jobs, or -1.

@@ -19,6 +19,7 @@ typedef struct ing_cpu_work {
   int64_t register_bytes;
   void *const *buffers;
   atomic_int *fault;
+  bool is_odd_run;
   double *end_times;  // if not NULL, receives ing_cpu_now() as each phase ends
 } ing_cpu_work;
 

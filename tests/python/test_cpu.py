@@ -51,6 +51,16 @@ def test_matmul_at_every_tile_height(device, cols, is_constant):
     check(g, device, *({**g.feeds, x: random(rows, 19)} for rows in [*range(1, 26), 241, 600]))
 
 
+@pytest.mark.parametrize("cols", [1, 2, 4, 1100])
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_thin_matmul(device, cols, is_constant):
+    g = Graph()
+    x = g.input(random(1, 333), dims=["m", 333])
+    b = random(333, cols, scale=0.1)
+    g.output(g.Gelu(g.Add(g.MatMul(x, b if is_constant else g.input(b)), random(cols))))
+    check(g, device, *({**g.feeds, x: random(rows, 333)} for rows in [1, 1, 3, 6]))
+
+
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_matmul_deeper_than_a_block(device, ending):
     g = Graph()
@@ -79,6 +89,7 @@ def test_matmul_of_other_types_is_exact(device, dtype):
         (6, 12, (3, 3), {"groups": 6}),
         (200, 64, (3, 3), {"strides": [2, 2], "pads": [1, 1, 1, 1]}),
         (18, 100, (3, 3), {"strides": [2, 2], "pads": [0, 0, 1, 1]}),
+        (19, 3, (3, 3), {"pads": [1, 1, 1, 1]}),
         (8, 20, (3, 3), {"dilations": [7, 7], "pads": [7, 7, 7, 7]}),
     ],
 )
@@ -141,7 +152,7 @@ def test_rows(device, shape, axis):
     check(g, device)
 
 
-@pytest.mark.parametrize(("queries", "keys", "width"), [(1, 37, 64), (50, 1, 8), (67, 130, 24)])
+@pytest.mark.parametrize(("queries", "keys", "width"), [(1, 37, 64), (3, 131, 21), (50, 1, 8), (67, 130, 24)])
 def test_attention(device, queries, keys, width):
     g = Graph()
     q, k, v = (g.input(random(2, 3, count, width)) for count in (queries, keys, keys))

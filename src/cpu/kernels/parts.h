@@ -19,7 +19,7 @@ ing_cpu_gemm_kernel *KERNEL(find_gemm)(ing_dtype dtype);
 void KERNEL(pair_weights)(float *packed, int64_t depth, int64_t cols, int64_t width, float *factors, float *terms,
                           float *scales);
 void KERNEL(pair_rows)(const ing_cpu_gemm *from, const float *factors, ing_cpu_block to, ing_cpu_row_terms *terms);
-ing_cpu_gemm_kernel KERNEL(paired_gemm);
+ing_cpu_gemm_kernel KERNEL(paired_gemm), KERNEL(dot_gemm), KERNEL(unpacked_gemm);
 ing_cpu_gemm_kernel *KERNEL(find_quad_gemm)(ing_dtype dtype);
 void KERNEL(locate)(int32_t *offsets, const int64_t *indices, int64_t count, int64_t extent, int32_t stride);
 void KERNEL(gather)(char *to, const char *from, const int32_t *offsets, int64_t count);

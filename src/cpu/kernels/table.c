@@ -20,6 +20,8 @@ const ing_cpu_kernels KERNEL(kernels) = {
     .locate = KERNEL(locate),
     .gather = KERNEL(gather),
     .chain = KERNEL(chain),
+    .dot_gemm = KERNEL(dot_gemm),
+    .unpacked_gemm = KERNEL(unpacked_gemm),
     .slide = KERNEL(slide),
     .exponentiate = KERNEL(exponentiate),
 #if HAS_PAIRS
