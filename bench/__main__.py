@@ -1,14 +1,17 @@
 """Prints one table of Ingot beside its peers on the device at hand, and checks every program's outputs."""
 
 import argparse
+import multiprocessing
 import os
 import sys
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import ingotrt
 
 from . import cpu, gpu, results
-from .workloads import WORKLOADS, load_case
+from .workloads import WORKLOADS, export_if_missing, load_case
 
 ROOT = Path(__file__).resolve().parents[1]
 MAIN_WORKLOADS = [name for name, workload in WORKLOADS.items() if workload.is_main]
@@ -29,8 +32,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--ingot", type=Path, default=ROOT / "build/ingot", help="the command")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="on the CPU, for each program")
     add("--seconds", type=float, default=3, help="measuring time for each program and workload")
+    add(
+        "--patience", type=float, default=900, help="seconds after which a GPU peer that is still compiling is left out"
+    )
     add("--page", type=Path, help="the page to update (default: docs/performance.md, if nothing is left out)")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
 
     arguments.device = arguments.device or ("gpu" if ingotrt.describe_device().gpu_index >= 0 else "cpu")
     known = list(cpu.PEERS if arguments.device == "cpu" else gpu.PEERS)
@@ -48,24 +54,45 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def chosen_cases(arguments: argparse.Namespace) -> list[tuple[str, int]]:
+    cases = []
+    for name, _, given in (case.partition(":") for case in arguments.cases or MAIN_WORKLOADS):
+        usual = WORKLOADS[name].gpu_batches if arguments.device == "gpu" else (WORKLOADS[name].batch,)
+        cases += [(name, batch) for batch in ((int(given),) if given else usual)]
+    return list(dict.fromkeys(cases))
+
+
+def measure_all(arguments: argparse.Namespace) -> Iterator[results.Row]:
+    cases, on_gpu = chosen_cases(arguments), arguments.device == "gpu"
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")) as exporter:
+        exports = [exporter.submit(export_if_missing, name, arguments.models) for name in dict(cases)]
+        if on_gpu:
+            peers = gpu.time_peers(cases, arguments.peers, arguments.seconds, arguments.patience, exporter.shutdown)
+    for export in exports:
+        export.result()
+    for name, batch in cases:
+        case = load_case(name, arguments.models, batch)
+        if on_gpu:
+            yield gpu.measure(case, peers[name, batch], arguments.ingot, arguments.seconds)
+        else:
+            yield cpu.measure(case, arguments.peers, arguments.threads, arguments.seconds)
+
+
 def main() -> int:
     arguments = parse_arguments()
-    on_gpu, peers = arguments.device == "gpu", arguments.peers
-    setting = gpu.describe(peers) if on_gpu else cpu.describe(peers, arguments.threads)
+    peers = arguments.peers
+    setting = gpu.describe(peers) if arguments.device == "gpu" else cpu.describe(peers, arguments.threads)
     programs = [results.INGOT, *peers]
     rows = []
-    for name, _, given in (case.partition(":") for case in arguments.cases or MAIN_WORKLOADS):
-        for batch in [int(given)] if given else WORKLOADS[name].gpu_batches if on_gpu else [WORKLOADS[name].batch]:
-            case = load_case(name, arguments.models, batch)
-            if on_gpu:
-                rows.append(gpu.measure(case, peers, arguments.ingot, arguments.seconds))
-            else:
-                rows.append(cpu.measure(case, peers, arguments.threads, arguments.seconds))
-            print(f"{name}:{batch}", *(f"{each} {rows[-1].cell(each)}" for each in programs), sep="  ", flush=True)
+    for row in measure_all(arguments):
+        rows.append(row)
+        print(f"{row.name}:{row.batch}", *(f"{each} {row.cell(each)}" for each in programs), sep="  ", flush=True)
+        # After each row, so that a run which is cut short keeps what it has measured.
+        if arguments.page:
+            results.update_page(arguments.page, arguments.device, setting, rows, programs)
     print(f"\n{setting}\n\n{results.table(rows, programs)}")
-    if arguments.page:
-        results.update_page(arguments.page, arguments.device, setting, rows, programs)
     return 0 if all(row.is_right(results.INGOT) for row in rows) else 1
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

@@ -20,7 +20,7 @@ DETECTOR_BOUND = 0.05
 
 def prepare_ingot(case: Case, threads: int) -> Runner:
     shapes = {name: x.shape for name, x in case.inputs.items()}
-    engine = ingotrt.build(case.model, device="cpu", threads=threads, shapes=shapes)
+    engine = ingotrt.build(case.model, device="cpu", threads=threads, shapes=shapes, disk_cache=False)
     return lambda: list(engine.run(case.inputs).values())
 
 
@@ -69,10 +69,12 @@ def _time_turn(run: Runner, seconds: float) -> list[float]:
 
 
 def measure(case: Case, peers: list[str], threads: int, seconds: float) -> Row:
-    runners, errors = {}, {}
+    runners, errors, builds = {}, {}, {}
     for program, prepare in ((INGOT, prepare_ingot), *((peer, PEERS[peer]) for peer in peers)):
         try:
+            start = time.perf_counter()
             run = prepare(case, threads)
+            builds[program] = time.perf_counter() - start
             errors[program] = case.error_of(run())
             runners[program] = run
         except Exception as error:
@@ -81,5 +83,8 @@ def measure(case: Case, peers: list[str], threads: int, seconds: float) -> Row:
     for _ in range(ROUNDS):
         for program, run in runners.items():
             times[program] += _time_turn(run, seconds / ROUNDS)
-    timings = {program: Timing(1e3 * statistics.median(times[program]), errors[program]) for program in runners}
+    timings = {
+        program: Timing(1e3 * statistics.median(times[program]), errors[program], builds[program])
+        for program in runners
+    }
     return Row(case.name, case.batch, timings, DETECTOR_BOUND if "boxes" in case.expected else BOUND)

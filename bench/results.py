@@ -13,6 +13,7 @@ INGOT = "Ingot"
 class Timing:
     ms: float
     error: float
+    build_seconds: float = 0  # with no cache
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,24 @@ class Row:
 
 
 def table(rows: list[Row], programs: list[str]) -> str:
-    lines = [["Workload", "Batch", *(f"{program}, ms" for program in programs), "Speed-up", "Ingot's error"]]
+    lines = [
+        [
+            "Workload",
+            "Batch",
+            *(f"{program}, ms" for program in programs),
+            "Speed-up",
+            "Ingot's error",
+            "Ingot's build, s",
+        ]
+    ]
     for row in rows:
         speedup = f"{row.speedup:.2f}x" if row.speedup else "-"
-        error = f"{row.timings[INGOT].error:.1e}" if INGOT in row.timings else "-"
-        lines.append([row.name, str(row.batch), *map(row.cell, programs), speedup, error])
+        own = row.timings.get(INGOT)
+        figures = [f"{own.error:.1e}", f"{own.build_seconds:.1f}"] if own else ["-", "-"]
+        lines.append([row.name, str(row.batch), *map(row.cell, programs), speedup, *figures])
     if speedups := [row.speedup for row in rows if row.speedup]:
         label = "Geometric mean" + ("" if len(speedups) == len(rows) else f" of {len(speedups)}")
-        lines.append([label, "", *("" for _ in programs), f"{geometric_mean(speedups):.2f}x", ""])
+        lines.append([label, "", *("" for _ in programs), f"{geometric_mean(speedups):.2f}x", "", ""])
     first, *rest = (max(map(len, column)) for column in zip(*lines, strict=True))
     lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in rest)])
     return "\n".join(

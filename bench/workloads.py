@@ -20,6 +20,10 @@ class Workload:
     is_main: bool = True  # the others are run only by name
     outputs: tuple[str, ...] = ("output",)
 
+    @property
+    def is_detector(self) -> bool:
+        return "boxes" in self.outputs
+
 
 WORKLOADS = {
     "emotion": Workload((1, 48, 48), 9, (1,), is_static=True),
@@ -91,6 +95,7 @@ def _export(name: str, folder: Path) -> None:
     import onnxruntime
     import torch
 
+    torch.set_num_threads(2)  # several exports run side by side
     workload = WORKLOADS[name]
     inputs = random_inputs(workload, workload.batch)
     folder.mkdir(parents=True, exist_ok=True)
@@ -106,17 +111,23 @@ def _export(name: str, folder: Path) -> None:
             opset_version=workload.opset,
             dynamo=False,
         )
-    outputs = onnxruntime.InferenceSession(folder / "model.onnx").run(None, inputs)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 2
+    outputs = onnxruntime.InferenceSession(folder / "model.onnx", options).run(None, inputs)
     np.savez(folder / "inputs.npz", **inputs)
     np.savez(folder / "expected.npz", **dict(zip(workload.outputs, outputs, strict=True)))
 
 
+def export_if_missing(name: str, models: Path) -> None:
+    if not (models / name / "expected.npz").exists():
+        print(f"Exporting {name} to {models / name}", flush=True)
+        _export(name, models / name)
+
+
 def load_case(name: str, models: Path, batch: int | None = None) -> Case:
     """For another batch size, the stored items are repeated."""
+    export_if_missing(name, models)
     folder = models / name
-    if not (folder / "expected.npz").exists():
-        print(f"Exporting {name} to {folder}", flush=True)
-        _export(name, folder)
     case = Case(
         name, folder / "model.onnx", *(dict(np.load(folder / f"{kind}.npz")) for kind in ("inputs", "expected"))
     )
