@@ -246,7 +246,9 @@ def reduce(r, x):
     keep = len(axes) == x.rank or r.pick.random() < 0.5
     op = r.pick.choice(("ReduceMean", "ReduceMax", "ReduceMin"))
     shape = [ONE if k in axes else x.shape[k] for k in range(x.rank) if keep or k not in axes]
-    return Tensor(getattr(r.graph, op)(x.name, axes, keepdims=int(keep)), shape)
+    name = getattr(r.graph, op)(x.name, axes, keepdims=int(keep))
+    # The maximum of nothing is -infinity.
+    return Tensor(r.graph.Tanh(name) if r.with_empty else name, shape)
 
 
 def centre(r, x):
