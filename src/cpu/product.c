@@ -49,8 +49,9 @@ typedef struct bound_product {
   bool is_unpacked;   // b is read where it lies
   bool
       alternates;  // between runs, the order of the panels turns round, so that it starts with those still in the cache
-  bool is_large;   // what it reads and writes is worth fetching ahead
-  bool is_panel_major;                                  // neighbouring jobs share their weights, rather than their rows
+  bool finishes_at_once;  // a job's sums are so few that its vector program runs once, for all the panels
+  bool is_large;          // what it reads and writes is worth fetching ahead
+  bool is_panel_major;    // neighbouring jobs share their weights, rather than their rows
   int64_t box_at, own_at, terms_at, sums_at, panel_at;  // in scratch
 } bound_product;
 
@@ -174,6 +175,8 @@ static void run_product(const void *state, ing_cpu_worker *worker, int64_t numbe
   gemm.fetcher = product->is_large ? &fetcher : NULL;
 
   gemm.b_pitch = product->is_unpacked ? weights->depth_stride : panels->rows * panels->size;
+  const ing_cpu_region whole = find_region(product, job.batch, box, job.first_panel, job.end_panel);
+  char *sums = worker->scratch + product->sums_at;
   const bool is_reversed = product->alternates && worker->is_odd_run;
 
   for (int64_t turn = job.first_panel; turn < job.end_panel; turn++) {
@@ -184,7 +187,8 @@ static void run_product(const void *state, ing_cpu_worker *worker, int64_t numbe
     gemm.b = is_ready ? b + panel * panels->panel_bytes : worker->scratch + product->panel_at;
     gemm.cols = region.cols;
     gemm.out = ing_cpu_open_output(&product->epilogue, worker, region.row, region.col,
-                                   worker->scratch + product->sums_at, region.cols * panels->size);
+                                   sums + (product->finishes_at_once ? region.col - whole.col : 0) * panels->size,
+                                   (product->finishes_at_once ? whole.cols : region.cols) * panels->size);
     if (product->pairs) {
       gemm.col_terms = product->pairs->col_terms + panel * panels->width;
       gemm.col_scales = product->pairs->col_scales + panel * panels->width;
@@ -199,7 +203,12 @@ static void run_product(const void *state, ing_cpu_worker *worker, int64_t numbe
     }
     multiply_panel(product, &box, gemm, pitch,
                    product->packed && !product->alternates ? b + panels->matrix_bytes : gemm.b);
-    ing_cpu_close_output(&product->epilogue, worker, &gemm.out, region);
+    if (!product->finishes_at_once) {
+      ing_cpu_close_output(&product->epilogue, worker, &gemm.out, region);
+    }
+  }
+  if (product->finishes_at_once) {
+    ing_cpu_close_output(&product->epilogue, worker, &(ing_cpu_output){sums, whole.cols * panels->size}, whole);
   }
 }
 
@@ -304,7 +313,9 @@ static void lay_out_scratch(ing_cpu_binder *binder, bound_product *product) {
   const int64_t rows = product->boxes.length * product->boxes.inner_rows;
   int64_t used = 0;
   product->box_at = ing_cpu_reserve(binder, &used, product->boxes.copy_bytes);
-  product->sums_at = ing_cpu_reserve(binder, &used, product->epilogue.vm ? rows * panels->width * panels->size : 0);
+  const int64_t sum_bytes = product->epilogue.vm ? rows * panels->width * panels->size : 0;
+  product->finishes_at_once = rows < FEWEST_BOX_ROWS && sum_bytes * product->job_panels <= BLOCK_BYTES;
+  product->sums_at = ing_cpu_reserve(binder, &used, sum_bytes * (product->finishes_at_once ? product->job_panels : 1));
   product->panel_at = ing_cpu_reserve(binder, &used, product->packed ? 0 : panels->panel_bytes);
   if (product->pairs || product->prologue) {
     const int64_t pitch = panels->rows * 4 + (panels->rows % 256 == 0 ? 64 : 0);

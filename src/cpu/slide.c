@@ -35,8 +35,12 @@ typedef struct bound_producer {
 typedef struct slide_plan {
   const producer_plan *producer;  // or NULL
   ing_cpu_epilogue_plan epilogue;
-  ing_cpu_panels blocks;     // of channels; a panel holds one block's weights
-  const char *weights;       // NULL for a pool
+  ing_cpu_panels blocks;  // of channels; a panel holds one block's weights
+  const char *weights;    // NULL for a pool
+  // In a convolution with small groups, the ring holds this many versions of each row: one for each input channel of a
+  // group, which `sources` puts under all the group's outputs. To the kernel they are further rows of the window.
+  int64_t versions;
+  const int32_t *sources;    // by output channel: the first input channel of its group. NULL if that is itself
   int64_t widest;            // of a patch
   const ing_access *totals;  // if not NULL, receives the sums of each patch's rows, by channel
 } slide_plan;
@@ -53,7 +57,7 @@ typedef struct bound_slide {
   float padding;
   bool is_large;  // what it reads and writes is worth fetching ahead
   int64_t patch_height, patch_width, patches_down, patches_across;
-  int64_t ring_rows, row_bytes, sums_at;
+  int64_t ring_rows, version_bytes, row_bytes, sums_at;
 } bound_slide;
 
 typedef struct patch {
@@ -106,6 +110,17 @@ static void make_row(const bound_slide *slide, ing_cpu_worker *worker, const pat
     return;
   }
   char *from = find_input(slide, worker, at, y, start + low);
+  if (slide->plan->sources) {
+    const int32_t *sources = slide->plan->sources + at->block * slide->plan->blocks.width;
+    from -= at->block * slide->plan->blocks.width * 4;
+    for (int64_t i = 0; i < high - low; i++, from += x->strides[2]) {
+      for (int64_t version = 0; version < slide->plan->versions; version++) {
+        slide->kernels->gather(to.data + version * slide->version_bytes + i * to.pitch, from + version * 4, sources,
+                               at->channels);
+      }
+    }
+    return;
+  }
   ing_cpu_copy(slide->read, to, (ing_cpu_block){from, x->strides[2], x->strides[3]}, high - low, at->channels);
 }
 
@@ -140,7 +155,7 @@ static void plan_fetches(const bound_slide *slide, const ing_cpu_worker *worker,
       ing_cpu_add_fetch(fetcher, ing_cpu_address(worker, x) + position * x->strides[0], length, x->strides[0],
                         x->shape[1] * 4);
       turns += length / slide->kernels->tile_heights[vectors];
-    } else if (x->strides[3] == x->size) {
+    } else if (x->strides[3] == x->size && !slide->plan->sources) {
       ing_cpu_add_fetch(fetcher, find_input(slide, worker, at, row, left), length, x->strides[2],
                         at->channels * x->size);
     }
@@ -178,7 +193,7 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
                         .weights = plan->weights ? plan->weights + at.block * plan->blocks.panel_bytes : NULL,
                         .takes_maximum = slide->padding < 0,
                         .gives_integers = !ing_dtype_is_float(slide->x.dtype),
-                        .height = down->taps,
+                        .height = down->taps * plan->versions,
                         .width = across->taps,
                         .stride = across->stride,
                         .dilation = across->dilation,
@@ -195,7 +210,10 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
       make_row(slide, worker, &at, made, ring + made % slide->ring_rows * slide->row_bytes);
     }
     for (int64_t tap = 0, row = start; tap < down->taps; tap++, row += down->dilation) {
-      rows[tap] = row >= 0 && row < end ? ring + row % slide->ring_rows * slide->row_bytes : outside;
+      const char *first = row >= 0 && row < end ? ring + row % slide->ring_rows * slide->row_bytes : outside;
+      for (int64_t version = 0; version < plan->versions; version++) {
+        rows[tap * plan->versions + version] = first + version * slide->version_bytes;
+      }
     }
     const ing_cpu_region region = {(at.item * down->outputs + y) * across->outputs + at.left, at.width,
                                    at.block * plan->blocks.width, at.channels};
@@ -220,7 +238,8 @@ static void cut_patches(ing_cpu_binder *binder, bound_slide *slide, int64_t want
   slide->patch_height =
       ing_cpu_max(ing_cpu_ceil_div(down->outputs, bands), slide->plan->producer ? 3 * slide->ring_rows : 4);
   slide->patches_down = ing_cpu_ceil_div(down->outputs, slide->patch_height);
-  slide->row_bytes = ing_cpu_span(across, slide->patch_width) * pitch;
+  slide->version_bytes = ing_cpu_span(across, slide->patch_width) * pitch;
+  slide->row_bytes = slide->plan->versions * slide->version_bytes;
 
   int64_t used = 0;
   ing_cpu_reserve(binder, &used, (slide->ring_rows + 1) * slide->row_bytes);
@@ -277,7 +296,20 @@ static void bind_slide(ing_cpu_binder *binder, const void *state) {
 
 static bool is_byte(ing_dtype dtype) { return dtype == ING_U8 || dtype == ING_I8; }
 
-static bool can_slide(const ing_task *task) {
+static bool is_depthwise(const ing_task *task) {
+  return ing_dim_is(task->operands.items[0].shape[3], task->groups) && ing_dim_is(task->space.dims[3], task->groups);
+}
+
+// Such groups would leave most lanes of a product idle.
+static bool has_small_groups(const ing_cpu_planner *planner, const ing_task *task) {
+  const ing_access *x = &task->operands.items[0];
+  const int64_t most = task->groups * planner->kernels->lanes / 4;
+  return x->dtype == ING_F32 && ing_access_is_dense(x, 3) && ing_dim_lower(x->shape[3]) > 0 &&
+         ing_dim_upper(x->shape[3]) <= ing_cpu_min(most, INT32_MAX) && ing_dim_upper(task->space.dims[3]) <= most &&
+         task->window.kernel[0] <= MAX_HEIGHT / 4;
+}
+
+static bool can_slide(const ing_cpu_planner *planner, const ing_task *task) {
   const ing_window *window = &task->window;
   if ((task->kind != ING_TASK_CONV && task->kind != ING_TASK_WINDOW) || window->rank != 2) {
     return false;
@@ -291,8 +323,8 @@ static bool can_slide(const ing_task *task) {
     return false;
   }
   const int64_t area = ((window->kernel[0] - 1) * window->dilations[0] + 1) * window->kernel[1] * window->dilations[1];
-  const bool is_depthwise = ing_dim_is(x->shape[3], task->groups) && ing_dim_is(task->space.dims[3], task->groups);
-  return area <= MAX_SPAN && (task->kind == ING_TASK_WINDOW || (is_depthwise && task->groups > 1));
+  return area <= MAX_SPAN && (task->kind == ING_TASK_WINDOW ||
+                              (task->groups > 1 && (is_depthwise(task) || has_small_groups(planner, task))));
 }
 
 // Returns NULL unless the task is a matmul that can make the next one's input.
@@ -320,14 +352,38 @@ static int64_t find_widest_patch(const ing_window *window, int64_t pitch) {
   return ing_cpu_round_up(ing_cpu_max(fitting, 4 * window->kernel[1] * window->dilations[1]), ING_CPU_SLIDE_WIDTH);
 }
 
+// The output channels of all the groups become the columns of one matrix, with the versions between its taps' axes.
+static void plan_weights(ing_cpu_planner *planner, const ing_task *task, const ing_cpu_view *w, slide_plan *plan) {
+  ing_cpu_weights weights = ing_cpu_describe_weights(task, w);
+  const int64_t group_outputs = weights.cols;
+  weights.cols = w->shape[0];
+  weights.batch_rank = 0;
+  weights.tap_rank = 3;
+  weights.tap_extents[2] = weights.tap_extents[1];
+  weights.tap_strides[2] = weights.tap_strides[1];
+  weights.tap_extents[1] = weights.depth;
+  weights.tap_strides[1] = weights.depth_stride;
+  weights.depth = 1;
+  plan->weights = ing_cpu_pack_constant(planner, w, &weights, &plan->blocks);
+  if (!is_depthwise(task)) {
+    int32_t *sources = ING_NEW(planner->arena, int32_t, weights.cols);
+    for (int64_t col = 0; col < weights.cols; col++) {
+      sources[col] = (int32_t)(col / group_outputs * plan->versions);
+    }
+    plan->sources = sources;
+  }
+}
+
 ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *first) {
   const ing_task *task = first->kind == ING_TASK_MATMUL ? ing_cpu_sole_consumer(planner, first) : first;
   ing_cpu_view w;
   const bool is_conv = task && task->kind == ING_TASK_CONV;
-  if (!task || !can_slide(task) || (is_conv && !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &w))) {
+  if (!task || !can_slide(planner, task) ||
+      (is_conv && !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &w))) {
     return (ing_cpu_step){0};
   }
-  const producer_plan *producer = task == first ? NULL : plan_producer(planner, first);
+  const bool is_grouped = is_conv && !is_depthwise(task);
+  const producer_plan *producer = task == first || is_grouped ? NULL : plan_producer(planner, first);
   if (task != first && !producer) {
     return (ing_cpu_step){0};
   }
@@ -335,20 +391,18 @@ ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *first)
   plan->producer = producer;
   const bool is_float = ing_dtype_is_float(task->operands.items[0].dtype);
   plan->epilogue = ing_cpu_plan_epilogue(planner, task, is_float);
-  plan->blocks = ing_cpu_lay_out_panels(planner->kernels, ING_F32, ing_cpu_product(task->window.kernel, 2),
-                                        ing_dim_value(task->operands.items[0].shape[3]));
-  plan->widest = find_widest_patch(&task->window, plan->blocks.width * 4);
+  plan->versions = is_conv ? w.shape[3] : 1;
+  plan->blocks =
+      ing_cpu_lay_out_panels(planner->kernels, ING_F32, ing_cpu_product(task->window.kernel, 2) * plan->versions,
+                             is_conv ? w.shape[0] : ing_dim_value(task->operands.items[0].shape[3]));
+  plan->widest = find_widest_patch(&task->window, plan->versions * plan->blocks.width * 4);
   const ing_dim *extents = task->space.dims;
   if (ing_dim_typical(extents[2]) >= 2 * ING_CPU_SLIDE_WIDTH) {
     const ing_dim patches = ing_dim_ceil_div(extents[2], ing_dim_const(planner->schedule->graph, plan->widest));
     plan->totals = ing_cpu_offer_totals(planner, first, task, ing_dim_mul(extents[1], patches));
   }
   if (is_conv) {
-    // The groups become the columns of one matrix.
-    ing_cpu_weights weights = ing_cpu_describe_weights(task, &w);
-    weights.cols = task->groups;
-    weights.batch_rank = 0;
-    plan->weights = ing_cpu_pack_constant(planner, &w, &weights, &plan->blocks);
+    plan_weights(planner, task, &w, plan);
   }
   ing_cpu_use(planner, &task->operands.items[0]);
   const char *kernel =

@@ -87,6 +87,8 @@ def test_matmul_of_other_types_is_exact(device, dtype):
         (24, 70, (1, 1), {"strides": [2, 2]}),
         (12, 18, (3, 3), {"groups": 3, "pads": [1, 1, 1, 1]}),
         (6, 12, (3, 3), {"groups": 6}),
+        (84, 84, (3, 3), {"groups": 21, "pads": [1, 1, 1, 1], "strides": [2, 2]}),
+        (69, 46, (2, 3), {"groups": 23, "dilations": [2, 1]}),
         (200, 64, (3, 3), {"strides": [2, 2], "pads": [1, 1, 1, 1]}),
         (18, 100, (3, 3), {"strides": [2, 2], "pads": [0, 0, 1, 1]}),
         (19, 3, (3, 3), {"pads": [1, 1, 1, 1]}),
