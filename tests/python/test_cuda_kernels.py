@@ -198,7 +198,7 @@ def squeeze_and_excite(images, channels, hidden, depthwise):
     return g.output(g.Mul(x, gate) if hidden else gate)
 
 
-@pytest.mark.parametrize(("images", "channels", "hidden", "fp16"), [(1, 72, 18, True), (9, 44, 6, False)])
+@pytest.mark.parametrize(("images", "channels", "hidden", "fp16"), [(1, 72, 18, True), (9, 46, 6, False)])
 @pytest.mark.parametrize("depthwise", [False, True])
 def test_squeeze_and_excite(check_variants, monkeypatch, images, channels, hidden, fp16, depthwise):
     g = squeeze_and_excite(images, channels, hidden, depthwise)

@@ -5,8 +5,8 @@
 // Both matrices reach shared memory while the kernel before still runs. They are packed as [column][depth].
 //
 // The emitter defines those, the epilogues Pool, Hidden and Out, the element type Weight, THREADS, CHANNELS, HIDDEN,
-// OUTPUTS, SLICE, OUT_SLICE, the *_LANES, row_count(p), part_count(p), part(p, row, i, channel), first_weights(p) and
-// second_weights(p).
+// OUTPUTS, SLICE, OUT_SLICE, the *_LANES, row_count(p), part_count(p), parts(p) with its strides and its type Part,
+// first_weights(p) and second_weights(p).
 #pragma once
 
 constexpr int WIDTH = 16 / sizeof(Weight::Stored);
@@ -86,30 +86,50 @@ ING_DEVICE float finish(const Params &p, index_t row, int column, int columns,
   return result[0];
 }
 
+ING_DEVICE void finish_pool(const Params &p, index_t row, int channel, float (&sums)[Pool::WIDTH], float *means) {
+  const bool exists = row < row_count(p) && channel < CHANNELS;
+  if (exists) {
+    const Pool::Row at = Pool::row(p, row);
+    Pool::write(p, at, channel, Pool::columns<false>(p, channel), Pool::reads(p, at, channel), sums);
+  }
+#pragma unroll
+  for (int i = 0; i < Pool::WIDTH; i++) {
+    means[i] = exists && channel + i < CHANNELS ? sums[i] : 0;
+  }
+}
+
 ING_DEVICE void pool(const Params &p, Shared &shared, index_t first_row, int rank) {
-  constexpr int PASSES = divide_up(ROWS * SLICE * POOL_LANES, THREADS);
+  constexpr int VECTORS = SLICE / Pool::WIDTH;
+  constexpr int PASSES = divide_up(ROWS * VECTORS * POOL_LANES, THREADS);
   constexpr int BATCH = PASSES > 4 ? 2 : PASSES > 2 ? 4 : 8;
   const int lane = threadIdx.x % POOL_LANES;
   const auto item = [](int pass) { return (int)(pass * THREADS + threadIdx.x) / POOL_LANES; };
-  float sums[PASSES] = {};
+  float sums[PASSES][Pool::WIDTH] = {};
 #pragma unroll 1
   for (index_t first = 0; first < part_count(p); first += BATCH * POOL_LANES) {
 #pragma unroll
     for (int k = 0; k < PASSES * BATCH; k++) {
-      const int pass = k / BATCH, channel = rank * SLICE + item(pass) % SLICE;
-      const index_t row = first_row + item(pass) / SLICE, i = first + k % BATCH * POOL_LANES + lane;
-      sums[pass] += item(pass) < ROWS * SLICE && row < row_count(p) && channel < CHANNELS && i < part_count(p)
-                        ? part(p, row, i, channel)
-                        : 0;
+      const int pass = k / BATCH, channel = rank * SLICE + item(pass) % VECTORS * Pool::WIDTH;
+      const index_t row = first_row + item(pass) / VECTORS, part = first + k % BATCH * POOL_LANES + lane;
+      const bool exists = item(pass) < ROWS * VECTORS && row < row_count(p) && part < part_count(p);
+      Part values;
+      values.load(parts(p) + (row * image_stride(p) + part * part_stride(p) + channel * channel_stride(p)),
+                  channel_stride(p), exists ? CHANNELS - channel : 0);
+#pragma unroll
+      for (int i = 0; i < Pool::WIDTH; i++) {
+        sums[pass][i] += values[i];
+      }
     }
   }
 #pragma unroll
   for (int pass = 0; pass < PASSES; pass++) {
-    const float sum = ing_reduce_lanes<Sum<float>, 1, POOL_LANES>(sums[pass]);
-    const int r = item(pass) / SLICE, c = item(pass) % SLICE, channel = rank * SLICE + c;
+#pragma unroll
+    for (float &sum : sums[pass]) {
+      sum = ing_reduce_lanes<Sum<float>, 1, POOL_LANES>(sum);
+    }
+    const int r = item(pass) / VECTORS, c = item(pass) % VECTORS * Pool::WIDTH;
     if (lane == 0 && r < ROWS) {
-      shared.means[r][c] =
-          finish<Pool>(p, first_row + r, channel, CHANNELS, Pool::columns<false>(p, channel), sum, true);
+      finish_pool(p, first_row + r, rank * SLICE + c, sums[pass], &shared.means[r][c]);
     }
   }
 }

@@ -29,6 +29,9 @@ ING_DEVICE void locate(const Params &p, index_t group, index_t item, index_t &ro
   const index_t vector = ACROSS ? group : item;
   const index_t outer = per_vector(p, vector);
   column = (vector - outer * vector_count(p)) * WIDTH;
+  if constexpr (ACROSS) {
+    __builtin_assume(column >= 0 && column < extent(p));
+  }
   row = ACROSS ? outer * outer_count(p) + item : group * outer_count(p) + outer;
   position = ACROSS ? item : outer * extent(p) + column;
 }
@@ -43,8 +46,9 @@ struct Thread {
     lane = ABREAST ? threadIdx.x / GROUPS : threadIdx.x % LANES;
     rank = blockIdx.x % BLOCKS;
     block = block_index(p);
-    group = block * GROUPS + slot;
-    exists = group < group_count(p);
+    exists = block * GROUPS + slot < group_count(p);
+    // A group past the end repeats the last one, and writes nothing. That spares every load a test.
+    group = exists ? block * GROUPS + slot : group_count(p) - 1;
   }
   ING_DEVICE index_t first_item() const { return rank * LANES + lane; }
 };
@@ -52,11 +56,10 @@ struct Thread {
 struct Batch {
   Full::Row rows[ITEMS];
   index_t columns[ITEMS], positions[ITEMS];
-  Full::Columns constants[ITEMS];
+  Full::Columns preloaded[ITEMS];
   Full::Reads reads[ITEMS];
 
   // An item that does not exist gets a column past the end, where nothing is read or written.
-  template <bool EARLY>
   ING_DEVICE void place(const Params &p, const Thread &me, index_t first) {
 #pragma unroll
     for (int k = 0; k < ITEMS; k++) {
@@ -64,9 +67,16 @@ struct Batch {
       index_t row;
       locate(p, me.group, item, row, columns[k], positions[k]);
       rows[k] = Full::row(p, row);
-      columns[k] = me.exists && item < item_count(p) ? columns[k] : (extent(p) + WIDTH - 1) / WIDTH * WIDTH;
-      constants[k] = Full::columns<EARLY>(p, columns[k]);
+      columns[k] = item < item_count(p) ? columns[k] : (extent(p) + WIDTH - 1) / WIDTH * WIDTH;
+      if constexpr (PRELOADS) {
+        preloaded[k] = Full::columns(p, columns[k]);
+      }
     }
+  }
+
+  // Loading constants before the wait saves latency, but holding them costs a long kernel half of its threads.
+  ING_DEVICE Full::Columns constants(const Params &p, int k) const {
+    return PRELOADS ? preloaded[k] : Full::columns<false>(p, columns[k]);
   }
 
   ING_DEVICE void read(const Params &p) {
@@ -83,7 +93,7 @@ struct Batch {
     } else {
 #pragma unroll 1
       for (index_t first = me.first_item(); first < item_count(p); first += ITEMS * STRIDE) {
-        place<false>(p, me, first);
+        place(p, me, first);
         read(p);
         visit();
       }
@@ -112,7 +122,7 @@ struct Reduction {
 #pragma unroll
     for (int k = 0; k < ITEMS; k++) {
       typename Reducer::Value values[WIDTH];
-      Step::values(p, batch.rows[k], batch.columns[k], batch.constants[k], batch.reads[k], results, values);
+      Step::values(p, batch.rows[k], batch.columns[k], batch.constants(p, k), batch.reads[k], results, values);
       State item[WIDTH];
 #pragma unroll
       for (int i = 0; i < WIDTH; i++) {
@@ -223,11 +233,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
   const Thread me(p);
   Batch batch;
   if constexpr (HELD) {
-    batch.place<true>(p, me, me.first_item());
+    batch.place(p, me, me.first_item());
   }
-  const index_t group = me.exists ? me.group : 0;
-  const index_t row = ACROSS ? per_vector(p, group) : group;
-  const index_t column = ACROSS ? (group - row * vector_count(p)) * WIDTH : 0;
+  const index_t row = ACROSS ? per_vector(p, me.group) : me.group;
+  const index_t column = ACROSS ? (me.group - row * vector_count(p)) * WIDTH : 0;
   const Summary::Row summary = Summary::row(p, row);
   const Summary::Columns summary_constants = Summary::columns(p, column);
   ing_wait_for_inputs();
@@ -242,11 +251,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
     if (me.exists && me.lane == 0 && me.rank == 0) {
       Summary::write(p, summary, column, summary_constants, summary_reads, results);
     }
-    if constexpr (Full::WRITES) {
+    if (Full::WRITES && me.exists) {
       batch.for_each_batch(p, me, [&] {
 #pragma unroll
         for (int k = 0; k < ITEMS; k++) {
-          Full::write(p, batch.rows[k], batch.columns[k], batch.constants[k], batch.reads[k], results);
+          Full::write(p, batch.rows[k], batch.columns[k], batch.constants(p, k), batch.reads[k], results);
         }
       });
     }

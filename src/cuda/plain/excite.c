@@ -83,6 +83,18 @@ static int lanes_for(int64_t sums, int64_t terms, int threads) {
   return lanes;
 }
 
+// Wider vectors save loads and cost shuffles, so they are taken only where a thread would have many loads.
+static void size_pool(ing_gate *g, int64_t parts, ing_dtype dtype) {
+  for (g->pool_width = 1;; g->pool_width *= 2) {
+    const int64_t vectors = (int64_t)g->slice / g->pool_width * g->rows;
+    g->pool_lanes = lanes_for(vectors, parts / 2, g->threads);
+    const int64_t loads = ing_divide_up(vectors * g->pool_lanes, g->threads) * ing_divide_up(parts, g->pool_lanes);
+    if (loads <= 4 || g->pool_width * ing_dtype_size(dtype) >= 16 || g->pool_width == SLICE_GRAIN) {
+      return;
+    }
+  }
+}
+
 static bool size_gate(const ing_offer *offer, ing_gate *g, int64_t images, int64_t parts, ing_dtype part_dtype) {
   const int64_t channels = ing_dim_value(g->matrices[0].shape[1]);
   const int64_t hidden = ing_dim_value(g->matrices[0].shape[0]);
@@ -96,7 +108,7 @@ static bool size_gate(const ing_offer *offer, ing_gate *g, int64_t images, int64
   g->slice = (int)ing_divide_up(channels, SLICE_GRAIN * g->blocks) * SLICE_GRAIN;
   g->out_slice = (int)ing_divide_up(outputs, g->blocks);
   g->threads = g->slice * hidden > 2048 || g->slice * parts * g->rows > 1024 ? 512 : 256;
-  g->pool_lanes = lanes_for((int64_t)g->slice * g->rows, parts / 2, g->threads);
+  size_pool(g, parts, part_dtype);
   const int64_t columns[2] = {hidden, g->out_slice};
   const int64_t vectors[2] = {g->slice / width, pitch / width};
   int64_t held = 0;
@@ -107,13 +119,14 @@ static bool size_gate(const ing_offer *offer, ing_gate *g, int64_t images, int64
     steps += (double)(ing_divide_up(vectors[i], g->lanes[i]) * ing_divide_up(columns[i] * g->lanes[i], g->threads));
   }
   const int64_t bytes = 16 * held + 4 * g->rows * (g->slice + pitch * (2 + g->blocks)) + 16;
-  const int64_t pool_passes = ing_divide_up((int64_t)g->slice * g->rows * g->pool_lanes, g->threads);
+  const int64_t pool_passes = ing_divide_up((int64_t)g->slice / g->pool_width * g->rows * g->pool_lanes, g->threads);
   g->shared_bytes = (int)bytes;
   const double blocks = ceil((double)images / g->rows) * g->blocks;
   const double waves = ceil(blocks / (0.85 * offer->gpu->multiprocessors));
   const double loads = (double)(pool_passes * ing_divide_up(parts, g->pool_lanes));
-  const double sectors = g->pool_lanes * 8.0 / (double)ing_dtype_size(part_dtype) / 32;
-  const double block_us = 0.4 * ceil(loads / 8) + loads * g->threads * fmax(1, sectors) / 3e4 +
+  const double piece = fmin(128, 32.0 / g->pool_lanes * g->pool_width * (double)ing_dtype_size(part_dtype));
+  const double lines = (double)(g->slice * g->rows * parts) * (double)ing_dtype_size(part_dtype) / piece;
+  const double block_us = 0.4 * ceil(loads / 8) + lines * fmax(1, piece / 32) / 1500 +
                           steps * g->threads * (1 + 1.3 * g->rows) / 2e4 + (double)bytes / 2e5 +
                           (g->blocks > 1 ? 0.25 + 0.015 * g->blocks * g->rows : 0);
   g->estimate_us = ing_streaming_us(offer, 0, 1) + waves * block_us;
@@ -158,7 +171,7 @@ void ing_emit_gate(ing_offer *offer, const ing_gate *g, const ing_access *source
   const int hidden = (int)ing_dim_value(g->matrices[0].shape[0]);
   ing_launch *launch = ing_add_launch(offer);
   ing_emit(launch, "#include \"reducers.cuh\"\ntypedef Type_%s Weight;\n", ing_dtype_suffix(dtype));
-  ing_emit_epilogue(launch, ing_summary_task(offer, &g->tasks[0]), "Pool", 1);
+  ing_emit_epilogue(launch, ing_summary_task(offer, &g->tasks[0]), "Pool", g->pool_width);
   ing_emit_epilogue(launch, &g->tasks[1], "Hidden", 1);
   ing_emit_epilogue(launch, &g->tasks[2], "Out", 1);
   ing_emit_size(launch, "row_count", source->shape[0]);
@@ -169,10 +182,14 @@ void ing_emit_gate(ing_offer *offer, const ing_gate *g, const ing_access *source
   ing_emit_size(launch, "image_stride", source->strides[0]);
   ing_emit_size(launch, "channel_stride", source->strides[1]);
   ing_emit_size(launch, "part_stride", source->strides[2]);
-  ing_emit(launch,
-           "ING_DEVICE float part(const Params &p, index_t row, index_t i, int channel) {\n"
-           "  return ing_load_%s(%s[row * image_stride(p) + channel * channel_stride(p) + i * part_stride(p)]);\n}\n",
-           ing_dtype_suffix(source->dtype), ing_emit_pointer(launch, source, false));
+  const ing_access parts = {source->buffer,
+                            source->dtype,
+                            3,
+                            source->offset,
+                            {source->shape[0], source->shape[2], source->shape[1]},
+                            {source->strides[0], source->strides[2], source->strides[1]}};
+  ing_emit(launch, "typedef %s Part;\nING_DEVICE auto parts(const Params &p) { return %s; }\n",
+           ing_lanes_type(launch, &parts, g->pool_width, false), ing_emit_pointer(launch, source, false));
   ing_emit(launch,
            "constexpr int CHANNELS = %d, HIDDEN = %d, OUTPUTS = %d, SLICE = %d, OUT_SLICE = %d;\n"
            "constexpr int BLOCKS = %d, ROWS = %d, THREADS = %d, SHARED_BYTES = %d;\n"

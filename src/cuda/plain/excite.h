@@ -12,7 +12,7 @@ ing_task *ing_pool_of(const ing_offer *offer, const ing_task *pool, const ing_ac
 typedef struct ing_gate {
   const ing_task *tasks;  // the pool and two products
   ing_access matrices[2];
-  int blocks, rows, threads, slice, out_slice, pool_lanes, lanes[2], shared_bytes;
+  int blocks, rows, threads, slice, out_slice, pool_width, pool_lanes, lanes[2], shared_bytes;
   double estimate_us;
   const char *name;
 } ing_gate;

@@ -173,6 +173,10 @@ static void emit_positions(ing_launch *launch, const layout *l) {
   ing_emit(launch, "constexpr int GRAIN = %d;\n", (int)(bits & -bits));
 }
 
+static bool is_one_wave(const ing_offer *offer, const variant *v) {
+  return ing_dim_typical(v->layout->group_count) * v->lanes * v->split <= INT64_C(512) * offer->gpu->multiprocessors;
+}
+
 static void emit_launch(ing_offer *offer, const variant *v, int stage, const ing_access *partials,
                         ing_dim partials_step) {
   const layout *l = v->layout;
@@ -188,10 +192,11 @@ static void emit_launch(ing_offer *offer, const variant *v, int stage, const ing
   ing_emit(launch, "%s%s; }\n", partials ? " + reduction * " : "", partials ? ing_emit_dim(launch, partials_step) : "");
   ing_emit(
       launch,
-      "constexpr bool ACROSS = %d, ABREAST = %d, HELD = %d;\n"
+      "constexpr bool ACROSS = %d, ABREAST = %d, HELD = %d, PRELOADS = %d;\n"
       "constexpr int GROUPS = %d, LANES = %d, SPLIT = %d, ITEMS = %d, STAGE = %d, REDUCTIONS = %d, SHARED_STEP = %d;\n"
       "#include \"rows.cuh\"\n",
-      l->across, l->abreast, v->held, v->groups, v->lanes, v->split, v->items, stage, reductions, shared_step(v));
+      l->across, l->abreast, v->held, v->held && is_one_wave(offer, v), v->groups, v->lanes, v->split, v->items, stage,
+      reductions, shared_step(v));
 
   launch->grid[0] = ing_dim_muli(ing_blocks_of(l->group_count, v->groups), blocks);
   launch->cluster[0] = v->staged ? 1 : v->split;
