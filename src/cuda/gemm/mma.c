@@ -10,8 +10,9 @@ typedef struct mma_shape {
 
 static const mma_shape shapes[] = {
     {128, 256, 64, 64, 1}, {256, 128, 64, 64, 1}, {128, 128, 64, 64, 1}, {128, 128, 64, 32, 1}, {256, 64, 64, 64, 1},
-    {128, 96, 32, 96, 1},  {128, 64, 32, 64, 1},  {64, 128, 32, 64, 1},  {128, 32, 32, 32, 1},  {64, 64, 32, 32, 1},
-    {64, 32, 16, 32, 1},   {64, 32, 32, 32, 4},   {32, 64, 32, 32, 4},   {32, 32, 16, 32, 4},   {16, 32, 16, 32, 4},
+    {128, 96, 32, 96, 1},  {128, 192, 32, 96, 1}, {128, 64, 32, 32, 1},  {64, 128, 32, 64, 2},  {128, 64, 32, 64, 1},
+    {64, 128, 32, 64, 1},  {128, 32, 32, 32, 1},  {64, 64, 32, 32, 1},   {64, 32, 16, 32, 1},   {64, 32, 32, 32, 4},
+    {32, 64, 32, 32, 4},   {32, 32, 16, 32, 4},   {16, 32, 16, 32, 4},
 };
 
 typedef struct mma_plan {
@@ -126,7 +127,9 @@ static double estimate_us(const ing_gpu *gpu, const mma_plan *plan) {
   const double shared = area * row_bytes * (1.0 / shape->warp_m + 1.0 / shape->warp_n) / 128;
   const double load = (shape->tile_m * (plan->copy_a ? 1 : 6) + shape->tile_n) * row_bytes / 40;
   const double latency = (plan->copy_a ? 100 + 700.0 / (plan->stages - 1) : 900) / resident;
-  const double slab = fmax(fmax(multiply, shared) + 0.2 * load, fmax(load, latency));
+  // Schedulers with few warps have nothing to issue while one waits at the barrier or works out addresses.
+  const double idle = 1 + 128 / (resident * plan->threads);
+  const double slab = fmax(0.75 * idle * fmax(multiply, shared) + 0.2 * load, fmax(load, latency));
   const double epilogue = area * fmax(gemm->epilogue_ops / 80, (gemm->read_bytes + gemm->write_bytes) / 20.0);
   const double slabs = (double)ing_typical_size(ing_gemm_slabs(gemm, &plan->packing));
   return 1.6 + each * (slabs * slab + epilogue + (shape->warps_k > 1 ? 200 : 0) + 700 / resident) / 1700;
@@ -157,6 +160,7 @@ static void offer_shape(ing_offer *offer, mma_plan plan) {
                        shape->warps_k, plan.copy_a ? "copy" : "gather");
   ing_add_candidate(offer, (ing_candidate){.name = name,
                                            .estimate_us = estimate_us(offer->gpu, &plan),
+                                           .style = shape->warp_m * shape->warp_n + shape->warps_k,
                                            .emit = emit,
                                            .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
 }

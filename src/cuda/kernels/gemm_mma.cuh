@@ -74,9 +74,13 @@ ING_DEVICE void load_b(const Params &p, unsigned tile, index_t item, int slab, i
   }
 }
 
-ING_DEVICE void multiply_slab(Fragment<BLOCKS, GROUPS> &fragment, unsigned a, unsigned b, int warp_k) {
-  const int lane = threadIdx.x % 32;
 #ifdef OPERAND_F32
+
+template <class Meanwhile>
+ING_DEVICE void multiply_slab(Fragment<BLOCKS, GROUPS> &fragment, unsigned a, unsigned b, int warp_k,
+                              Meanwhile meanwhile) {
+  const int lane = threadIdx.x % 32;
+  meanwhile();
 #pragma unroll 2
   for (int chunk = warp_k; chunk < ROW_CHUNKS; chunk += WARPS_K) {
     uint4 left[2 * BLOCKS];
@@ -96,30 +100,56 @@ ING_DEVICE void multiply_slab(Fragment<BLOCKS, GROUPS> &fragment, unsigned a, un
       }
     }
   }
+}
+
 #else
-#pragma unroll
-  for (int step = 0; step < ROW_CHUNKS / 2 / WARPS_K; step++) {
-    const int chunk = 2 * (step * WARPS_K + warp_k);
-    unsigned left[BLOCKS][4];
+
+// A warp's operands for 32 bytes of k.
+struct Operands {
+  unsigned left[BLOCKS][4], right[2 * GROUPS][4];
+
+  ING_DEVICE void load(unsigned a, unsigned b, int chunk) {
+    const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int block = 0; block < BLOCKS; block++) {
       load_matrices(left[block], a + block * 16 * ROW_BYTES + swizzled<ROW_BYTES>(lane % 16, chunk + lane / 16));
-      if (COPY_A) round_copied(left[block]);
     }
 #pragma unroll
     for (int pair = 0; pair < 2 * GROUPS; pair++) {
-      unsigned right[4];
-      load_matrices(right,
+      load_matrices(right[pair],
                     b + pair * 16 * ROW_BYTES + swizzled<ROW_BYTES>(lane % 8 + lane / 16 * 8, chunk + lane / 8 % 2));
+    }
+  }
+
+  ING_DEVICE void multiply(Fragment<BLOCKS, GROUPS> &fragment) {
 #pragma unroll
-      for (int block = 0; block < BLOCKS; block++) {
-        multiply_16x8(&fragment.sums[block][8 * pair], left[block], right[0], right[1]);
-        multiply_16x8(&fragment.sums[block][8 * pair + 4], left[block], right[2], right[3]);
+    for (int block = 0; block < BLOCKS; block++) {
+      if (COPY_A) round_copied(left[block]);
+#pragma unroll
+      for (int tile = 0; tile < 4 * GROUPS; tile++) {
+        multiply_16x8(&fragment.sums[block][4 * tile], left[block], right[tile / 2][tile % 2 * 2],
+                      right[tile / 2][tile % 2 * 2 + 1]);
       }
     }
   }
-#endif
+};
+
+// Each step's operands are on their way while the step before multiplies, and meanwhile() covers the first wait.
+template <class Meanwhile>
+ING_DEVICE void multiply_slab(Fragment<BLOCKS, GROUPS> &fragment, unsigned a, unsigned b, int warp_k,
+                              Meanwhile meanwhile) {
+  constexpr int STEPS = ROW_CHUNKS / 2 / WARPS_K;
+  Operands operands[2];
+  operands[0].load(a, b, 2 * warp_k);
+#pragma unroll
+  for (int step = 0; step < STEPS; step++) {
+    if (step + 1 < STEPS) operands[(step + 1) % 2].load(a, b, 2 * ((step + 1) * WARPS_K + warp_k));
+    if (step == 0) meanwhile();
+    operands[step % 2].multiply(fragment);
+  }
 }
+
+#endif
 
 // Leaves the whole sum with the warps whose warp_k is 0.
 ING_DEVICE void add_across_warps(Fragment<BLOCKS, GROUPS> &fragment, Sum *exchange, int warp_k) {
@@ -175,14 +205,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
   for (int slab = 0; slab < slabs; slab++) {
     copy_wait<STAGES - 2>();
     __syncthreads();
-    const int next = slab + STAGES - 1;
-    if (next < slabs) {
-      load_b(p, ring + next % STAGES * STAGE_BYTES + A_BYTES, item, next, first_column);
-      loader.load(p, ring + next % STAGES * STAGE_BYTES, next);
-    }
-    copy_commit();
     const unsigned stage = ring + slab % STAGES * STAGE_BYTES;
-    multiply_slab(fragment, stage + warp_m * WARP_M * ROW_BYTES, stage + A_BYTES + warp_n * WARP_N * ROW_BYTES, warp_k);
+    multiply_slab(fragment, stage + warp_m * WARP_M * ROW_BYTES, stage + A_BYTES + warp_n * WARP_N * ROW_BYTES, warp_k,
+                  [&] {
+                    const int next = slab + STAGES - 1;
+                    if (next < slabs) {
+                      load_b(p, ring + next % STAGES * STAGE_BYTES + A_BYTES, item, next, first_column);
+                      loader.load(p, ring + next % STAGES * STAGE_BYTES, next);
+                    }
+                    copy_commit();
+                  });
   }
   if (!READ_EARLY) writer.read_ahead(p);
   if (WARPS_K > 1) add_across_warps(fragment, (Sum *)shared, warp_k);
