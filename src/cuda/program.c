@@ -13,7 +13,16 @@ typedef struct part {
   size_t offset;
 } part;
 
+typedef struct upload {
+  void *to;
+  const void *from;
+  size_t bytes;
+} upload;
+
 typedef struct packing {
+  ing_cuda_device *device;
+  upload ready;
+  char *batch;  // the half of `staging` that is being filled
   ING_LIST(part) parts;
   size_t bytes, largest;
   char *staging;  // holds one batch of whole weights, from part `first` on
@@ -35,33 +44,40 @@ static void place_weights(ing_arena *arena, ing_table *placed, packing *p, ing_m
   }
 }
 
-static ing_status pack_part(void *state, int index) {
+// Item 0 uploads the batch before, while the others pack this one into the other half of the staging memory.
+static ing_status pack_or_upload(void *state, int index) {
   const packing *p = state;
-  const part *item = &p->parts.items[p->first + index];
-  item->weights->pack(item->weights->state, item->index, p->staging + (item->offset - p->parts.items[p->first].offset));
+  if (index == 0) {
+    return p->ready.bytes ? ing_cuda_upload(p->device, p->ready.to, p->ready.from, p->ready.bytes) : ING_OK;
+  }
+  const part *item = &p->parts.items[p->first + index - 1];
+  item->weights->pack(item->weights->state, item->index, p->batch + (item->offset - p->parts.items[p->first].offset));
   return ING_OK;
 }
 
 // Packing in batches keeps the host's copy small, and spares it the page faults that would cost more than the packing.
 static ing_status upload_batches(const ing_cuda_program *program, packing *p, size_t room) {
   const part *parts = p->parts.items;
+  p->device = program->device;
   for (int end = 0; end < p->parts.count; p->first = end) {
     const size_t start = parts[p->first].offset;
     while (end < p->parts.count && parts[end].offset + parts[end].weights->bytes - start <= room) {
       end++;
     }
-    ING_TRY(ing_parallel_for(0, end - p->first, pack_part, p));
-    const size_t bytes = parts[end - 1].offset + parts[end - 1].weights->bytes - start;
-    ING_TRY(ing_cuda_upload(program->device, program->weights + start, p->staging, bytes));
+    p->batch = p->batch == p->staging ? p->staging + room : p->staging;
+    ING_TRY(ing_parallel_for(0, 1 + end - p->first, pack_or_upload, p));
+    p->ready =
+        (upload){program->weights + start, p->batch, parts[end - 1].offset + parts[end - 1].weights->bytes - start};
   }
-  return ING_OK;
+  return pack_or_upload(p, 0);
 }
 
 static ing_status upload_weights(ing_cuda_program *program, packing *p) {
   ING_TRY(ing_cuda_allocate(&program->device->base, p->bytes + WEIGHTS_ALIGNMENT, false, &program->allocation));
   program->weights = (char *)program->allocation + (0 - (uintptr_t)program->allocation) % WEIGHTS_ALIGNMENT;
-  const size_t room = p->largest > BATCH_BYTES ? p->largest : p->bytes < BATCH_BYTES ? p->bytes : BATCH_BYTES;
-  p->staging = ing_calloc(room + 1, 1);
+  const size_t least = p->largest > BATCH_BYTES ? p->largest : p->bytes < BATCH_BYTES ? p->bytes : BATCH_BYTES;
+  const size_t room = (least + WEIGHTS_ALIGNMENT - 1) / WEIGHTS_ALIGNMENT * WEIGHTS_ALIGNMENT;
+  p->staging = ing_aligned_alloc(2 * room);
   if (!p->staging) {
     return ing_out_of_memory();
   }

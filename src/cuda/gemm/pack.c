@@ -124,6 +124,36 @@ static void convert_row(ing_operand operand, const float *values, int count, voi
   }
 }
 
+typedef struct slab_depths {
+  int count;
+  int64_t offsets[LONGEST_ROW];
+  bool present[LONGEST_ROW];
+  float gains[LONGEST_ROW];
+} slab_depths;
+
+// Reads a group of columns one depth at a time, so that each line of the cache is used while it is there.
+static void read_group(const host_packer *packer, const slab_depths *depths, int64_t item, int64_t first_column,
+                       float group[COLUMN_GROUP][LONGEST_ROW]) {
+  const int64_t stride = packer->b.strides[column_axis(packer->gemm)], left = packer->columns - first_column;
+  const int64_t start = packer->b.offset + (item * packer->columns + first_column) * stride;
+  for (int i = 0; i < depths->count; i++) {
+    const int64_t first = start + depths->offsets[i];
+    const float gain = depths->gains[i];
+    if (depths->present[i] && left >= COLUMN_GROUP && packer->gemm->b->dtype == ING_F32) {
+      const char *from = packer->data + first * (int64_t)sizeof(float);
+      for (int c = 0; c < COLUMN_GROUP; c++) {
+        float value;
+        memcpy(&value, from + c * stride * (int64_t)sizeof value, sizeof value);
+        group[c][i] = gain * value;
+      }
+      continue;
+    }
+    for (int c = 0; c < COLUMN_GROUP; c++) {
+      group[c][i] = depths->present[i] && c < left ? gain * read_weight(packer, first + c * stride) : 0;
+    }
+  }
+}
+
 // A part is one slab of one item, or last of all the rows that follow them.
 static void pack_slab(const void *state, int part, void *out) {
   const host_packer *packer = state;
@@ -133,22 +163,17 @@ static void pack_slab(const void *state, int part, void *out) {
     memset(slab, 0, (size_t)WIDEST_TILE * row_bytes);
     return;
   }
-  int64_t offsets[LONGEST_ROW];
-  bool present[LONGEST_ROW];
-  float gains[LONGEST_ROW];
+  slab_depths depths = {elements};
   for (int i = 0; i < elements; i++) {
     const int64_t k = part % packer->slabs * elements + i;
-    present[i] = locate_depth(packer, k, &offsets[i]);
-    gains[i] = present[i] && packer->gemm->norm ? read_channel(packer, packer->gemm->norm->gain, k, 1) : 1;
+    depths.present[i] = locate_depth(packer, k, &depths.offsets[i]);
+    depths.gains[i] =
+        depths.present[i] && packer->gemm->norm ? read_channel(packer, packer->gemm->norm->gain, k, 1) : 1;
   }
-  const int64_t column_stride = packer->b.strides[column_axis(packer->gemm)];
+  float group[COLUMN_GROUP][LONGEST_ROW];
   for (int64_t row = 0; row < packer->packed_rows; row++) {
-    const int64_t column = (row & ~31) + (row & 6) * 4 + (row >> 3 & 3) * 2 + (row & 1);
-    const int64_t start = packer->b.offset + (part / packer->slabs * packer->columns + column) * column_stride;
-    float values[LONGEST_ROW];
-    for (int i = 0; i < elements; i++) {
-      values[i] = present[i] && column < packer->columns ? gains[i] * read_weight(packer, start + offsets[i]) : 0;
-    }
+    if (row % COLUMN_GROUP == 0) read_group(packer, &depths, part / packer->slabs, row, group);
+    const float *values = group[(row & 6) * 4 + (row >> 3 & 3) * 2 + (row & 1)];
     uint32_t converted[LONGEST_ROW / 4];
     convert_row(packer->gemm->operand, values, elements, converted);
     const int64_t swizzle = row * row_bytes >> 7 & (row_bytes / 16 - 1);
