@@ -347,6 +347,10 @@ typedef struct ingot_range {
 
 INGOT_API ingot_error *ingot_engine_range(const ingot_engine *engine, int profile, int index, ingot_range *out_range);
 
+// Succeeds only if it can be proved that separate runs may be joined along the first axis: each output has one row for
+// each row of the inputs, and no row depends on the rest of its batch. Otherwise the error names what is in the way.
+INGOT_API ingot_error *ingot_engine_check_rows(const ingot_engine *engine);
+
 // What runs as a unit: one or more of the model's nodes, fused.
 typedef struct ingot_step {
   const char *name;    // the nodes' names, joined by " + "
