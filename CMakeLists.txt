@@ -39,7 +39,8 @@ function(ingot_add_objects name)
 endfunction()
 
 # Globbed, so that a part is picked up as soon as its file exists.
-file(GLOB parts CONFIGURE_DEPENDS src/*/*.cmake cli/*.cmake python/python.cmake tests/*.cmake examples/*.cmake)
+file(GLOB parts CONFIGURE_DEPENDS src/*/*.cmake cli/*.cmake python/python.cmake integrations/*/*.cmake
+     tests/*.cmake examples/*.cmake)
 foreach(part ${parts})
   include(${part})
 endforeach()

@@ -2,6 +2,7 @@
 #
 #   make            build/ingot, build/libingot.so and the Python package in build/python
 #   make run        compile and run the example, or your own model: make run MODEL=file.onnx FLAGS=--fp16
+#   make serve      serve a model with Triton on loopback: make serve MODEL=file.onnx PORT=8000
 #   make test       the C and Python tests (FLAGS go to pytest); make lint checks the style
 #   make bench      Ingot beside its peers (FLAGS=--help for the choices)
 #   make bundle     build/bundle, a folder that runs wherever it is copied
@@ -9,9 +10,10 @@
 BUILD ?= build
 VENV ?= .venv
 PREFIX ?= /usr/local
+PORT ?= 8000
 export BUILD VENV
 
-.PHONY: all run test lint bench bundle install clean
+.PHONY: all run serve test lint bench bundle install clean
 
 all:
 	@scripts/setup.sh build
@@ -25,6 +27,10 @@ else
 	$(BUILD)/ingot --onnx=examples/digits.onnx --shapes=image:1x1x8x8 --duration=1 $(FLAGS)
 	$(BUILD)/examples/classify examples/digits.onnx
 endif
+
+serve: all
+	@scripts/setup.sh serve
+	@scripts/serve.sh "$(MODEL)" "$(PORT)" $(FLAGS)
 
 test:
 	@scripts/setup.sh test

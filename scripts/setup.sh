@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for one job: build, test, lint or bench.
+# Installs what is missing for one job: build, serve, test, lint or bench.
 #
 # System packages come from apt, on Debian and Ubuntu; elsewhere this names them and carries on. Python packages go
 # into $VENV. Nothing is touched when all is there.
@@ -64,14 +64,25 @@ nvrtc() {
   find "$BUILD/nvrtc" -name 'libnvrtc*.so.*' ! -name '*.alt.*' -exec mv -t "$BUILD" {} +
 }
 
+# NVIDIA's wheel of PyTriton holds a whole Triton server, which needs none of the wheel's Python dependencies.
+triton() {
+  if [ -n "${TRITON:-}" ] || [ -x "$BUILD/triton/pytriton/tritonserver/bin/tritonserver" ]; then return; fi
+  echo "Installing nvidia-pytriton into $BUILD"
+  make_venv
+  "$VENV/bin/pip" install --quiet --disable-pip-version-check --no-deps --no-compile --upgrade \
+    --target "$BUILD/triton" nvidia-pytriton==0.7.0
+}
+
 case ${1:-build} in
   build)
     system_packages build-essential cmake ninja-build pkg-config python3-dev libdlpack-dev libjansson-dev \
       libnanopb-dev libpthreadpool-dev libpcre2-dev libstb-dev libxxhash-dev libcmocka-dev
     if has_gpu; then nvrtc; fi
     ;;
+  serve) triton ;;
   test)
     python_packages test
+    triton
     nvrtc # without a GPU, the tests still compile the device code
     ;;
   lint)
@@ -81,7 +92,7 @@ case ${1:-build} in
     ;;
   bench) python_packages bench ;;
   *)
-    echo "usage: $0 build|test|lint|bench" >&2
+    echo "usage: $0 build|serve|test|lint|bench" >&2
     exit 2
     ;;
 esac
