@@ -73,6 +73,7 @@ typedef struct ing_offer {
   ing_schedule *schedule;
   int task_index;
   const ing_task *task;
+  const char *wanted;  // or NULL: only a candidate of this name is kept, so a family with many may skip the rest
   struct ing_offer_state *state;  // the back end's own
 } ing_offer;
 

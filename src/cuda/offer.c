@@ -24,7 +24,7 @@ const ing_task *ing_later_task(const ing_offer *offer, int distance) {
 void ing_add_candidate(ing_offer *offer, ing_candidate candidate) {
   candidate.task_count = candidate.task_count > 0 ? candidate.task_count : 1;
   candidate.family = offer->state->family;
-  if (ing_later_task(offer, candidate.task_count - 1)) {
+  if (ing_later_task(offer, candidate.task_count - 1) && (!offer->wanted || !strcmp(offer->wanted, candidate.name))) {
     ING_PUSH(offer->arena, offer->state->candidates, candidate);
   }
 }

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/parallel.h"
+#include "cuda/covers.h"
 #include "cuda/trials.h"
 #include "schedule/access.h"
 
@@ -480,12 +481,16 @@ ing_plan_list ing_choose_plans(const ing_offer *base, ing_modules *modules, ing_
              .task_count = base->schedule->tasks.count};
   t.candidates = ING_NEW(t.arena, ing_candidate_list, t.task_count);
   t.site_of = ING_NEW(t.arena, site *, t.task_count);
-  collect_candidates(&t, like);
+  const ing_key cover_key = ing_cover_key(base, &modules->device->base, like);
+  const bool is_recalled = ing_recall_cover(base, cover_key, t.candidates);
+  if (!is_recalled) {
+    collect_candidates(&t, like);
+  }
   find_sites(&t);
   for (int i = 0; t.forced && i < t.sites.count; i++) {
     force_candidates(&t, t.sites.items[i]);
   }
-  if (!t.forced && t.options->effort > 0 && modules->device->base.can_run) {
+  if (!is_recalled && !t.forced && t.options->effort > 0 && modules->device->base.can_run) {
     time_sites(&t);
   }
   ing_plan_list plans = {0};
@@ -502,6 +507,9 @@ ing_plan_list ing_choose_plans(const ing_offer *base, ing_modules *modules, ing_
     if (plans.items[i]->candidate->task_count > 1) {
       ing_schedule_join(base->schedule, first, first + plans.items[i]->candidate->task_count - 1);
     }
+  }
+  if (!is_recalled) {
+    ing_remember_cover(base, cover_key, &plans);
   }
   return plans;
 }

@@ -1,5 +1,7 @@
 // Lists the wgmma plans that suit a GEMM.
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cuda/gemm/wgmma.h"
 #include "schedule/access.h"
@@ -48,6 +50,15 @@ static void offer_sharings(ing_offer *offer, ing_wgmma_plan plan) {
   for (plan.split = 2; plan.split <= 8; plan.split *= 2) offer_plan(offer, plan);
 }
 
+// False if another candidate is wanted, as the start of its name shows.
+static bool may_be_wanted(const ing_offer *offer, const ing_wgmma_plan *plan) {
+  if (!offer->wanted) return true;
+  char tile[48];
+  snprintf(tile, sizeof tile, "_%dx%dx%d_", 64 * plan->team_groups * plan->blocks, plan->tile_n,
+           plan->packing.row_bytes / plan->gemm->operand_bytes);
+  return strstr(offer->wanted, tile) != NULL;
+}
+
 static void offer_tiles(ing_offer *offer, ing_wgmma_plan plan) {
   static const int crews[][2] = {{1, 1}, {1, 2}, {2, 1}, {3, 1}};
   const int64_t columns = ing_typical_size(plan.gemm->columns);
@@ -59,6 +70,7 @@ static void offer_tiles(ing_offer *offer, ing_wgmma_plan plan) {
       plan.team_groups = crews[crew][1];
       const int widest = ing_loader_is_patch(plan.loader) ? plan.team_groups : 1;
       for (plan.blocks = 1; plan.blocks <= 4 && plan.blocks * plan.tile_n <= 384; plan.blocks *= 2) {
+        if (!may_be_wanted(offer, &plan)) continue;
         for (plan.blocks_x = 1; plan.blocks_x <= widest; plan.blocks_x++) {
           for (plan.blocks_per_sm = 1; plan.blocks_per_sm <= 2; plan.blocks_per_sm++) offer_sharings(offer, plan);
         }
