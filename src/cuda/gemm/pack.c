@@ -235,12 +235,17 @@ static void pack_terms(const void *state, int part, void *out) {
   for (int64_t k = 0; count > 0 && k < packer->b.shape[0]; k++) {
     const float gain = read_channel(packer, gemm->norm->gain, k, 1),
                 bias = read_channel(packer, gemm->norm->bias, k, 0);
+    const int64_t start = packer->b.offset + k * packer->b.strides[0] + first * packer->b.strides[1];
+    float gained[COLUMN_GROUP] = {0};
     for (int i = 0; i < COLUMN_GROUP && i < count; i++) {
-      const float weight =
-          read_weight(packer, packer->b.offset + k * packer->b.strides[0] + (first + i) * packer->b.strides[1]);
-      terms[i][0] +=
-          gemm->operand == ING_OPERAND_F16 ? ing_cast_f16_f32(gain * weight) : ing_cast_bf16_f32(gain * weight);
+      const float weight = read_weight(packer, start + i * packer->b.strides[1]);
+      gained[i] = gain * weight;
       terms[i][1] += bias * weight;
+    }
+    uint16_t rounded[COLUMN_GROUP];
+    convert_row(gemm->operand, gained, COLUMN_GROUP, rounded);
+    for (int i = 0; i < COLUMN_GROUP; i++) {
+      terms[i][0] += gemm->operand == ING_OPERAND_F16 ? ing_load_f16(rounded[i]) : ing_load_bf16(rounded[i]);
     }
   }
   for (int i = 0; i < 2 * COLUMN_GROUP; i++) ((float *)out)[2 * first + i] = (float)terms[i / 2][i % 2];
