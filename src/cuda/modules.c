@@ -2,6 +2,7 @@
 #include "cuda/modules.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <time.h>
 
@@ -53,6 +54,7 @@ typedef struct batch {
   ing_status *failures;
   int required;
   double deadline;
+  _Atomic double last_seconds;  // that a source took: the next one has to end in time, not just start
   pthread_t caller;
 } batch;
 
@@ -63,9 +65,10 @@ double ing_seconds_now(void) {
 }
 
 static ing_status compile_one(void *state, int index) {
-  const batch *b = state;
+  batch *b = state;
   const ing_compile_options *options = b->modules->options;
-  if (index >= b->required && ing_seconds_now() > b->deadline) {
+  const double start = ing_seconds_now();
+  if (index >= b->required && start + b->last_seconds > b->deadline) {
     return ING_OK;
   }
   if (pthread_equal(pthread_self(), b->caller)) {
@@ -75,6 +78,7 @@ static ing_status compile_one(void *state, int index) {
   char *cubin = NULL;
   size_t size = 0;
   ing_status status = ing_nvrtc_compile(b->modules->nvrtc, module->source, &cubin, &size);
+  b->last_seconds = ing_seconds_now() - start;
   if (status && ing_status_code(status) == ING_INTERNAL) {
     b->failures[index] = status;
     return ING_OK;

@@ -33,8 +33,8 @@ void ing_dump_module(const ing_modules *modules, const ing_module *module, const
 
 double ing_seconds_now(void);
 
-// Compiles what is missing, in order, on all cores. The first `required` are always compiled; the rest, only if their
-// turn comes within `seconds`. A source that fails to compile gets a `failure`.
+// Compiles what is missing, in order, on all cores. The first `required` are always compiled; the rest, only if they
+// are likely to end within `seconds`. A source that fails to compile gets a `failure`.
 void ing_compile_modules(ing_modules *modules, const ing_module_list *wanted, int required, double seconds);
 
 // These need the context to be current. Loading gives the module its `function`, for launches with this much dynamic

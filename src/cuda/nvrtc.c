@@ -13,7 +13,8 @@ struct ing_nvrtc {
 #define ING_DECLARE(member, symbol, parameters) int(*member) parameters;
   ING_NVRTC_FUNCTIONS(ING_DECLARE)
 #undef ING_DECLARE
-  const char *architecture;
+  const char *options[6];
+  int option_count;
   const char **header_names, **header_texts;
 };
 
@@ -142,6 +143,22 @@ static bool try_everywhere(search *s) {
   return false;
 }
 
+static void choose_options(ing_arena *arena, ing_nvrtc *nvrtc, int sm) {
+  int major = 0;
+  int minor = 0;
+  nvrtc->version(&major, &minor);
+  const char **option = nvrtc->options;
+  *option++ = ing_arena_format(arena, "--gpu-architecture=sm_%d%s", sm, sm == 90 ? "a" : "");
+  *option++ = "--std=c++17";
+  *option++ = "--device-as-default-execution-space";
+  *option++ = "--disable-warnings";
+  if (major >= 13) {
+    *option++ = "--minimal";
+    *option++ = "--no-cache";  // Ingot has its own, so the driver's would only cost time
+  }
+  nvrtc->option_count = (int)(option - nvrtc->options);
+}
+
 const ing_nvrtc *ing_open_nvrtc(ing_arena *arena, int sm, int driver_version) {
   ing_nvrtc *nvrtc = ING_NEW(arena, ing_nvrtc, 1);
   search s = {arena, sm, driver_version, nvrtc, ""};
@@ -155,7 +172,7 @@ const ing_nvrtc *ing_open_nvrtc(ing_arena *arena, int sm, int driver_version) {
                                      "installed, set INGOT_NVRTC to the path of libnvrtc.so",
                                      driver_version && driver_version < 13000 ? "-cu12" : ""));
   }
-  nvrtc->architecture = ing_arena_format(arena, "--gpu-architecture=sm_%d%s", sm, sm == 90 ? "a" : "");
+  choose_options(arena, nvrtc, sm);
   nvrtc->header_names = ING_NEW(arena, const char *, ing_kernel_header_count);
   nvrtc->header_texts = ING_NEW(arena, const char *, ing_kernel_header_count);
   for (int i = 0; i < ing_kernel_header_count; i++) {
@@ -193,9 +210,8 @@ ing_status ing_nvrtc_compile(const ing_nvrtc *nvrtc, const char *source, char **
   if (nvrtc->create(&program, source, "kernel.cu", ing_kernel_header_count, nvrtc->header_texts, nvrtc->header_names)) {
     return ing_out_of_memory();
   }
-  const char *const options[] = {nvrtc->architecture, "--std=c++17", "--device-as-default-execution-space",
-                                 "--disable-warnings"};
-  const int result = nvrtc->compile(program, ING_COUNT_OF(options), options);
+
+  const int result = nvrtc->compile(program, nvrtc->option_count, nvrtc->options);
   const ing_status status =
       result == 0 ? take_cubin(nvrtc, program, out_cubin, out_size) : compiler_error(nvrtc, program, result);
   nvrtc->destroy(&program);

@@ -43,7 +43,8 @@ struct Mailbox {
     return (T *)((char *)shared + ((long)block - gpu->current->rank) * gpu->current->shared_bytes);
   }
 
-  void open(int bytes) { missing = bytes; }
+  void open() { missing = 0; }
+  void expect(int bytes) { missing += bytes; }
   static void meet() { gpu->cluster_barrier(); }
 
   void send(unsigned block, void *to, const void *from) {

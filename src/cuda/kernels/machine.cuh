@@ -122,13 +122,13 @@ struct Mailbox {
   }
 
   // One thread opens it, and then all of the cluster's threads meet, before any sends.
-  ING_DEVICE void open(int bytes) {
-    asm volatile(
-        "mbarrier.init.shared::cta.b64 [%0], 1;\n"
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;\n"
-        "fence.mbarrier_init.release.cluster;" ::"r"(address(this)),
-        "r"(bytes)
-        : "memory");
+  ING_DEVICE void open() {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\nfence.mbarrier_init.release.cluster;" ::"r"(address(this))
+                 : "memory");
+  }
+  // One thread says this, after the meeting.
+  ING_DEVICE void expect(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address(this)), "r"(bytes) : "memory");
   }
   static ING_DEVICE void meet() { asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory"); }
 
@@ -149,7 +149,8 @@ struct Mailbox {
         : "memory");
   }
 #else
-  void open(int bytes);
+  void open();
+  void expect(int bytes);
   static void meet();
   void send(unsigned block, void *to, const void *from);
   void wait();

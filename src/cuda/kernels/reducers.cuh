@@ -86,7 +86,7 @@ struct alignas(16) Gathering {
   ING_DEVICE void open() {
     if constexpr (BLOCKS > 1) {
       if (threadIdx.x == 0) {
-        mailbox.open(sizeof(others));
+        mailbox.open();
       }
     }
   }
@@ -96,6 +96,9 @@ struct alignas(16) Gathering {
     constexpr int VECTORS = sizeof(own) / 16;
     __syncthreads();
     if constexpr (BLOCKS > 1) {
+      if (threadIdx.x == 0) {
+        mailbox.expect(sizeof(others));
+      }
       for (unsigned i = threadIdx.x; i < BLOCKS * VECTORS; i += THREADS) {
         const unsigned offset = i % VECTORS * 16;
         mailbox.send((rank + i / VECTORS) % BLOCKS, (char *)&others[rank] + offset, (char *)&own + offset);
