@@ -123,13 +123,24 @@ def from_timm(name: str, size: int = 224) -> Case:
     return images(timm.create_model(name), (2, 3, size, size), (1, 3, size, size))
 
 
+def fitted(model: torch.nn.Module) -> torch.nn.Module:
+    """With their first statistics, batch norms let a deep network's outputs all but forget its input."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            torch.nn.init.uniform_(module.weight, 0.2, 0.6)
+            torch.nn.init.normal_(module.bias, 0.3, 0.2)
+            module.momentum = 1.0
+    model.train()(torch.randn(4, 3, 128, 128))
+    return model
+
+
 def raft() -> Case:
     module = Wrapped(torchvision.models.optical_flow.raft_small(), lambda m, a, b: m(a, b, num_flow_updates=3)[-1])
     return Case(module, [{name: torch.randn(1, 3, 128, 160) for name in ("before", "after")}])
 
 
 def deeplab() -> Case:
-    model = torchvision.models.segmentation.deeplabv3_mobilenet_v3_large(weights_backbone=None)
+    model = fitted(torchvision.models.segmentation.deeplabv3_mobilenet_v3_large(weights_backbone=None))
     return images(Wrapped(model, lambda m, x: m(x)["out"]), (1, 3, 320, 320), (1, 3, 201, 263))
 
 
@@ -144,7 +155,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "densenet": partial(from_timm, "densenet121"),
     "mobilevit": partial(from_timm, "mobilevit_xs", 256),
     "resnetv2_gn": partial(from_timm, "resnetv2_50d_gn"),
-    "shufflenet": lambda: images(torchvision.models.shufflenet_v2_x1_0(), (2, 3, 224, 224), (1, 3, 224, 224)),
+    "shufflenet": lambda: images(fitted(torchvision.models.shufflenet_v2_x1_0()), (2, 3, 224, 224), (1, 3, 224, 224)),
     "r2plus1d": lambda: images(torchvision.models.video.r2plus1d_18(), (1, 3, 8, 56, 56)),
     "deeplab": deeplab,
     "raft": raft,
