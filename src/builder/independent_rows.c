@@ -3,6 +3,7 @@
 // The model is lowered again, with one symbol for the first axis of every input, and that axis is followed through
 // each primitive. Whatever no rule here vouches for is refused.
 #include "builder/engine.h"
+#include "ir/eval.h"
 
 // Where a tensor has the batch. Along `axis`, position i belongs to row i / inner % batch, and its value depends on
 // that row of the inputs alone: not on the other rows, on how many there are, or on the row's number.
@@ -10,6 +11,14 @@ typedef struct placement {
   int axis;       // -1 if the tensor is the same whatever the inputs hold
   ing_dim inner;  // NULL if all positions along the axis are equal, so that any split of it will do
 } placement;
+
+// What is known of a value. Exporters index a batch as `row * stride + offset`, which is harmless as long as it only
+// serves to read that same row.
+typedef struct reach {
+  ing_dim stride;     // NULL if the value does not depend on the row's number
+  ing_dim low, high;  // of the offset, or else of the value; NULL if they are not known
+  bool is_unsafe;     // it depends on the row's number or on the batch in some other way
+} reach;
 
 typedef struct proof {
   const ingot_engine *engine;
@@ -19,6 +28,7 @@ typedef struct proof {
   ing_dim batch;
   int next_input;
   placement *placements;  // by node
+  reach *node_reaches, *expr_reaches;
 } proof;
 
 static ing_dim axis_symbol(ing_graph *graph, const ingot_range *range, int axis, int64_t least) {
@@ -135,23 +145,123 @@ static bool view_keeps_rows(const proof *job, const ing_node *node) {
   return theirs < 0 || (ing_dim_is(node->view.starts[theirs], 0) && follows(job, node, source, theirs));
 }
 
-static bool is_position(const ing_expr *x, int axis) { return x->op == ING_X_INDEX && x->slot == axis; }
+static const reach unsafe = {.is_unsafe = true};
 
-// The position along the batch may serve only to read that same row.
-static bool expr_keeps_rows(const proof *job, const ing_node *node) {
-  const int axis = placed(job, node).axis;
-  const ing_expr_list parts = ing_x_flatten(job->stage->arena, 1, &node->expr);
-  for (int i = 0; i < parts.count; i++) {
-    const ing_expr *x = parts.items[i];
-    if (x->op == ING_X_DIM && varies(job, x->dim)) return false;
-    if (x->op == ING_X_ARG && !follows(job, node, node->inputs[x->slot], axis)) return false;
-    const int row_arg = x->op == ING_X_LOAD ? placed(job, node->inputs[x->slot]).axis : -1;
-    if (row_arg >= 0 && !follows(job, node, node->inputs[x->slot], row_arg)) return false;
-    for (int j = 0; j < x->arg_count; j++) {
-      if (is_position(x->args[j], axis) != (j == row_arg)) return false;
-    }
+static bool is_plain(reach value) { return !value.stride && !value.is_unsafe; }
+
+static reach constant_reach(ing_graph *graph, const void *data, int64_t count) {
+  int64_t low = INT32_MAX, high = 0;
+  for (int64_t i = 0; i < count; i++) {
+    const int64_t value = ing_read_element(ING_I64, data, i).i;
+    if (value < 0 || value > INT32_MAX) return (reach){0};
+    low = value < low ? value : low;
+    high = value > high ? value : high;
   }
-  return !is_position(node->expr, axis);
+  return (reach){NULL, ing_dim_const(graph, low), ing_dim_const(graph, high)};
+}
+
+static reach add_reaches(reach a, reach b) {
+  const ing_dim stride = a.stride && b.stride ? ing_dim_add(a.stride, b.stride) : a.stride ? a.stride : b.stride;
+  return (reach){stride, ing_dim_add(a.low, b.low), ing_dim_add(a.high, b.high)};
+}
+
+// Sums and products are followed only where they count from 0 and are small, so that they cannot wrap.
+static bool is_count(reach value) {
+  return value.low && ing_dim_lower(value.low) >= 0 && ing_dim_typical(value.high) <= INT32_MAX &&
+         (!value.stride || ing_dim_typical(value.stride) <= INT32_MAX);
+}
+
+static bool is_factor(reach value) { return is_count(value) && !value.stride && value.low == value.high; }
+
+static reach scale_reach(reach a, ing_dim factor) {
+  return (reach){a.stride ? ing_dim_mul(a.stride, factor) : NULL, ing_dim_mul(a.low, factor),
+                 ing_dim_mul(a.high, factor)};
+}
+
+// Whether an index into an axis of this extent stays within the row that it is computed for.
+static bool stays_in_row(const proof *job, reach index, ing_dim extent) {
+  return index.stride && is_count(index) && ing_dim_at_most(ing_dim_addi(index.high, 1), index.stride) &&
+         extent == ing_dim_mul(index.stride, job->batch);
+}
+
+static bool loads_own_row(const proof *job, const ing_node *node, const ing_expr *load) {
+  const ing_node *source = node->inputs[load->slot];
+  const placement theirs = placed(job, source);
+  for (int k = 0; k < load->arg_count; k++) {
+    if (k != theirs.axis && !is_plain(job->expr_reaches[load->args[k]->id])) return false;
+  }
+  if (!is_plain(job->node_reaches[source->id])) return false;
+  if (theirs.axis < 0) return true;
+  const ing_expr *row = load->args[theirs.axis];
+  if (row->op == ING_X_INDEX) return row->slot == placed(job, node).axis && follows(job, node, source, theirs.axis);
+  const reach index = job->expr_reaches[row->id];
+  return stays_in_row(job, index, source->shape.dims[theirs.axis]) && index.stride == theirs.inner;
+}
+
+static reach position_reach(const proof *job, const ing_node *node, int axis) {
+  placement *ours = &job->placements[node->id];
+  const ing_dim zero = ing_dim_const(node->graph, 0), one = ing_dim_const(node->graph, 1);
+  if (axis != ours->axis) {
+    // A score's positions are not those of its node.
+    return node->prim == ING_MAP ? (reach){NULL, zero, ing_dim_addi(node->shape.dims[axis], -1)} : (reach){0};
+  }
+  if (node->shape.dims[axis] != job->batch) return unsafe;
+  ours->inner = one;
+  return (reach){one, zero, zero};
+}
+
+static reach operation_reach(const proof *job, const ing_expr *x) {
+  const reach *known = job->expr_reaches;
+  const reach a = x->arg_count > 0 ? known[x->args[0]->id] : (reach){0};
+  const reach b = x->arg_count > 1 ? known[x->args[1]->id] : (reach){0};
+  if (x->op == ING_X_ADD && is_count(a) && is_count(b)) return add_reaches(a, b);
+  if (x->op == ING_X_MUL && is_count(a) && is_factor(b)) return scale_reach(a, b.low);
+  if (x->op == ING_X_MUL && is_factor(a) && is_count(b)) return scale_reach(b, a.low);
+  if (x->op == ING_X_CHECK && x->args[1]->op == ING_X_DIM && stays_in_row(job, a, x->args[1]->dim)) return a;
+  if (x->op == ING_X_SELECT && x->args[0]->op == ING_X_LT) {
+    // A negative index would count from the end.
+    const ing_expr *const *sides = x->args[0]->args;
+    if (ing_x_is(sides[1], 0) && is_count(known[sides[0]->id])) return known[x->args[2]->id];
+  }
+  for (int i = 0; i < x->arg_count; i++) {
+    if (!is_plain(known[x->args[i]->id])) return unsafe;
+  }
+  return (reach){0};
+}
+
+static reach expr_reach(const proof *job, const ing_node *node, const ing_expr *x) {
+  if (x->op == ING_X_DIM) return varies(job, x->dim) ? unsafe : (reach){NULL, x->dim, x->dim};
+  if (x->op == ING_X_CONST && x->dtype == ING_I64) return constant_reach(x->graph, &x->constant.i, 1);
+  if (x->op == ING_X_INDEX) return position_reach(job, node, x->slot);
+  if (x->op == ING_X_LOAD) return loads_own_row(job, node, x) ? (reach){0} : unsafe;
+  if (x->op != ING_X_ARG) return operation_reach(job, x);
+  const ing_node *input = node->inputs[x->slot];
+  return follows(job, node, input, placed(job, node).axis) ? job->node_reaches[input->id] : unsafe;
+}
+
+static bool expr_keeps_rows(const proof *job, const ing_node *node) {
+  const ing_expr_list parts = ing_x_flatten(job->stage->arena, 1, &node->expr);
+  for (int i = 0; i < parts.count; i++) job->expr_reaches[parts.items[i]->id] = expr_reach(job, node, parts.items[i]);
+  const reach result = job->expr_reaches[node->expr->id];
+  if (node->prim != ING_MAP || node->dtype != ING_I64) return is_plain(result);
+  job->node_reaches[node->id] = result;
+  return !result.is_unsafe;
+}
+
+// Row numbers may be moved about and go into expressions, but into no other primitive.
+static bool pass_on_reaches(const proof *job, const ing_node *node) {
+  if (node->prim == ING_CONSTANT && node->dtype == ING_I64) {
+    const int64_t count = ing_dim_value(ing_shape_count(node->graph, &node->shape));
+    job->node_reaches[node->id] = constant_reach(node->graph, node->data, count);
+  }
+  if (node->prim == ING_VIEW || node->prim == ING_RESHAPE) {
+    job->node_reaches[node->id] = job->node_reaches[node->inputs[0]->id];
+    return true;
+  }
+  for (int i = 0; node->prim != ING_MAP && i < node->input_count; i++) {
+    if (!is_plain(job->node_reaches[node->inputs[i]->id])) return false;
+  }
+  return true;
 }
 
 static bool matmul_keeps_rows(const proof *job, const ing_node *node) {
@@ -210,11 +320,17 @@ static _Noreturn void blame(const proof *job, const ing_origin *origin, const ch
 static void check_graph(proof *job, const ing_graph *graph) {
   const bool *live = ing_find_live(job->stage->arena, graph);
   job->placements = ING_NEW(job->stage->arena, placement, graph->nodes.count);
+  job->node_reaches = ING_NEW(job->stage->arena, reach, graph->nodes.count);
+  job->expr_reaches = ING_NEW(job->stage->arena, reach, graph->expr_count);
   for (int i = 0; i < graph->nodes.count; i++) {
     const ing_node *node = graph->nodes.items[i];
-    if (live[i] && !(find_axis(job, node) && keeps_rows(job, node))) {
+    if (live[i] && !(find_axis(job, node) && pass_on_reaches(job, node) && keeps_rows(job, node))) {
       blame(job, node->origin, "may make a row depend on the rest of its batch");
     }
+  }
+  for (int i = 0; i < graph->outputs.count; i++) {
+    const ing_node *output = graph->outputs.items[i];
+    if (!is_plain(job->node_reaches[output->id])) blame(job, output->origin, "gives the number of a row in its batch");
   }
   for (int i = 0; i < graph->guards.count; i++) {
     const ing_guard *guard = &graph->guards.items[i];

@@ -34,7 +34,15 @@ def with_token(g, x):
     return g.Concat(g.Expand(random(1, 1, 6), g.Concat(rows(g, x), [1, 6], axis=0)), x, axis=1)
 
 
+def flat_lookup(g, x, stride, count, first=0, perm=(0, 1, 2)):
+    """How transformers' masks index a batch."""
+    offsets = g.Add(g.Range(0, g.Mul(g.Squeeze(g.Shape(x, start=2)), count), 1), first)
+    index = g.Add(g.Mul(g.Unsqueeze(row_numbers(g, x), [1]), stride), offsets)
+    return g.Gather(g.Reshape(g.Transpose(x, perm=perm), [-1]), index)
+
+
 INDEPENDENT = {
+    "flat index": lambda g, x: flat_lookup(g, x, 24, 4),
     "identity": lambda g, x: g.Identity(x),
     "bias": lambda g, x: g.Relu(g.Add(x, random(6))),
     "convolution": lambda g, x: g.MaxPool(g.Conv(x, random(5, 4, 3), pads=[1, 1]), kernel_shape=[2]),
@@ -51,6 +59,12 @@ INDEPENDENT = {
 }
 
 DEPENDENT = {
+    "flat index past the row": lambda g, x: flat_lookup(g, x, 24, 4, first=1),
+    "flat index before the row": lambda g, x: flat_lookup(g, x, 24, 1, first=-1),
+    "flat index with a short stride": lambda g, x: flat_lookup(g, x, 12, 1),
+    "flat index of another order": lambda g, x: flat_lookup(g, x, 24, 1, perm=(1, 0, 2)),
+    "row number as an index": lambda g, x: g.Gather(random(100, 2), row_numbers(g, x)),
+    "sum of row numbers": lambda g, x: g.CumSum(g.Expand(g.Unsqueeze(row_numbers(g, x), [1]), [1, 3]), 1),
     "centred": lambda g, x: g.Sub(x, g.ReduceMean(x, [0])),
     "softmax": lambda g, x: g.Softmax(x, axis=0),
     "running sum": lambda g, x: g.CumSum(x, 0),
@@ -73,6 +87,7 @@ DEPENDENT = {
     "rows elsewhere": lambda g, x: g.Transpose(x, perm=[1, 0, 2]),
     "rows by data": lambda g, x: g.Transpose(g.NonZero(x)),
     "no rows": lambda g, x: g.Shape(x),
+    "shared noise": lambda g, x: g.Add(x, g.RandomNormal(shape=[6])),
     "random": lambda g, x: g.RandomNormalLike(x),
 }
 
