@@ -1,6 +1,7 @@
 """Ingot's backend in a real Triton on loopback, driven by tritonclient over HTTP and gRPC."""
 
 import contextlib
+import itertools
 import os
 import subprocess
 import threading
@@ -23,6 +24,7 @@ if not os.environ.get("TRITON") and not (BUILD / EXECUTABLE).exists():
     pytest.skip("Triton is missing: run scripts/setup.sh test", allow_module_level=True)
 
 PATIENCE = 120  # seconds; nothing here is timed
+DIRECT = {"channel_args": [("grpc.enable_http_proxy", 0)]}  # whatever proxy the environment names
 TABLE = random(1000, 4, seed=1)
 ON_CPU = "instance_group { kind: KIND_CPU count: 2 }"
 # Triton holds requests back until they fill a batch, so what shares a run does not depend on timing.
@@ -53,7 +55,7 @@ def lookup_engine():
 class Client:
     def __init__(self, server, api):
         self.api = api
-        options = {"network_timeout": PATIENCE, "connection_timeout": PATIENCE} if api is http else {}
+        options = {"network_timeout": PATIENCE, "connection_timeout": PATIENCE} if api is http else DIRECT
         self.triton = api.InferenceServerClient(f"127.0.0.1:{server.port + (api is grpc)}", **options)
 
     def infer(self, model, outputs=None, **feeds):
@@ -89,12 +91,14 @@ def load(server, request):
     """Writes a model into the repository, loads it, and gives its name."""
     name = request.node.name.translate(str.maketrans("[] ", "___"))
     folder = server.repository / name
+    stamps = itertools.count(int(time.time()) + 1000, 1000)  # Triton reloads only what is newer
 
     def load_model(model, config=ON_CPU):
         (folder / "1").mkdir(parents=True, exist_ok=True)
         (folder / "config.pbtxt").write_text(f'backend: "ingot"\n{config}\n')
         if isinstance(model, Graph):
             onnx.save(model.model(), folder / "1/model.onnx")
+            os.utime(folder / "1/model.onnx", (next(stamps),) * 2)
         elif model:
             (folder / "1/model.plan").write_bytes(model)
         with connect(server) as client:
