@@ -4,6 +4,7 @@ Where there is no GPU, test_cuda_simulated.py runs these on a simulated one. ING
 each kernel, spread over all that are offered.
 """
 
+import ctypes
 import math
 import os
 from fnmatch import fnmatchcase
@@ -288,6 +289,22 @@ def test_an_index_out_of_range_faults_and_the_next_run_works(device):
         assert_close(engine.run(g.feeds), expected(g, g.feeds))
 
 
+@pytest.mark.parametrize("kernel", ["depthwise*", "diagonal_[0-9]*"])
+def test_overflow_faults_but_an_infinite_input_does_not(device, monkeypatch, kernel):
+    monkeypatch.setenv("INGOT_CUDA_KERNEL", kernel)
+    g = Graph()
+    x = g.MaxPool(g.input(random(1, 8, 6, 6), "x"), kernel_shape=[2, 2])
+    y = g.Conv(x, np.ones((8, 1, 3, 3), np.float32), group=8, name="sums")
+    g.output(g.Conv(y, random(8, 8, 3, 3)))
+    engine = build(g, device, fp16=True)
+    assert any(fnmatchcase(step.kernel, kernel) for step in engine.steps)
+    with pytest.raises(ingotrt.Error, match="sums"):
+        engine.run({"x": np.full((1, 8, 6, 6), -7290, np.float32)})
+    for value in 7270, np.inf:
+        output = next(iter(engine.run({"x": np.full((1, 8, 6, 6), value, np.float32)}).values()))
+        assert np.isfinite(output).all() == np.isfinite(value)
+
+
 @pytest.mark.parametrize("level", [0, 2])
 def test_replays_give_the_same_bits(device, level):
     g = squeeze_and_excite(2, 24, 8, True)
@@ -297,6 +314,30 @@ def test_replays_give_the_same_bits(device, level):
     assert_close(first, expected(g, g.feeds))
     for _ in range(3):
         assert_close(engine.run(g.feeds), first, 0)
+
+
+def test_buffers_may_change_between_runs(device, tmp_path):
+    """Seven sets of addresses are more than a context keeps graphs for, so graphs are both reused and patched."""
+    g = Graph()
+    x = g.input(random(16, 32), "x")
+    g.output(g.Add(g.Softmax(g.MatMul(x, random(32, 32, scale=0.2))), x), name="y")
+    build(g, device, tf32=True).save(tmp_path / "engine")
+    engine = ingotrt.Runtime(ingotrt.Logger()).deserialize_cuda_engine((tmp_path / "engine").read_bytes())
+    context, cuda = engine.create_execution_context(), ctypes.CDLL("libcuda.so.1")
+    pointer, size = ctypes.c_void_p, ctypes.c_size_t(g.feeds["x"].nbytes)
+    primary, sets = pointer(), [(pointer(), pointer()) for _ in range(7)]
+    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(primary), 0) == cuda.cuCtxPushCurrent_v2(primary) == 0
+    assert not any(cuda.cuMemAlloc_v2(ctypes.byref(memory), size) for pair in sets for memory in pair)
+    for turn in [0, 1, 0, 1, 0, *range(7), 3, 0, 6]:
+        given, got = random(2, 16, 32)
+        cuda.cuMemcpyHtoDAsync_v2(sets[turn][0], pointer(given.ctypes.data), size, None)
+        assert cuda.cuStreamSynchronize(None) == 0
+        assert context.execute_v2([memory.value for memory in sets[turn]])
+        cuda.cuMemcpyDtoHAsync_v2(pointer(got.ctypes.data), sets[turn][1], size, None)
+        assert cuda.cuStreamSynchronize(None) == 0
+        assert_close(got, expected(g, {"x": given})["y"], 2e-3)
+    assert not any(cuda.cuMemFree_v2(memory) for pair in sets for memory in pair)
+    assert cuda.cuCtxPopCurrent_v2(ctypes.byref(primary)) == 0
 
 
 def test_other_scales_get_kernels_of_their_own(device):
