@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/parallel.h"
 #include "builder/engine.h"
 #include "engine/container.h"
 
@@ -128,12 +129,27 @@ static ing_blob open_file(load_job *job) {
   return (ing_blob){mapped->file.bytes, mapped->file.size};
 }
 
+#define COPY_PIECE ((size_t)2 << 20)
+
+typedef struct file_copy {
+  char *to;
+  const ing_file *from;
+} file_copy;
+
+static ing_status copy_piece(void *state, int index) {
+  const file_copy *job = state;
+  const size_t start = index * COPY_PIECE, left = job->from->size - start;
+  memcpy(job->to + start, (const char *)job->from->bytes + start, left < COPY_PIECE ? left : COPY_PIECE);
+  return ING_OK;
+}
+
 // Puts a private copy in the mapping's place, at the same address, so that what points into it stays right.
 static void detach_mapping(ing_arena *arena, const ing_file *file) {
   void *copy = mmap(NULL, file->mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (copy == MAP_FAILED) ing_raise(arena, ing_out_of_memory());
   madvise(copy, file->mapped, MADV_HUGEPAGE);
-  memcpy(copy, file->bytes, file->size);
+  file_copy job = {copy, file};
+  ing_status_free(ing_parallel_for(0, (int)((file->size + COPY_PIECE - 1) / COPY_PIECE), copy_piece, &job));
   if (mremap(copy, file->mapped, file->mapped, MREMAP_MAYMOVE | MREMAP_FIXED, file->bytes) == MAP_FAILED) {
     munmap(copy, file->mapped);
     ing_raise(arena, ing_out_of_memory());

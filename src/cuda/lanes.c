@@ -117,6 +117,8 @@ static void survey(ing_lanes *lanes) {
     const ing_write *write = &task->writes.items[i];
     lanes->written[i] = write->value;
     lanes->fast &= ing_dtype_is_float(write->to.dtype) && ing_dtype_bits(write->to.dtype) == 16;
+    // Where the model itself returns a map's result in 16 bits, the caller sees every digit of it.
+    lanes->fast &= task->kind != ING_TASK_MAP || buffer_of(offer, &write->to)->kind != ING_BUFFER_OUTPUT;
     lanes->quantises &= write->to.dtype == ING_I8 || write->to.dtype == ING_U8;
   }
   for (int i = 0; i < task->reductions.count; i++) {

@@ -48,6 +48,8 @@ void ing_dump_module(const ing_modules *modules, const ing_module *module, const
   }
 }
 
+enum { MOST_COMPILERS = 8 };
+
 typedef struct batch {
   const ing_modules *modules;
   ing_module_list missing;
@@ -117,7 +119,9 @@ void ing_compile_modules(ing_modules *modules, const ing_module_list *wanted, in
   }
   b->failures = ING_NEW(arena, ing_status, b->missing.count);
   ing_arena_defer(arena, free_failures, b);
-  ing_raise_if(arena, ing_parallel_for(0, b->missing.count, compile_one, b));
+  // NVRTC holds a lock for part of each compilation. More threads than this finish no sooner, and overrun the deadline.
+  const int threads = ing_usable_cores() < MOST_COMPILERS ? 0 : MOST_COMPILERS;
+  ing_raise_if(arena, ing_parallel_for(threads, b->missing.count, compile_one, b));
   int compiled = 0;
   for (int i = 0; i < b->missing.count; i++) {
     ing_module *module = b->missing.items[i];

@@ -75,6 +75,8 @@ static bool is_feature_map(const ing_node *x) {
   return x->prim == ING_CONV || x->prim == ING_WINDOW;
 }
 
+enum { FEW_ITEMS = 2 };
+
 static ing_node *flatten_channels_last(ing_node *matmul) {
   ing_node *flat = matmul->inputs[0];
   ing_node *w = matmul->inputs[1];
@@ -84,6 +86,8 @@ static ing_node *flatten_channels_last(ing_node *matmul) {
   ing_dim channels = x->shape.dims[1];
   ing_dim positions = ing_dim_product(x->graph, x->shape.rank - 2, x->shape.dims + 2);
   if (ing_dim_mul(channels, positions) != w->shape.dims[0]) return matmul;
+  // For a few items, writing the features in the weights' order costs nothing, and spares each load the permuting.
+  if (ing_dim_upper(flat->shape.dims[0]) <= FEW_ITEMS) return matmul;
   // Each column is permuted as a row of the transpose, which is how exporters store these weights.
   ing_node *columns = ing_move_axis(w, 1, 0);
   ing_node *split = ing_reshape(columns, &(ing_shape){3, {w->shape.dims[1], channels, positions}});

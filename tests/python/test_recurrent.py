@@ -84,17 +84,21 @@ def test_an_unknown_activation_is_named(device):
 
 
 @pytest.mark.devices("gpu")
-def test_a_long_layer_can_be_captured_but_a_choice_on_data_cannot(device):
+def test_an_unrolled_layer_can_be_captured_but_a_loop_or_a_choice_on_data_cannot(device):
     torch = pytest.importorskip("torch")
-    g = layer("LSTM", 40, full=False)
-    engine, x = build(g, device), torch.zeros(40, BATCH, WIDTH, device="cuda")
+    g = layer("LSTM", 4, full=False)
+    engine, x = build(g, device), torch.zeros(4, BATCH, WIDTH, device="cuda")
     engine.run([x])
+    looping, long = build(layer("LSTM", 400, full=False), device), torch.zeros(400, BATCH, WIDTH, device="cuda")
+    looping.run([long])
     choosing = Graph()
     choosing.output(choosing.NonZero(choosing.input(g.feeds["x"])))
     chooser = build(choosing, device)
     chooser.run([x])
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         outputs = engine.run([x])
+        with pytest.raises(ingotrt.Error, match="cannot be captured"):
+            looping.run([long])
         with pytest.raises(ingotrt.Error, match="cannot be captured"):
             chooser.run([x])
     x.copy_(torch.from_numpy(g.feeds["x"]))
