@@ -1,5 +1,6 @@
 """Each loader, multiply loop and finisher of the GEMM and attention kernels, at the edges of their tiles."""
 
+import os
 from fnmatch import fnmatch
 
 import numpy as np
@@ -167,6 +168,45 @@ def test_wgmma(device, monkeypatch, kernel, precision, make):
     if device == "gpu" and "wgmma" not in build(matmul(np.float16, 64, 64, 64), device).steps[0].kernel:
         pytest.skip("this GPU has no wgmma")
     run_on(kernel, precision, make, device, monkeypatch)
+
+
+def random_problem(rng, dtype):
+    def size(most, multiple=1):
+        return multiple * int(np.exp(rng.uniform(0, np.log(most // multiple + 1))))
+
+    grain = int(rng.choice([1, 8, 8, 8, 32]))
+    many = int(rng.choice([1, 1, 3000]))  # enough tiles for persistent blocks, teams and pairs
+    match rng.integers(7):
+        case 0:
+            return matmul(dtype, size(300) + 4 * many, size(900, grain), size(700, grain))
+        case 1:
+            return gated(dtype, size(5), 1 + size(300) + many, size(600, 8), size(300, grain))
+        case 2:
+            channels = 24 + size(400, 8)
+            return normalised(dtype, 2 + size(300) + 2 * many, channels, size(600, 8), shared=rng.random() < 0.5)
+        case 3:
+            mask = [None, "padding", "causal"][rng.integers(3)]
+            return attention(dtype, 1 + size(400), 1 + size(400), size(128, grain), size(128, grain), mask)
+    planar = rng.random() < 0.3
+    kernel = [(3, 3), (3, 3), (1, 1), (5, 3), (2, 4), (7, 7)][rng.integers(6)]
+    image = (size(3) + many // 200, size(4) if planar else size(130, grain), 16 + size(40), 16 + size(40))
+    strides = [[1, 1], [1, 1], [2, 2], [1, 2], [3, 1]][rng.integers(5)]
+    pads = [int(rng.integers(k)) for k in kernel * 2]
+    dilations = [int(rng.choice([1, 1, 1, 2])) for _ in kernel]
+    pool = [None, None, 2, 3][rng.integers(4)]
+    return conv(dtype, image, size(200, grain), kernel, pool, planar, strides=strides, pads=pads, dilations=dilations)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("INGOT_TRIALS", "60"))))
+def test_any_candidate_is_right(device, monkeypatch, seed):
+    """The tuner goes by time alone, so each candidate that is offered has to be right."""
+    rng = np.random.default_rng(seed)
+    dtype, options, tolerance = PRECISIONS[rng.choice(["f16", "f16", "f16", "tf32"])]
+    monkeypatch.setenv("INGOT_CUDA_CANDIDATE", str(rng.integers(10000)))
+    model = random_problem(rng, dtype)
+    engine = build(model, device, **options)
+    print([step.kernel for step in engine.steps])
+    assert_close(engine.run(model.feeds), expected(model, model.feeds), tolerance)
 
 
 @pytest.mark.compile_gpu
