@@ -56,8 +56,8 @@ def test_matmul_at_every_tile_height(device, cols, is_constant):
 def test_thin_matmul(device, cols, is_constant):
     g = Graph()
     x = g.input(random(1, 333), dims=["m", 333])
-    b = random(333, cols, scale=0.1)
-    g.output(g.Gelu(g.Add(g.MatMul(x, b if is_constant else g.input(b)), random(cols))))
+    b = random(333, cols, scale=0.02)
+    g.output(g.Gelu(g.Add(g.MatMul(x, b if is_constant else g.input(b)), 2 + random(cols, scale=0.1))))
     check(g, device, *({**g.feeds, x: random(rows, 333)} for rows in [1, 1, 3, 6]))
 
 
