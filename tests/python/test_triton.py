@@ -17,6 +17,7 @@ from bench.triton_server import EXECUTABLE, SERVE, Server
 from conftest import BUILD
 from graphs import Graph, assert_close, build, random
 
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # other tests fork, and their children have no use for gRPC
 grpc = pytest.importorskip("tritonclient.grpc")
 http = pytest.importorskip("tritonclient.http")
 utils = pytest.importorskip("tritonclient.utils")
@@ -137,6 +138,13 @@ def test_the_configuration_completes_itself(server, load):
         ("vectors", "TYPE_FP32", [-1, 4]),
         ("total", "TYPE_INT64", [1]),
     ]
+
+
+def test_whole_shapes_in_the_configuration_turn_batching_off(server, load):
+    name = load(lookup(), 'input { name: "ids" data_type: TYPE_INT64 dims: [-1, -1] }')
+    assert server.get(f"/v2/models/{name}/config")["max_batch_size"] == 0
+    with connect(server) as client:
+        assert np.array_equal(client.infer(name, ids=ids(40, 2)).as_numpy("total"), ids(40, 2).sum(axis=1))
 
 
 def test_mixed_batch_sizes_and_shapes(server, load, api):
