@@ -108,6 +108,8 @@ class Host:
 
 @pytest.fixture
 def host(device, build_dir, tmp_path):
+    if not (build_dir / "tests/libtriton_host.so").exists():
+        pytest.skip("this build has no stand-in for Triton")
     host = Host(build_dir, tmp_path, device == "gpu")
     yield host
     host.close()
