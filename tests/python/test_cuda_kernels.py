@@ -355,10 +355,14 @@ def test_other_scales_get_kernels_of_their_own(device):
 def test_fast_functions_stay_within_half_precision(device):
     g = Graph()
     values = np.linspace(-12, 12, 4096).astype(np.float16)
-    x = g.input(values)
-    g.output(g.Gelu(x), g.Mul(x, g.Sigmoid(x)), g.Sigmoid(x), g.Tanh(x))
+    x, other = (g.input(values.repeat(2)[None, None]) for _ in range(2))
+    for y in g.Gelu(x), g.Mul(x, g.Sigmoid(x)), g.Sigmoid(other), g.Tanh(x):
+        g.output(g.MaxPool(y, kernel_shape=[2], strides=[2]))  # so that y is stored, and is not itself an output
+    sources = []
+    engine = build(g, device, dump=lambda _, text: sources.append(text))
+    assert all(f"ing_fast_{name}(" in "".join(sources) for name in ("gelu", "silu", "sigmoid", "tanh"))
     exact = values.astype(np.float64)
     sigmoid = 1 / (1 + np.exp(-exact))
     wanted = [exact * (1 + np.vectorize(math.erf)(exact / 2**0.5)) / 2, exact * sigmoid, sigmoid, np.tanh(exact)]
-    for got, want in zip(build(g, device).run(g.feeds).values(), wanted, strict=True):
+    for got, want in zip(engine.run(g.feeds).values(), wanted, strict=True):
         assert np.all(np.abs(got - want) <= 2**-10 * np.maximum(np.abs(want), np.abs(exact)))
