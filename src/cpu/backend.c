@@ -107,6 +107,7 @@ static ing_program *compile(ing_device *device, ing_schedule *schedule, const in
   ing_cpu_planner planner = {.arena = arena,
                              .schedule = schedule,
                              .kernels = ((cpu_device *)device)->kernels,
+                             .threads = ((cpu_device *)device)->threads,
                              // Each task may add one scratch buffer.
                              .constants = ING_NEW(arena, const char *, schedule->buffers.count + schedule->tasks.count),
                              .packed = {.arena = arena}};

@@ -55,10 +55,10 @@ const ing_cpu_pairs *ing_cpu_plan_pairs(ing_cpu_planner *planner, const ing_task
     return *slot;
   }
   ing_cpu_pairs *pairs = *slot = ING_NEW(planner->arena, ing_cpu_pairs, 1);
-  ing_cpu_kernels narrower = *planner->kernels;
-  narrower.panel_vectors = ING_CPU_PAIRED_VECTORS;
-  const ing_cpu_panels panels = ing_cpu_lay_out_panels(
-      &narrower, ING_F32, ing_cpu_product(weights.tap_extents, weights.tap_rank) * weights.depth, weights.cols);
+
+  const ing_cpu_panels panels = ing_cpu_lay_out_narrow_panels(
+      planner->kernels, ING_F32, ing_cpu_product(weights.tap_extents, weights.tap_rank) * weights.depth, weights.cols,
+      ING_CPU_PAIRED_VECTORS);
   const int64_t padded = panels.count * panels.width;
   char *packed = ing_cpu_allocate_weights(planner, panels.matrix_bytes);
   float *factors = ing_cpu_allocate_weights(planner, panels.rows * 4);

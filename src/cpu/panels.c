@@ -30,10 +30,15 @@ ing_cpu_weights ing_cpu_describe_weights(const ing_task *task, const ing_cpu_vie
 }
 
 ing_cpu_panels ing_cpu_lay_out_panels(const ing_cpu_kernels *kernels, ing_dtype dtype, int64_t rows, int64_t cols) {
+  return ing_cpu_lay_out_narrow_panels(kernels, dtype, rows, cols, kernels->panel_vectors);
+}
+
+ing_cpu_panels ing_cpu_lay_out_narrow_panels(const ing_cpu_kernels *kernels, ing_dtype dtype, int64_t rows,
+                                             int64_t cols, int64_t widest) {
   ing_cpu_panels panels = {dtype, dtype == ING_I8 ? 4 : (int64_t)ing_dtype_size(dtype), kernels->lanes, rows, cols};
   rows += dtype == ING_I8;
   const int64_t vectors = ing_cpu_ceil_div(cols, panels.lanes);
-  panels.width = ing_cpu_even_part(ing_cpu_max(vectors, 1), kernels->panel_vectors) * panels.lanes;
+  panels.width = ing_cpu_even_part(ing_cpu_max(vectors, 1), widest) * panels.lanes;
   panels.count = ing_cpu_ceil_div(cols, panels.width);
   panels.panel_bytes = rows * panels.width * panels.size;
   panels.matrix_bytes = rows * vectors * panels.lanes * panels.size;

@@ -29,6 +29,9 @@ typedef struct ing_cpu_panels {
 
 ing_cpu_panels ing_cpu_lay_out_panels(const ing_cpu_kernels *kernels, ing_dtype dtype, int64_t rows, int64_t cols);
 
+// With panels of at most this many vectors.
+ing_cpu_panels ing_cpu_lay_out_narrow_panels(const ing_cpu_kernels *kernels, ing_dtype dtype, int64_t rows,
+                                             int64_t cols, int64_t widest);
 ing_cpu_panels ing_cpu_lay_out_columns(const ing_cpu_kernels *kernels, int64_t rows, int64_t cols);
 
 static inline int64_t ing_cpu_panel_cols(const ing_cpu_panels *panels, int64_t panel) {
@@ -44,7 +47,7 @@ void ing_cpu_pack_panel(const ing_cpu_kernels *kernels, const ing_cpu_weights *w
                         const char *matrix, int64_t panel, char *out);
 
 // The slot where the planner remembers weights of this view that were packed in this way: 0 as usual, 1 in quads, -1
-// in pairs, -2 by column, or the side of a Winograd tile.
+// in pairs, -2 by column, or the side of a Winograd tile times its panels' width.
 void **ing_cpu_packed_slot(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights, int way);
 // Packs every matrix of a constant.
 const char *ing_cpu_pack_constant(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,

@@ -31,6 +31,7 @@ typedef struct ing_cpu_planner {
   ing_arena *arena;
   ing_schedule *schedule;
   const ing_cpu_kernels *kernels;
+  int threads;
   const char **constants;  // by buffer: the program's own copy, of those that kernels read as they are
   ing_table packed;        // weights that several tasks use are packed once
   char *spare;             // what is left of the last block of weight memory

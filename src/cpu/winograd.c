@@ -9,6 +9,7 @@
 #include "schedule/access.h"
 
 #define FEWEST_CHANNELS 16
+#define FEWEST_HEAVY_TILES 24
 #define BLOCK_BYTES (400 << 10)
 #define BYTES_A_CYCLE 8  // from memory, to one core
 
@@ -179,9 +180,11 @@ static void cut_blocks(ing_cpu_binder *binder, bound_winograd *conv, int64_t wan
   const int64_t fitting = BLOCK_BYTES / (plan->points * (plan->channels + panels->width) * 4);
   // Weights that do not stay in the cache need enough rows to pay for their fetching.
   const bool is_heavy = panels->matrix_bytes > BLOCK_BYTES;
-  int64_t most = ing_cpu_clamp(fitting, is_heavy ? 24 : height, 40);
+  int64_t most = ing_cpu_clamp(fitting, is_heavy ? FEWEST_HEAVY_TILES : height, 40);
   most = is_heavy && conv->tiles <= 64 ? conv->tiles : most;
-  most = ing_cpu_min(most, ing_cpu_ceil_div(conv->tiles * (is_heavy ? panels->count : 1), wanted));
+  most =
+      ing_cpu_min(most, is_heavy ? ing_cpu_ceil_div(conv->tiles * panels->count, ing_cpu_min(wanted, binder->threads))
+                                 : ing_cpu_ceil_div(conv->tiles, wanted));
   conv->block_tiles = ing_cpu_min(ing_cpu_round_up(ing_cpu_even_part(conv->tiles, most), height), conv->tiles);
   const int64_t blocks = ing_cpu_ceil_div(conv->tiles, conv->block_tiles);
   conv->job_panels = ing_cpu_ceil_div(panels->count, ing_cpu_ceil_div(wanted, blocks));
@@ -279,14 +282,28 @@ static int choose_side(const ing_cpu_planner *planner, const ing_task *task, int
   return best;
 }
 
+// With few tiles, time goes into fetching the weights, so each thread should have a panel of its own to fetch.
+static int64_t choose_panel_vectors(const ing_cpu_planner *planner, const ing_task *task, int side) {
+  int64_t extents[4];
+  find_extents(task, NULL, extents);
+  const double tiles =
+      (double)extents[0] * (double)ing_cpu_ceil_div(extents[1], side) * (double)ing_cpu_ceil_div(extents[2], side);
+  const int64_t blocks =
+      tiles < planner->threads * FEWEST_HEAVY_TILES ? (int64_t)tiles / FEWEST_HEAVY_TILES : planner->threads;
+  const int64_t panels = ing_cpu_ceil_div(planner->threads, ing_cpu_max(blocks, 1));
+  const int64_t vectors = ing_cpu_ceil_div(extents[3], planner->kernels->lanes);
+  return ing_cpu_clamp(vectors / panels, 1, planner->kernels->panel_vectors);
+}
+
 static const char *transform_weights(ing_cpu_planner *planner, const winograd_plan *plan, const ing_cpu_view *w,
                                      const ing_cpu_weights *weights) {
-  void **slot = ing_cpu_packed_slot(planner, w, weights, plan->side);
+  void **slot = ing_cpu_packed_slot(planner, w, weights, plan->side * (int)plan->panels.width);
   if (*slot) {
     return *slot;
   }
   char *packed = *slot = ing_cpu_allocate_weights(planner, plan->panels.matrix_bytes);
-  const ing_cpu_panels direct = ing_cpu_lay_out_panels(planner->kernels, ING_F32, 9 * plan->channels, weights->cols);
+  const ing_cpu_panels direct = ing_cpu_lay_out_narrow_panels(planner->kernels, ING_F32, 9 * plan->channels,
+                                                              weights->cols, plan->panels.width / plan->panels.lanes);
   char *taps = ing_aligned_alloc((size_t)direct.panel_bytes);
   if (!taps) {
     ing_raise(planner->arena, ing_out_of_memory());
@@ -312,7 +329,8 @@ ing_cpu_step ing_cpu_plan_winograd(ing_cpu_planner *planner, const ing_task *tas
   }
   winograd_plan *plan = ING_NEW(planner->arena, winograd_plan, 1);
   *plan = (winograd_plan){ing_cpu_plan_epilogue(planner, task, true), side, (side + 2) * (side + 2), weights.depth};
-  plan->panels = ing_cpu_lay_out_panels(planner->kernels, ING_F32, plan->points * plan->channels, weights.cols);
+  plan->panels = ing_cpu_lay_out_narrow_panels(planner->kernels, ING_F32, plan->points * plan->channels, weights.cols,
+                                               choose_panel_vectors(planner, task, side));
   plan->weights = transform_weights(planner, plan, &w, &weights);
   ing_cpu_use(planner, &task->operands.items[0]);
   return ing_cpu_make_step(
