@@ -88,33 +88,29 @@ static size_t padding_for(const void *address, size_t alignment) { return -(uint
 
 // Cleared and aligned to 64 bytes, or NULL.
 static char *add_block(ing_arena *arena, size_t bytes) {
-  block *added = bytes < PTRDIFF_MAX / 2 ? ing_calloc(1, sizeof(block) + 63 + bytes) : NULL;
+  if (bytes >= PTRDIFF_MAX / 2) return NULL;
+  const bool is_huge = arena->chunk_count >= SMALL_CHUNKS && bytes > HUGE_CHUNK_BYTES / 2;
+  block *added = is_huge ? ing_aligned_alloc(64 + bytes) : ing_calloc(1, sizeof(block) + 63 + bytes);
   if (!added) return NULL;
+  if (is_huge) memset(added, 0, 64 + bytes);
   added->previous = arena->blocks;
   arena->blocks = added;
   return (char *)(added + 1) + padding_for(added + 1, 64);
 }
 
 static bool add_chunk(ing_arena *arena) {
-  if (arena->chunk_count < SMALL_CHUNKS) {
-    arena->next = add_block(arena, CHUNK_BYTES);
-    arena->left = arena->next ? CHUNK_BYTES : 0;
-    arena->chunk_count++;
-    return arena->next != NULL;
-  }
-  block *added = ing_aligned_alloc(HUGE_CHUNK_BYTES);
-  if (!added) return false;
-  memset(added, 0, HUGE_CHUNK_BYTES);
-  added->previous = arena->blocks;
-  arena->blocks = added;
-  arena->next = (char *)added + 64;
-  arena->left = HUGE_CHUNK_BYTES - 64;
-  return true;
+  const size_t bytes = arena->chunk_count < SMALL_CHUNKS ? CHUNK_BYTES : HUGE_CHUNK_BYTES - 64;
+  arena->next = add_block(arena, bytes);
+  arena->left = arena->next ? bytes : 0;
+  arena->chunk_count++;
+  return arena->next != NULL;
 }
 
 static void *try_alloc(ing_arena *arena, size_t bytes) {
   if (bytes == 0) bytes = 1;
-  if (bytes > LARGEST_SHARED) return add_block(arena, bytes);
+  const bool is_shared = bytes <= LARGEST_SHARED ||
+                         (LARGEST_SHARED && arena->chunk_count >= SMALL_CHUNKS && bytes <= HUGE_CHUNK_BYTES / 2);
+  if (!is_shared) return add_block(arena, bytes);
   size_t padding = padding_for(arena->next, bytes >= 256 ? 64 : 16);
   if (padding + bytes > arena->left) {
     if (!add_chunk(arena)) return NULL;
