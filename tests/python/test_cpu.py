@@ -127,6 +127,13 @@ def test_depthwise(device, taps, stride, dilation, ending):
     assert kernels(engine) == ["depthwise_f32" + "_program" * (ending == "program")]
 
 
+def test_winograd_panels_narrow_for_many_threads(device):
+    g = Graph()
+    g.output(conv(g, conv(g, g.input(random(1, 4, 14, 14)), 4, 96, (1, 1)), 96, 136, (3, 3), pads=[1] * 4))
+    one, many = (check(g, device, threads=threads) for threads in (1, 8))
+    assert_close(many.run(g.feeds), one.run(g.feeds), 0)
+
+
 @pytest.mark.parametrize("kernel", [(1, 3, 3), (3, 1, 1)])
 def test_convolution_of_frames(device, kernel):
     g = Graph()
