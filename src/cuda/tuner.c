@@ -17,7 +17,7 @@ static const struct {
   int ranks;
   double seconds_per_site, least_seconds, most_seconds;
 } budgets[] = {{0, 0, 0, 0},        {2, 0.04, 0.3, 3}, {4, 0.08, 0.6, 6},
-               {10, 0.13, 0.8, 10}, {20, 0.8, 5, 60},  {40, 10, 60, 1200}};
+               {10, 0.11, 0.8, 10}, {20, 0.8, 5, 60},  {40, 10, 60, 1200}};
 
 // With at least this many seconds, the budget is spent in several rounds, each of which learns from the last.
 enum { ROUNDS = 3, LEAST_SECONDS_FOR_ROUNDS = 3, MOST_FAMILIES = 16, MOST_SPAN = 8 };
@@ -374,9 +374,9 @@ static void correct_estimates(const tuner *t, const site_list *sites) {
 
 static double budget_seconds(const tuner *t, int site_count) {
   const int effort = t->options->effort;
-  const double seconds =
-      fmin(fmax(budgets[effort].seconds_per_site * (site_count + t->task_count / 5.0), budgets[effort].least_seconds),
-           budgets[effort].most_seconds);
+  const double seconds = fmin(
+      fmax(budgets[effort].seconds_per_site * (site_count + t->task_count / 2.0 - 4), budgets[effort].least_seconds),
+      budgets[effort].most_seconds);
   // A smaller machine gets longer, but not in proportion.
   return seconds * sqrt(fmax(1, 16.0 / ing_usable_cores()));
 }

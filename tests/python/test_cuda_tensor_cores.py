@@ -94,6 +94,8 @@ HOPPER = [
     *case("*_128x64x*matrix*split8*wgmma", matmul, 100, 1104, 128),
     *case("*_128x256x*matrix_team1x2_fit1__wgmma", matmul, 5000, 328, 1016),
     *case("*_128x128x*matrix_team2x1*pair*wgmma", matmul, 9050, 328, 504, precisions=BOTH),
+    *case("*_192x192x*matrix_team1x3*wgmma", matmul, 6304, 328, 760),
+    *case("*halo24_team1x3*wgmma", conv, (5, 64, 30, 41), 72),
     *case("*matrix_team3x1*resident*wgmma", matmul, 40001, 64, 200),
     *case("*matrix*wgmma", matmul, 70, 72, 44, constant=False, precisions=BOTH),
     *case("*fit2_map__*", gated, 3, 50, 200, 40, precisions=BOTH),

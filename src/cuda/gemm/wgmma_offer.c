@@ -60,7 +60,7 @@ static bool may_be_wanted(const ing_offer *offer, const ing_wgmma_plan *plan) {
 }
 
 static void offer_tiles(ing_offer *offer, ing_wgmma_plan plan) {
-  static const int crews[][2] = {{1, 1}, {1, 2}, {2, 1}, {3, 1}};
+  static const int crews[][2] = {{1, 1}, {1, 2}, {1, 3}, {2, 1}, {3, 1}};
   const int64_t columns = ing_typical_size(plan.gemm->columns);
   for (plan.tile_n = 32; plan.tile_n <= 256; plan.tile_n += 32) {
     // A narrower tile that needs no more tiles is better in every way.
@@ -71,7 +71,7 @@ static void offer_tiles(ing_offer *offer, ing_wgmma_plan plan) {
       const int widest = ing_loader_is_patch(plan.loader) ? plan.team_groups : 1;
       for (plan.blocks = 1; plan.blocks <= 4 && plan.blocks * plan.tile_n <= 384; plan.blocks *= 2) {
         if (!may_be_wanted(offer, &plan)) continue;
-        for (plan.blocks_x = 1; plan.blocks_x <= widest; plan.blocks_x++) {
+        for (plan.blocks_x = 1; plan.blocks_x <= widest; plan.blocks_x += widest > 2 ? 2 : 1) {
           for (plan.blocks_per_sm = 1; plan.blocks_per_sm <= 2; plan.blocks_per_sm++) offer_sharings(offer, plan);
         }
       }

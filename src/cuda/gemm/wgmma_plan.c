@@ -54,10 +54,11 @@ static bool assign_registers(ing_wgmma_plan *plan) {
   const int groups = plan->teams * plan->team_groups, sums = plan->blocks * plan->tile_n / 2;
   const bool cells = plan->loader == ING_LOADER_CELLS;
   // Registers can be handed over only by whole warpgroups.
-  const bool hand_over = groups == 2 && sums > 96 && plan->blocks_per_sm == 1 && !cells;
+  const bool is_short = groups == 2 ? sums > 96 : plan->team_groups == 3 && sums > 64;
+  const bool hand_over = is_short && plan->blocks_per_sm == 1 && !cells;
   plan->threads = 128 * groups + (hand_over || cells ? 128 : 64);
-  plan->consumer_registers = hand_over ? 232 : 0;
-  const int limit = hand_over ? 232 : ing_register_limit(plan->threads * plan->blocks_per_sm);
+  plan->consumer_registers = !hand_over ? 0 : groups == 2 ? 232 : 152;
+  const int limit = hand_over ? plan->consumer_registers : ing_register_limit(plan->threads * plan->blocks_per_sm);
   const int least_reads = 4 * plan->blocks * plan->gemm->read_bytes;
   plan->read_budget = limit - sums - (sums > 160 ? 40 : 44);
   if (plan->gemm->map) plan->read_budget -= 40 * plan->blocks;
