@@ -103,7 +103,8 @@ static ing_memory memory_of(const ing_offer *offer, int index, bool written) {
                            .dtype = buffer->dtype,
                            .part_count = (int)((copy->bytes + COPY_PART_BYTES - 1) / COPY_PART_BYTES),
                            .pack = copy_part,
-                           .state = copy};
+                           .state = copy,
+                           .as_is = buffer->data};
   return (ing_memory){.buffer = -1, .dtype = buffer->dtype, .weights = weights};
 }
 

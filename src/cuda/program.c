@@ -11,19 +11,22 @@ typedef struct part {
   const ing_weights *weights;
   int index;
   size_t offset;
+  int run;  // parts of one run have no weights between them that are uploaded directly
 } part;
 
 typedef struct upload {
-  void *to;
+  size_t offset;
   const void *from;
   size_t bytes;
 } upload;
 
 typedef struct packing {
-  ing_cuda_device *device;
+  const ing_cuda_program *program;
+  const ing_plan_list *plans;
   upload ready;
   char *batch;  // the half of `staging` that is being filled
   ING_LIST(part) parts;
+  ING_LIST(upload) direct;  // large constants that need no packing
   size_t bytes, largest;
   char *staging;  // holds one batch of whole weights, from part `first` on
   int first;
@@ -36,19 +39,29 @@ static void place_weights(ing_arena *arena, ing_table *placed, packing *p, ing_m
   memory->offset = first ? first->offset : p->bytes;
   if (!first) {
     *ing_table_slot(placed, &weights->key, sizeof(weights->key)) = memory;
-    for (int i = 0; i < weights->part_count; i++) {
-      ING_PUSH(arena, p->parts, (part){weights, i, p->bytes});
+    const bool is_direct = weights->as_is && weights->bytes >= BATCH_BYTES;
+    if (is_direct) {
+      ING_PUSH(arena, p->direct, (upload){p->bytes, weights->as_is, weights->bytes});
+    }
+    for (int i = 0; !is_direct && i < weights->part_count; i++) {
+      ING_PUSH(arena, p->parts, (part){weights, i, p->bytes, p->direct.count});
     }
     p->bytes += (weights->bytes + WEIGHTS_ALIGNMENT - 1) / WEIGHTS_ALIGNMENT * WEIGHTS_ALIGNMENT;
-    p->largest = weights->bytes > p->largest ? weights->bytes : p->largest;
+    p->largest = !is_direct && weights->bytes > p->largest ? weights->bytes : p->largest;
   }
+}
+
+static ing_status send(const packing *p, const upload *piece) {
+  return piece->bytes
+             ? ing_cuda_upload(p->program->device, p->program->weights + piece->offset, piece->from, piece->bytes)
+             : ING_OK;
 }
 
 // Item 0 uploads the batch before, while the others pack this one into the other half of the staging memory.
 static ing_status pack_or_upload(void *state, int index) {
   const packing *p = state;
   if (index == 0) {
-    return p->ready.bytes ? ing_cuda_upload(p->device, p->ready.to, p->ready.from, p->ready.bytes) : ING_OK;
+    return send(p, &p->ready);
   }
   const part *item = &p->parts.items[p->first + index - 1];
   item->weights->pack(item->weights->state, item->index, p->batch + (item->offset - p->parts.items[p->first].offset));
@@ -56,32 +69,30 @@ static ing_status pack_or_upload(void *state, int index) {
 }
 
 // Packing in batches keeps the host's copy small, and spares it the page faults that would cost more than the packing.
-static ing_status upload_batches(const ing_cuda_program *program, packing *p, size_t room) {
+static ing_status upload_batches(packing *p, size_t room) {
   const part *parts = p->parts.items;
-  p->device = program->device;
+
   for (int end = 0; end < p->parts.count; p->first = end) {
     const size_t start = parts[p->first].offset;
-    while (end < p->parts.count && parts[end].offset + parts[end].weights->bytes - start <= room) {
+    while (end < p->parts.count && parts[end].run == parts[p->first].run &&
+           parts[end].offset + parts[end].weights->bytes - start <= room) {
       end++;
     }
     p->batch = p->batch == p->staging ? p->staging + room : p->staging;
     ING_TRY(ing_parallel_for(0, 1 + end - p->first, pack_or_upload, p));
-    p->ready =
-        (upload){program->weights + start, p->batch, parts[end - 1].offset + parts[end - 1].weights->bytes - start};
+    p->ready = (upload){start, p->batch, parts[end - 1].offset + parts[end - 1].weights->bytes - start};
   }
   return pack_or_upload(p, 0);
 }
 
-static ing_status upload_weights(ing_cuda_program *program, packing *p) {
-  ING_TRY(ing_cuda_allocate(&program->device->base, p->bytes + WEIGHTS_ALIGNMENT, false, &program->allocation));
-  program->weights = (char *)program->allocation + (0 - (uintptr_t)program->allocation) % WEIGHTS_ALIGNMENT;
+static ing_status pack_weights(packing *p) {
   const size_t least = p->largest > BATCH_BYTES ? p->largest : p->bytes < BATCH_BYTES ? p->bytes : BATCH_BYTES;
   const size_t room = (least + WEIGHTS_ALIGNMENT - 1) / WEIGHTS_ALIGNMENT * WEIGHTS_ALIGNMENT;
   p->staging = ing_aligned_alloc(2 * room);
   if (!p->staging) {
     return ing_out_of_memory();
   }
-  const ing_status status = upload_batches(program, p, room);
+  const ing_status status = upload_batches(p, room);
   ing_free(p->staging);
   return status;
 }
@@ -102,6 +113,24 @@ static ing_status load_code(const ing_cuda_program *program, const ing_plan_list
     }
   }
   return ING_OK;
+}
+
+static ing_status load_the_rest(const packing *p) {
+  for (int i = 0; i < p->direct.count; i++) {
+    ING_TRY(send(p, &p->direct.items[i]));
+  }
+  bool pushed = false;
+  ING_TRY(ing_cuda_enter(p->program->device, &pushed));
+  return ing_cuda_leave(p->program->device, pushed, load_code(p->program, p->plans));
+}
+
+static ing_status load_half(void *state, int index) { return index == 0 ? load_the_rest(state) : pack_weights(state); }
+
+// The driver's work goes on beside the packing.
+static ing_status load_program(ing_cuda_program *program, packing *p) {
+  ING_TRY(ing_cuda_allocate(&program->device->base, p->bytes + WEIGHTS_ALIGNMENT, false, &program->allocation));
+  program->weights = (char *)program->allocation + (0 - (uintptr_t)program->allocation) % WEIGHTS_ALIGNMENT;
+  return ing_parallel_for(0, 2, load_half, p);
 }
 
 static void note_plan(const ing_modules *modules, const ing_plan *plan, ing_table *placed, packing *p) {
@@ -168,8 +197,8 @@ ing_program *ing_cuda_compile(ing_device *base, ing_schedule *schedule, const in
   list_steps(arena, program);
 
   ing_table placed = {.arena = arena};
-  packing p = {0};
   ing_plan_list all = {0};
+  packing p = {.program = program, .plans = &all};
   for (int v = 0; v < program->variants.list.count; v++) {
     const ing_plan_list *plans = &program->variants.list.items[v].plans;
     choose_directions(plans);
@@ -180,10 +209,7 @@ ing_program *ing_cuda_compile(ing_device *base, ing_schedule *schedule, const in
   }
   if (base->can_run) {
     ing_arena_defer(arena, release_weights, program);
-    ing_raise_if(arena, upload_weights(program, &p));
-    bool pushed = false;
-    ing_raise_if(arena, ing_cuda_enter(device, &pushed));
-    ing_raise_if(arena, ing_cuda_leave(device, pushed, load_code(program, &all)));
+    ing_raise_if(arena, load_program(program, &p));
   }
   return (ing_program *)program;
 }

@@ -366,3 +366,12 @@ def test_fast_functions_stay_within_half_precision(device):
     wanted = [exact * (1 + np.vectorize(math.erf)(exact / 2**0.5)) / 2, exact * sigmoid, sigmoid, np.tanh(exact)]
     for got, want in zip(engine.run(g.feeds).values(), wanted, strict=True):
         assert np.all(np.abs(got - want) <= 2**-10 * np.maximum(np.abs(want), np.abs(exact)))
+
+
+def test_a_large_table_between_packed_weights(device):
+    """The table is uploaded from where it lies, while the weights on either side go through batches."""
+    g = Graph()
+    before = g.MatMul(g.input(random(2, 64)), random(64, 64))
+    rows = g.Gather(random(70000, 64), g.Add(g.ArgMax(before, axis=1, keepdims=0), np.array([0, 69900])))
+    g.output(g.MatMul(g.Add(rows, before), random(64, 24)))
+    assert_close(build(g, device).run(g.feeds), expected(g, g.feeds), 2e-5)

@@ -3,9 +3,6 @@
 // Weights are packed on the host, once; any other b by a launch of its own.
 #include <inttypes.h>
 #include <string.h>
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
 
 #include "cuda/gemm/gemm.h"
 #include "ir/eval.h"
@@ -94,33 +91,16 @@ static uint32_t round_to_tf32(float value) {
   return isnan(value) ? ING_F32_NAN_BITS : would_be_infinite ? bits : rounded;
 }
 
-#ifdef __x86_64__
-// Rounding in software would be most of the time that an engine takes to load.
-__attribute__((target("f16c"))) static void round_to_f16(const float *values, int count, uint16_t *out) {
-  for (int i = 0; i < count; i += 8) {
-    _mm_storeu_si128((__m128i *)(out + i), _mm256_cvtps_ph(_mm256_loadu_ps(values + i), _MM_FROUND_TO_NEAREST_INT));
-  }
-}
-#endif
-
 static void convert_row(ing_operand operand, const float *values, int count, void *out) {
-#ifdef __x86_64__
-  if (operand == ING_OPERAND_F16 && count % 8 == 0 && __builtin_cpu_supports("avx2")) {
-    round_to_f16(values, count, out);
-    return;
-  }
-#endif
-  uint16_t *halves = out;
-  uint32_t *words = out;
-  for (int i = 0; i < count; i++) {
-    switch (operand) {
-      case ING_OPERAND_F16: halves[i] = ing_store_f16(values[i]); break;
-      case ING_OPERAND_BF16: halves[i] = ing_store_bf16(values[i]); break;
-      case ING_OPERAND_TF32: words[i] = round_to_tf32(values[i]); break;
-      case ING_OPERAND_F32: words[i] = ing_f32_bits(values[i]); break;
-      case ING_OPERAND_I8:
-      case ING_OPERAND_U8: ((int8_t *)out)[i] = (int8_t)values[i]; break;
-    }
+  switch (operand) {
+    case ING_OPERAND_TF32:
+      for (int i = 0; i < count; i++) ((uint32_t *)out)[i] = round_to_tf32(values[i]);
+      break;
+    case ING_OPERAND_I8:
+    case ING_OPERAND_U8:
+      for (int i = 0; i < count; i++) ((int8_t *)out)[i] = (int8_t)values[i];
+      break;
+    default: ing_round_floats(ing_operand_storage(operand), values, count, out);
   }
 }
 

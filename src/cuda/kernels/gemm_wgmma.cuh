@@ -182,12 +182,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(
     if (threadIdx.x == 0) {
       barrier_init(work.b_resident(), 1);
       barrier_init(work.delivered(), 1);
-      if (SPLIT > 1) barrier_expect(work.delivered(), TILE_M * TILE_N * 4);
     }
     barrier_publish();
   }
   __syncthreads();
   if (CLUSTER > 1) cluster_meet();
+  if (SPLIT > 1 && threadIdx.x == 0) barrier_expect(work.delivered(), TILE_M * TILE_N * 4);
 
   // The shuffle tells the compiler that this is the same across a warp.
   const int warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);

@@ -1,11 +1,15 @@
 // Packs a constant as a plain row-major matrix.
 #include <string.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 #include "cuda/plain/plain.h"
 #include "ir/eval.h"
+#include "ir/scalar.h"
 
 // A part is several rows, so that a source that has to be transposed is still read in whole cache lines.
-enum { PART_ROWS = 32 };
+enum { PART_ROWS = 16, RUN = 64 };
 
 typedef struct matrix {
   const char *data;
@@ -13,6 +17,46 @@ typedef struct matrix {
   ing_dtype from, to;
   int64_t source_rows, rows, pitch;
 } matrix;
+
+#ifdef __x86_64__
+// Rounding in software would be most of the time that an engine takes to load.
+__attribute__((target("f16c"))) static void round_eights_to_f16(const float *values, int count, uint16_t *out) {
+  for (int i = 0; i + 8 <= count; i += 8) {
+    _mm_storeu_si128((__m128i *)(out + i), _mm256_cvtps_ph(_mm256_loadu_ps(values + i), _MM_FROUND_TO_NEAREST_INT));
+  }
+}
+#endif
+
+void ing_round_floats(ing_dtype dtype, const float *values, int count, void *out) {
+  if (dtype == ING_F32) {
+    memcpy(out, values, count * sizeof(float));
+    return;
+  }
+  int done = 0;
+#ifdef __x86_64__
+  if (dtype == ING_F16 && __builtin_cpu_supports("avx2")) {
+    round_eights_to_f16(values, count, out);
+    done = count / 8 * 8;
+  }
+#endif
+  for (int i = done; i < count; i++) {
+    ((uint16_t *)out)[i] = dtype == ING_F16 ? ing_store_f16(values[i]) : ing_store_bf16(values[i]);
+  }
+}
+
+static void pack_run(const matrix *m, int64_t from, int64_t stride, int count, char *out) {
+  if (m->from != ING_F32 || ing_compute_type(m->to) != ING_F32) {
+    for (int i = 0; i < count; i++) {
+      ing_write_element(m->to, out, i, ing_read_element(m->from, m->data, from + i * stride));
+    }
+    return;
+  }
+  float values[RUN];
+  for (int i = 0; i < count; i++) {
+    memcpy(&values[i], m->data + (from + i * stride) * (int64_t)sizeof(float), sizeof(float));
+  }
+  ing_round_floats(m->to, values, count, out);
+}
 
 static int64_t row_offset(const ing_strided *source, int64_t row) {
   int64_t offset = source->offset;
@@ -36,15 +80,11 @@ static void pack_rows(const void *state, int part, void *out) {
     }
   }
   const int last = m->source.rank - 1;
-  for (int64_t column = 0; column < m->source.shape[last]; column++) {
+  const int64_t columns = m->source.shape[last], stride = m->source.strides[last];
+  for (int64_t column = 0; column < columns; column += RUN) {
     for (int r = 0; r < count; r++) {
-      const int64_t from = offsets[r] + column * m->source.strides[last];
-      const int64_t to = (first + r) * m->pitch + column;
-      if (m->from == m->to) {
-        memcpy((char *)out + to * size, m->data + from * size, (size_t)size);
-      } else {
-        ing_write_element(m->to, out, to, ing_read_element(m->from, m->data, from));
-      }
+      pack_run(m, offsets[r] + column * stride, stride, columns - column < RUN ? (int)(columns - column) : RUN,
+               (char *)out + ((first + r) * m->pitch + column) * size);
     }
   }
 }

@@ -71,3 +71,6 @@ void ing_emit_taps(ing_launch *launch, const ing_task *conv, int width);
 // Whether the task is a float32 or narrower product with one constant matrix. That is given as [n, k].
 bool ing_has_fixed_matrix(const ing_offer *offer, const ing_task *task, ing_access *out_columns);
 ing_dtype ing_matrix_dtype(const ing_task *task);  // to pack it as
+
+// Stores floats as ING_F32, ING_F16 or ING_BF16.
+void ing_round_floats(ing_dtype dtype, const float *values, int count, void *out);
