@@ -1,0 +1,346 @@
+"""ingot-app, the ingotinfer element and the core under them, on tiny models whose right answers are plain to see."""
+
+import io
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+HEADER = '<ir_version: 8, opset_import: ["" : 13]>'
+MODELS = {
+    # The mean of each channel.
+    "colors": """g (float[n, 3, 16, 16] input_1) => (float[n, 3] y) {
+        y = ReduceMean <axes = [2, 3], keepdims = 0> (input_1) }""",
+    "pixels": "g (float[n, 3, 16, 16] x) => (float[n, 3, 16, 16] y) { y = Identity(x) }",
+    # The bounds of all that is bright, twice over, as YOLO rows.
+    "bounds": f"""g (float[n, 3, 64, 64] x) => (float[n, 2, 6] y)
+        <float half = {{0.5}}, float size = {{64}}, float[64] up = {{{str(list(range(1, 65)))[1:-1]}}},
+         float[64] down = {{{str(list(range(64, 0, -1)))[1:-1]}}}> {{
+        above = Greater(x, half)
+        lit = Cast <to = 1> (above)
+        columns = ReduceMax <axes = [1, 2], keepdims = 0> (lit)
+        rows = ReduceMax <axes = [1, 3], keepdims = 0> (lit)
+        a = Mul(columns, down)  b = ReduceMax <axes = [1]> (a)  left = Sub(size, b)
+        c = Mul(rows, down)  d = ReduceMax <axes = [1]> (c)  top = Sub(size, d)
+        e = Mul(columns, up)  right = ReduceMax <axes = [1]> (e)
+        f = Mul(rows, up)  bottom = ReduceMax <axes = [1]> (f)
+        score = ReduceMax <axes = [1]> (rows)
+        kind = Sub(score, score)
+        twice = Concat <axis = 1> (left, top, right, bottom, score, kind, left, top, right, bottom, score, kind)
+        shape = Constant <value = int64[3] {{-1, 2, 6}}> ()
+        y = Reshape(twice, shape) }}""",
+}
+CLASSIFIER = "[property]\nonnx-file=colors.onnx\nnetwork-type=1\nlabelfile-path=colors.txt\ninput-dims=3;16;16;0\n"
+DETECTOR = """[property]
+onnx-file=bounds.onnx
+net-scale-factor=0.00392157
+num-detected-classes=1
+parse-bbox-func-name=NvDsInferParseYolo
+cluster-mode=2
+labelfile-path=things.txt
+gie-unique-id=1
+"""
+PRIMARY = "[primary-gie]\nenable=1\nconfig-file=model.txt\n"
+FILE_SINK = "[osd]\nenable=1\n[sink0]\nenable=1\ntype=3\noutput-file=out.mp4\n"
+
+
+def source(uri="file://in.mkv", number=0):
+    return f"[source{number}]\nenable=1\ntype=2\nuri={uri}\n"
+
+
+def squares(count=6, channel=0):
+    """A square of 32 pixels that moves right by 4 a frame."""
+    frames = np.zeros((count, 128, 128, 3), np.uint8)
+    for i, frame in enumerate(frames):
+        frame[48:80, 16 + 4 * i : 48 + 4 * i, channel] = 255
+    return frames
+
+
+def save_model(folder, name, text=None):
+    onnx.save(onnx.parser.parse_model(HEADER + (text or MODELS[name])), folder / f"{name}.onnx")
+
+
+class Studio:
+    """A folder with the models, in which the programs run."""
+
+    def __init__(self, build, folder):
+        self.folder = folder
+        self.command = [build / "ingot-app", "-c", "app.txt", "--results=results.jsonl"]
+        self.env = {**os.environ, "INGOT_DEVICE": "cpu", "GST_PLUGIN_PATH": str(build / "gstreamer-1.0")}
+        self.env["GST_REGISTRY"] = str(folder.parent / "registry.bin")
+        for name in MODELS:
+            save_model(folder, name)
+        self.write("colors.txt", "red;green;blue\n")
+        self.write("things.txt", "square\n")
+
+    def write(self, name, text):
+        (self.folder / name).write_bytes(text.encode())
+
+    def call(self, command, status=0, **env):
+        done = subprocess.run(command, cwd=self.folder, env=self.env | env, capture_output=True, text=True, timeout=300)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def launch(self, pipeline, **env):
+        return self.call(["gst-launch-1.0", *pipeline.split()], **env)
+
+    def film(self, frames, name="in.mkv", encoder="video/x-raw,format=I420 ! x264enc pass=quant quantizer=1"):
+        frames.tofile(self.folder / "raw")
+        raw = f"rawvideoparse format=rgb width={frames.shape[2]} height={frames.shape[1]}"
+        muxer = "! matroskamux" if name.endswith(".mkv") else ""
+        self.launch(f"filesrc location=raw ! {raw} ! videoconvert ! {encoder} {muxer} ! filesink location={name}")
+
+    def watch(self, width, height):
+        self.launch(
+            "filesrc location=out.mp4 ! decodebin ! videoconvert ! video/x-raw,format=RGB ! filesink location=raw"
+        )
+        return np.fromfile(self.folder / "raw", np.uint8).reshape(-1, height, width, 3)
+
+    def run(self, app, model, status=0):
+        self.write("app.txt", app)
+        self.write("model.txt", model)
+        return self.call(self.command, status)
+
+    def start(self, app, model):
+        self.write("app.txt", app)
+        self.write("model.txt", model)
+        return subprocess.Popen(
+            self.command, cwd=self.folder, env=self.env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+
+    def results(self):
+        path = self.folder / "results.jsonl"
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+    def labels(self):
+        return [frame["objects"][0]["labels"][0]["label"] for frame in self.results()]
+
+
+@pytest.fixture
+def studio(build_dir, tmp_path):
+    if not (build_dir / "ingot-app").exists() or not shutil.which("gst-launch-1.0"):
+        pytest.skip("built without GStreamer")
+    return Studio(build_dir, tmp_path)
+
+
+@pytest.mark.devices("cpu", "gpu")
+def test_a_batch_without_gstreamer_matches_the_reference(device, build_dir, tmp_path):
+    for name in MODELS:
+        save_model(tmp_path, name)
+
+    def run(name):
+        command = [build_dir / "video_batch", name, "bounds.onnx", "colors.onnx"]
+        return np.loadtxt(io.BytesIO(subprocess.check_output(command, cwd=tmp_path)))
+
+    found = run(device)
+    np.testing.assert_allclose(found[:, 1:5], [[100 * i, 200, 800 - 100 * i, 400] for i in (1, 2, 3, 4)], atol=30)
+    assert found[:, 6].tolist() == [0, 0, 2, 2]
+    np.testing.assert_allclose(found, run("reference"), rtol=1e-5)
+
+
+@pytest.mark.parametrize("pixel_format", ["I420", "NV12", "YUY2", "BGRx", "RGB"])
+def test_the_element_converts_colours_and_normalises(studio, pixel_format):
+    studio.write("model.txt", CLASSIFIER + "model-color-format=1\noffsets=10;20;30\nnet-scale-factor=0.5\n")
+    frames = "videotestsrc num-buffers=1 pattern=solid-color foreground-color=0xff4080c8"
+    caps = f"video/x-raw,format={pixel_format},width=33,height=17"
+    log = studio.launch(
+        f"{frames} ! {caps} ! ingotinfer config-file-path=model.txt ! fakesink", GST_DEBUG="ingotinfer:6"
+    )
+    class_id, score = re.search(r"classification.*class-id=\(int\)(\d).*confidence=\(double\)([\d.]+)", log).groups()
+    assert class_id == "0"
+    assert float(score) == pytest.approx((0xC8 - 10) * 0.5, abs=1)  # YUV holds a colour to within 2 levels
+
+
+def test_elements_chain_and_leak_nothing(studio):
+    studio.film(squares(channel=2))
+    studio.write("first.txt", DETECTOR)
+    studio.write(
+        "second.yml",
+        "\ufeffproperty:\r\n\r\n  onnx-file: colors.onnx  \r\n  network-type: 1\r\n  labelfile-path: colors.txt\r\n",
+    )
+    second = "ingotinfer config-file-path=second.yml process-mode=2 infer-on-class-ids=0"
+    chain = f"ingotinfer config-file-path=first.txt ! {second}"
+    log = studio.launch(
+        f"filesrc location=in.mkv ! decodebin ! {chain} ! fakesink",
+        GST_TRACERS="leaks",
+        GST_DEBUG="ingotinfer:6,GST_TRACER:7",
+    )
+    assert len(re.findall(r"at \d+,48 32x32: classification.*label=\(string\)blue", log)) == 6
+    assert not re.search(r"object-alive, type-name=\(string\)\w", log)
+
+
+def test_detector_tracker_and_secondary_on_tiled_sources(studio):
+    studio.film(squares(6, 0))
+    studio.film(squares(4, 1), "other.mkv")
+    studio.write("second.txt", CLASSIFIER)
+    (studio.folder / "kitti").mkdir()
+    log = studio.run(
+        f"""{source()}{source("file://other.mkv", 1)}{PRIMARY}batch-size=2\n{FILE_SINK}
+        [application]\ngie-kitti-output-dir=kitti\n[streammux]\nwidth=256\nheight=256\n[tracker]\nenable=1\nll-lib-file=x.so
+        [secondary-gie0]\nenable=1\nconfig-file=second.txt\noperate-on-gie-id=1
+        [tiled-display]\nenable=1\nrows=1\ncolumns=2\nwidth=256\nheight=128\n[nvds-analytics]\nenable=1""",
+        DETECTOR,
+    )
+    assert "[nvds-analytics] is not honoured" in log
+    assert "[tracker] ll-lib-file is not honoured" in log
+    assert log.count("App run successful") == 1
+    assert len(studio.results()) == 10
+    for frame in studio.results():
+        (found,) = frame["objects"]
+        assert found["box"] == [32 + 8 * frame["frame"], 96, 64, 64]
+        assert (found["label"], found["track"]) == ("square", frame["source"])
+        assert found["labels"][0]["label"] == ["red", "green"][frame["source"]]
+    kitti = (studio.folder / "kitti/00_001_000001.txt").read_text()
+    assert kitti == "square 0.0 0 0.0 40.000000 96.000000 104.000000 160.000000 0.0 0.0 0.0 0.0 0.0 0.0 0.0 1.000000\n"
+    shown = studio.watch(256, 128)
+    assert len(shown) == 6
+    assert shown[0, 64, [32, 128 + 32, 128 + 17]].argmax(-1).tolist() == [0, 1, 0]  # two squares, and a red border
+
+
+def test_tracks_fill_the_frames_that_an_interval_skips(studio):
+    studio.film(squares(8))
+    studio.run(source() + PRIMARY + "interval=1\n[tracker]\nenable=1\n", DETECTOR)
+    found = [frame["objects"][0] for frame in studio.results()]
+    assert [item["track"] for item in found] == [0] * 8
+    assert found[7]["box"][0] == pytest.approx(16 + 4 * 7, abs=1)
+
+
+def test_segmentation_of_a_letterboxed_frame(studio):
+    frames = np.zeros((1, 32, 64, 3), np.uint8)
+    frames[:, :16, :, 1] = frames[:, 16:, :, 2] = 255
+    studio.film(frames)
+    model = "[property]\nonnx-file=pixels.onnx\nnetwork-type=2\nmaintain-aspect-ratio=1\nsymmetric-padding=1\n"
+    studio.run(source() + PRIMARY, model)
+    assert studio.results()[0]["objects"][0]["mask"] == {"width": 16, "height": 8, "runs": [[1, 64], [2, 64]]}
+
+
+@pytest.mark.parametrize(
+    ("outputs", "parser", "box"),
+    [
+        ({"cov": [[[0, 0], [0, 0.9]]], "bbox": [[[0.2] * 2] * 2] * 4}, "", [51, 51, 28, 28]),
+        (
+            {"count": [1], "boxes": [[1, 2, 11, 22], [30, 30, 40, 40]], "scores": [0.9, 0.9], "classes": [0, 0]},
+            "NvDsInferParseCustomEfficientNMS",
+            [2, 4, 20, 40],
+        ),
+        ({"rows": [[8, 8, 4, 6, 0.9]]}, "centres\ncustom-lib-path=parser.so", [12, 10, 8, 12]),
+    ],
+    ids=["detectnet", "nms", "hook"],
+)
+def test_parsers(studio, outputs, parser, box):
+    shapes = {name: f"float{[1, *np.shape(values)]}" for name, values in outputs.items()}
+    nodes = [
+        f"{name} = Constant <value = {shapes[name]} {{{str(np.ravel(values).tolist())[1:-1]}}}> ()"
+        for name, values in outputs.items()
+    ]
+    results = ", ".join(f"{shape} {name}" for name, shape in shapes.items())
+    save_model(studio.folder, "bounds", f"g (float[1, 3, 64, 64] x) => ({results}) {{ {' '.join(nodes)} }}")
+    if "parser.so" in parser:
+        studio.call(
+            ["cc", "-shared", "-fPIC", f"-I{ROOT}/include", ROOT / "examples/video/parser.c", "-o", "parser.so"]
+        )
+    studio.film(squares(1))
+    studio.run(source() + PRIMARY, DETECTOR.replace("NvDsInferParseYolo", parser))
+    assert [found["box"] for found in studio.results()[0]["objects"]] == [pytest.approx(box)]
+
+
+def test_the_cache_follows_the_model_and_the_precision(studio):
+    studio.film(squares(1))
+    assert "Trying to create" in studio.run(source() + PRIMARY, CLASSIFIER)
+    assert "Use deserialized" in studio.run(source() + PRIMARY, CLASSIFIER)
+    assert "Trying to create" in studio.run(source() + PRIMARY, CLASSIFIER + "network-mode=2\n")
+    save_model(studio.folder, "colors", MODELS["colors"].replace("ReduceMean", "ReduceMax"))
+    assert "Trying to create" in studio.run(source() + PRIMARY, CLASSIFIER)
+    assert studio.results()[0]["objects"][0]["labels"][0]["score"] > 250
+
+
+def test_text_as_editors_save_it(studio):
+    def untidy(text):
+        return "\ufeff" + text.replace("\n", "  \r\n\r\n")
+
+    studio.film(squares(2, 2))
+    studio.write("colors.txt", untidy("red\ngreen\nblue\n"))
+    studio.run(untidy(source() + PRIMARY), untidy(CLASSIFIER))
+    assert studio.labels() == ["blue"] * 2
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("batch-size=many", "model.txt:6: [property] batch-size: 'many' is not a whole number"),
+        ("offsets=1;2", "model.txt:6: [property] offsets: expected 3 numbers, not 2"),
+        ("net-scale-factor=0,5", "model.txt:6: [property] net-scale-factor: '0,5' is not a number"),
+        ("nonsense", "model.txt:6: expected key=value"),
+        ("infer-dims=3;8;16", "input 'input_1' has height 16, but the config needs 8"),
+    ],
+)
+def test_a_wrong_value_is_located(studio, line, message):
+    assert message in studio.run(source() + PRIMARY, CLASSIFIER + line, status=1)
+
+
+def test_a_corrupt_source_leaves_one_that_changes_size_running(studio):
+    encoder = "video/x-raw,format=I420 ! jpegenc ! multipartmux"
+    studio.film(squares(2, 0), "large", encoder)
+    studio.film(squares(2, 1)[:, ::2, ::2], "small", encoder)
+    (studio.folder / "both").write_bytes(b"".join((studio.folder / name).read_bytes() for name in ("large", "small")))
+    studio.write("bad.mp4", "not a video" * 100)
+    log = studio.run(
+        source("file://bad.mp4") + source("file://both", 1) + PRIMARY + FILE_SINK + "source-id=1\n",
+        CLASSIFIER,
+        status=1,
+    )
+    assert "Source 0: 0 frames, 0 dropped, failed" in log
+    assert [frame["width"] for frame in studio.results()] == [128, 128, 64, 64]
+    assert studio.labels() == ["red", "red", "green", "green"]
+
+
+def test_a_sink_that_cannot_write_fails_the_run(studio):
+    studio.film(squares())
+    assert "[sink0]" in studio.run(
+        source() + PRIMARY + FILE_SINK.replace("out.mp4", "no/out.mp4"), CLASSIFIER, status=1
+    )
+
+
+def test_an_interrupt_leaves_a_playable_file(studio):
+    studio.film(squares())
+    with studio.start(
+        source()
+        + PRIMARY
+        + FILE_SINK
+        + "[tests]\nfile-loop=1\n[application]\nenable-perf-measurement=1\nperf-measurement-interval-sec=1\n",
+        CLASSIFIER,
+    ) as app:
+        try:
+            assert any(re.fullmatch(r"\*\*PERF:  [\d.]+ \([\d.]+\)\t\n", line) for line in app.stdout)
+            while len(studio.results()) <= 6 and app.poll() is None:
+                time.sleep(0.05)
+        finally:
+            app.send_signal(signal.SIGINT)
+        assert app.stdout.read().endswith("App run successful\n")
+    assert len(studio.watch(128, 128)) == len(studio.results())
+
+
+def test_an_rtsp_source_is_tried_again_and_keeps_its_password(studio):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(120)
+        with studio.start(source(f"rtsp://me:secret@127.0.0.1:{server.getsockname()[1]}/a"), "") as app:
+            try:
+                for _ in range(3):
+                    server.accept()[0].close()
+            finally:
+                server.close()
+                app.send_signal(signal.SIGINT)
+            log = app.stdout.read()
+    assert "reconnecting" in log
+    assert "secret" not in log
