@@ -3,6 +3,7 @@
 #   make            build/ingot, build/libingot.so and the Python package in build/python
 #   make run        compile and run the example, or your own model: make run MODEL=file.onnx FLAGS=--fp16
 #   make serve      serve a model with Triton on loopback: make serve MODEL=file.onnx PORT=8000
+#   make video      build/ingot-app and the GStreamer element, build/libgstingot.so
 #   make test       the C and Python tests (FLAGS go to pytest); make lint checks the style
 #   make bench      Ingot beside its peers (FLAGS=--help for the choices)
 #   make bundle     build/bundle, a folder that runs wherever it is copied
@@ -13,7 +14,7 @@ PREFIX ?= /usr/local
 PORT ?= 8000
 export BUILD VENV
 
-.PHONY: all run serve test lint bench bundle install clean
+.PHONY: all run serve video test lint bench bundle install clean
 
 all:
 	@scripts/setup.sh build
@@ -31,6 +32,10 @@ endif
 serve: all
 	@scripts/setup.sh serve
 	@scripts/serve.sh "$(MODEL)" "$(PORT)" $(FLAGS)
+
+video:
+	@scripts/setup.sh video
+	@$(MAKE) --no-print-directory all
 
 test:
 	@scripts/setup.sh test

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for one job: build, serve, test, lint or bench.
+# Installs what is missing for one job: build, video, serve, test, lint or bench.
 #
 # System packages come from apt, on Debian and Ubuntu; elsewhere this names them and carries on. Python packages go
 # into $VENV. Nothing is touched when all is there.
@@ -73,14 +73,23 @@ triton() {
     --target "$BUILD/triton" nvidia-pytriton==0.7.0
 }
 
+gstreamer() {
+  system_packages pkg-config libgstreamer1.0-dev libgstreamer-plugins-base1.0-dev libyaml-dev gstreamer1.0-tools \
+    gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-plugins-ugly gstreamer1.0-libav
+  # A build that was configured without GStreamer has to look again.
+  if [ -f "$BUILD/build.ninja" ] && ! grep -q gstingot "$BUILD/build.ninja"; then cmake -B "$BUILD" >/dev/null; fi
+}
+
 case ${1:-build} in
   build)
     system_packages build-essential cmake ninja-build pkg-config python3-dev libdlpack-dev libjansson-dev \
       libnanopb-dev libpthreadpool-dev libpcre2-dev libstb-dev libxxhash-dev libcmocka-dev
     if has_gpu; then nvrtc; fi
     ;;
+  video) gstreamer ;;
   serve) triton ;;
   test)
+    gstreamer
     python_packages test
     triton
     nvrtc # without a GPU, the tests still compile the device code
@@ -92,7 +101,7 @@ case ${1:-build} in
     ;;
   bench) python_packages bench ;;
   *)
-    echo "usage: $0 build|serve|test|lint|bench" >&2
+    echo "usage: $0 build|video|serve|test|lint|bench" >&2
     exit 2
     ;;
 esac
