@@ -137,6 +137,7 @@ struct ing_graph {
   const ing_origin *origin;  // given to new nodes, guards and faults
   const int64_t *tuned_for;  // or NULL: values of the symbols that stand in for their typical ones
   ing_table interned_dims, interned_exprs, interned_nodes;
+  int tidy_nodes, tidy_outputs;  // their numbers after the last rewrite, when every node was live and in order
   int expr_count;
   // Lets two unrelated symbolic extents that are broadcast together be taken as equal. They nearly always are, and
   // allowing for either to be 1 makes every later size a nest of choices in which no pattern can be seen.

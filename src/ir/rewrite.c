@@ -1,4 +1,6 @@
 // Rebuilding nodes and graphs.
+#include <string.h>
+
 #include "ir/node.h"
 
 static void resolve_dims(int count, const ing_dim *dims, ing_dim *out) {
@@ -88,13 +90,33 @@ ing_node *ing_with_inputs(const ing_node *node, ing_node *const *inputs) {
 
 static bool is_root(const ing_node *node) { return node->prim == ING_INPUT || node->prim == ING_SIZE; }
 
+static bool is_tidy(const ing_graph *graph) {
+  return graph->nodes.count == graph->tidy_nodes && graph->outputs.count == graph->tidy_outputs;
+}
+
+// Node `id` of a walk in `direction`. The nodes of a large graph lie scattered, so later ones are fetched meanwhile.
+static ing_node *walk_to(const ing_graph *graph, int id, int direction) {
+  const int far = id + 16 * direction, near = id + 8 * direction;
+  if (far >= 0 && far < graph->nodes.count) {
+    for (size_t offset = 0; offset < sizeof(ing_node); offset += 64) {
+      __builtin_prefetch((const char *)graph->nodes.items[far] + offset);
+    }
+    __builtin_prefetch((const void *)graph->nodes.items[near]->inputs);
+    __builtin_prefetch(graph->nodes.items[near]->expr);
+  }
+  return graph->nodes.items[id];
+}
+
 bool *ing_find_live(ing_arena *arena, const ing_graph *graph) {
   bool *live = ING_NEW(arena, bool, graph->nodes.count + 1);
+  if (is_tidy(graph)) {
+    return memset(live, true, graph->nodes.count);
+  }
   for (int i = 0; i < graph->outputs.count; i++) {
     live[graph->outputs.items[i]->id] = true;
   }
   for (int id = graph->nodes.count - 1; id >= 0; id--) {
-    const ing_node *node = graph->nodes.items[id];
+    const ing_node *node = walk_to(graph, id, -1);
     live[id] |= is_root(node);
     for (int i = 0; live[id] && i < node->input_count; i++) {
       live[node->inputs[i]->id] = true;
@@ -109,7 +131,7 @@ int *ing_count_uses(const ing_graph *graph) {
     uses[graph->outputs.items[i]->id]++;
   }
   for (int id = graph->nodes.count - 1; id >= 0; id--) {
-    const ing_node *node = graph->nodes.items[id];
+    const ing_node *node = walk_to(graph, id, -1);
     for (int i = 0; (uses[id] > 0 || is_root(node)) && i < node->input_count; i++) {
       uses[node->inputs[i]->id]++;
     }
@@ -144,7 +166,7 @@ static void place(ordering *order, ing_node *root) {
 // Keeps the nodes of `nodes` that `keep` marks, or all of them, and takes the ids of the graph's other nodes away.
 static void renumber(ing_graph *graph, ing_node_list nodes, const bool *keep) {
   for (int id = 0; id < graph->nodes.count; id++) {
-    graph->nodes.items[id]->id = -1;
+    walk_to(graph, id, 1)->id = -1;
   }
   graph->nodes.count = 0;
   for (int i = 0; i < nodes.count; i++) {
@@ -180,24 +202,33 @@ void ing_graph_rewrite(ing_graph *graph, ing_node *(*rewrite)(void *state, ing_n
   const ing_origin *origin = graph->origin;
   ing_node **replacements = ING_NEW(graph->arena, ing_node *, count + 1);
   ing_node_list inputs = {0};
+  bool changed = false;
   for (int id = 0; id < count; id++) {
-    ing_node *old = graph->nodes.items[id];
+    ing_node *old = walk_to(graph, id, 1);
     if (live[id]) {
       graph->origin = old->origin;
       ing_node *node = update(old, replacements, &inputs);
       node = rewrite ? rewrite(state, node, old) : node;
       node->name = node->name ? node->name : old->name;
       replacements[id] = node;
+      changed |= node != old;
     }
   }
   graph->origin = origin;
 
+  if (!changed && is_tidy(graph)) {
+    return;
+  }
+
   // Replacements take the places of what they replace, so a size stays ahead of the nodes that use its symbol.
-  ordering order = {.next_input = ING_NEW(graph->arena, int, graph->nodes.count + 1)};
+  const int most = graph->nodes.count + 1;
+  ordering order = {.nodes = {ING_NEW(graph->arena, ing_node *, most), 0, most},
+                    .next_input = ING_NEW(graph->arena, int, most)};
   for (int i = 0; i < graph->inputs.count; i++) {
     place(&order, graph->inputs.items[i]);
   }
   for (int id = 0; id < count; id++) {
+    walk_to(graph, id, 1);
     if (live[id]) {
       place(&order, replacements[id]);
     }
@@ -205,6 +236,9 @@ void ing_graph_rewrite(ing_graph *graph, ing_node *(*rewrite)(void *state, ing_n
   for (int i = 0; i < graph->outputs.count; i++) {
     graph->outputs.items[i] = replacements[graph->outputs.items[i]->id];
   }
+  graph->tidy_nodes = -1;
   renumber(graph, order.nodes, NULL);
   renumber(graph, graph->nodes, ing_find_live(graph->arena, graph));
+  graph->tidy_nodes = graph->nodes.count;
+  graph->tidy_outputs = graph->outputs.count;
 }
