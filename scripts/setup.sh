@@ -90,6 +90,7 @@ case ${1:-build} in
   serve) triton ;;
   test)
     gstreamer
+    system_packages libgstrtspserver-1.0-0
     python_packages test
     triton
     nvrtc # without a GPU, the tests still compile the device code

@@ -1,13 +1,14 @@
 """ingot-app, the ingotinfer element and the core under them, on tiny models whose right answers are plain to see."""
 
+import contextlib
 import io
 import json
 import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -331,16 +332,30 @@ def test_an_interrupt_leaves_a_playable_file(studio):
     assert len(studio.watch(128, 128)) == len(studio.results())
 
 
-def test_an_rtsp_source_is_tried_again_and_keeps_its_password(studio):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        server.settimeout(120)
-        with studio.start(source(f"rtsp://me:secret@127.0.0.1:{server.getsockname()[1]}/a"), "") as app:
-            try:
-                for _ in range(3):
-                    server.accept()[0].close()
-            finally:
-                server.close()
-                app.send_signal(signal.SIGINT)
-            log = app.stdout.read()
+def test_an_rtsp_source_reconnects_and_keeps_its_password(studio):
+    def serve(port, color):
+        command = [sys.executable, ROOT / "tests/video/rtsp_server.py", port, color]
+        server = running.enter_context(subprocess.Popen(command, env=studio.env, stdout=subprocess.PIPE, text=True))
+        running.callback(server.kill)
+        return server, server.stdout.readline().strip()
+
+    def wait_for(label):
+        deadline = time.monotonic() + 120
+        while label not in studio.labels():
+            assert app.poll() is None and time.monotonic() < deadline
+            time.sleep(0.05)
+
+    with contextlib.ExitStack() as running:
+        server, port = serve("0", "red")
+        config = source(f"rtspt://me:secret@127.0.0.1:{port}/a") + "rtsp-reconnect-interval-sec=1\n" + PRIMARY
+        app = running.enter_context(studio.start(config, CLASSIFIER))
+        running.callback(app.kill)
+        wait_for("red")
+        server.kill()
+        server.wait()
+        serve(port, "blue")
+        wait_for("blue")
+        app.send_signal(signal.SIGINT)
+        log = app.communicate(timeout=120)[0]
     assert "reconnecting" in log
-    assert "secret" not in log
+    assert "secret" not in log + json.dumps(studio.results())
