@@ -119,29 +119,48 @@ ing_dim_facts ing_poly_facts(ing_dim p) {
   return facts;
 }
 
-static int64_t eval_atom(const ing_atom *atom, const int64_t *symbols) {
+// Atoms stay wide too: division takes whole multiples out of a dividend, which can leave more than was there.
+static wide eval_poly(ing_dim dim, const int64_t *symbols);
+
+static bool is_narrow(wide x) { return x == (int64_t)x; }
+
+static wide floor_divide(wide a, wide b) {
+  if (is_narrow(a) && is_narrow(b)) {
+    return ing_floor_div((int64_t)a, (int64_t)b);
+  }
+  return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+static wide eval_atom(const ing_atom *atom, const int64_t *symbols) {
   if (atom->kind == ING_ATOM_SYMBOL) {
     return symbols[atom->symbol];
   }
   if (atom->kind == ING_ATOM_SELECT) {
-    return ing_dim_eval(ing_dim_eval(atom->condition, symbols) > 0 ? atom->a : atom->b, symbols);
+    return eval_poly(eval_poly(atom->condition, symbols) > 0 ? atom->a : atom->b, symbols);
   }
-  return combine(atom->kind, ing_dim_eval(atom->a, symbols), ing_dim_eval(atom->b, symbols));
+  const wide a = eval_poly(atom->a, symbols);
+  const wide b = eval_poly(atom->b, symbols);
+  if (atom->kind == ING_ATOM_DIV) {
+    return floor_divide(a, b);
+  }
+  return atom->kind == ING_ATOM_MIN ? smaller(a, b) : larger(a, b);
 }
 
-int64_t ing_dim_eval(ing_dim dim, const int64_t *symbols) {
+static wide eval_poly(ing_dim dim, const int64_t *symbols) {
   wide total = dim->constant;
   for (int i = 0; i < dim->term_count; i++) {
     const ing_monomial *monomial = dim->terms[i].monomial;
     wide value = dim->terms[i].coefficient;
     for (int j = 0; j < monomial->degree; j++) {
-      const int64_t factor = eval_atom(monomial->atoms[j], symbols);
-      value = value == (int64_t)value ? clamp(value * factor, INFINITE) : multiply(value, factor);
+      const wide factor = eval_atom(monomial->atoms[j], symbols);
+      value = is_narrow(value) && is_narrow(factor) ? clamp(value * factor, INFINITE) : multiply(value, factor);
     }
     total += value;
   }
-  return saturate(total);
+  return total;
 }
+
+int64_t ing_dim_eval(ing_dim dim, const int64_t *symbols) { return saturate(eval_poly(dim, symbols)); }
 
 // The atom to eliminate next: the outermost one that is not a symbol, or else a symbol that multiplies another.
 static const ing_atom *choose_atom(ing_dim p) {

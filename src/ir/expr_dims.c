@@ -9,6 +9,7 @@
 #include "ir/range.h"
 
 enum { MAX_DENOMINATOR = 1 << 12, MAX_EXACT_FLOAT = 1 << 24, MAX_RATIO_SIZE = 64 };
+enum { MAX_CANCELLING_DEGREE = 4, MAX_CANCELLING_COEFFICIENT = 1 << 24 };
 
 // A floating-point value that is exactly a dimension over a positive number. The numerator is NULL if it is not.
 typedef struct ratio {
@@ -136,6 +137,23 @@ static ing_dim fold_binary(ing_expr_op op, ing_dim a, ing_dim b) {
   }
 }
 
+// A remainder is a small difference of large terms. Multiplying it again and again grows those terms past what can be
+// evaluated exactly, although every value that the model computes is small.
+static bool has_large_cancelling_terms(ing_dim dim) {
+  bool has_sign[2] = {false, false};
+  bool has_quotient = false;
+  bool is_large = false;
+  for (const ing_term *term = dim->terms; term != dim->terms + dim->term_count; term++) {
+    has_sign[term->coefficient < 0] = true;
+    is_large |= term->monomial->degree > MAX_CANCELLING_DEGREE || term->coefficient > MAX_CANCELLING_COEFFICIENT ||
+                term->coefficient < -MAX_CANCELLING_COEFFICIENT;
+    for (int i = 0; i < term->monomial->degree; i++) {
+      has_quotient |= term->monomial->atoms[i]->kind == ING_ATOM_DIV;
+    }
+  }
+  return has_sign[0] && has_sign[1] && has_quotient && is_large;
+}
+
 // Past this, proofs cost more than they are worth, and the arithmetic is left to the run.
 static bool is_simple(ing_dim dim) {
   return dim->term_count <= 32 && dim->facts.depth <= 32 && dim->facts.cost <= 16384;
@@ -160,7 +178,10 @@ static ing_dim fold(const ing_expr *x) {
   }
 }
 
-ing_dim ing_x_fold_dims(const ing_expr *x) { return ing_refine_bounds(fold(x)); }
+ing_dim ing_x_fold_dims(const ing_expr *x) {
+  ing_dim dim = ing_refine_bounds(fold(x));
+  return dim && !has_large_cancelling_terms(dim) ? dim : NULL;
+}
 
 static int64_t to_bound(double value) {
   if (fabs(value) < 0x1p53) {
