@@ -34,7 +34,7 @@ static char *trim(char *text) {
   return text;
 }
 
-static entry parse_entry(const reader *r, char *line) {
+static entry parse_entry(const reader *r, char *line, bool ends_file) {
   char *colon = strrchr(line, ':');
   const char *digits = colon ? trim(colon + 1) : "";
   const size_t length = strspn(digits, "0123456789abcdefABCDEF");
@@ -44,6 +44,11 @@ static entry parse_entry(const reader *r, char *line) {
   }
   *colon = '\0';
   const entry parsed = {trim(line), ing_f32_from_bits((unsigned)strtoul(digits, NULL, 16))};
+  // The first digits of a scale would read as a tiny one, which turns the whole tensor to its limits.
+  if (ends_file && length < 8 && parsed.scale != 0) {
+    refuse(r, ing_arena_format(r->arena, "is cut short in the scale of '%s'", parsed.name),
+           "copy or make the cache again");
+  }
   if (!isfinite(parsed.scale) || parsed.scale < 0) {
     refuse(r, ing_arena_format(r->arena, "gives '%s' the scale %g", parsed.name, parsed.scale),
            "calibrate again on finite inputs, or delete the line to leave that tensor in floating point");
@@ -81,7 +86,7 @@ static void read_cache(void *state) {
   for (; rest; r->line++) {
     char *line = trim(strsep(&rest, line_end));
     if (!*line || (!first_name && strncasecmp(line, "TRT-", 4) == 0 && !strchr(line, ':'))) continue;
-    const entry parsed = parse_entry(r, line);
+    const entry parsed = parse_entry(r, line, !rest);
     first_line = first_name ? first_line : r->line;
     first_name = first_name ? first_name : parsed.name;
     if (ing_has_name(&names, parsed.name)) ING_PUSH(r->arena, entries, parsed);

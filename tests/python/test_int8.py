@@ -158,6 +158,11 @@ def test_a_bad_cache_is_refused_by_line(ingot, network, lines, message):
     assert re.search(message, ingot.fails(MODEL, "--device=cpu", "--int8", "--calib=cache"))
 
 
+def test_a_cache_that_ends_inside_a_scale_is_refused(ingot, network):
+    (ingot.folder / "cache").write_text("TRT-8602-EntropyCalibration2\nimage:0: 3c01")
+    assert re.search("line 2 .* cut short", ingot.fails(MODEL, "--device=cpu", "--int8", "--calib=cache"))
+
+
 def test_layers_without_a_scale_or_with_a_precision_stay_in_floating_point(ingot, network, device):
     _, log = run(ingot, device, "--int8")
     assert integer_layers(log) == 0
