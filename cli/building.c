@@ -31,6 +31,13 @@ ingot_model *open_model(const char *path) {
   return own_model(model);
 }
 
+void require_other_than_weights(const ingot_model *model, const char *path, const char *output) {
+  const char *slash = strrchr(path, '/');
+  const int folder_length = slash ? (int)(slash + 1 - path) : 0;
+  for (int i = 0; ingot_model_external_file(model, i); i++)
+    require_other_file(FORMAT("%.*s%s", folder_length, path, ingot_model_external_file(model, i)), output);
+}
+
 ingot_engine *own_engine(ingot_engine *engine) {
   ing_arena_defer(arena, destroy_engine, engine);
   return engine;
@@ -106,10 +113,10 @@ ingot_engine *build_engine(const settings *s, ingot_device *device, ingot_model 
   return engine;
 }
 
-ingot_engine *load_engine(const settings *s, ingot_device *device) {
+ingot_engine *load_engine(const settings *s, ingot_device *device, ingot_model *weights) {
   ingot_options *options = make_options(s, NULL);
   attach_timing_cache(s, options);
-  if (s->refit_from) ingot_options_set_model(options, open_model(s->refit_from));
+  if (weights) ingot_options_set_model(options, weights);
   ingot_engine *engine = NULL;
   check(ingot_engine_load(device, s->load_engine, options, &engine));
   clear_progress();

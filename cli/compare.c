@@ -353,7 +353,9 @@ static bool compare(int argc, char **argv) {
   read_arguments(&c, argc, argv);
   c.device = open_device(c.tested);
   ingot_engine *engine =
-      c.tested->load_engine ? load_engine(c.tested, c.device) : build_engine(c.tested, c.device, c.model);
+      c.tested->load_engine
+          ? load_engine(c.tested, c.device, c.tested->refit_from ? open_model(c.tested->refit_from) : NULL)
+          : build_engine(c.tested, c.device, c.model);
   if (c.own.tolerance < 0) c.own.tolerance = usual_tolerance(engine);
   c.inputs = choose_inputs(&c, engine);
   const tensors got = run_once(engine, c.tested->use_profile, c.inputs);

@@ -77,7 +77,9 @@ static bool extract(int argc, char **argv) {
   log_configure(false, s.verbose);
   if (!s.output) fail("add -o FILE", "no output file is named");
   require_other_file(path, s.output);
-  ingot_editor *editor = open_editor(open_model(path));
+  ingot_model *model = open_model(path);
+  require_other_than_weights(model, path, s.output);
+  ingot_editor *editor = open_editor(model);
   const ingot_graph_info *whole = describe_graph(editor);
   const strings names = all_tensors(whole);
   check(ingot_editor_cut(editor, parse_tensors("--inputs", s.inputs, names),

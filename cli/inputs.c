@@ -112,6 +112,19 @@ static pairs input_files(const char *spec, strings names) {
   return parse_pairs("--loadInputs", spec);
 }
 
+strings input_paths(const char *spec) {
+  strings paths = {0};
+  if (spec && is_folder(spec)) {
+    for (int i = 0; find_numbered_file(spec, "input", i); i++) PUSH(paths, find_numbered_file(spec, "input", i));
+  } else if (spec && !strchr(spec, ':')) {
+    PUSH(paths, spec);
+  } else {
+    const pairs files = parse_pairs("--loadInputs", spec);
+    for (int i = 0; i < files.count; i++) PUSH(paths, files.items[i].value);
+  }
+  return paths;
+}
+
 tensors make_inputs(const ingot_engine *engine, const input_request *request) {
   strings names = {0};
   for (int i = 0; i < ingot_engine_describe(engine)->input_count; i++)

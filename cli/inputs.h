@@ -11,6 +11,8 @@ typedef struct input_request {
   double low, high;  // the range of random floats
 } input_request;
 
+// The files that a value of --loadInputs, which may be NULL, names.
+strings input_paths(const char *spec);
 // One tensor for each input, in the engine's types.
 tensors make_inputs(const ingot_engine *engine, const input_request *request);
 // Converts between floating-point types, and between integer types if no value changes. `path` is for messages.

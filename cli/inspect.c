@@ -136,7 +136,7 @@ static bool inspect(int argc, char **argv) {
   ingot_model *model = open_if_model(path);
   if (!model) {
     build->load_engine = path;
-    print_engine(load_engine(build, open_device(build)), shows(&s, "layers"));
+    print_engine(load_engine(build, open_device(build), NULL), shows(&s, "layers"));
   } else if (s.display_as && strcasecmp(s.display_as, "onnx") != 0) {
     print_engine(build_engine(build, open_device(build), model), true);
   } else {

@@ -201,6 +201,8 @@ static bool reduce(int argc, char **argv) {
     s->check = (strings){
         ing_arena_copy(arena, (const char *[]){"/proc/self/exe", "compare", s->candidate}, 3, sizeof(char *)), 3};
   r.model = open_model(path);
+  require_other_than_weights(r.model, path, s->output);
+  require_other_than_weights(r.model, path, s->min_good);
   if (s->shapes.count) {
     ingot_editor *editor = open_editor(r.model);
     set_input_shapes(editor, "--model-input-shapes", s->shapes);

@@ -1,4 +1,6 @@
 // The main command's order of work: build or load, save, run, report.
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -35,22 +37,62 @@ static void log_device(const ingot_device_info *device) {
   if (device->memory_bytes) log_info("Device Global Memory: %zu MiB", device->memory_bytes >> 20);
 }
 
-// Before a long build: each file that was asked for must be writable, and must not replace an input.
-static void check_destinations(const settings *s) {
+static strings destinations(const settings *s) {
   const char *const files[] = {s->save_engine,       s->export_output, s->export_times, s->export_profile,
                                s->export_layer_info, s->export_report, s->export_trace, s->save_calib};
-  const char *const sources[] = {s->onnx, s->refit_from, s->calib};
-  if (s->save_outputs && !s->skip_inference) check_status(ing_make_folder(s->save_outputs));
+  strings named = {0};
   for (int i = 0; i < ING_COUNT_OF(files); i++) {
-    if (!files[i]) continue;
-    for (int k = 0; k < ING_COUNT_OF(sources); k++) require_other_file(sources[k], files[i]);
-    if (files[i] != s->save_engine) require_other_file(s->load_engine, files[i]);
+    if (files[i]) PUSH(named, files[i]);
+  }
+  return named;
+}
+
+// One spelling for all the names of a file, which need not exist yet.
+static const char *canonical_path(const char *path) {
+  char resolved[PATH_MAX];
+  if (realpath(path, resolved)) return FORMAT("%s", resolved);
+  const char *slash = strrchr(path, '/');
+  const char *name = slash ? slash + 1 : path;
+  return realpath(FORMAT("%.*s.", (int)(name - path), path), resolved) ? FORMAT("%s/%s", resolved, name) : path;
+}
+
+static void require_separate_files(const char *first, const char *second) {
+  struct stat info;
+  if (!first || (stat(first, &info) == 0 && !S_ISREG(info.st_mode))) return;  // such as /dev/stdout
+  if (strcmp(canonical_path(first), canonical_path(second)) == 0)
+    fail("give each its own name", "two flags would write to '%s'", second);
+}
+
+// Before a long build: each file that was asked for must be writable, and must not replace an input or another.
+static void check_destinations(const settings *s) {
+  const strings files = destinations(s);
+  strings sources = input_paths(s->load_inputs);
+  PUSH(sources, s->onnx);
+  PUSH(sources, s->refit_from);
+  PUSH(sources, s->calib);
+  for (int i = 0; i < s->plugins.count; i++) PUSH(sources, s->plugins.items[i]);
+  if (s->save_outputs && !s->skip_inference) check_status(ing_make_folder(s->save_outputs));
+  for (int i = 0; i < files.count; i++) {
+    const char *file = files.items[i];
+    for (int k = 0; k < sources.count; k++) require_other_file(sources.items[k], file);
+    if (file != s->save_engine) require_other_file(s->load_engine, file);
+    for (int k = 0; k < i; k++) require_separate_files(files.items[k], file);
+    require_separate_files(s->timing_cache, file);
     struct stat info;
-    if (stat(files[i], &info) == 0 && S_ISFIFO(info.st_mode)) continue;  // opening it would end the reader's input
+    if (stat(file, &info) == 0 && S_ISFIFO(info.st_mode)) continue;  // opening it would end the reader's input
     ing_file_writer *writer = NULL;
-    check_status(ing_file_writer_open(files[i], &writer));
+    check_status(ing_file_writer_open(file, &writer));
     ing_file_writer_discard(writer);
   }
+}
+
+// A model's files of external data are known only once it has been read.
+static ingot_model *open_source_model(const settings *s, const char *path) {
+  if (!path) return NULL;
+  ingot_model *model = open_model(path);
+  const strings files = destinations(s);
+  for (int i = 0; i < files.count; i++) require_other_than_weights(model, path, files.items[i]);
+  return model;
 }
 
 static ingot_engine *refit_engine(const settings *s, const ingot_engine *engine, ingot_model *model) {
@@ -78,17 +120,17 @@ static ingot_engine *obtain_engine(const settings *s, ingot_device *device, cons
   const double start = now_ms();
   if (s->load_engine) {
     *stage_failure = "Engine set up failed";
-    ingot_engine *engine = load_engine(s, device);
+    ingot_engine *engine = load_engine(s, device, open_source_model(s, s->refit_from));
     const double seconds = (now_ms() - start) / 1e3;
     log_info("Engine loaded in %g sec.\nEngine deserialized in %g sec.", seconds, seconds);
     return engine;
   }
   *stage_failure = "Failed to parse onnx file";
-  ingot_model *model = open_model(s->onnx);
+  ingot_model *model = open_source_model(s, s->onnx);
   *stage_failure = "Engine set up failed";
   ingot_engine *engine = build_engine(s, device, model);
   log_info("Engine built in %g sec.", (now_ms() - start) / 1e3);
-  if (s->refit_from) engine = refit_engine(s, engine, open_model(s->refit_from));
+  if (s->refit_from) engine = refit_engine(s, engine, open_source_model(s, s->refit_from));
   struct rusage usage;
   if (s->monitor_memory && getrusage(RUSAGE_SELF, &usage) == 0)
     log_info("Peak host memory: %s", size_text(1024.0 * (double)usage.ru_maxrss));

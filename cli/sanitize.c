@@ -134,7 +134,9 @@ static bool sanitize(int argc, char **argv) {
   const char *path = only_file("sanitize", words);
   if (!s.output) fail("add -o FILE", "no output file is named");
 
-  ingot_editor *editor = open_editor(open_model(path));
+  ingot_model *model = open_model(path);
+  require_other_than_weights(model, path, s.output);
+  ingot_editor *editor = open_editor(model);
   const ingot_graph_info *before = describe_graph(editor);
   set_input_shapes(editor, "--override-input-shapes", s.shapes);
   choose_outputs(&s, editor);

@@ -219,6 +219,8 @@ INGOT_API void ingot_model_destroy(ingot_model *model);
 INGOT_API int ingot_model_tensor_count(const ingot_model *model);
 INGOT_API int ingot_model_input_count(const ingot_model *model);
 INGOT_API const ingot_tensor_info *ingot_model_tensor(const ingot_model *model, int index);  // NULL past the end
+// The location of a file of external data, relative to the model's folder. NULL past the end.
+INGOT_API const char *ingot_model_external_file(const ingot_model *model, int index);
 
 // Timing caches: the tuner's choices and the device code, kept for later builds. Shared by threads.
 

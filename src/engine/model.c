@@ -175,6 +175,10 @@ const ingot_tensor_info *ingot_model_tensor(const ingot_model *model, int index)
   return index >= 0 && index < model->signature.count ? &model->signature.tensors[index] : NULL;
 }
 
+const char *ingot_model_external_file(const ingot_model *model, int index) {
+  return index >= 0 && index < model->source.externals.count ? model->source.externals.items[index].location : NULL;
+}
+
 typedef struct parsed_value {
   ingot_value value;
   ing_arena *arena;

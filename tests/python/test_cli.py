@@ -242,6 +242,10 @@ def test_dumps(ingot, network):
         (["--loadInputs=."], "has no input_0.npy"),
         (["--saveEngine=absent/m.engine"], "cannot write 'absent/m.engine'"),
         (["--saveEngine=./model.onnx"], "would be overwritten"),
+        (["--loadInputs=inputs", "--exportOutput=inputs/input_0.npy"], "would be overwritten"),
+        (["--loadInputs=image:0:inputs/input_0.npy", "--saveEngine=inputs/input_0.npy"], "would be overwritten"),
+        (["--saveEngine=result", "--exportTimes=inputs/../result"], "two flags would write"),
+        (["--saveEngine=result", "--timingCacheFile=result"], "two flags would write"),
         (["--useDLACore=0"], "--allowGPUFallback"),
         (["--safe"], "not certified"),
     ],
@@ -252,6 +256,26 @@ def test_bad_arguments(ingot, network, flags, message):
     assert message in log
     assert log.splitlines()[-1].startswith("&&&& FAILED")
     assert (ingot.folder / "model.onnx").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--onnx=split/m.onnx", "--saveEngine=split/weights"],
+        [MODEL, "--refitFromOnnx=split/m.onnx", "--exportTimes=split/weights"],
+        ["sanitize", "split/m.onnx", "-o", "split/weights"],
+        ["extract", "split/m.onnx", "-o", "split/weights"],
+        ["reduce", "split/m.onnx", "-o", "split/weights", "--check", "false"],
+    ],
+)
+def test_external_data_is_not_overwritten(ingot, network, arguments):
+    folder = ingot.folder / "split"
+    folder.mkdir()
+    model = onnx.load(ingot.folder / "model.onnx")
+    onnx.save(model, folder / "m.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    before = (folder / "weights").read_bytes()
+    assert "would be overwritten" in ingot.fails(*arguments)
+    assert (folder / "weights").read_bytes() == before
 
 
 def test_bad_npy_files(ingot, network):
