@@ -171,4 +171,5 @@ def measure(case: Case, peers: dict[str, Timing], command: Path, seconds: float)
         timings[INGOT] = time_ingot(case, command, seconds)
     except RuntimeError as error:
         print(f"{INGOT} cannot run {case.name}: {error}", file=sys.stderr)
-    return Row(case.name, case.batch, timings, DETECTOR_BOUND if "boxes" in case.expected else BOUND)
+    is_detector = "boxes" in case.expected
+    return Row(case.name, case.batch, timings, DETECTOR_BOUND if is_detector else BOUND, in_mean=not is_detector)

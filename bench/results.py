@@ -22,6 +22,7 @@ class Row:
     batch: int
     timings: dict[str, Timing]  # by program; one that could not run the workload is absent
     bound: float  # on the error
+    in_mean: bool = True  # not where the peer is too weak for the ratio to mean much
 
     def is_right(self, program: str) -> bool:
         return program in self.timings and self.timings[program].error <= self.bound
@@ -54,7 +55,7 @@ def table(rows: list[Row], programs: list[str]) -> str:
         own = row.timings.get(INGOT)
         figures = [f"{own.error:.1e}", f"{own.build_seconds:.1f}"] if own else ["-", "-"]
         lines.append([row.name, str(row.batch), *map(row.cell, programs), speedup, *figures])
-    if speedups := [row.speedup for row in rows if row.speedup]:
+    if speedups := [row.speedup for row in rows if row.speedup and row.in_mean]:
         label = "Geometric mean" + ("" if len(speedups) == len(rows) else f" of {len(speedups)}")
         lines.append([label, "", *("" for _ in programs), f"{geometric_mean(speedups):.2f}x", "", ""])
     first, *rest = (max(map(len, column)) for column in zip(*lines, strict=True))
