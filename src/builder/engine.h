@@ -60,6 +60,8 @@ bool ing_engine_is_complete(const ingot_engine *engine);
 // A build that starts with the engine's plan, and must end with its inputs and outputs.
 ing_status ing_refit_engine(const ingot_engine *engine, ingot_model *model, const ingot_options *options,
                             ingot_engine **out_engine);
+// Raises unless a model for a refit has the inputs and outputs of the one that it replaces.
+void ing_require_same_tensors(ing_arena *arena, const ing_signature *old, const ing_signature *new);
 // Fails if the source lies in a mapped file that has been rewritten since.
 ing_status ing_check_source(const ingot_engine *engine);
 ing_status ing_check_profile(const ingot_engine *engine, int profile);

@@ -216,6 +216,16 @@ static const char *take_sections(ingot_engine *engine, const ing_sections *secti
   return device;
 }
 
+// A stripped engine has no model to compare the new one with.
+static void replace_model(ingot_engine *engine, ingot_model *model) {
+  if (engine->source.model.bytes) {
+    const ing_onnx_model *own = ing_source_parse(engine->arena, &engine->source);
+    const ing_signature signature = ing_describe_graph(engine->arena, &own->graph);
+    ing_require_same_tensors(engine->arena, &signature, &model->signature);
+  }
+  ing_engine_take_model(engine, model);
+}
+
 static void read_engine(load_job *job, ing_blob bytes) {
   const double start = ing_seconds();
   const ing_sections sections = ing_container_read(job->arena, &format, bytes);
@@ -223,7 +233,7 @@ static void read_engine(load_job *job, ing_blob bytes) {
                   1e3 * (ing_seconds() - start));
   ingot_engine *engine = job->engine = ing_engine_begin(job->arena, job->device, job->options);
   const char *built_for = take_sections(engine, &sections), *running_on = engine->device->info.name;
-  if (job->options && job->options->model) ing_engine_take_model(engine, job->options->model);
+  if (job->options && job->options->model) replace_model(engine, job->options->model);
   if (!engine->source.model.bytes) {
     ing_raise(job->arena, ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "the engine was saved without its weights"),
                                           "give its ONNX model too: --refitFromOnnx=FILE, or ingot_options_set_model"));

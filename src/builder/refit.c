@@ -29,6 +29,11 @@ static ing_status compare_tensors(const ing_signature *old, const ing_signature 
   return ING_OK;
 }
 
+void ing_require_same_tensors(ing_arena *arena, const ing_signature *old, const ing_signature *new) {
+  ing_raise_if(arena, ing_with_remedy(compare_tensors(old, new),
+                                      "a refit changes only weights; build a new engine for this model"));
+}
+
 static void refit(void *state) {
   refit_job *job = state;
   const ingot_engine *old = job->old;
@@ -40,8 +45,7 @@ static void refit(void *state) {
   ing_store_export(old->store, &plan);
   ing_raise_if(job->arena, ing_store_import(engine->store, (ing_blob){plan.chars, plan.length}, false));
   ing_engine_compile(engine, job->options, &job->options->log);
-  ing_raise_if(job->arena, ing_with_remedy(compare_tensors(&old->signature, &engine->signature),
-                                           "a refit changes only weights; build a new engine for this model"));
+  ing_require_same_tensors(job->arena, &old->signature, &engine->signature);
 }
 
 ing_status ing_refit_engine(const ingot_engine *engine, ingot_model *model, const ingot_options *options,

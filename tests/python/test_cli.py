@@ -188,6 +188,13 @@ def test_stripped_engine_takes_other_weights(ingot):
         assert_close(got, [only_output(retrained)])
 
 
+def test_refit_from_another_network_is_refused(ingot, network):
+    ingot(MODEL, "--saveEngine=m.engine", "--skipInference")
+    for source in ("--loadEngine=m.engine", MODEL):
+        log = ingot.fails(source, f"--refitFromOnnx={ROOT / 'examples/digits.onnx'}")
+        assert "a refit changes only weights" in log
+
+
 def test_second_profile(ingot, network):
     profiles = ["--profile=0", "--optShapes=*:1x3x5x7", "--profile=1", "--optShapes=*:6x3x5x7"]
     assert len(ingot.outputs(MODEL, *profiles, "--useProfile=1")[0]) == 6
