@@ -266,6 +266,66 @@ def test_the_cache_follows_the_model_and_the_precision(studio):
     assert studio.results()[0]["objects"][0]["labels"][0]["score"] > 250
 
 
+def save_with_external_gains(studio, gains):
+    text = """g (float[n, 3, 16, 16] input_1) => (float[n, 3] y) {
+        means = ReduceMean <axes = [2, 3], keepdims = 0> (input_1)  y = MatMul(means, gains) }"""
+    model = onnx.parser.parse_model(HEADER + text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(gains), "gains"))
+    (studio.folder / "gains.bin").unlink(missing_ok=True)
+    onnx.save(model, studio.folder / "colors.onnx", save_as_external_data=True, location="gains.bin", size_threshold=0)
+
+
+def test_the_cache_follows_external_data(studio):
+    studio.film(squares(1))
+    for gains, label in (np.eye(3), "red"), (np.eye(3)[::-1], "blue"):
+        save_with_external_gains(studio, gains)
+        studio.run(source() + PRIMARY, CLASSIFIER)
+        assert studio.labels() == [label]
+
+
+@pytest.mark.parametrize("name", ["in.mkv", "./colors.onnx", "gains.bin", "colors.txt", "model.txt", "app.txt"])
+def test_an_output_never_overwrites_an_input(studio, name):
+    studio.film(squares(1))
+    save_with_external_gains(studio, np.eye(3))
+    sink = source() + PRIMARY + FILE_SINK.replace("out.mp4", name)
+    studio.write("app.txt", sink)
+    studio.write("model.txt", CLASSIFIER)
+    before = (studio.folder / name).read_bytes()
+    assert "would overwrite the input" in studio.call(studio.command, 1)
+    assert (studio.folder / name).read_bytes() == before
+    studio.command[-1] = f"--results={name}"
+    assert "would overwrite the input" in studio.run(source() + PRIMARY, CLASSIFIER, 1)
+    assert (studio.folder / name).stat().st_size > 0
+
+
+def test_two_outputs_may_not_share_a_file(studio):
+    sink = FILE_SINK.replace("out.mp4", "results.jsonl")
+    assert "would overwrite the output" in studio.run(source() + PRIMARY + sink, CLASSIFIER, 1)
+
+
+@pytest.mark.parametrize(
+    ("order", "keys"), [("n, 16, 16, 3", "network-input-order=1"), ("n, 1, 16, 16", "model-color-format=2")]
+)
+def test_channels_last_and_gray_inputs(studio, order, keys):
+    """Green, of which gray keeps 59%, covers a sixteenth of the frame."""
+    is_gray = "color" in keys
+    axes = [2, 3] if is_gray else [1, 2]
+    mean = f"y = ReduceMean <axes = {axes}, keepdims = 0> (x)"
+    save_model(studio.folder, "colors", f"g (float[{order}] x) => (float[n, {1 if is_gray else 3}] y) {{ {mean} }}")
+    studio.film(squares(1, 1))
+    studio.run(source() + PRIMARY, CLASSIFIER.replace("input-dims=3;16;16;0", keys))
+    found = studio.results()[0]["objects"][0]["labels"][0]
+    assert found["label"] == ("red" if is_gray else "green")
+    assert found["score"] == pytest.approx(255 / 16 * (0.587 if is_gray else 1), rel=0.1)
+
+
+def test_lines_may_end_in_carriage_returns_alone(studio):
+    studio.film(squares(1, 2))
+    studio.write("colors.txt", "red\rgreen\rblue\r")
+    studio.run(source() + PRIMARY, CLASSIFIER.replace("\n", "\r"))
+    assert studio.labels() == ["blue"]
+
+
 def test_text_as_editors_save_it(studio):
     def untidy(text):
         return "\ufeff" + text.replace("\n", "  \r\n\r\n")

@@ -65,8 +65,11 @@ typedef struct app_layout {
 typedef struct app_sink app_sink;
 
 GPtrArray *app_sinks_read(vid_config *config, const app_layout *layout, int source_count);
+const char *app_sink_path(const app_sink *sink);  // NULL unless it writes a file
 bool app_sink_write(app_sink *sink, const app_picture *pictures, const vid_frame *frames, int count);
 bool app_sink_close(app_sink *sink);  // finishes its file, and frees it
+
+bool app_outputs_are_apart(const GPtrArray *outputs, const GPtrArray *inputs);  // both hold paths
 
 bool app_write_results(FILE *file, const app_picture *picture, const vid_frame *frame);
 bool app_write_kitti(const char *folder, const app_source *source, const vid_frame *frame);

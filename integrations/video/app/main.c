@@ -214,6 +214,28 @@ static bool run(app *a) {
   return ok;
 }
 
+static bool note_input(void *inputs, const char *path, G_GNUC_UNUSED vid_error *error) {
+  g_ptr_array_add(inputs, g_strdup(path));
+  return true;
+}
+
+static bool check_outputs(const app *a, const char *results_path) {
+  g_autoptr(GPtrArray) inputs = g_ptr_array_new_with_free_func(g_free), outputs = g_ptr_array_new();
+  for (guint i = 0; i <= a->stages->len; i++) {
+    const stage *s = i ? a->stages->pdata[i - 1] : NULL;
+    const GPtrArray *paths = (s ? s->config : a->config)->paths;
+    for (guint k = 0; k < paths->len; k++) g_ptr_array_add(inputs, g_strdup(paths->pdata[k]));
+    vid_error reported_on_opening;
+    if (s && s->settings.onnx_path) vid_visit_model_files(&s->settings, note_input, inputs, &reported_on_opening);
+  }
+  if (results_path) g_ptr_array_add(outputs, (void *)results_path);
+  for (guint i = 0; i < a->sinks->len; i++) {
+    const char *path = app_sink_path(a->sinks->pdata[i]);
+    if (path) g_ptr_array_add(outputs, (void *)path);
+  }
+  return app_outputs_are_apart(outputs, inputs);
+}
+
 static bool open_results(app *a, const char *path) {
   if (!path || (a->results = fopen(path, "w"))) return true;
   app_warn("error: cannot write %s: %s", path, strerror(errno));
@@ -222,7 +244,8 @@ static bool open_results(app *a, const char *path) {
 
 static bool run_config(const char *path, const char *results_path) {
   app a = {vid_config_open(path), .stages = g_ptr_array_new_with_free_func(g_free)};
-  bool ok = read_config(&a) && open_models(&a) && open_results(&a, results_path) && run(&a);
+  bool ok = read_config(&a) && check_outputs(&a, results_path) && open_models(&a) && open_results(&a, results_path) &&
+            run(&a);
   for (guint i = 0; i < a.sinks->len; i++) ok &= app_sink_close(a.sinks->pdata[i]);
   if (a.results) ok &= !fclose(a.results);
   for (guint i = 0; i < a.stages->len; i++) {

@@ -66,6 +66,8 @@ GPtrArray *app_sinks_read(vid_config *config, const app_layout *layout, int sour
   return sinks;
 }
 
+const char *app_sink_path(const app_sink *sink) { return sink->path; }
+
 static bool start_pipeline(app_sink *sink) {
   g_autoptr(GError) error = NULL;
   g_autofree char *text = g_strconcat("appsrc name=input format=time ! videoconvert ! ", sink->description, NULL);

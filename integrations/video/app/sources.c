@@ -19,6 +19,7 @@ static const char *read_uri(vid_group *group) {
   g_autofree char *config = g_canonicalize_filename(group->config->path, NULL);
   g_autofree char *folder = g_path_get_dirname(config);
   g_autofree char *path = g_canonicalize_filename(unescaped ? unescaped : written, folder);
+  g_ptr_array_add(group->config->paths, g_strdup(path));
   return vid_config_own(group->config, g_filename_to_uri(path, NULL, NULL));
 }
 

@@ -50,7 +50,7 @@ char **vid_read_lines(const char *path, GError **error) {
     g_set_error(error, G_FILE_ERROR, G_FILE_ERROR_INVAL, "%s is not UTF-8 text; save it as that", path);
     return NULL;
   }
-  char **lines = g_strsplit(text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0), "\n", -1);
+  char **lines = g_regex_split_simple("\\r\\n?|\\n", text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0), 0, 0);
   for (char **line = lines; *line; line++) g_strstrip(*line);
   return lines;
 }
@@ -123,6 +123,8 @@ vid_config *vid_config_open(const char *path) {
   config->owned = g_ptr_array_new_with_free_func(g_free);
   config->names = g_hash_table_new(g_str_hash, g_str_equal);
   config->path = vid_config_own(config, g_strdup(path));
+  config->paths = g_ptr_array_new_with_free_func(g_free);
+  g_ptr_array_add(config->paths, g_strdup(path));
   (g_str_has_suffix(path, ".yml") || g_str_has_suffix(path, ".yaml") ? read_yaml : read_key_file)(config);
   return config;
 }
@@ -131,6 +133,7 @@ void vid_config_close(vid_config *config) {
   if (!config) return;
   g_hash_table_unref(config->names);
   g_ptr_array_unref(config->groups);
+  g_ptr_array_unref(config->paths);
   g_ptr_array_unref(config->owned);
   g_free(config->error);
   g_free(config);
@@ -195,9 +198,11 @@ const char *vid_get_text(vid_group *group, const char *key) {
 
 const char *vid_get_path(vid_group *group, const char *key) {
   const char *text = vid_get_text(group, key);
-  if (!text || g_path_is_absolute(text)) return text;
+  if (!text) return NULL;
   g_autofree char *folder = g_path_get_dirname(group->config->path);
-  return vid_config_own(group->config, g_build_filename(folder, text, NULL));
+  char *path = g_path_is_absolute(text) ? g_strdup(text) : g_build_filename(folder, text, NULL);
+  g_ptr_array_add(group->config->paths, path);
+  return path;
 }
 
 int vid_get_int(vid_group *group, const char *key, int fallback, int least, int most) {

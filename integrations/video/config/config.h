@@ -26,6 +26,7 @@ typedef struct vid_group {
 typedef struct vid_config {
   const char *path;
   GPtrArray *groups, *owned;
+  GPtrArray *paths;  // of the config, and of each file that it has been found to name for reading
   GHashTable *names;
   char *error;  // the first failure, or NULL
 } vid_config;

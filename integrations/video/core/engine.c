@@ -34,13 +34,34 @@ bool vid_input_shape(const vid_settings *s, const ingot_tensor_info *input, ingo
   return true;
 }
 
-static bool make_stamp(const vid_settings *s, char *stamp, vid_error *error) {
-  FILE *file = fopen(s->onnx_path, "rb");
-  if (!file) return vid_fail(error, "cannot read %s: %s", s->onnx_path, strerror(errno));
+bool vid_visit_model_files(const vid_settings *s, bool (*visit)(void *state, const char *path, vid_error *error),
+                           void *state, vid_error *error) {
+  ingot_model *model = NULL;
+  bool ok = visit(state, s->onnx_path, error) && vid_check(error, ingot_model_open(s->onnx_path, &model));
+  const char *slash = strrchr(s->onnx_path, '/');
+  for (int i = 0; ok && ingot_model_external_file(model, i); i++) {
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%.*s%s", slash ? (int)(slash + 1 - s->onnx_path) : 0, s->onnx_path,
+             ingot_model_external_file(model, i));
+    ok = visit(state, path, error);
+  }
+  ingot_model_destroy(model);
+  return ok;
+}
+
+static bool hash_file(void *state, const char *path, vid_error *error) {
+  uint64_t *hash = state;
+  FILE *file = fopen(path, "rb");
+  if (!file) return vid_fail(error, "cannot read %s: %s", path, strerror(errno));
   char block[1 << 16];
-  uint64_t hash = 0;
-  for (size_t size; (size = fread(block, 1, sizeof block, file));) hash = XXH3_64bits_withSeed(block, size, hash);
+  for (size_t size; (size = fread(block, 1, sizeof block, file));) *hash = XXH3_64bits_withSeed(block, size, *hash);
   fclose(file);
+  return true;
+}
+
+static bool make_stamp(const vid_settings *s, char *stamp, vid_error *error) {
+  uint64_t hash = 0;
+  if (!vid_visit_model_files(s, hash_file, &hash, error)) return false;
   snprintf(stamp, STAMP_SIZE, "%016" PRIx64 " %dx%dx%d order %d ingot %s\n", hash, vid_channels(s), s->height, s->width,
            s->channels_last, ingot_version());
   return true;

@@ -117,3 +117,7 @@ typedef struct vid_tracker {
 // Gives each detection a track, numbering new ones from *next_id. A skipped frame gets the predicted boxes.
 void vid_tracker_update(vid_tracker *tracker, vid_frame *frame, int64_t *next_id);
 void vid_tracker_clear(vid_tracker *tracker);
+
+// Calls `visit` for the ONNX file and for each file of its external data, until one fails.
+bool vid_visit_model_files(const vid_settings *settings, bool (*visit)(void *state, const char *path, vid_error *error),
+                           void *state, vid_error *error);
