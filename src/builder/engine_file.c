@@ -2,6 +2,7 @@
 // timed and no device code is made.
 #include <fcntl.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -91,6 +92,11 @@ static ing_status save_to(const ingot_engine *engine, ing_destination destinatio
 }
 
 ingot_error *ingot_engine_save(const ingot_engine *engine, const char *path) {
+  const char *extension = path ? strrchr(path, '.') : NULL;
+  if (extension && strcasecmp(extension, ".onnx") == 0 && access(path, F_OK) == 0) {
+    return ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "saving the engine would overwrite the model '%s'", path),
+                           "give the engine a name of its own, such as model.engine");
+  }
   return save_to(engine, (ing_destination){path ? path : ""});
 }
 

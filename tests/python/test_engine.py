@@ -302,3 +302,13 @@ def test_a_run_can_be_captured_in_the_callers_graph(device):
     image.copy_(torch.from_numpy(g.feeds["image"]))
     graph.replay()
     assert_close(scores.cpu().numpy(), expected(g, g.feeds)["scores"])
+
+
+def test_a_save_never_replaces_a_model(tmp_path):
+    g = Graph()
+    model = g.output(g.Relu(g.input(random(3)))).model().SerializeToString()
+    path = tmp_path / "model.onnx"
+    path.write_bytes(model)
+    with pytest.raises(ingotrt.Error, match="would overwrite the model"):
+        ingotrt.build(path, device="cpu").save(path)
+    assert path.read_bytes() == model
