@@ -75,7 +75,7 @@ triton() {
 
 gstreamer() {
   system_packages pkg-config libgstreamer1.0-dev libgstreamer-plugins-base1.0-dev libyaml-dev gstreamer1.0-tools \
-    gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-plugins-ugly gstreamer1.0-libav
+    gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-plugins-ugly gstreamer1.0-libav gstreamer1.0-x
   # A build that was configured without GStreamer has to look again.
   if [ -f "$BUILD/build.ninja" ] && ! grep -q gstingot "$BUILD/build.ninja"; then cmake -B "$BUILD" >/dev/null; fi
 }

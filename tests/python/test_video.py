@@ -211,7 +211,12 @@ def test_detector_tracker_and_secondary_on_tiled_sources(studio):
 
 def test_tracks_fill_the_frames_that_an_interval_skips(studio):
     studio.film(squares(8))
-    studio.run(source() + PRIMARY + "interval=1\n[tracker]\nenable=1\n", DETECTOR)
+    (studio.folder / "kitti").mkdir()
+    dump = "[application]\nkitti-track-output-dir=kitti\n"
+    studio.run(source() + PRIMARY + "interval=1\n[tracker]\nenable=1\n" + dump, DETECTOR)
+    lines = [path.read_text() for path in sorted(studio.folder.glob("kitti/00_000_*.txt"))]
+    assert [line.split()[:2] for line in lines] == [["square", "0"]] * 8
+    assert lines[2] == "square 0 0.0 0 0.0 24.000000 48.000000 56.000000 80.000000" + " 0.0" * 7 + " 1.000000\n"
     found = [frame["objects"][0] for frame in studio.results()]
     assert [item["track"] for item in found] == [0] * 8
     assert found[7]["box"][0] == pytest.approx(16 + 4 * 7, abs=1)
@@ -224,6 +229,66 @@ def test_segmentation_of_a_letterboxed_frame(studio):
     model = "[property]\nonnx-file=pixels.onnx\nnetwork-type=2\nmaintain-aspect-ratio=1\nsymmetric-padding=1\n"
     studio.run(source() + PRIMARY, model)
     assert studio.results()[0]["objects"][0]["mask"] == {"width": 16, "height": 8, "runs": [[1, 64], [2, 64]]}
+
+
+def test_a_mask_tints_the_picture(studio):
+    frames = np.zeros((1, 64, 64, 3), np.uint8)
+    frames[:, :32, :32, 1] = frames[:, 32:, :, 2] = 200
+    studio.film(frames)
+    model = "[property]\nonnx-file=pixels.onnx\nnetwork-type=2\nsegmentation-threshold=100\n"
+    studio.run(source() + PRIMARY + FILE_SINK + "[osd]\ndisplay-mask=1\n", model)
+    shown = studio.watch(64, 64)[0]
+    halves = np.add([[0, 200, 0], [0, 0, 200]], [[0x30, 0xD0, 0x30], [0x30, 0x80, 0xFF]]) / 2
+    np.testing.assert_allclose(shown[[16, 48, 16], [16, 48, 48]], [*halves, [0, 0, 0]], atol=8)
+
+
+def save_constant_detector(studio, outputs):
+    shapes = {name: f"float{[1, *np.shape(values)]}" for name, values in outputs.items()}
+    nodes = [
+        f"{name} = Constant <value = {shapes[name]} {{{str(np.ravel(values).tolist())[1:-1]}}}> ()"
+        for name, values in outputs.items()
+    ]
+    results = ", ".join(f"{shape} {name}" for name, shape in shapes.items())
+    save_model(studio.folder, "bounds", f"g (float[1, 3, 64, 64] x) => ({results}) {{ {' '.join(nodes)} }}")
+
+
+def test_clustering(studio):
+    """A chain of three boxes whose ends are not neighbours, a lone box, a faint pair, and a pair of another class."""
+    rows = [[0, 0, 20, 20, 0.8, 0], [4, 0, 24, 20, 0.4, 0], [8, 0, 28, 20, 0.4, 0], [40, 40, 60, 60, 0.9, 0]]
+    rows += [[0, 40, 20, 60, 0.3, 0]] * 2 + [[2, 0, 22, 20, 0.5, 1]] * 2
+    save_constant_detector(studio, {"rows": rows})
+    studio.film(squares(1)[:, ::2, ::2])
+
+    def lefts(mode, keys):
+        model = DETECTOR.replace("classes=1", "classes=2").replace("mode=2", f"mode={mode}")
+        model += f"[class-attrs-all]\neps=0.4\n{keys}"
+        assert "warning" not in studio.run(source() + PRIMARY, model)
+        return [(found["class"], found["box"][0], found["score"]) for found in studio.results()[0]["objects"]]
+
+    assert lefts(1, "minBoxes=2") == [(0, 3, 0.8), (0, 0, 0.3), (1, 2, 0.5)]
+    assert lefts(1, "minBoxes=3") == [(0, 3, 0.8)]
+    assert lefts(1, "minBoxes=1\ntopk=1\npost-cluster-threshold=0.6") == [(0, 40, 0.9)]
+    assert len(lefts(1, "")) == len(rows)
+    assert lefts(2, "") == [(0, 40, 0.9), (0, 0, 0.8), (0, 0, 0.3), (1, 2, 0.5)]
+    hybrid = "minBoxes=2\ndbscan-min-score=0.7\nnms-iou-threshold=0.5"
+    assert lefts(3, hybrid) == [(0, 0, 0.8), (0, 8, 0.4), (1, 2, 0.5)]
+
+
+def test_a_tracked_object_keeps_its_labels_until_it_grows_or_the_interval_passes(studio):
+    frames = np.zeros((6, 128, 128, 3), np.uint8)
+    frames[0, 48:80, 16:48, 0] = frames[1:5, 48:80, 16:48, 1] = frames[5, 48:80, 16:64, 2] = 255
+    studio.film(frames)
+
+    def initials(tracks, keys):
+        studio.write("second.txt", CLASSIFIER + keys)
+        second = f"[tracker]\nenable={tracks}\n[secondary-gie0]\nenable=1\nconfig-file=second.txt\n"
+        studio.run(source() + PRIMARY + second, DETECTOR)
+        assert all(len(frame["objects"][0]["labels"]) == 1 for frame in studio.results())
+        return "".join(label[0] for label in studio.labels())
+
+    assert initials(1, "") == "rrrrrb"
+    assert initials(1, "secondary-reinfer-interval=2") == "rrrggb"
+    assert initials(1, "secondary-reinfer-interval=0") == initials(0, "") == "rggggb"
 
 
 @pytest.mark.parametrize(
@@ -240,13 +305,7 @@ def test_segmentation_of_a_letterboxed_frame(studio):
     ids=["detectnet", "nms", "hook"],
 )
 def test_parsers(studio, outputs, parser, box):
-    shapes = {name: f"float{[1, *np.shape(values)]}" for name, values in outputs.items()}
-    nodes = [
-        f"{name} = Constant <value = {shapes[name]} {{{str(np.ravel(values).tolist())[1:-1]}}}> ()"
-        for name, values in outputs.items()
-    ]
-    results = ", ".join(f"{shape} {name}" for name, shape in shapes.items())
-    save_model(studio.folder, "bounds", f"g (float[1, 3, 64, 64] x) => ({results}) {{ {' '.join(nodes)} }}")
+    save_constant_detector(studio, outputs)
     if "parser.so" in parser:
         studio.call(
             ["cc", "-shared", "-fPIC", f"-I{ROOT}/include", ROOT / "examples/video/parser.c", "-o", "parser.so"]
@@ -264,6 +323,18 @@ def test_the_cache_follows_the_model_and_the_precision(studio):
     save_model(studio.folder, "colors", MODELS["colors"].replace("ReduceMean", "ReduceMax"))
     assert "Trying to create" in studio.run(source() + PRIMARY, CLASSIFIER)
     assert studio.results()[0]["objects"][0]["labels"][0]["score"] > 250
+
+
+def test_a_config_may_name_only_an_engine(studio):
+    studio.film(squares(2, 1))
+    studio.run(source() + PRIMARY, CLASSIFIER)
+    next(studio.folder.glob("*.engine")).rename(studio.folder / "own.engine")
+    (studio.folder / "colors.onnx").unlink()
+    model = "[property]\nmodel-engine-file=own.engine\nnetwork-type=1\nlabelfile-path=colors.txt\nbatch-size=2\n"
+    studio.run(source() + source(number=1) + PRIMARY, model)
+    assert studio.labels() == ["green"] * 4
+    studio.write("own.engine", "not an engine" * 100)
+    assert "own.engine" in studio.run(source() + PRIMARY, model, status=1)
 
 
 def save_with_external_gains(studio, gains):
@@ -336,6 +407,21 @@ def test_text_as_editors_save_it(studio):
     assert studio.labels() == ["blue"] * 2
 
 
+def test_yaml_as_editors_save_it(studio):
+    def as_yaml(text):
+        text = re.sub(r"(?m)^([\w-]+)=", r"  \1: ", re.sub(r"\[(.*)\]", r"\1:", text))
+        return "\ufeff" + text.replace("\n", " \t\r\n\t\r\n")
+
+    studio.film(squares(2, 2))
+    studio.command[2] = "app.yml"
+    studio.write("app.yml", as_yaml(source() + PRIMARY.replace("model.txt", "model.YAML")))
+    studio.write("model.YAML", as_yaml(CLASSIFIER))
+    assert "warning" not in studio.call(studio.command)
+    assert studio.labels() == ["blue"] * 2
+    studio.write("model.YAML", as_yaml(CLASSIFIER + "batch-size=many\n"))
+    assert "model.YAML:11: [property] batch-size: 'many'" in studio.call(studio.command, 1)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -366,6 +452,24 @@ def test_a_corrupt_source_leaves_one_that_changes_size_running(studio):
     assert studio.labels() == ["red", "red", "green", "green"]
 
 
+@pytest.mark.parametrize(
+    ("codec", "container", "mark"), [(1, 2, b"V_MPEG4/ISO/AVC"), (2, 1, b"hvcC"), (2, 2, b"V_MPEGH/ISO/HEVC")]
+)
+def test_codecs_and_containers(studio, codec, container, mark):
+    if codec == 2 and subprocess.call(["gst-inspect-1.0", "--exists", "x265enc"], env=studio.env):
+        pytest.skip("H.265 needs GStreamer's bad plugins")
+    studio.film(squares(6, 1))
+    studio.run(source() + PRIMARY + FILE_SINK + f"codec={codec}\ncontainer={container}\n", CLASSIFIER)
+    assert mark in (studio.folder / "out.mp4").read_bytes()
+    np.testing.assert_allclose(studio.watch(128, 128)[:, 64, 42], [[0, 255, 0]] * 6, atol=16)
+
+
+def test_a_window_without_a_display_is_refused(studio):
+    studio.env |= {"DISPLAY": "", "WAYLAND_DISPLAY": ""}
+    log = studio.run(source() + "[sink0]\nenable=1\ntype=2\n", CLASSIFIER, status=1)
+    assert "app.txt:7: [sink0] type: no window can be opened" in log
+
+
 def test_a_sink_that_cannot_write_fails_the_run(studio):
     studio.film(squares())
     assert "[sink0]" in studio.run(
@@ -392,29 +496,54 @@ def test_an_interrupt_leaves_a_playable_file(studio):
     assert len(studio.watch(128, 128)) == len(studio.results())
 
 
-def test_an_rtsp_source_reconnects_and_keeps_its_password(studio):
-    def serve(port, color):
-        command = [sys.executable, ROOT / "tests/video/rtsp_server.py", port, color]
-        server = running.enter_context(subprocess.Popen(command, env=studio.env, stdout=subprocess.PIPE, text=True))
-        running.callback(server.kill)
-        return server, server.stdout.readline().strip()
+def serve_rtsp(studio, running, port, color):
+    command = [sys.executable, ROOT / "tests/video/rtsp_server.py", port, color]
+    server = running.enter_context(subprocess.Popen(command, env=studio.env, stdout=subprocess.PIPE, text=True))
+    running.callback(server.kill)
+    return server, server.stdout.readline().strip()
 
-    def wait_for(label):
-        deadline = time.monotonic() + 120
-        while label not in studio.labels():
-            assert app.poll() is None and time.monotonic() < deadline
-            time.sleep(0.05)
+
+def wait_until(app, condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert app.poll() is None and time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_an_overloaded_live_source_drops_and_counts_frames(studio):
+    studio.write(
+        "slow.c",
+        """#include <unistd.h>
+        #include "ingot_video_parser.h"
+        INGOT_BOX_PARSER(slow) { usleep(400000); return 0; }""",
+    )
+    studio.call(["cc", "-shared", "-fPIC", f"-I{ROOT}/include", "slow.c", "-o", "slow.so"])
+    model = DETECTOR.replace("NvDsInferParseYolo", "slow\ncustom-lib-path=slow.so")
+
+    def has_skipped_ahead():
+        return any(np.diff([frame["time_ms"] for frame in studio.results()[2:]]) > 300)
 
     with contextlib.ExitStack() as running:
-        server, port = serve("0", "red")
+        _, port = serve_rtsp(studio, running, "0", "red")
+        app = running.enter_context(studio.start(source(f"rtspt://127.0.0.1:{port}/a") + PRIMARY, model))
+        running.callback(app.kill)
+        wait_until(app, has_skipped_ahead)
+        app.send_signal(signal.SIGINT)
+        log = app.communicate(timeout=120)[0]
+    assert re.search(rf"Source 0: {len(studio.results())} frames, [1-9]\d* dropped\nApp run successful", log)
+
+
+def test_an_rtsp_source_reconnects_and_keeps_its_password(studio):
+    with contextlib.ExitStack() as running:
+        server, port = serve_rtsp(studio, running, "0", "red")
         config = source(f"rtspt://me:secret@127.0.0.1:{port}/a") + "rtsp-reconnect-interval-sec=1\n" + PRIMARY
         app = running.enter_context(studio.start(config, CLASSIFIER))
         running.callback(app.kill)
-        wait_for("red")
+        wait_until(app, lambda: "red" in studio.labels())
         server.kill()
         server.wait()
-        serve(port, "blue")
-        wait_for("blue")
+        serve_rtsp(studio, running, port, "blue")
+        wait_until(app, lambda: "blue" in studio.labels())
         app.send_signal(signal.SIGINT)
         log = app.communicate(timeout=120)[0]
     assert "reconnecting" in log

@@ -36,6 +36,24 @@ static const char *describe_encoder(vid_group *group) {
           is_h264 ? "" : "h265parse ! ", is_mp4 ? "mp4mux" : "matroskamux"));
 }
 
+// autovideosink would go on to frame-buffer sinks, which can crash, and then discard the frames without a word.
+static const char *describe_window(vid_group *group) {
+  static const struct {
+    const char *variable, *element;
+  } choices[] = {{"DISPLAY", "xvimagesink"}, {"DISPLAY", "ximagesink"}, {"WAYLAND_DISPLAY", "waylandsink"}};
+  for (size_t i = 0; i < G_N_ELEMENTS(choices); i++) {
+    const char *display = g_getenv(choices[i].variable);
+    g_autoptr(GstElement) trial = display && *display ? gst_element_factory_make(choices[i].element, NULL) : NULL;
+    if (!trial) continue;
+    const bool opens = gst_element_set_state(trial, GST_STATE_READY) == GST_STATE_CHANGE_SUCCESS;
+    gst_element_set_state(trial, GST_STATE_NULL);
+    if (opens) return vid_config_own(group->config, g_strconcat(choices[i].element, " sync=false", NULL));
+  }
+  vid_group_fail(group, "type",
+                 "no window can be opened; check DISPLAY and install gstreamer1.0-x, or use type 1 or 3");
+  return NULL;
+}
+
 static app_sink *read_sink(vid_group *group, int type, const app_layout *layout, int source_count) {
   app_sink *sink = g_new(app_sink, 1);
   *sink = (app_sink){group->name, .layout = *layout, .is_synced = vid_get_bool(group, "sync", type == WINDOW)};
@@ -46,7 +64,7 @@ static app_sink *read_sink(vid_group *group, int type, const app_layout *layout,
   }
   sink->tile_count = sink->layout.rows * sink->layout.columns;
   sink->tiles = g_new0(tile, sink->tile_count);
-  if (type == WINDOW) sink->description = "autovideosink sync=false";
+  if (type == WINDOW) sink->description = describe_window(group);
   if (type != FILE_SINK) return sink;
   sink->description = describe_encoder(group);
   sink->path = vid_get_text(group, "output-file");

@@ -42,7 +42,7 @@ static void add_entry(vid_group *group, const char *key, const char *value, int 
   g_hash_table_insert(group->keys, (char *)entry->key, entry);
 }
 
-char **vid_read_lines(const char *path, GError **error) {
+static char **read_indented_lines(const char *path, GError **error) {
   g_autofree char *text = NULL;
   gsize size;
   if (!g_file_get_contents(path, &text, &size, error)) return NULL;
@@ -51,7 +51,13 @@ char **vid_read_lines(const char *path, GError **error) {
     return NULL;
   }
   char **lines = g_regex_split_simple("\\r\\n?|\\n", text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0), 0, 0);
-  for (char **line = lines; *line; line++) g_strstrip(*line);
+  for (char **line = lines; *line; line++) g_strchomp(*line);
+  return lines;
+}
+
+char **vid_read_lines(const char *path, GError **error) {
+  char **lines = read_indented_lines(path, error);
+  for (char **line = lines; line && *line; line++) g_strchug(*line);
   return lines;
 }
 
@@ -104,15 +110,15 @@ static void read_yaml_events(vid_config *config, yaml_parser_t *parser) {
 
 static void read_yaml(vid_config *config) {
   g_autoptr(GError) error = NULL;
-  g_autofree char *text = NULL;
-  gsize size;
-  if (!g_file_get_contents(config->path, &text, &size, &error)) {
+  g_auto(GStrv) lines = read_indented_lines(config->path, &error);  // libyaml refuses a tab on a blank line
+  if (!lines) {
     config->error = g_strdup(error->message);
     return;
   }
+  g_autofree char *text = g_strjoinv("\n", lines);
   yaml_parser_t parser;
   yaml_parser_initialize(&parser);
-  yaml_parser_set_input_string(&parser, (unsigned char *)text, size);
+  yaml_parser_set_input_string(&parser, (unsigned char *)text, strlen(text));
   read_yaml_events(config, &parser);
   yaml_parser_delete(&parser);
 }
@@ -125,7 +131,8 @@ vid_config *vid_config_open(const char *path) {
   config->path = vid_config_own(config, g_strdup(path));
   config->paths = g_ptr_array_new_with_free_func(g_free);
   g_ptr_array_add(config->paths, g_strdup(path));
-  (g_str_has_suffix(path, ".yml") || g_str_has_suffix(path, ".yaml") ? read_yaml : read_key_file)(config);
+  g_autofree char *name = g_ascii_strdown(path, -1);
+  (g_str_has_suffix(name, ".yml") || g_str_has_suffix(name, ".yaml") ? read_yaml : read_key_file)(config);
   return config;
 }
 

@@ -82,6 +82,10 @@ static void read_class(vid_group *group, vid_class_settings *c) {
       vid_get_number(group, "pre-cluster-threshold", vid_get_number(group, "threshold", c->pre_threshold));
   c->post_threshold = vid_get_number(group, "post-cluster-threshold", c->post_threshold);
   c->iou_threshold = vid_get_number(group, "nms-iou-threshold", c->iou_threshold);
+  c->eps = vid_get_number(group, "eps", c->eps);
+  if (c->eps < 0 || c->eps > 1) vid_group_fail(group, "eps", "%g is not from 0 to 1", c->eps);
+  c->min_boxes = vid_get_int(group, "minBoxes", c->min_boxes, 0, G_MAXINT);
+  c->min_cluster_score = vid_get_number(group, "dbscan-min-score", c->min_cluster_score);
   c->top_k = vid_get_int(group, "topk", c->top_k, -1, G_MAXINT);
   c->min_width = vid_get_int(group, "detected-min-w", c->min_width, 0, G_MAXINT);
   c->min_height = vid_get_int(group, "detected-min-h", c->min_height, 0, G_MAXINT);
@@ -100,8 +104,8 @@ static void read_detector(vid_group *group, vid_settings *s) {
   if (!s->class_count)
     vid_group_fail(group, "num-detected-classes", "a detector needs it; for a classifier set network-type=1");
   const int mode = vid_get_int(group, "cluster-mode", vid_get_bool(group, "enable-dbscan", false), 0, NO_CLUSTERING);
-  if (mode == DBSCAN || mode == HYBRID) warn(s, group, "cluster-mode", "DBSCAN is not supported; NMS is used instead");
-  s->use_nms = mode != NO_CLUSTERING;
+  s->use_dbscan = mode == DBSCAN || mode == HYBRID;
+  s->use_nms = mode != DBSCAN && mode != NO_CLUSTERING;
 
   vid_class_settings all = {.pre_threshold = 0.2f, .iou_threshold = mode ? 0.3f : 0.5f, .top_k = mode ? -1 : 20};
   read_class(vid_config_group(config, "class-attrs-all"), &all);
@@ -138,6 +142,7 @@ void vid_read_settings(vid_config *config, vid_settings *s) {
   read_preprocessing(group, s);
 
   s->is_secondary = vid_get_int(group, "process-mode", 1, 1, 2) == 2;
+  s->reinfer_interval = vid_get_int(group, "secondary-reinfer-interval", G_MAXINT, 0, G_MAXINT);
   s->min_width = vid_get_int(group, "input-object-min-width", 0, 0, G_MAXINT);
   s->min_height = vid_get_int(group, "input-object-min-height", 0, 0, G_MAXINT);
   s->max_width = vid_get_int(group, "input-object-max-width", 0, 0, G_MAXINT);

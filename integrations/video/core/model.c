@@ -21,6 +21,7 @@ struct vid_model {
   size_t picture_bytes;
   vid_crop *crops;
   int crop_count, output_count, to_skip;
+  vid_history history;
   ingot_video_output *outputs;
   float **values;  // each output's whole batch, on the host
 };
@@ -109,6 +110,7 @@ void vid_model_close(vid_model *m) {
   free(m->values);
   free(m->outputs);
   free(m->crops);
+  free(m->history.items);
   free(m);
 }
 
@@ -141,7 +143,11 @@ static bool parse(vid_model *m, int row, vid_error *error) {
   if (s->type == VID_DETECTOR)
     return vid_add_detections(s, m->parser, &m->crops[row], m->outputs, m->output_count, error);
   if (s->type == VID_SEGMENTER) return vid_add_mask(s, &m->crops[row], m->outputs, error);
-  vid_add_labels(s, &m->crops[row], m->outputs, m->output_count);
+  const vid_crop *crop = &m->crops[row];
+  const vid_object *object = s->is_secondary ? &crop->frame->objects[crop->object] : NULL;
+  const int first_label = object ? object->label_count : 0;
+  vid_add_labels(s, crop, m->outputs, m->output_count);
+  if (object) vid_history_note(&m->history, object, first_label);
   return true;
 }
 
@@ -207,6 +213,7 @@ static bool add_crops(vid_model *m, vid_frame *frame, vid_error *error) {
   bool is_loaded = false;
   for (int i = 0, count = frame->object_count; i < count; i++) {
     if (!is_wanted(&m->settings, &frame->objects[i])) continue;
+    if (vid_history_recall(&m->history, m->settings.reinfer_interval, &frame->objects[i])) continue;
     is_loaded = is_loaded || vid_preprocessor_load(m->preprocessor, frame, error);
     if (!is_loaded || !add_crop(m, frame, i, evened(frame->objects[i].box), error)) return false;
   }
@@ -221,8 +228,9 @@ bool vid_model_run(vid_model *m, vid_frame *frames, int count, vid_error *error)
   }
   m->to_skip = m->settings.is_secondary ? 0 : m->settings.interval;
   m->crop_count = 0;
-  for (int i = 0; i < count; i++) {
-    if (!add_crops(m, &frames[i], error)) return false;
-  }
-  return run_batch(m, error);
+  bool ok = true;
+  for (int i = 0; ok && i < count; i++) ok = add_crops(m, &frames[i], error);
+  ok = ok && run_batch(m, error);
+  vid_history_end_run(&m->history);
+  return ok;
 }

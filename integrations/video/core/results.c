@@ -14,15 +14,9 @@ static const char *label_text(const vid_settings *s, int line, int field) {
 
 // Detectors
 
-typedef struct candidate {
-  int class_id, order;
-  float score;
-  vid_rect box;
-} candidate;
-
 typedef struct candidates {
   const vid_settings *settings;
-  candidate *items;
+  vid_candidate *items;
   int count, capacity;
 } candidates;
 
@@ -43,36 +37,11 @@ static void add_candidate(const ingot_video_parse *parse, ingot_video_box b) {
     list->capacity = 2 * list->capacity + 64;
     list->items = vid_resize(list->items, list->capacity, sizeof *list->items);
   }
-  list->items[list->count] = (candidate){b.class_id, list->count, b.score, box};
+  list->items[list->count] = (vid_candidate){b.class_id, list->count, b.score, box};
   list->count++;
 }
 
-static int by_class_then_score(const void *first, const void *second) {
-  const candidate *a = first, *b = second;
-  if (a->class_id != b->class_id) return a->class_id - b->class_id;
-  return a->score == b->score ? a->order - b->order : a->score > b->score ? -1 : 1;
-}
-
-static void cluster(candidates *list) {
-  if (!list->count) return;
-  qsort(list->items, list->count, sizeof *list->items, by_class_then_score);
-  int kept = 0, first_of_class = 0;
-  for (int i = 0; i < list->count; i++) {
-    const candidate next = list->items[i];
-    const vid_class_settings *c = &list->settings->classes[next.class_id];
-    if (kept && list->items[kept - 1].class_id != next.class_id) first_of_class = kept;
-    bool keep = c->top_k < 0 || kept - first_of_class < c->top_k;
-    if (list->settings->use_nms) {
-      keep = keep && next.score > c->post_threshold;
-      for (int k = first_of_class; keep && k < kept; k++)
-        keep = vid_overlap(list->items[k].box, next.box) <= c->iou_threshold;
-    }
-    if (keep) list->items[kept++] = next;
-  }
-  list->count = kept;
-}
-
-static void attach(const vid_settings *s, const vid_crop *crop, const candidate *found) {
+static void attach(const vid_settings *s, const vid_crop *crop, const vid_candidate *found) {
   const vid_class_settings *c = &s->classes[found->class_id];
   const float x = crop->source.width / crop->target.width, y = crop->source.height / crop->target.height;
   vid_rect box = {(found->box.left - crop->target.left) * x, (found->box.top - crop->target.top) * y,
@@ -95,7 +64,7 @@ bool vid_add_detections(const vid_settings *s, ingot_video_parser *parser, const
   candidates list = {s};
   const char *problem =
       parser(&(ingot_video_parse){outputs, count, s->width, s->height, s->class_count, add_candidate, &list});
-  cluster(&list);
+  list.count = vid_cluster(s, list.items, list.count);
   for (int i = 0; !problem && i < list.count; i++) attach(s, crop, &list.items[i]);
   free(list.items);
   return !problem || vid_fail(error, "model %d: %s", s->gie, problem);

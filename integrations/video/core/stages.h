@@ -34,6 +34,27 @@ bool vid_preprocessor_wait(vid_preprocessor *p, vid_error *error);
 
 ingot_video_parser *vid_builtin_parser(const char *name);  // NULL if there is none; a NULL name is DetectNet_v2
 
+typedef struct vid_candidate {
+  int class_id, order;
+  float score;
+  vid_rect box;
+  bool is_claimed;  // by a DBSCAN cluster
+} vid_candidate;
+
+// Leaves the boxes to report at the front, by class and then by falling score. Returns how many.
+int vid_cluster(const vid_settings *s, vid_candidate *items, int count);
+
+// A classifier's labels for tracked objects. It starts as {0}, and its owner frees `items`.
+typedef struct vid_history {
+  struct vid_verdict *items;
+  int count, capacity, sorted;  // those noted in this run lie after the sorted ones
+} vid_history;
+
+// Adds the labels of the object's track to it. False if it has to be classified.
+bool vid_history_recall(vid_history *history, int most_reuses, vid_object *object);
+void vid_history_note(vid_history *history, const vid_object *object, int first_label);
+void vid_history_end_run(vid_history *history);
+
 // Each adds what one crop's outputs say to its frame.
 bool vid_add_detections(const vid_settings *s, ingot_video_parser *parser, const vid_crop *crop,
                         const ingot_video_output *outputs, int count, vid_error *error);

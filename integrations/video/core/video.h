@@ -53,6 +53,8 @@ typedef struct vid_frame {
 
 typedef struct vid_class_settings {
   float pre_threshold, post_threshold, iou_threshold;
+  float eps, min_cluster_score;
+  int min_boxes;  // 0 leaves DBSCAN out
   int top_k, min_width, min_height, max_width, max_height, roi_top, roi_bottom;
   bool is_filtered_out;
 } vid_class_settings;
@@ -77,12 +79,13 @@ typedef struct vid_settings {
   float threshold;  // of a classifier or a segmenter
   bool mask_channels_last;
   const char *parser_name, *parser_library;
-  bool use_nms;
+  bool use_dbscan, use_nms;
   int class_count;
   vid_class_settings *classes;
 
   bool is_secondary;
   int on_gie, *on_classes, on_class_count;
+  int reinfer_interval;  // frames for which a tracked object keeps its labels
   int min_width, min_height, max_width, max_height;
 
   void (*message)(void *user, int severity, const char *text);
