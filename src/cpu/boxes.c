@@ -74,6 +74,9 @@ void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t mos
   boxes->length = ing_cpu_even_part(sweeps[boxes->cut].outputs, most_rows / boxes->inner_rows);
   boxes->count = boxes->boxes_along = ing_cpu_ceil_div(sweeps[boxes->cut].outputs, boxes->length);
   boxes->copy = needs_copy(boxes) ? ing_cpu_find_copy(binder->kernels, boxes->computed, boxes->stored) : NULL;
+  if (boxes->copy && step == 1 && boxes->elements == 1 && sweeps[boxes->rank - 1].distance == 1) {
+    boxes->copy = binder->kernels->join_planes;
+  }
 
   int64_t extents[ING_MAX_RANK], strides[ING_MAX_RANK], bytes = boxes->elements * boxes->size;
   for (int axis = boxes->rank - 1; axis >= 0; axis--) {

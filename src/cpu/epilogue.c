@@ -4,6 +4,7 @@
 #include <math.h>
 
 #define LARGEST_LINEAR_FORM 16
+#define LARGEST_FACTOR 1e9F  // of a requantizer: four such multiplied together are still finite
 #define MOST_LISTED_COLUMNS (1 << 20)
 
 // If x is `op` of a number and something else, returns that other operand and sets the number.
@@ -67,21 +68,34 @@ typedef struct linear_form {
   int results;
 } linear_form;
 
-// The values of x by column, if it is a constant that varies along nothing else; or NULL.
-static float *read_constant(const linear_form *form, const ing_expr *x) {
+static linear_form start_form(ing_cpu_planner *planner, const ing_task *task, ing_cpu_epilogue_plan *plan) {
+  const ing_dim cols = task->space.dims[task->space.rank - 1];
+  const bool is_listable = ing_dim_is_const(cols) && ing_dim_value(cols) <= MOST_LISTED_COLUMNS;
+  return (linear_form){planner, task, plan, is_listable ? ing_dim_value(cols) : 0};
+}
+
+// The values of x by column, if it is an ING_F32 or ING_I32 constant that varies along nothing else; or NULL.
+static void *read_constant(const linear_form *form, const ing_expr *x) {
   ing_cpu_view view;
   const int last = form->task->space.rank - 1;
-  const bool is_stored = x->op == ING_X_ARG && x->dtype == ING_F32 &&
+  const bool is_stored = x->op == ING_X_ARG &&
                          ing_cpu_view_constant(form->planner, &form->task->reads.items[x->slot], last, &view) &&
                          ing_cpu_product(view.shape, last) == 1;
   if (form->cols == 0 || (!is_stored && x->op != ING_X_CONST)) {
     return NULL;
   }
-  float number = (float)x->constant.f, *values = ING_NEW(form->planner->arena, float, form->cols);
+  union {
+    float f32;
+    int32_t i32;
+  } number = {.i32 = (int32_t)x->constant.i};
+  if (x->dtype == ING_F32) {
+    number.f32 = (float)x->constant.f;
+  }
+  void *values = ING_NEW(form->planner->arena, float, form->cols);
   const ing_cpu_block from = is_stored ? (ing_cpu_block){(char *)view.constant + view.offset, 0, view.strides[last]}
                                        : (ing_cpu_block){(char *)&number};
-  ing_cpu_copy(ing_cpu_plain_copy(ING_F32, is_stored ? view.dtype : ING_F32), (ing_cpu_block){(char *)values, 0, 4},
-               from, 1, form->cols);
+  ing_cpu_copy(ing_cpu_plain_copy(x->dtype, is_stored ? view.dtype : x->dtype), (ing_cpu_block){values, 0, 4}, from, 1,
+               form->cols);
   return values;
 }
 
@@ -124,9 +138,7 @@ static bool match_usual(ing_cpu_planner *planner, const ing_task *task, ing_cpu_
   const ing_expr *clamped = peel_activation(write->value, &plan->pattern);
   const ing_expr *x = peel_clamp(clamped, &plan->pattern.low, &plan->pattern.high);
   plan->pattern.clamps = x != clamped;
-  const ing_dim cols = task->space.dims[task->space.rank - 1];
-  const bool is_listable = ing_dim_is_const(cols) && ing_dim_value(cols) <= MOST_LISTED_COLUMNS;
-  linear_form form = {planner, task, plan, is_listable ? ing_dim_value(cols) : 0};
+  linear_form form = start_form(planner, task, plan);
   if (x->size > LARGEST_LINEAR_FORM || !add_term(&form, x, NULL) || form.results != 1) {
     return false;
   }
@@ -135,9 +147,118 @@ static bool match_usual(ing_cpu_planner *planner, const ing_task *task, ing_cpu_
   return true;
 }
 
+// From here on, a function that peels returns NULL if x is NULL or has another form.
+static const ing_expr *peel(const ing_expr *x, ing_expr_op op) { return x && x->op == op ? x->args[0] : NULL; }
+
+static const ing_expr *peel_cast(const ing_expr *x, ing_dtype target, ing_dtype source) {
+  return peel(x, ING_X_CAST) && x->target == target && x->args[0]->dtype == source ? x->args[0] : NULL;
+}
+
+static const ing_expr *peel_number(const ing_expr *x, ing_expr_op op, float *out_number) {
+  const ing_expr *inner = beside_number(x, op, out_number);
+  return fabsf(*out_number) < LARGEST_FACTOR ? inner : NULL;
+}
+
+static const ing_expr *peel_grid(const ing_expr *x, ing_cpu_grid *grid) {
+  x = peel_number(x, ING_X_MUL, &grid->step);
+  x = x ? peel(peel_clamp(x, &grid->low, &grid->high), ING_X_ROUND) : NULL;
+  return -LARGEST_FACTOR < grid->low && grid->low <= grid->high && grid->high < LARGEST_FACTOR ? x : NULL;
+}
+
+static const ing_expr *peel_columns(const linear_form *form, const ing_expr *x, ing_expr_op op, const float **out) {
+  for (int k = 0; x && x->op == op && k < 2; k++) {
+    *out = read_constant(form, x->args[k]);
+    for (int64_t col = 0; *out && col < form->cols; col++) {
+      if (!(fabsf((*out)[col]) < LARGEST_FACTOR)) {
+        return NULL;
+      }
+    }
+    if (*out) {
+      return x->args[1 - k];
+    }
+  }
+  return NULL;
+}
+
+static const ing_expr *peel_saturation(const ing_expr *x, ing_cpu_requantizer *how) {
+  float zero = 0;
+  x = peel_cast(x, how->dtype, ING_F32);
+  x = x && x->op == ING_X_ADD ? peel_number(x, ING_X_ADD, &zero) : x;
+  if (fabsf(zero) > UINT8_MAX || zero != rintf(zero)) {
+    return NULL;
+  }
+  how->zero = (int32_t)zero;
+  how->last.low = (how->dtype == ING_I8 ? INT8_MIN : 0) - zero;
+  how->last.high = how->last.low + UINT8_MAX;
+  return peel(x, ING_X_ROUND);
+}
+
+static bool match_residual(const linear_form *form, const ing_expr *x, ing_cpu_requantizer *how) {
+  x = peel_cast(peel_number(x, ING_X_MUL, &how->factor), ING_F32, ING_I32);
+  if (peel(x, ING_X_SUB) && x->args[1]->op == ING_X_CONST &&
+      ing_cpu_clamp(x->args[1]->constant.i, INT8_MIN, UINT8_MAX) == x->args[1]->constant.i) {
+    how->residual_zero = (int32_t)x->args[1]->constant.i;
+    x = x->args[0];
+  }
+  if (!x || x->op != ING_X_ARG) {
+    return false;
+  }
+  const ing_dtype dtype = form->task->reads.items[x->slot].dtype;
+  form->plan->addends[0] = x->slot;
+  how->has_signed_residual = dtype == ING_I8;
+  return dtype == ING_U8 || dtype == ING_I8;
+}
+
+// Returns x itself if it has no middle.
+static const ing_expr *peel_middle(const linear_form *form, const ing_expr *x, ing_cpu_requantizer *how) {
+  for (int k = 0; x && (x->op == ING_X_ADD || x->op == ING_X_MUL) && k < 2; k++) {
+    const ing_expr *inner = peel_grid(x->args[k], &how->first), *other = x->args[1 - k];
+    if (inner && x->op == ING_X_ADD && match_residual(form, other, how)) {
+      how->middle = ING_CPU_ADDS_RESIDUAL;
+      return inner;
+    }
+    if (inner && x->op == ING_X_MUL &&
+        peel_number(peel_number(peel_grid(other, &how->gate), ING_X_ADD, &how->shift), ING_X_MUL, &how->factor) ==
+            x->args[k]) {
+      how->middle = ING_CPU_GATES;
+      return inner;
+    }
+  }
+  return x;
+}
+
+static const ing_cpu_requantizer *match_requantizer(const linear_form *form) {
+  const ing_write *write = &form->task->writes.items[0];
+  ing_cpu_requantizer how = {.dtype = write->to.dtype};
+  const bool gives_floats = how.dtype == ING_F32 && write->value->dtype == ING_F32;
+  if (form->task->writes.count != 1 || (!gives_floats && how.dtype != ING_U8 && how.dtype != ING_I8)) {
+    return NULL;
+  }
+  const ing_expr *x = gives_floats ? peel_grid(write->value, &how.last) : peel_saturation(write->value, &how);
+  x = peel_middle(form, x, &how);
+  const ing_expr *scaled = peel_columns(form, x, ING_X_ADD, &how.biases);
+  if (!scaled) {
+    float *zeros = ING_NEW(form->planner->arena, float, x ? form->cols : 0);
+    for (int64_t col = 0; x && col < form->cols; col++) {
+      zeros[col] = -0.0F;  // adding this changes no bit
+    }
+    how.biases = zeros;
+  }
+  x = peel_cast(peel_columns(form, scaled ? scaled : x, ING_X_MUL, &how.scales), ING_F32, ING_I32);
+  if (peel(x, ING_X_SUB)) {
+    how.offsets = read_constant(form, x->args[1]);
+    x = how.offsets ? x->args[0] : NULL;
+  }
+  return x && x->op == ING_X_RESULT ? ing_arena_copy(form->planner->arena, &how, 1, sizeof how) : NULL;
+}
+
 ing_cpu_epilogue_plan ing_cpu_plan_epilogue(ing_cpu_planner *planner, const ing_task *task, bool is_fused) {
   ing_cpu_epilogue_plan plan = {.code = ing_cpu_plan_code(planner, task)};
   plan.is_usual = is_fused && match_usual(planner, task, &plan);
+  if (!is_fused) {
+    const linear_form form = start_form(planner, task, &plan);
+    plan.requantizer = match_requantizer(&form);
+  }
   return plan;
 }
 
@@ -169,6 +290,20 @@ static bool bind_usual(ing_cpu_binder *binder, const ing_cpu_epilogue_plan *plan
   }
   epilogue->pattern = plan->pattern;
   return true;
+}
+
+static void bind_requantizer(ing_cpu_binder *binder, const ing_cpu_epilogue_plan *plan, const ing_cpu_axes *axes,
+                             ing_cpu_epilogue *epilogue) {
+  const ing_task *task = plan->code->task;
+  ing_cpu_matrix out, residual = {0};
+  if (plan->requantizer && axes->rank == 2 && bind_matrix(binder, &task->writes.items[0].to, axes, &out) &&
+      (plan->requantizer->middle != ING_CPU_ADDS_RESIDUAL ||
+       bind_matrix(binder, &task->reads.items[plan->addends[0]], axes, &residual))) {
+    epilogue->requantizer = plan->requantizer;
+    epilogue->kernels = binder->kernels;
+    epilogue->out = out;
+    epilogue->residual = residual;
+  }
 }
 
 static ing_cpu_matrix find_matrix(ing_cpu_binder *binder, const ing_shape *space, const ing_access *access) {
@@ -204,6 +339,7 @@ ing_cpu_epilogue ing_cpu_bind_epilogue(ing_cpu_binder *binder, const ing_cpu_epi
     epilogue.vm = ing_cpu_bind_vm(binder, plan->code, &axes, (ing_cpu_vm_options){.result_form = ING_CPU_FULL});
     epilogue.out = find_matrix(binder, space, &plan->code->task->writes.items[0].to);
     epilogue.residual = ing_cpu_find_read_matrix(binder, plan->code->task);
+    bind_requantizer(binder, plan, &axes, &epilogue);
   }
   return epilogue;
 }
@@ -225,6 +361,16 @@ ing_cpu_output ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_c
   out.residual = element_of(worker, epilogue->residual, row, col);
   out.residual_pitch = epilogue->residual.pitch;
   return out;
+}
+
+ing_cpu_requantizing ing_cpu_start_requantizing(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker,
+                                                ing_cpu_region region) {
+  return (ing_cpu_requantizing){epilogue->requantizer,
+                                element_of(worker, epilogue->out, region.row, region.col),
+                                element_of(worker, epilogue->residual, region.row, region.col),
+                                epilogue->out.pitch,
+                                epilogue->residual.pitch,
+                                region.col};
 }
 
 void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, ing_cpu_region region,

@@ -9,6 +9,7 @@ typedef struct ing_cpu_epilogue_plan {
   bool is_usual;           // it is one write of activation(clamp(sum * scale + bias + addends))
   ing_cpu_output pattern;  // has the clamp, the activation, and the scale and the bias if they are constants
   int addend_count, addends[2];
+  const ing_cpu_requantizer *requantizer;  // or NULL; its residual is the first addend
 } ing_cpu_epilogue_plan;
 
 // `is_fused` says that the kernel gives ING_F32 sums and can do the usual epilogues.
@@ -27,7 +28,9 @@ typedef struct ing_cpu_epilogue {
   const ing_cpu_vm *vm;  // NULL if the kernel does it all
   int64_t size;          // of a sum
   ing_cpu_output pattern;
-  ing_cpu_matrix out, bias, residual;  // with a program, the first and the last are only for fetching
+  ing_cpu_matrix out, bias, residual;      // with a program, the first and the last are only for fetching
+  const ing_cpu_requantizer *requantizer;  // if not NULL, it stands in for the program, and uses those two
+  const ing_cpu_kernels *kernels;
 } ing_cpu_epilogue;
 
 // Rows count through all the task's axes but the last.
@@ -40,10 +43,16 @@ ing_cpu_output ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_c
 void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, ing_cpu_region region,
                           ing_cpu_fetcher *fetcher);
 
+ing_cpu_requantizing ing_cpu_start_requantizing(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker,
+                                                ing_cpu_region region);
+
 // Call this once the sums of the region are in `out`.
 static inline void ing_cpu_close_output(const ing_cpu_epilogue *epilogue, ing_cpu_worker *worker,
                                         const ing_cpu_output *out, ing_cpu_region region) {
-  if (epilogue->vm) {
+  if (epilogue->requantizer) {
+    const ing_cpu_requantizing job = ing_cpu_start_requantizing(epilogue, worker, region);
+    epilogue->kernels->requantize(&job, out->data, out->pitch, 0, region.rows, region.cols);
+  } else if (epilogue->vm) {
     ing_cpu_run_region(epilogue->vm, worker, region, (ing_cpu_block){out->data, out->pitch, epilogue->size});
   }
 }

@@ -68,6 +68,38 @@ typedef struct ing_cpu_output {
   ing_cpu_activation activation;
 } ing_cpu_output;
 
+// Rounds, clamps, and multiplies by the step.
+typedef struct ing_cpu_grid {
+  float low, high, step;
+} ing_cpu_grid;
+
+typedef enum ing_cpu_middle {
+  ING_CPU_NO_MIDDLE,
+  ING_CPU_ADDS_RESIDUAL,  // x = first(x) + (residual - residual_zero) * factor
+  ING_CPU_GATES,          // x = first(x), then x *= gate(x * factor + shift): a quantised hard swish
+} ing_cpu_middle;
+
+// The usual endings of a quantised layer. They start from x = (sum - offset) * scale + bias, and store last(x) as
+// ING_F32, or else round(x) + zero as saturated bytes. The numbers are small enough that x stays finite.
+typedef struct ing_cpu_requantizer {
+  const int32_t *offsets;  // by column, or NULL
+  const float *scales, *biases;
+  ing_cpu_middle middle;
+  ing_cpu_grid first, gate, last;  // for bytes, the last has the type's range less the zero
+  float factor, shift;
+  int32_t zero, residual_zero;
+  bool has_signed_residual;
+  ing_dtype dtype;
+} ing_cpu_requantizer;
+
+// A requantizer at work on the part of an output that starts at column `col`.
+typedef struct ing_cpu_requantizing {
+  const ing_cpu_requantizer *how;
+  char *data;
+  const char *residual;
+  int64_t pitch, residual_pitch, col;
+} ing_cpu_requantizing;
+
 // What a product in pairs (see cpu/pairs.h) adds to a row's sums, and then multiplies them by.
 typedef struct ing_cpu_row_terms {
   float term, scale;
@@ -92,6 +124,7 @@ typedef struct ing_cpu_gemm {
   // For a product in pairs, or of quads. The scales are NULL unless this call ends the sums.
   const ing_cpu_row_terms *row_terms;
   const float *col_terms, *col_scales;
+  const ing_cpu_requantizing *requantizing;  // for quads: if not NULL, it takes the sums instead of `out`
 } ing_cpu_gemm;
 typedef void ing_cpu_gemm_kernel(const ing_cpu_gemm *gemm);
 
@@ -164,6 +197,11 @@ typedef struct ing_cpu_kernels {
                        float *scales);
   void (*pair_rows)(const ing_cpu_gemm *from, const float *factors, ing_cpu_block to, ing_cpu_row_terms *terms);
   ing_cpu_gemm_kernel *paired_gemm;
+  // The sums are those of the job's rows from `row` on.
+  void (*requantize)(const ing_cpu_requantizing *job, char *sums, int64_t pitch, int64_t row, int64_t rows,
+                     int64_t cols);
+  // Makes a quad of each row of at most four bytes, whose columns are planes. The spare bytes become 0.
+  ing_cpu_op *join_planes;
   void (*slide)(const ing_cpu_slide *slide);
   // For tiles of m by m outputs. `taps` holds nine matrices of `bytes` each, and `points` receives one for each point.
   void (*winograd_weights)(int m, const char *taps, int64_t bytes, char *points);

@@ -1,4 +1,5 @@
 // Map tasks.
+#include "cpu/border.h"
 #include "cpu/vm.h"
 
 typedef struct bound_map {
@@ -37,7 +38,7 @@ static void bind_map(ing_cpu_binder *binder, const void *plan) {
   int64_t extents[ING_MAX_RANK];
   ing_cpu_bind_shape(binder, &code->task->space, extents);
   const int64_t count = ing_cpu_product(extents, code->task->space.rank);
-  if (count == 0) {
+  if (count == 0 || ing_cpu_bind_border(binder, code->task, extents)) {
     return;
   }
   ing_cpu_axes axes = {.rank = 1, .source = {-1}, .extents = {1}};

@@ -50,6 +50,7 @@ typedef struct bound_product {
   bool
       alternates;  // between runs, the order of the panels turns round, so that it starts with those still in the cache
   bool finishes_at_once;  // a job's sums are so few that its vector program runs once, for all the panels
+  bool requantizes;       // the kernel finishes each tile of sums as it is made
   bool is_large;          // what it reads and writes is worth fetching ahead
   bool is_panel_major;    // neighbouring jobs share their weights, rather than their rows
   int64_t box_at, own_at, terms_at, sums_at, panel_at;  // in scratch
@@ -84,6 +85,7 @@ static void multiply_panel(const bound_product *product, const ing_cpu_box *box,
       k += gemm.depth;
       const bool is_last = k == depth && next == boxes->segments;
       gemm.out = is_last ? whole.out : (ing_cpu_output){whole.out.data, whole.out.pitch};
+      gemm.requantizing = is_last ? whole.requantizing : NULL;
       gemm.col_scales = is_last ? whole.col_scales : NULL;
       gemm.upcoming = whole.b + (k == depth ? next * depth : segment * depth + k) * pitch;
       gemm.upcoming_bytes = ing_cpu_min(limit - gemm.upcoming, gemm.segments * gemm.depth * pitch);
@@ -195,6 +197,11 @@ static void run_product(const void *state, ing_cpu_worker *worker, int64_t numbe
     } else {
       gemm.col_terms = (const float *)(gemm.b + panels->rows * pitch);
     }
+    ing_cpu_requantizing requantizing;
+    if (product->requantizes) {
+      requantizing = ing_cpu_start_requantizing(&product->epilogue, worker, region);
+      gemm.requantizing = &requantizing;
+    }
     if (product->is_large) {
       plan_fetches(product, worker, number, panel, box, &fetcher);
     }
@@ -203,7 +210,7 @@ static void run_product(const void *state, ing_cpu_worker *worker, int64_t numbe
     }
     multiply_panel(product, &box, gemm, pitch,
                    product->packed && !product->alternates ? b + panels->matrix_bytes : gemm.b);
-    if (!product->finishes_at_once) {
+    if (!product->finishes_at_once && !product->requantizes) {
       ing_cpu_close_output(&product->epilogue, worker, &gemm.out, region);
     }
   }
@@ -314,7 +321,9 @@ static void lay_out_scratch(ing_cpu_binder *binder, bound_product *product) {
   int64_t used = 0;
   product->box_at = ing_cpu_reserve(binder, &used, product->boxes.copy_bytes);
   const int64_t sum_bytes = product->epilogue.vm ? rows * panels->width * panels->size : 0;
-  product->finishes_at_once = rows < FEWEST_BOX_ROWS && sum_bytes * product->job_panels <= BLOCK_BYTES;
+  product->requantizes = product->epilogue.requantizer && panels->dtype == ING_I8;
+  product->finishes_at_once =
+      !product->requantizes && rows < FEWEST_BOX_ROWS && sum_bytes * product->job_panels <= BLOCK_BYTES;
   product->sums_at = ing_cpu_reserve(binder, &used, sum_bytes * (product->finishes_at_once ? product->job_panels : 1));
   product->panel_at = ing_cpu_reserve(binder, &used, product->packed ? 0 : panels->panel_bytes);
   if (product->pairs || product->prologue) {

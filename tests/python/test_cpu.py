@@ -218,6 +218,44 @@ def test_byte_convolution_is_exact(device, dtype, channels, groups, dilation):
     assert_close(build(g, device).run(g.feeds), build(g, "reference").run(g.feeds))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("middle", ["nothing", "residual", "hard_swish"])
+@pytest.mark.parametrize(("channels", "filters", "groups"), [(3, 64, 1), (20, 150, 1), (70, 70, 70), (5600, 64, 1)])
+def test_quantized_layer_is_exact(device, dtype, middle, channels, filters, groups):
+    """The scales are powers of two, so many values are ties; the largest ones saturate."""
+    g = Graph()
+    zero = dtype(np.iinfo(dtype).min + 101)
+
+    def snap(y, scale):
+        return g.DequantizeLinear(g.QuantizeLinear(y, scale, zero), scale, zero)
+
+    x = g.DequantizeLinear(g.input(random_bytes(dtype, 2, channels, 3, 7)), 0.125, zero)
+    scales = (2.0 ** -(np.arange(filters) % 9)).astype(np.float32)
+    w = np.sign(random_bytes(np.int8, filters, channels // groups, 3, 3))
+    y = g.Conv(x, g.DequantizeLinear(w, scales, np.zeros(filters, np.int8), axis=0), group=groups, pads=[1, 1, 1, 1])
+    if middle == "residual":
+        residual = g.Transpose(g.input(random_bytes(dtype, 2, 3, 7, filters)), perm=[0, 3, 1, 2])
+        y = g.Add(snap(y, 0.25), g.DequantizeLinear(residual, 0.125, zero))
+    elif middle == "hard_swish":
+        y = snap(y, 0.25)
+        y = g.Mul(y, snap(g.HardSigmoid(y, alpha=0.125), 2.0**-7))
+    g.output(g.Transpose(g.QuantizeLinear(y, 0.25, zero), perm=[0, 2, 3, 1]), name="y")
+    want = build(g, "reference").run(g.feeds)["y"]
+    np.testing.assert_array_equal(build(g, device).run(g.feeds)["y"], want)
+
+
+@pytest.mark.parametrize("pads", [(0, 1, 2, 0, 0, 3, 0, 0), (1, 0, 0, 2, 0, 0, 1, 1), (0, -1, 2, 0, 0, 1, -2, 0)])
+@pytest.mark.parametrize("shape", [(1, 4, 5, 3), (3, 90, 70, 33)])
+def test_border_of_bytes(device, shape, pads):
+    x = random_bytes(np.int8, *shape)
+    g = Graph()
+    g.output(g.Pad(g.input(x), np.array(pads), np.int8(-7)), name="y")
+    sides = list(zip(pads[:4], pads[4:], strict=True))
+    kept = x[tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in sides)]
+    want = np.pad(kept, np.maximum(sides, 0), constant_values=-7)
+    np.testing.assert_array_equal(build(g, device).run(g.feeds)["y"], want)
+
+
 @pytest.mark.parametrize("shape", [(1, 5), (3, 70), (21, 19), (17, 300)])
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def test_chains_round_as_single_operations_do(device, shape, dtype):

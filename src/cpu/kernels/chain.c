@@ -10,17 +10,6 @@ typedef struct group {
   bool goes_down;
 } group;
 
-INLINE vf round_to_even(vf x) {
-#if LANES == 16
-  return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
-#elif LANES == 8
-  return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
-#else
-  const vf size = magnitude(x);
-  return blend(size < 0x1p23F, with_sign_of((size + 0x1p23F) - 0x1p23F, x), x);
-#endif
-}
-
 INLINE vf saturate(vf x, float low, float high) {
   const vi is_number = x == x;  // NOLINT(misc-redundant-expression)
   return (vf)(is_number & __builtin_convertvector(at_most(at_least(x, splat(low)), splat(high)), vi));

@@ -24,6 +24,9 @@ ing_cpu_gemm_kernel *KERNEL(find_quad_gemm)(ing_dtype dtype);
 void KERNEL(locate)(int32_t *offsets, const int64_t *indices, int64_t count, int64_t extent, int32_t stride);
 void KERNEL(gather)(char *to, const char *from, const int32_t *offsets, int64_t count);
 void KERNEL(chain)(const ing_cpu_link *links, const ing_cpu_block *blocks, int64_t rows, int64_t cols);
+void KERNEL(requantize)(const ing_cpu_requantizing *job, char *sums, int64_t pitch, int64_t row, int64_t rows,
+                        int64_t cols);
+ing_cpu_op KERNEL(join_planes);
 void KERNEL(slide)(const ing_cpu_slide *slide);
 void KERNEL(winograd_weights)(int m, const char *taps, int64_t bytes, char *points);
 void KERNEL(winograd_input)(int m, const ing_cpu_winograd_input *input);

@@ -52,6 +52,12 @@ INLINE void quad_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming,
     EACH_SUM { sums[i][j] = is_signed ? load(gemm->col_terms + j * LANES) : splat(0); }
   }
   multiply_tile(gemm, row, upcoming, sums, height, vectors, multiply_add);
+  if (gemm->requantizing) {
+    vf done[MAX_TILE_ROWS][PANEL_VECTORS];
+    EACH_SUM { done[i][j] = sums[i][j]; }
+    KERNEL(requantize)(gemm->requantizing, (char *)done, sizeof done[0], row, height, gemm->cols);
+    return;
+  }
   const ing_cpu_output out = gemm->out;
   const int64_t last = gemm->cols - (int64_t)(vectors - 1) * LANES;
   EACH_SUM { store_part(out.data + (row + i) * out.pitch + j * VECTOR_BYTES, sums[i][j], COUNT); }
@@ -67,4 +73,16 @@ ing_cpu_gemm_kernel *KERNEL(find_quad_gemm)(ing_dtype dtype) {
   }
 #endif
   return dtype == ING_U8 ? gemm_u8 : gemm_i8;
+}
+
+void KERNEL(join_planes)(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
+  const ing_cpu_block to = blocks[0], from = blocks[1];
+  for (int64_t row = 0; row < rows; row += LANES) {
+    const int64_t count = smaller(rows - row, LANES);
+    vu quads = {0};
+    for (int64_t col = cols - 1; col >= 0; col--) {
+      quads = quads << 8 | (vu)load_bytes(from.data + col * from.step + row, count, false);
+    }
+    store_part(to.data + row * 4, (vf)quads, count);
+  }
 }

@@ -22,6 +22,8 @@ const ing_cpu_kernels KERNEL(kernels) = {
     .chain = KERNEL(chain),
     .dot_gemm = KERNEL(dot_gemm),
     .unpacked_gemm = KERNEL(unpacked_gemm),
+    .requantize = KERNEL(requantize),
+    .join_planes = KERNEL(join_planes),
     .slide = KERNEL(slide),
     .exponentiate = KERNEL(exponentiate),
 #if HAS_PAIRS

@@ -205,6 +205,17 @@ INLINE vf minimum(vf a, vf b) {
 INLINE vf magnitude(vf x) { return (vf)((vi)x & INT32_MAX); }
 INLINE vf with_sign_of(vf positive, vf x) { return (vf)((vi)positive | ((vi)x & INT32_MIN)); }
 
+INLINE vf round_to_even(vf x) {
+#if LANES == 16
+  return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif LANES == 8
+  return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#else
+  const vf size = magnitude(x);
+  return blend(size < 0x1p23F, with_sign_of((size + 0x1p23F) - 0x1p23F, x), x);
+#endif
+}
+
 // x * 2^n, for a whole n in -250..250.
 INLINE vf times_power_of_two(vf x, vf n) {
 #if LANES == 16
