@@ -165,19 +165,46 @@ static const ing_expr *peel_grid(const ing_expr *x, ing_cpu_grid *grid) {
   return -LARGEST_FACTOR < grid->low && grid->low <= grid->high && grid->high < LARGEST_FACTOR ? x : NULL;
 }
 
-static const ing_expr *peel_columns(const linear_form *form, const ing_expr *x, ing_expr_op op, const float **out) {
-  for (int k = 0; x && x->op == op && k < 2; k++) {
-    *out = read_constant(form, x->args[k]);
-    for (int64_t col = 0; *out && col < form->cols; col++) {
-      if (!(fabsf((*out)[col]) < LARGEST_FACTOR)) {
-        return NULL;
-      }
-    }
-    if (*out) {
+static bool read_term(const linear_form *form, const ing_expr *x, ing_cpu_term *out_term) {
+  const char *values = read_constant(form, x);
+  const ing_access *read = x->op == ING_X_ARG ? &form->task->reads.items[x->slot] : NULL;
+  const bool is_read = !values && read && read->dtype == x->dtype;
+  *out_term = (ing_cpu_term){values, is_read ? x : NULL};
+  return values || is_read;
+}
+
+// Returns x itself if it does not apply `op` to a term.
+static const ing_expr *peel_term(const linear_form *form, const ing_expr *x, ing_expr_op op, ing_cpu_term *out_term) {
+  for (int k = 1; x && x->op == op && k >= (op == ING_X_SUB); k--) {
+    if (read_term(form, x->args[k], out_term)) {
       return x->args[1 - k];
     }
   }
-  return NULL;
+  return x;
+}
+
+static bool is_moderate(const linear_form *form, ing_cpu_term term) {
+  for (int64_t col = 0; term.values && col < form->cols; col++) {
+    if (!(fabsf(((const float *)term.values)[col]) < LARGEST_FACTOR)) {
+      return false;
+    }
+  }
+  return !term.read;
+}
+
+// Of two addends, the outer one is the residual.
+static const ing_expr *peel_dequantizing(const linear_form *form, const ing_expr *x, ing_cpu_requantizer *how) {
+  *how = (ing_cpu_requantizer){ING_CPU_DEQUANTIZES, .ends_in_gelu = x->op == ING_X_GELU, .dtype = ING_F32};
+  x = how->ends_in_gelu ? x->args[0] : x;
+  for (int k = 0; x->op == ING_X_ADD && k < 2; k++) {
+    const ing_expr *addend = x->args[k];
+    if (x->args[1 - k]->op == ING_X_ADD && addend->op == ING_X_ARG &&
+        form->task->reads.items[addend->slot].dtype == ING_F32) {
+      form->plan->residual = addend;
+      return x->args[1 - k];
+    }
+  }
+  return x;
 }
 
 static const ing_expr *peel_saturation(const ing_expr *x, ing_cpu_requantizer *how) {
@@ -204,9 +231,12 @@ static bool match_residual(const linear_form *form, const ing_expr *x, ing_cpu_r
     return false;
   }
   const ing_dtype dtype = form->task->reads.items[x->slot].dtype;
-  form->plan->addends[0] = x->slot;
+  if (dtype != ING_U8 && dtype != ING_I8) {
+    return false;
+  }
+  form->plan->residual = x;
   how->has_signed_residual = dtype == ING_I8;
-  return dtype == ING_U8 || dtype == ING_I8;
+  return true;
 }
 
 // Returns x itself if it has no middle.
@@ -235,21 +265,14 @@ static const ing_cpu_requantizer *match_requantizer(const linear_form *form) {
     return NULL;
   }
   const ing_expr *x = gives_floats ? peel_grid(write->value, &how.last) : peel_saturation(write->value, &how);
-  x = peel_middle(form, x, &how);
-  const ing_expr *scaled = peel_columns(form, x, ING_X_ADD, &how.biases);
-  if (!scaled) {
-    float *zeros = ING_NEW(form->planner->arena, float, x ? form->cols : 0);
-    for (int64_t col = 0; x && col < form->cols; col++) {
-      zeros[col] = -0.0F;  // adding this changes no bit
-    }
-    how.biases = zeros;
-  }
-  x = peel_cast(peel_columns(form, scaled ? scaled : x, ING_X_MUL, &how.scales), ING_F32, ING_I32);
-  if (peel(x, ING_X_SUB)) {
-    how.offsets = read_constant(form, x->args[1]);
-    x = how.offsets ? x->args[0] : NULL;
-  }
-  return x && x->op == ING_X_RESULT ? ing_arena_copy(form->planner->arena, &how, 1, sizeof how) : NULL;
+  x = gives_floats && !x ? peel_dequantizing(form, write->value, &how) : peel_middle(form, x, &how);
+  ing_cpu_epilogue_plan *plan = form->plan;
+  x = peel_term(form, peel_term(form, x, ING_X_ADD, &plan->biases), ING_X_MUL, &plan->scales);
+  x = peel_term(form, peel_cast(x, ING_F32, ING_I32), ING_X_SUB, &plan->offsets);
+  const bool is_safe =
+      how.middle == ING_CPU_DEQUANTIZES || (is_moderate(form, plan->scales) && is_moderate(form, plan->biases));
+  const bool matches = x && x->op == ING_X_RESULT && (plan->scales.values || plan->scales.read) && is_safe;
+  return matches ? ing_arena_copy(form->planner->arena, &how, 1, sizeof how) : NULL;
 }
 
 ing_cpu_epilogue_plan ing_cpu_plan_epilogue(ing_cpu_planner *planner, const ing_task *task, bool is_fused) {
@@ -295,14 +318,16 @@ static bool bind_usual(ing_cpu_binder *binder, const ing_cpu_epilogue_plan *plan
 static void bind_requantizer(ing_cpu_binder *binder, const ing_cpu_epilogue_plan *plan, const ing_cpu_axes *axes,
                              ing_cpu_epilogue *epilogue) {
   const ing_task *task = plan->code->task;
-  ing_cpu_matrix out, residual = {0};
-  if (plan->requantizer && axes->rank == 2 && bind_matrix(binder, &task->writes.items[0].to, axes, &out) &&
-      (plan->requantizer->middle != ING_CPU_ADDS_RESIDUAL ||
-       bind_matrix(binder, &task->reads.items[plan->addends[0]], axes, &residual))) {
-    epilogue->requantizer = plan->requantizer;
-    epilogue->kernels = binder->kernels;
-    epilogue->out = out;
-    epilogue->residual = residual;
+  ing_cpu_epilogue bound = {epilogue->vm, epilogue->size, .requantizer = plan->requantizer, .kernels = binder->kernels,
+                            .plan = plan};
+  const ing_expr *reads[] = {plan->residual, plan->offsets.read, plan->scales.read, plan->biases.read};
+  ing_cpu_matrix *matrices[] = {&bound.residual, &bound.offsets, &bound.scales, &bound.biases};
+  bool fits = plan->requantizer && axes->rank == 2 && bind_matrix(binder, &task->writes.items[0].to, axes, &bound.out);
+  for (int i = 0; fits && i < ING_COUNT_OF(reads); i++) {
+    fits = !reads[i] || bind_matrix(binder, &task->reads.items[reads[i]->slot], axes, matrices[i]);
+  }
+  if (fits && bound.offsets.pitch == 0 && bound.scales.pitch == 0 && bound.biases.pitch == 0) {
+    *epilogue = bound;
   }
 }
 
@@ -363,6 +388,10 @@ ing_cpu_output ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_c
   return out;
 }
 
+static const void *find_term(const ing_cpu_worker *worker, ing_cpu_term term, ing_cpu_matrix read, int64_t col) {
+  return term.values ? term.values + col * 4 : element_of(worker, read, 0, col);
+}
+
 ing_cpu_requantizing ing_cpu_start_requantizing(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker,
                                                 ing_cpu_region region) {
   return (ing_cpu_requantizing){epilogue->requantizer,
@@ -370,7 +399,9 @@ ing_cpu_requantizing ing_cpu_start_requantizing(const ing_cpu_epilogue *epilogue
                                 element_of(worker, epilogue->residual, region.row, region.col),
                                 epilogue->out.pitch,
                                 epilogue->residual.pitch,
-                                region.col};
+                                find_term(worker, epilogue->plan->offsets, epilogue->offsets, region.col),
+                                find_term(worker, epilogue->plan->scales, epilogue->scales, region.col),
+                                find_term(worker, epilogue->plan->biases, epilogue->biases, region.col)};
 }
 
 void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, ing_cpu_region region,

@@ -4,12 +4,20 @@
 
 #include "cpu/vm.h"
 
+// One of a requantizer's terms, which go by column. Both are NULL if it has no such term.
+typedef struct ing_cpu_term {
+  const char *values;
+  const ing_expr *read;  // where they are not known before the run
+} ing_cpu_term;
+
 typedef struct ing_cpu_epilogue_plan {
   const ing_cpu_code *code;
   bool is_usual;           // it is one write of activation(clamp(sum * scale + bias + addends))
   ing_cpu_output pattern;  // has the clamp, the activation, and the scale and the bias if they are constants
   int addend_count, addends[2];
-  const ing_cpu_requantizer *requantizer;  // or NULL; its residual is the first addend
+  const ing_cpu_requantizer *requantizer;  // or NULL
+  const ing_expr *residual;                // the read that it adds, or NULL
+  ing_cpu_term offsets, scales, biases;
 } ing_cpu_epilogue_plan;
 
 // `is_fused` says that the kernel gives ING_F32 sums and can do the usual epilogues.
@@ -31,6 +39,8 @@ typedef struct ing_cpu_epilogue {
   ing_cpu_matrix out, bias, residual;      // with a program, the first and the last are only for fetching
   const ing_cpu_requantizer *requantizer;  // if not NULL, it stands in for the program, and uses those two
   const ing_cpu_kernels *kernels;
+  const ing_cpu_epilogue_plan *plan;
+  ing_cpu_matrix offsets, scales, biases;  // the terms that are read
 } ing_cpu_epilogue;
 
 // Rows count through all the task's axes but the last.

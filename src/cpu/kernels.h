@@ -77,27 +77,29 @@ typedef enum ing_cpu_middle {
   ING_CPU_NO_MIDDLE,
   ING_CPU_ADDS_RESIDUAL,  // x = first(x) + (residual - residual_zero) * factor
   ING_CPU_GATES,          // x = first(x), then x *= gate(x * factor + shift): a quantised hard swish
+  ING_CPU_DEQUANTIZES,    // stores x, plus a residual of ING_F32 if there is one; any numbers will do
 } ing_cpu_middle;
 
 // The usual endings of a quantised layer. They start from x = (sum - offset) * scale + bias, and store last(x) as
-// ING_F32, or else round(x) + zero as saturated bytes. The numbers are small enough that x stays finite.
+// ING_F32, or else round(x) + zero as saturated bytes. Where x is rounded, the numbers are too small for it to
+// overflow.
 typedef struct ing_cpu_requantizer {
-  const int32_t *offsets;  // by column, or NULL
-  const float *scales, *biases;
   ing_cpu_middle middle;
   ing_cpu_grid first, gate, last;  // for bytes, the last has the type's range less the zero
   float factor, shift;
   int32_t zero, residual_zero;
-  bool has_signed_residual;
+  bool has_signed_residual, ends_in_gelu;
   ing_dtype dtype;
 } ing_cpu_requantizer;
 
-// A requantizer at work on the part of an output that starts at column `col`.
+// A requantizer at work on a part of an output.
 typedef struct ing_cpu_requantizing {
   const ing_cpu_requantizer *how;
   char *data;
   const char *residual;
-  int64_t pitch, residual_pitch, col;
+  int64_t pitch, residual_pitch;
+  const int32_t *offsets;  // these go by column; only the scales are never NULL
+  const float *scales, *biases;
 } ing_cpu_requantizing;
 
 // What a product in pairs (see cpu/pairs.h) adds to a row's sums, and then multiplies them by.

@@ -15,6 +15,7 @@ typedef struct pass {
   const ing_cpu_vm *vm;
   bool covers_reduced;  // else it runs once for each kept position
   int reduction;        // the one that it ends, or -1
+  int64_t width;        // of its tiles
 } pass;
 
 typedef struct bound_rows {
@@ -59,11 +60,15 @@ static void combine_groups(const bound_rows *rows, const ing_reduction *reductio
   ing_cpu_copy(ing_cpu_plain_copy(dtype, dtype), rest, first, cols / rows->group, rows->group - 1);
 }
 
+static int64_t step_along(const bound_rows *rows, const pass *current, int axis) {
+  return axis == rows->axes.rank - 1 ? current->width : rows->steps[axis];
+}
+
 // Moves to the next tile on the reduced axes. After the last it returns false, and is back at the first.
-static bool advance(const bound_rows *rows, ing_cpu_tile *tile) {
+static bool advance(const bound_rows *rows, const pass *current, ing_cpu_tile *tile) {
   for (int axis = rows->axes.rank - 1; axis >= 0; axis--) {
     if (!rows->is_kept[axis]) {
-      tile->position[axis] += rows->steps[axis];
+      tile->position[axis] += step_along(rows, current, axis);
       if (tile->position[axis] < rows->axes.extents[axis]) {
         return true;
       }
@@ -74,7 +79,7 @@ static bool advance(const bound_rows *rows, ing_cpu_tile *tile) {
 }
 
 static int64_t tile_extent(const bound_rows *rows, const pass *current, const ing_cpu_tile *tile, int axis) {
-  const int64_t extent = ing_cpu_min(rows->axes.extents[axis] - tile->position[axis], rows->steps[axis]);
+  const int64_t extent = ing_cpu_min(rows->axes.extents[axis] - tile->position[axis], step_along(rows, current, axis));
   return rows->is_kept[axis] || current->covers_reduced ? extent : 1;
 }
 
@@ -98,7 +103,7 @@ static void run_strip(const bound_rows *rows, ing_cpu_worker *worker, int64_t st
       tile.cols = tile_extent(rows, current, &tile, last);
       ing_cpu_run_tile(current->vm, worker, &tile);
       tile.folded += (rows->is_kept[last - 1] ? 1 : tile.rows) * (rows->is_kept[last] ? 1 : tile.cols);
-    } while (current->covers_reduced && advance(rows, &tile));
+    } while (current->covers_reduced && advance(rows, current, &tile));
     if (rows->group > 1 && current->reduction >= 0) {
       combine_groups(rows, &rows->task->reductions.items[current->reduction], results[current->reduction], tile.cols);
     }
@@ -178,8 +183,21 @@ static void size_tiles(bound_rows *rows) {
 static void add_pass(ing_cpu_binder *binder, const ing_cpu_code *code, bound_rows *rows, const bool *wanted,
                      pass added) {
   const int64_t *steps = rows->steps + rows->axes.rank - 2;
-  added.vm = ing_cpu_bind_vm(binder, code, &rows->axes, (ing_cpu_vm_options){rows->form, wanted, steps[0] * steps[1]});
+  added.width = added.width ? added.width : steps[1];
+  added.vm =
+      ing_cpu_bind_vm(binder, code, &rows->axes, (ing_cpu_vm_options){rows->form, wanted, steps[0] * added.width});
   ING_PUSH(binder->arena, rows->passes, added);
+}
+
+// Quantising to the range that was just found starts each tile with many scalar operations, so its tiles are long.
+static int64_t find_writing_width(const bound_rows *rows) {
+  const int last = rows->axes.rank - 1;
+  bool is_quantizing = rows->form == ING_CPU_BY_ROW && rows->steps[last - 1] == 1;
+  for (int i = 0; i < rows->task->writes.count; i++) {
+    const ing_write *write = &rows->task->writes.items[i];
+    is_quantizing &= write->per_row || write->to.dtype == ING_U8 || write->to.dtype == ING_I8;
+  }
+  return is_quantizing ? ing_cpu_min(rows->axes.extents[last], LONGEST_SINGLE_PASS) : rows->steps[last];
 }
 
 static void add_passes(ing_cpu_binder *binder, const ing_cpu_code *code, bound_rows *rows, bool is_empty) {
@@ -208,7 +226,8 @@ static void add_passes(ing_cpu_binder *binder, const ing_cpu_code *code, bound_r
       any |= wanted[task->reductions.count + i] = task->writes.items[i].per_row == per_row;
     }
     if (any) {
-      add_pass(binder, code, rows, wanted, (pass){.covers_reduced = !per_row, .reduction = -1});
+      add_pass(binder, code, rows, wanted,
+               (pass){.covers_reduced = !per_row, .reduction = -1, .width = per_row ? 0 : find_writing_width(rows)});
     }
   }
 }

@@ -244,6 +244,19 @@ def test_quantized_layer_is_exact(device, dtype, middle, channels, filters, grou
     np.testing.assert_array_equal(build(g, device).run(g.feeds)["y"], want)
 
 
+@pytest.mark.parametrize("ending", ["nothing", "bias", "residual", "bias_residual", "bias_gelu"])
+@pytest.mark.parametrize(("rows", "depth", "cols"), [(1, 9, 5), (131, 300, 150)])
+def test_dynamically_quantized_layer(device, ending, rows, depth, cols):
+    g = Graph()
+    x, scale, zero = g.DynamicQuantizeLinear(g.input(random(rows, depth)), outputs=3)
+    sums = g.Cast(g.MatMulInteger(x, random_bytes(np.int8, depth, cols), zero), to=1)
+    y = g.Mul(sums, g.Mul(scale, random(cols, scale=0.001)))
+    y = g.Add(random(cols), y) if "bias" in ending else y
+    y = g.Add(y, g.input(random(rows, cols))) if "residual" in ending else y
+    g.output(g.Gelu(y) if "gelu" in ending else y)
+    check(g, device)
+
+
 @pytest.mark.parametrize("pads", [(0, 1, 2, 0, 0, 3, 0, 0), (1, 0, 0, 2, 0, 0, 1, 1), (0, -1, 2, 0, 0, 1, -2, 0)])
 @pytest.mark.parametrize("shape", [(1, 4, 5, 3), (3, 90, 70, 33)])
 def test_border_of_bytes(device, shape, pads):

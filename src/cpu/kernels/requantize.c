@@ -2,6 +2,8 @@
 #include "cpu/kernels/parts.h"
 
 #define GROUP PANEL_VECTORS
+#define MOST_ROWS 4
+#define EACH_ROW UNROLL for (int i = 0; i < height; i++)
 #define EACH UNROLL for (int j = 0; j < vectors; j++)
 
 INLINE vf snap(vf x, ing_cpu_grid grid) {
@@ -30,37 +32,71 @@ INLINE void store_quantized(const ing_cpu_requantizer *how, char *to, const vf *
   }
 }
 
+typedef struct column_terms {
+  vf offsets[GROUP], scales[GROUP], biases[GROUP];
+} column_terms;
+
+// Each step goes through several rows before the next begins, since one row's steps would wait on one another.
+INLINE void run_block(const ing_cpu_requantizer *how, const ing_cpu_requantizing *at, const column_terms *terms,
+                      ing_cpu_block sums, int height, int vectors, int64_t count, ing_cpu_middle middle) {
+  vf x[MOST_ROWS][GROUP];
+  EACH_ROW EACH {
+    const vi sum = (vi)((vu)load_part(sums.data + i * sums.pitch + j * VECTOR_BYTES, count) - (vu)terms->offsets[j]);
+    x[i][j] = __builtin_convertvector(sum, vf) * terms->scales[j] + terms->biases[j];
+  }
+  if (middle == ING_CPU_ADDS_RESIDUAL) {
+    const uint32_t flip = how->has_signed_residual ? 0x80 : 0;  // makes them unsigned, and 128 too large
+    EACH_ROW EACH {
+      const vu bytes = (vu)load_bytes(at->residual + i * at->residual_pitch + j * LANES, count, false) ^ flip;
+      const vi residual = (vi)bytes - (how->residual_zero + (int32_t)flip);
+      x[i][j] = snap(x[i][j], how->first) + __builtin_convertvector(residual, vf) * how->factor;
+    }
+  } else if (middle == ING_CPU_GATES) {
+    EACH_ROW EACH { x[i][j] = snap(x[i][j], how->first); }
+    EACH_ROW EACH { x[i][j] *= snap(x[i][j] * how->factor + how->shift, how->gate); }
+  } else if (middle == ING_CPU_DEQUANTIZES && at->residual) {
+    EACH_ROW EACH { x[i][j] += load_part(at->residual + i * at->residual_pitch + j * VECTOR_BYTES, count); }
+  }
+  if (middle == ING_CPU_DEQUANTIZES || how->dtype == ING_F32) {
+    EACH_ROW EACH {
+      store_part(at->data + i * at->pitch + j * VECTOR_BYTES,
+                 middle == ING_CPU_DEQUANTIZES ? x[i][j] : snap(x[i][j], how->last), count);
+    }
+  } else {
+    EACH_ROW { store_quantized(how, at->data + i * at->pitch, x[i], vectors, count); }
+  }
+}
+
+INLINE void go_down(ing_cpu_requantizing *at, ing_cpu_block *sums, int64_t rows, ing_cpu_middle middle) {
+  at->data += rows * at->pitch;
+  if (middle == ING_CPU_ADDS_RESIDUAL || (middle == ING_CPU_DEQUANTIZES && at->residual)) {
+    at->residual += rows * at->residual_pitch;
+  }
+  sums->data += rows * sums->pitch;
+}
+
 // Goes down `vectors` vectors of `count` lanes from `col` on.
 INLINE void run_columns(const ing_cpu_requantizing *job, ing_cpu_block sums, int64_t row, int64_t rows, int64_t col,
                         int vectors, int64_t count, ing_cpu_middle middle) {
   const ing_cpu_requantizer how = *job->how;
-  const int64_t first = job->col + col, pitch = job->pitch, residual_pitch = job->residual_pitch;
-  vf offsets[GROUP], scales[GROUP], biases[GROUP], x[GROUP];
+  ing_cpu_requantizing at = *job;
+  column_terms terms;
   EACH {
-    offsets[j] = how.offsets ? load_part(how.offsets + first + j * LANES, count) : splat(0);
-    scales[j] = load_part(how.scales + first + j * LANES, count);
-    biases[j] = load_part(how.biases + first + j * LANES, count);
+    terms.offsets[j] = at.offsets ? load_part(at.offsets + col + j * LANES, count) : splat(0);
+    terms.scales[j] = load_part(at.scales + col + j * LANES, count);
+    terms.biases[j] = at.biases ? load_part(at.biases + col + j * LANES, count) : splat(-0.0F);  // changes no bit
   }
-  const char *from = sums.data + col * 4;
-  const char *residual = middle == ING_CPU_ADDS_RESIDUAL ? job->residual + row * residual_pitch + col : NULL;
-  char *to = job->data + row * pitch + col * (how.dtype == ING_F32 ? 4 : 1);
-  for (int64_t i = 0; i < rows; i++, from += sums.pitch, to += pitch) {
-    EACH {
-      const vi sum = (vi)((vu)load_part(from + j * VECTOR_BYTES, count) - (vu)offsets[j]);
-      x[j] = __builtin_convertvector(sum, vf) * scales[j] + biases[j];
-      x[j] = middle == ING_CPU_NO_MIDDLE ? x[j] : snap(x[j], how.first);
-      if (middle == ING_CPU_ADDS_RESIDUAL) {
-        const vi bytes = (vi)load_bytes(residual + i * residual_pitch + j * LANES, count, how.has_signed_residual);
-        x[j] += __builtin_convertvector(bytes - how.residual_zero, vf) * how.factor;
-      } else if (middle == ING_CPU_GATES) {
-        x[j] *= snap(x[j] * how.factor + how.shift, how.gate);
-      }
-    }
-    if (how.dtype == ING_F32) {
-      EACH { store_part(to + j * VECTOR_BYTES, snap(x[j], how.last), count); }
-    } else {
-      store_quantized(&how, to, x, vectors, count);
-    }
+  at.data += row * at.pitch + col * (how.dtype == ING_F32 ? 4 : 1);
+  if (middle == ING_CPU_ADDS_RESIDUAL || (middle == ING_CPU_DEQUANTIZES && at.residual)) {
+    at.residual += row * at.residual_pitch + col * (middle == ING_CPU_DEQUANTIZES ? 4 : 1);
+  }
+  sums.data += col * 4;
+  const int height = vectors == 1 ? MOST_ROWS : 2;
+  for (; rows >= height; rows -= height, go_down(&at, &sums, height, middle)) {
+    run_block(&how, &at, &terms, sums, height, vectors, count, middle);
+  }
+  for (; rows > 0; rows--, go_down(&at, &sums, 1, middle)) {
+    run_block(&how, &at, &terms, sums, 1, vectors, count, middle);
   }
 }
 
@@ -82,5 +118,10 @@ void KERNEL(requantize)(const ing_cpu_requantizing *job, char *sums, int64_t pit
     case ING_CPU_NO_MIDDLE: run_rows(job, block, row, rows, cols, ING_CPU_NO_MIDDLE); break;
     case ING_CPU_ADDS_RESIDUAL: run_rows(job, block, row, rows, cols, ING_CPU_ADDS_RESIDUAL); break;
     case ING_CPU_GATES: run_rows(job, block, row, rows, cols, ING_CPU_GATES); break;
+    case ING_CPU_DEQUANTIZES: run_rows(job, block, row, rows, cols, ING_CPU_DEQUANTIZES); break;
+  }
+  if (job->how->ends_in_gelu) {
+    KERNEL(activate)
+    (&(ing_cpu_output){.activation = ING_CPU_GELU}, job->data + row * job->pitch, job->pitch, rows, cols);
   }
 }
