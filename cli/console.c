@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 
 ing_arena *arena;
@@ -137,11 +138,7 @@ void catch_interrupts(void) {
 
 bool was_interrupted(void) { return interrupted; }
 
-double now_ms(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
+double now_ms(void) { return 1e3 * ing_seconds(); }
 
 void sleep_ms(double ms) {
   if (ms <= 0) return;

@@ -42,6 +42,10 @@ ing_key ing_key_add(ing_key key, const void *bytes, size_t size) {
   return (ing_key){hash.low64, hash.high64};
 }
 
+ing_key ing_key_add_text(ing_key key, const char *text) {
+  return text ? ing_key_add(key, text, strlen(text) + 1) : ing_key_add(key, "", 1);
+}
+
 ing_status ing_store_create(ing_store *parent, bool use_disk, ing_store **out_store) {
   ing_store *store = *out_store = ing_calloc(1, sizeof *store);
   if (!store) return ing_out_of_memory();

@@ -17,6 +17,7 @@ typedef struct ing_key {
 
 // Extends a key, which starts as {0}, with more bytes.
 ing_key ing_key_add(ing_key key, const void *bytes, size_t size);
+ing_key ing_key_add_text(ing_key key, const char *text);  // with its terminator; NULL counts as ""
 
 typedef enum ing_blob_kind { ING_BLOB_CHOICE, ING_BLOB_CODE, ING_BLOB_WEIGHTS } ing_blob_kind;
 

@@ -7,9 +7,9 @@
 
 #include <pthreadpool.h>
 #include <sched.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 
 #define JOB_BITS 40
@@ -31,11 +31,7 @@ struct ing_cpu_team {
   member members[];
 };
 
-double ing_cpu_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
-}
+double ing_cpu_now(void) { return 1e3 * ing_seconds(); }
 
 ing_status ing_cpu_team_create(int threads, ing_cpu_team **out_team) {
   ing_cpu_team *team = ing_aligned_alloc(sizeof *team + (size_t)threads * sizeof(member));

@@ -6,18 +6,14 @@
 
 #include "schedule/access.h"
 
-static ing_key add_string(ing_key key, const char *text) {
-  return ing_key_add(key, text ? text : "", text ? strlen(text) + 1 : 1);
-}
-
 ing_key ing_cover_key(const ing_offer *base, const ing_device *device, const ing_plan_list *like) {
   const ing_compile_options *options = base->options;
   const int64_t settings[] = {options->effort, options->allow_tf32, (int64_t)options->workspace_limit,
                               base->gpu->has_wgmma};
   ing_key key = ing_key_add((ing_key){0}, settings, sizeof settings);
-  key = add_string(add_string(key, device->name), ing_kernel_header_digest);
+  key = ing_key_add_text(ing_key_add_text(key, device->name), ing_kernel_header_digest);
   static const char *const switches[] = {"INGOT_CUDA_CANDIDATE", "INGOT_CUDA_KERNEL", "INGOT_CUDA_SKIP"};
-  for (int i = 0; i < ING_COUNT_OF(switches); i++) key = add_string(key, getenv(switches[i]));
+  for (int i = 0; i < ING_COUNT_OF(switches); i++) key = ing_key_add_text(key, getenv(switches[i]));
   for (int i = 0; i < base->schedule->tasks.count; i++) {
     const ing_key task = ing_task_key(base->schedule, &base->schedule->tasks.items[i]);
     key = ing_key_add(key, &task, sizeof task);

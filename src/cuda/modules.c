@@ -4,8 +4,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 
@@ -60,16 +60,10 @@ typedef struct batch {
   pthread_t caller;
 } batch;
 
-double ing_seconds_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 static ing_status compile_one(void *state, int index) {
   batch *b = state;
   const ing_compile_options *options = b->modules->options;
-  const double start = ing_seconds_now();
+  const double start = ing_seconds();
   if (index >= b->required && start + b->last_seconds > b->deadline) {
     return ING_OK;
   }
@@ -80,7 +74,7 @@ static ing_status compile_one(void *state, int index) {
   char *cubin = NULL;
   size_t size = 0;
   ing_status status = ing_nvrtc_compile(b->modules->nvrtc, module->source, &cubin, &size);
-  b->last_seconds = ing_seconds_now() - start;
+  b->last_seconds = ing_seconds() - start;
   if (status && ing_status_code(status) == ING_INTERNAL) {
     b->failures[index] = status;
     return ING_OK;
@@ -100,7 +94,7 @@ static void free_failures(void *resource) {
 
 void ing_compile_modules(ing_modules *modules, const ing_module_list *wanted, int required, double seconds) {
   ing_arena *arena = modules->arena;
-  const double start = ing_seconds_now();
+  const double start = ing_seconds();
   batch *b = ING_NEW(arena, batch, 1);
   *b = (batch){.modules = modules, .deadline = start + seconds, .caller = pthread_self()};
   for (int i = 0; i < wanted->count; i++) {
@@ -132,7 +126,7 @@ void ing_compile_modules(ing_modules *modules, const ing_module_list *wanted, in
   const ing_log *log = modules->options->log;
   ing_raise_if(arena, ing_log_progress(log, "compiling kernels", b->missing.count, b->missing.count));
   ing_log_message(log, ING_LOG_VERBOSE, "compiled %d of %d kernels (%d required) in %.2f s", compiled, b->missing.count,
-                  b->required, ing_seconds_now() - start);
+                  b->required, ing_seconds() - start);
 }
 
 ing_status ing_load_module(const ing_cuda_device *device, ing_module *module, int shared_bytes) {

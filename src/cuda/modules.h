@@ -31,8 +31,6 @@ ing_module *ing_find_module(ing_modules *modules, const char *source, bool prefe
 
 void ing_dump_module(const ing_modules *modules, const ing_module *module, const char *name);  // to the log
 
-double ing_seconds_now(void);
-
 // Compiles what is missing, in order, on all cores. The first `required` are always compiled; the rest, only if they
 // are likely to end within `seconds`. A source that fails to compile gets a `failure`.
 void ing_compile_modules(ing_modules *modules, const ing_module_list *wanted, int required, double seconds);

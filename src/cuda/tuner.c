@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/parallel.h"
 #include "cuda/covers.h"
 #include "cuda/trials.h"
@@ -56,16 +57,14 @@ typedef struct tuner {
 
 static const char *task_name(const tuner *t, int task) { return t->base->schedule->tasks.items[task].name; }
 
-static ing_key add_string(ing_key key, const char *text) { return ing_key_add(key, text, strlen(text) + 1); }
-
 static ing_key site_key(const tuner *t, int task, const ing_key *task_keys) {
   const int64_t settings[] = {t->options->effort, t->options->allow_tf32, (int64_t)t->options->workspace_limit};
   ing_key key = ing_key_add((ing_key){0}, settings, sizeof(settings));
-  key = add_string(add_string(key, t->modules->device->base.name), ing_kernel_header_digest);
+  key = ing_key_add_text(ing_key_add_text(key, t->modules->device->base.name), ing_kernel_header_digest);
   int span = 1;
   for (int c = 0; c < t->candidates[task].count; c++) {
     const ing_candidate *candidate = &t->candidates[task].items[c];
-    key = ing_key_add(add_string(key, candidate->name), &candidate->task_count, sizeof(int));
+    key = ing_key_add(ing_key_add_text(key, candidate->name), &candidate->task_count, sizeof(int));
     span = candidate->task_count > span ? candidate->task_count : span;
   }
   return ing_key_add(key, &task_keys[task], (size_t)span * sizeof(ing_key));
@@ -384,7 +383,7 @@ static double budget_seconds(const tuner *t, int site_count) {
 // Returns false if nothing can be timed.
 static bool time_in_rounds(tuner *t, const site_list *sites) {
   const double seconds = budget_seconds(t, sites->count);
-  const double end = ing_seconds_now() + seconds;
+  const double end = ing_seconds() + seconds;
   for (int left = seconds >= LEAST_SECONDS_FOR_ROUNDS ? ROUNDS : 1; left > 0; left--) {
     const double *before = costs_before(t);
     const double *after = costs_after(t);
@@ -395,7 +394,7 @@ static bool time_in_rounds(tuner *t, const site_list *sites) {
     if (entries.count == 0) {
       break;
     }
-    compile_entries(t, &entries, (end - ing_seconds_now()) / left);
+    compile_entries(t, &entries, (end - ing_seconds()) / left);
     if (!time_entries(t, &entries)) {
       return false;
     }

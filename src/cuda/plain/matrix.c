@@ -102,7 +102,7 @@ bool ing_can_pack(const ing_offer *offer, const ing_access *access) {
 ing_key ing_packing_key(const char *packing, const ing_access *source) {
   const ing_strided fixed = ing_access_eval(source, NULL);
   const int64_t start[] = {source->buffer, fixed.offset, fixed.rank};
-  ing_key key = ing_key_add(ing_key_add((ing_key){0}, packing, strlen(packing) + 1), start, sizeof(start));
+  ing_key key = ing_key_add(ing_key_add_text((ing_key){0}, packing), start, sizeof(start));
   key = ing_key_add(key, fixed.shape, (size_t)fixed.rank * sizeof(int64_t));
   return ing_key_add(key, fixed.strides, (size_t)fixed.rank * sizeof(int64_t));
 }
