@@ -7,14 +7,16 @@
 #   make test       the C and Python tests (FLAGS go to pytest); make lint checks the style
 #   make bench      Ingot beside its peers (FLAGS=--help for the choices)
 #   make bundle     build/bundle, a folder that runs wherever it is copied
+#   make aarch64    build/aarch64/bundle, the same for 64-bit Arm, compiled on x86-64
 #   make install    into PREFIX, with files for pkg-config and CMake
 BUILD ?= build
 VENV ?= .venv
 PREFIX ?= /usr/local
 PORT ?= 8000
+ARM = $(BUILD)/aarch64
 export BUILD VENV
 
-.PHONY: all run serve video test lint bench bundle install clean
+.PHONY: all run serve video test lint bench bundle aarch64 install clean
 
 all:
 	@scripts/setup.sh build
@@ -40,6 +42,7 @@ video:
 test:
 	@scripts/setup.sh test
 	@$(MAKE) --no-print-directory all
+	@if [ "$$(uname -m)" = x86_64 ] && command -v apt-get >/dev/null; then $(MAKE) --no-print-directory aarch64; fi
 	@cmake --build $(BUILD) --target c_tests
 	ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
 	INGOT_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -q -n auto $(FLAGS)
@@ -54,6 +57,12 @@ bench: all
 
 bundle: all
 	scripts/bundle.sh
+
+aarch64:
+	@BUILD=$(ARM) scripts/setup.sh aarch64
+	@test -f $(ARM)/build.ninja || cmake -G Ninja -B $(ARM) --toolchain cmake/aarch64.cmake $(CMAKE_FLAGS)
+	@cmake --build $(ARM)
+	@BUILD=$(ARM) scripts/bundle.sh
 
 install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"

@@ -12,6 +12,23 @@ function(ingot_require name header package)
   endif()
   target_include_directories(ingot_dependencies SYSTEM INTERFACE ${${name}_INCLUDE})
   target_link_libraries(ingot_dependencies INTERFACE ${${name}_LIBRARY})
+  set(ingot_libraries ${ingot_libraries} ${${name}_LIBRARY} PARENT_SCOPE)
+  set(ingot_packages ${ingot_packages} ${package} PARENT_SCOPE)
+endfunction()
+
+# Installs copies of the shared libraries, each under the name that the loader asks for, and their licences where the
+# system's packages have them. Only an installation that names `component` gets them.
+function(ingot_install_dependencies component library_folder licence_folder)
+  set(only_there COMPONENT ${component} EXCLUDE_FROM_ALL)
+  foreach(library package IN ZIP_LISTS ingot_libraries ingot_packages)
+    execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${library} OUTPUT_VARIABLE headers)
+    if(headers MATCHES "SONAME +([^\n]+)")
+      file(REAL_PATH ${library} file)
+      install(FILES ${file} DESTINATION ${library_folder} RENAME ${CMAKE_MATCH_1} ${only_there})
+    endif()
+    file(REAL_PATH ${CMAKE_FIND_ROOT_PATH}/usr/share/doc/${package}/copyright licence)
+    install(FILES ${licence} DESTINATION ${licence_folder} RENAME ${package} OPTIONAL ${only_there})
+  endforeach()
 endfunction()
 
 ingot_require(protobuf-nanopb pb_decode.h libnanopb-dev)

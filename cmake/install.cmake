@@ -12,6 +12,7 @@ install(TARGETS ingot_cli)
 # In a folder of their own, since some have the names of TensorRT's headers.
 install(DIRECTORY include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/ingot)
 install(FILES LICENSE CHANGELOG.md TYPE DOC)
+ingot_install_dependencies(bundle ${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_DOCDIR}/licenses)
 
 install(EXPORT ingot NAMESPACE ingot:: FILE ingot-config.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(ingot-config-version.cmake COMPATIBILITY SameMinorVersion)

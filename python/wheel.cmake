@@ -16,22 +16,4 @@ install(TARGETS ingotrt LIBRARY DESTINATION ingotrt COMPONENT wheel)
 install(TARGETS ingot ingot_cli LIBRARY DESTINATION ingotrt/lib COMPONENT wheel
                                 RUNTIME DESTINATION ingotrt/bin COMPONENT wheel)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION ingotrt COMPONENT wheel)
-install(CODE [[
-  file(GET_RUNTIME_DEPENDENCIES LIBRARIES "$<TARGET_FILE:ingot>" EXECUTABLES "$<TARGET_FILE:ingot_cli>"
-       RESOLVED_DEPENDENCIES_VAR libraries
-       PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|mvec|dl|rt|pthread|gcc_s|ingot)\\.so")
-  foreach(library ${libraries})
-    cmake_path(GET library FILENAME name)
-    file(COPY_FILE ${library} "${CMAKE_INSTALL_PREFIX}/ingotrt/lib/${name}")
-  endforeach()
-
-  # Their licences, and that of nanopb, which is linked in, where the system's packages can tell.
-  foreach(library ${libraries} libprotobuf-nanopb.a)
-    cmake_path(GET library FILENAME name)
-    execute_process(COMMAND dpkg -S "*/${name}" OUTPUT_VARIABLE owner ERROR_QUIET)
-    string(REGEX MATCH "^[^:]+" package "${owner}")
-    if(package AND EXISTS /usr/share/doc/${package}/copyright)
-      configure_file(/usr/share/doc/${package}/copyright "${CMAKE_INSTALL_PREFIX}/ingotrt/licenses/${package}" COPYONLY)
-    endif()
-  endforeach()
-]] COMPONENT wheel)
+ingot_install_dependencies(wheel ingotrt/lib ingotrt/licenses)

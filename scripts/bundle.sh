@@ -8,26 +8,16 @@ bundle=$BUILD/bundle
 
 rm -rf "$bundle"
 cmake --install "$BUILD" --prefix "$bundle" >/dev/null
+cmake --install "$BUILD" --prefix "$bundle" --component bundle >/dev/null
 lib=$(dirname "$(find "$bundle" -name libingot.so)")
+
+find "$BUILD" -maxdepth 1 -name 'libnvrtc*.so.*' -exec cp -t "$lib" {} +
+
+echo "$bundle: $(du -sh "$bundle" | cut -f1). Run bin/ingot."
 
 # The extension looks for libingot two folders up, here as in the build folder.
 if [ -d "$BUILD/python" ]; then
   cp -r "$BUILD/python" "$lib/"
   find "$lib/python" -name __pycache__ -prune -exec rm -r {} +
+  echo "For Python, put ${lib#"$bundle"/}/python on PYTHONPATH."
 fi
-
-add_licence() {
-  local package
-  package=$(dpkg -S "*/$1" 2>/dev/null | sed -n '1s/:.*//p') || return 0
-  install -D -m 644 "/usr/share/doc/$package/copyright" "$bundle/share/doc/ingot/licenses/$package" 2>/dev/null || true
-}
-
-ldd "$BUILD/ingot" | awk '$3 ~ /^\// {print $3}' | grep -Ev '/lib(c|m|mvec|dl|rt|pthread|gcc_s|ingot)\.so' |
-  while read -r library; do
-    cp -L "$library" "$lib/"
-    add_licence "${library##*/}"
-  done
-add_licence libprotobuf-nanopb.a
-find "$BUILD" -maxdepth 1 -name 'libnvrtc*.so.*' -exec cp -t "$lib" {} +
-
-echo "$bundle: $(du -sh "$bundle" | cut -f1). Run bin/ingot; for Python, put ${lib#"$bundle"/}/python on PYTHONPATH."

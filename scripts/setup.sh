@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for one job: build, video, serve, test, lint or bench.
+# Installs what is missing for one job: build, aarch64, video, serve, test, lint or bench.
 #
 # System packages come from apt, on Debian and Ubuntu; elsewhere this names them and carries on. Python packages go
 # into $VENV. Nothing is touched when all is there.
@@ -7,6 +7,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 BUILD=${BUILD:-build}
 VENV=${VENV:-.venv}
+LIBRARIES=(libjansson-dev libnanopb-dev libpthreadpool-dev libpcre2-dev libstb-dev libxxhash-dev libcmocka-dev)
 
 system_packages() {
   if ! command -v apt-get >/dev/null; then
@@ -80,11 +81,40 @@ gstreamer() {
   if [ -f "$BUILD/build.ninja" ] && ! grep -q gstingot "$BUILD/build.ninja"; then cmake -B "$BUILD" >/dev/null; fi
 }
 
+# Unpacks the Arm packages of the libraries into $BUILD/sysroot. apt works on lists of its own here, so the system
+# gains no second architecture.
+arm_libraries() {
+  [ ! -d "$BUILD/sysroot" ] || return 0
+  echo "Unpacking the Arm builds of ${LIBRARIES[*]} into $BUILD/sysroot"
+  local work packages
+  work=$(mktemp -d)
+  mkdir -p "$work/lists/partial" "$BUILD"
+  touch "$work/status"
+  local options=(-qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)"
+    -o Dir::State::lists="$work/lists" -o Dir::State::status="$work/status" -o Dir::Cache="$work")
+  # Ubuntu keeps its Arm packages on another server.
+  if (. /etc/os-release && [ "$ID" = ubuntu ]); then
+    (. /etc/os-release && echo "deb http://ports.ubuntu.com $VERSION_CODENAME main universe") >"$work/sources.list"
+    options+=(-o Dir::Etc::sourcelist="$work/sources.list" -o Dir::Etc::sourceparts=-)
+  fi
+  apt-get "${options[@]}" update || true # a source without Arm packages is no obstacle
+  # Each -dev package pins its shared library to its own version; the C library comes with the compiler.
+  mapfile -t packages < <(apt-cache "${options[@]}" show --no-all-versions "${LIBRARIES[@]}" |
+    grep '^Depends:' | grep -oP '[\w.+-]+(?= \(= )')
+  (cd "$work" && apt-get "${options[@]}" download "${LIBRARIES[@]}" "${packages[@]}")
+  find "$work" -maxdepth 1 -name '*.deb' -exec dpkg-deb --extract {} "$work/sysroot" \;
+  mv "$work/sysroot" "$BUILD/"
+  rm -r "$work"
+}
+
 case ${1:-build} in
   build)
-    system_packages build-essential cmake ninja-build pkg-config python3-dev libdlpack-dev libjansson-dev \
-      libnanopb-dev libpthreadpool-dev libpcre2-dev libstb-dev libxxhash-dev libcmocka-dev
+    system_packages build-essential cmake ninja-build pkg-config python3-dev libdlpack-dev "${LIBRARIES[@]}"
     if has_gpu; then nvrtc; fi
+    ;;
+  aarch64)
+    system_packages cmake ninja-build gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+    arm_libraries
     ;;
   video) gstreamer ;;
   serve) triton ;;
@@ -102,7 +132,7 @@ case ${1:-build} in
     ;;
   bench) python_packages bench ;;
   *)
-    echo "usage: $0 build|video|serve|test|lint|bench" >&2
+    echo "usage: $0 build|aarch64|video|serve|test|lint|bench" >&2
     exit 2
     ;;
 esac

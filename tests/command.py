@@ -9,13 +9,13 @@ ONE_RUN = ("--warmUp=0", "--duration=0", "--iterations=1")
 
 
 class Command:
-    def __init__(self, program, folder):
-        self.program, self.folder = program, folder
+    def __init__(self, program, folder, emulator=()):
+        self.program, self.folder, self.emulator = program, folder, emulator
 
     def __call__(self, *arguments, status=0):
         """Returns all that it printed."""
         done = subprocess.run(
-            [self.program, *map(str, arguments)],
+            [*self.emulator, self.program, *map(str, arguments)],
             cwd=self.folder,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -78,6 +78,17 @@ def ingot(tmp_path):
 
 
 @pytest.fixture
+def arm_ingot(tmp_path):
+    """The command of the Arm bundle, under an emulator that lends it nothing but the C library."""
+    from command import Command
+
+    program = BUILD / "aarch64" / "bundle" / "bin" / "ingot"
+    if not program.exists():
+        pytest.skip("`make aarch64` builds the Arm bundle")
+    return Command(program, tmp_path, emulator=("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"))
+
+
+@pytest.fixture
 def logger(device, monkeypatch):
     """A logger for the TensorRT API, whose builders and runtimes are pointed at the device."""
     from trt_helpers import Recorder
