@@ -44,6 +44,15 @@ WORKLOADS = {
 }
 
 
+# Networks of unseen_networks.py, with fixed shapes. They run on the CPU only.
+UNSEEN_SETS = {
+    "unseen1": "inception_v3 ghostnet ssd_vgg fcos fcn lstm_tagger text_reader conformer vocoder qwen_step".split(),
+    "unseen2": (
+        "resnext mnasnet retinanet yolos linknet lstm_language keyword_spotter quartznet speech_encoder pythia_step"
+    ).split(),
+}
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
@@ -96,26 +105,27 @@ def _export(name: str, folder: Path) -> None:
     import torch
 
     torch.set_num_threads(2)  # several exports run side by side
-    workload = WORKLOADS[name]
-    inputs = random_inputs(workload, workload.batch)
+    settings: dict[str, Any] = {"opset_version": 17}
+    if workload := WORKLOADS.get(name):
+        network, inputs = create_network(name), random_inputs(workload, workload.batch)
+        axes = {} if workload.is_static else {key: {0: "batch"} for key in (*inputs, *workload.outputs)}
+        settings = {"opset_version": workload.opset, "output_names": list(workload.outputs), "dynamic_axes": axes}
+    else:
+        from . import unseen_networks
+
+        network, tensors = unseen_networks.create(name)
+        inputs = {f"input{index}": x.numpy() for index, x in enumerate(tensors)}
     folder.mkdir(parents=True, exist_ok=True)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(
-            create_network(name),
-            tuple(map(torch.from_numpy, inputs.values())),
-            folder / "model.onnx",
-            input_names=list(inputs),
-            output_names=list(workload.outputs),
-            dynamic_axes={} if workload.is_static else {key: {0: "batch"} for key in (*inputs, *workload.outputs)},
-            opset_version=workload.opset,
-            dynamo=False,
-        )
+        arguments = tuple(map(torch.from_numpy, inputs.values()))
+        torch.onnx.export(network, arguments, folder / "model.onnx", input_names=list(inputs), dynamo=False, **settings)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 2
-    outputs = onnxruntime.InferenceSession(folder / "model.onnx", options).run(None, inputs)
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    names = [output.name for output in session.get_outputs()]
     np.savez(folder / "inputs.npz", **inputs)
-    np.savez(folder / "expected.npz", **dict(zip(workload.outputs, outputs, strict=True)))
+    np.savez(folder / "expected.npz", **dict(zip(names, session.run(None, inputs), strict=True)))
 
 
 def export_if_missing(name: str, models: Path) -> None:
