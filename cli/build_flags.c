@@ -108,12 +108,12 @@ static void apply_node_types(const settings *s, ingot_model *model, ingot_option
   if (must_obey && types.count) require_nodes(what, types, model);
   for (const pair *item = types.items; item < types.items + types.count; item++) {
     const ingot_dtype dtype = widest_type(what, item->value);
-    if (is_float(dtype) || (dtype == INGOT_INT8 && s->int8)) {
+    if (dtype == INGOT_INT8 ? s->int8 : dtype == INGOT_FLOAT8_E4M3 ? s->fp8 : is_float(dtype)) {
       check((of_outputs ? ingot_options_set_node_output_type : ingot_options_set_node_precision)(options, item->name,
                                                                                                  dtype));
     } else if (must_obey) {
-      fail("INT8 follows from scales: use --int8 with --calibData", "%s: '%s' cannot be made %s", what, item->name,
-           item->value);
+      fail("INT8 and FP8 follow from scales: use --int8 or --fp8 with --calibData", "%s: '%s' cannot be made %s", what,
+           item->name, item->value);
     } else {
       log_warning("%s: '%s' keeps its type, since only floating-point types can be chosen.", what, item->name);
     }
@@ -151,6 +151,7 @@ static void apply_marks(const settings *s, ingot_model *model, ingot_options *op
 void apply_build_flags(const settings *s, ingot_model *model, ingot_options *options) {
   check(ingot_options_set(options, INGOT_OPTION_FP16, s->fp16));
   check(ingot_options_set(options, INGOT_OPTION_BF16, s->bf16));
+  check(ingot_options_set(options, INGOT_OPTION_FP8, s->fp8));
   check(ingot_options_set(options, INGOT_OPTION_INT8, s->int8));
   check(ingot_options_set(options, INGOT_OPTION_PROBE, !s->no_probe));
   check(ingot_options_set(options, INGOT_OPTION_TF32, !s->no_tf32));

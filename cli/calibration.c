@@ -153,14 +153,14 @@ static void check_flags(const settings *s) {
     fail("calibrate on real samples, with --calibData=DIR",
          "--calibData=random is only for timing, so its results cannot be saved");
   }
-  if (!s->int8 && !s->save_calib && (s->calib || (s->calib_data && s->max_error == 0))) {
-    log_warning("Calibration changes no layer without --int8.");
+  if (!s->int8 && !s->fp8 && !s->save_calib && (s->calib || (s->calib_data && s->max_error == 0))) {
+    log_warning("Calibration changes no layer without --int8 or --fp8.");
   }
 }
 
 void apply_calibration(const settings *s, ingot_device *device, ingot_model *model, ingot_options *options) {
   check_flags(s);
-  const bool calibrates = s->calib_data && !s->calib && (s->int8 || s->save_calib);
+  const bool calibrates = s->calib_data && !s->calib && (s->int8 || s->fp8 || s->save_calib);
   if (s->calib && s->calib_data && s->max_error == 0)
     log_warning("--calib gives the scales, so --calibData is not used.");
   if (s->calib || calibrates) {

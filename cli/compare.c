@@ -294,7 +294,7 @@ static void find_first_wrong_layer(comparison *c) {
 
 static double usual_tolerance(const ingot_engine *engine) {
   const ingot_options *options = ingot_engine_options(engine);
-  if (ingot_options_get(options, INGOT_OPTION_INT8)) return 0.2;
+  if (ingot_options_get(options, INGOT_OPTION_INT8) || ingot_options_get(options, INGOT_OPTION_FP8)) return 0.2;
   if (ingot_options_get(options, INGOT_OPTION_BF16)) return 5e-2;
   bool has_halves = ingot_options_get(options, INGOT_OPTION_FP16);
   for (int i = 0; ingot_engine_tensor(engine, i); i++)

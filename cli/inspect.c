@@ -87,10 +87,11 @@ static void print_engine(const ingot_engine *engine, bool with_layers) {
   log_info("Engine '%s', built by Ingot %s", about->name, about->built_by);
   log_info("%s for %s", about->was_rebuilt ? "Rebuilt while loading" : "Planned",
            ingot_device_describe(ingot_engine_device(engine))->name);
-  log_info("Precision: FP32%s%s%s%s", ingot_options_get(options, INGOT_OPTION_TF32) ? "+TF32" : "",
+  log_info("Precision: FP32%s%s%s%s%s", ingot_options_get(options, INGOT_OPTION_TF32) ? "+TF32" : "",
            ingot_options_get(options, INGOT_OPTION_FP16) ? "+FP16" : "",
            ingot_options_get(options, INGOT_OPTION_BF16) ? "+BF16" : "",
-           ingot_options_get(options, INGOT_OPTION_INT8) ? "+INT8" : "");
+           ingot_options_get(options, INGOT_OPTION_INT8) ? "+INT8" : "",
+           ingot_options_get(options, INGOT_OPTION_FP8) ? "+FP8" : "");
   log_info("%d layers; a context takes %s of scratch memory", about->step_count,
            size_text((double)about->scratch_bytes));
   tensor_infos sides[2] = {0};

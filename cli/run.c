@@ -19,7 +19,8 @@ static void log_settings(const settings *s) {
   log_if_set("Load engine", s->load_engine);
   if (!s->load_engine) {
     log_info("=== Build Options ===");
-    log_info("Precision: FP32%s%s%s", s->fp16 ? "+FP16" : "", s->bf16 ? "+BF16" : "", s->int8 ? "+INT8" : "");
+    log_info("Precision: FP32%s%s%s%s", s->fp16 ? "+FP16" : "", s->bf16 ? "+BF16" : "", s->int8 ? "+INT8" : "",
+             s->fp8 ? "+FP8" : "");
     log_info("TF32: %s", s->no_tf32 ? "Disabled" : "Enabled");
     log_info("BuilderOptimizationLevel: %d", s->optimization_level);
   }

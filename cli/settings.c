@@ -61,11 +61,13 @@ const flag trtexec_flags[] = {
     {"--int8", NULL, FLAG_SWITCH, AT(int8),
      "Allow INT8 where a scale is known: from Q/DQ nodes, --calib or --calibData."},
     {"--best", NULL, FLAG_SWITCH, AT(best), "The same as --fp16 --int8."},
-    {"--fp8", NULL, FLAG_SWITCH, AT(fp8), "Accepted: FP8 Q/DQ nodes need no flag, and are computed in wider types."},
+    {"--fp8", NULL, FLAG_SWITCH, AT(fp8),
+     "Allow FP8 (E4M3) where --calib or --calibData gives a scale. With --int8 too, only for the layers that "
+     "--layerPrecisions names."},
     {"--int4", NULL, FLAG_SWITCH, AT(int4), "Accepted: INT4 weights need no flag, and are expanded by the build."},
     {"--stronglyTyped", NULL, FLAG_SWITCH, AT(strongly_typed),
      "Use the model's own types, and cancel the precision switches."},
-    {"--calib", "FILE", FLAG_PATH, AT(calib), "An INT8 calibration cache to read. It is never written."},
+    {"--calib", "FILE", FLAG_PATH, AT(calib), "A calibration cache to read. It is never written."},
     {"--calibData", "DIR", FLAG_PATH, AT(calib_data),
      "Calibrate on samples: a .npy file each, or a folder each as for --loadInputs. The value random is for timing "
      "only."},
@@ -271,9 +273,9 @@ static void resolve_device(settings *s) {
 static void resolve_precision(settings *s) {
   if (s->best && s->strongly_typed) fail("keep one of them", "--best and --stronglyTyped contradict each other");
   if (s->best) s->fp16 = s->int8 = true;
-  if (s->strongly_typed && (s->fp16 || s->bf16 || s->int8)) {
-    log_warning("--stronglyTyped cancels --fp16, --bf16 and --int8.");
-    s->fp16 = s->bf16 = s->int8 = false;
+  if (s->strongly_typed && (s->fp16 || s->bf16 || s->int8 || s->fp8)) {
+    log_warning("--stronglyTyped cancels --fp16, --bf16, --int8 and --fp8.");
+    s->fp16 = s->bf16 = s->int8 = s->fp8 = false;
   }
   if (s->precision_constraints && strcasecmp(s->precision_constraints, "none") == 0 &&
       (s->layer_precisions || s->layer_output_types)) {

@@ -252,6 +252,7 @@ typedef enum ingot_option {
   INGOT_OPTION_PROBE,  // 0 or 1: under FP16, run the model once on the CPU to find what would overflow. Default 1
   INGOT_OPTION_OBEY_PRECISION,  // 0 or 1: a node that is asked to be int8 and cannot be fails the build. Default 0
   INGOT_OPTION_STRIP_WEIGHTS,   // 0 or 1: a saved engine leaves its model out, so loading needs it. Default 0
+  INGOT_OPTION_FP8,             // 0 or 1: without INT8, layers whose input has a scale multiply float8. Default 0
   INGOT_OPTION_COUNT,
 } ingot_option;
 

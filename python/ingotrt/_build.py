@@ -111,6 +111,7 @@ def build(
     bf16: bool = False,
     tf32: bool = True,
     int8: bool = False,
+    fp8: bool = False,
     calibration: Path | Bytes | None = None,
     max_error: float | None = None,
     samples: Samples = (),
@@ -140,6 +141,7 @@ def build(
         bf16: Likewise for bfloat16.
         tf32: Lets a GPU round float32 matrix operands to TF32.
         int8: Lets tensors that have a scale be int8.
+        fp8: Without ``int8``, lets layers whose input has a scale multiply in float8 (E4M3).
         calibration: The scales: a calibration cache from :func:`calibrate` or TensorRT, as bytes or a path.
         max_error: Widens the fewest layers needed to keep each output this close to float32's (relative L2).
         samples: The sets of inputs on which ``max_error`` is measured.
@@ -161,7 +163,7 @@ def build(
         raise InvalidArgumentError("both a device and a target were given", "leave out one of them")
     opened = _open_device(target or device, threads)
     options = _create_options(plugins)
-    numbers = {"fp16": fp16, "bf16": bf16, "tf32": tf32, "int8": int8, "disk_cache": disk_cache}
+    numbers = {"fp16": fp16, "bf16": bf16, "tf32": tf32, "int8": int8, "fp8": fp8, "disk_cache": disk_cache}
     for name, number in {**numbers, "optimization_level": optimization_level, "workspace": workspace}.items():
         _native.options_set(options, name, number)
     for index, ranges in enumerate([shapes, *profiles] if shapes else profiles or [{}]):

@@ -101,6 +101,7 @@ FUNCTION(options_set) {
       [INGOT_OPTION_BF16] = "bf16",
       [INGOT_OPTION_TF32] = "tf32",
       [INGOT_OPTION_INT8] = "int8",
+      [INGOT_OPTION_FP8] = "fp8",
       [INGOT_OPTION_OPTIMIZATION_LEVEL] = "optimization_level",
       [INGOT_OPTION_WORKSPACE_BYTES] = "workspace",
       [INGOT_OPTION_DISK_CACHE] = "disk_cache",

@@ -38,14 +38,17 @@ static ing_pass_options pass_options(ing_arena *arena, const ing_stage_request *
   const ingot_options *options = request->options;
   const int64_t *values = options->values;
   const bool is_host = request->device->info.is_host;
-  ing_pass_options passes = {
-      .fp16 = values[INGOT_OPTION_FP16],
-      .bf16 = values[INGOT_OPTION_BF16],
-      .keeps_floats = is_host,
-      .obey = values[INGOT_OPTION_OBEY_PRECISION],
-      .scales = values[INGOT_OPTION_INT8] ? tensor_numbers(arena, options, ING_RULE_SCALE) : NULL,
-      .magnitudes = tensor_numbers(arena, options, ING_RULE_MAGNITUDE),
-      .log = request->log};
+  ing_pass_options passes = {.fp16 = values[INGOT_OPTION_FP16],
+                             .bf16 = values[INGOT_OPTION_BF16],
+                             .keeps_floats = is_host,
+                             .obey = values[INGOT_OPTION_OBEY_PRECISION],
+                             .multiplies_fp8 = request->device->base->traits.multiplies_fp8,
+                             .scaled_type = values[INGOT_OPTION_INT8] ? ING_I8 : ING_F8E4M3,
+                             .scales = values[INGOT_OPTION_INT8] || values[INGOT_OPTION_FP8]
+                                           ? tensor_numbers(arena, options, ING_RULE_SCALE)
+                                           : NULL,
+                             .magnitudes = tensor_numbers(arena, options, ING_RULE_MAGNITUDE),
+                             .log = request->log};
   passes.layer_precisions = layer_types(arena, options, ING_RULE_NODE_PRECISION, &passes.layer_precision_count);
   passes.layer_output_types = layer_types(arena, options, ING_RULE_NODE_OUTPUT_TYPE, &passes.layer_output_type_count);
   return passes;

@@ -2,6 +2,7 @@
 #include "cuda/lanes.h"
 
 #include "cuda/values.h"
+#include "ir/range.h"
 
 enum { VECTOR_BYTES = 16 };
 
@@ -115,11 +116,13 @@ static void survey(ing_lanes *lanes) {
   lanes->fast = task->writes.count > 0;
   for (int i = 0; i < task->writes.count; i++) {
     const ing_write *write = &task->writes.items[i];
-    lanes->written[i] = write->value;
+    // The store saturates and rounds to float8 in one instruction.
+    const ing_expr *unrounded = write->to.dtype == ING_F8E4M3 ? ing_x_saturated(write->value) : NULL;
+    lanes->written[i] = unrounded ? unrounded : write->value;
     lanes->fast &= ing_dtype_is_float(write->to.dtype) && ing_dtype_bits(write->to.dtype) == 16;
     // Where the model itself returns a map's result in 16 bits, the caller sees every digit of it.
     lanes->fast &= task->kind != ING_TASK_MAP || buffer_of(offer, &write->to)->kind != ING_BUFFER_OUTPUT;
-    lanes->quantises &= write->to.dtype == ING_I8 || write->to.dtype == ING_U8;
+    lanes->quantises &= write->to.dtype == ING_I8 || write->to.dtype == ING_U8 || unrounded;
   }
   for (int i = 0; i < task->reductions.count; i++) {
     lanes->written[task->writes.count + i] = task->reductions.items[i].value;

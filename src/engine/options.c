@@ -21,6 +21,7 @@ static const struct {
     [INGOT_OPTION_BF16] = {"BF16", 0, 1},
     [INGOT_OPTION_TF32] = {"TF32", 1, 1},
     [INGOT_OPTION_INT8] = {"INT8", 0, 1},
+    [INGOT_OPTION_FP8] = {"FP8", 0, 1},
     [INGOT_OPTION_OPTIMIZATION_LEVEL] = {"optimization level", 3, 5},
     [INGOT_OPTION_WORKSPACE_BYTES] = {"workspace", 0, INT64_MAX},
     [INGOT_OPTION_DISK_CACHE] = {"disk cache", 1, 1},
@@ -117,10 +118,11 @@ static ing_status check_rule(const ing_rule *rule, const char *name) {
                        rule->number);
     case ING_RULE_NODE_PRECISION:
     case ING_RULE_NODE_OUTPUT_TYPE:
-      if (rule->dtype == INGOT_INT8) return ING_OK;
+      if (rule->dtype == INGOT_INT8 || rule->dtype == INGOT_FLOAT8_E4M3) return ING_OK;
       if (rule->dtype == INGOT_FLOAT32 || rule->dtype == INGOT_FLOAT16 || rule->dtype == INGOT_BFLOAT16) return ING_OK;
-      return ing_error(ING_INVALID_ARGUMENT, "the precision of '%s' must be float32, float16, bfloat16 or int8, not %s",
-                       name, ingot_dtype_name(rule->dtype));
+      return ing_error(ING_INVALID_ARGUMENT,
+                       "the precision of '%s' must be float32, float16, bfloat16, int8 or float8e4m3fn, not %s", name,
+                       ingot_dtype_name(rule->dtype));
   }
   return ing_with_remedy(ing_error(ING_UNSUPPORTED, "the option for '%s' is from a later release", name),
                          "update Ingot");

@@ -5,6 +5,7 @@
 
 #include "ir/apply.h"
 #include "ir/graph.h"
+#include "ir/scalar.h"
 
 static const ing_range everything = {-INFINITY, INFINITY};
 
@@ -163,4 +164,20 @@ ing_range ing_x_range(const ing_expr *x, ing_range (*leaf)(void *state, const in
     ranges[i] = isnan(ranges[i].lower) ? everything : ranges[i];
   }
   return ranges[list.count - 1];
+}
+
+const ing_expr *ing_x_saturated(const ing_expr *cast) {
+  if (cast->op != ING_X_CAST || cast->target != ING_F8E4M3 || cast->args[0]->dtype != ING_F32) {
+    return NULL;
+  }
+  const ing_expr *x = cast->args[0];
+  // The analysis leaves some slack, and whatever is up to half a step past the largest value rounds to it.
+  if (ing_range_magnitude(ing_x_range(x, NULL, NULL)) > ING_F8E4M3_LARGEST + 16) {
+    return NULL;
+  }
+  while ((x->op == ING_X_MIN && ing_x_is(x->args[1], ING_F8E4M3_LARGEST)) ||
+         (x->op == ING_X_MAX && ing_x_is(x->args[1], -ING_F8E4M3_LARGEST))) {
+    x = x->args[0];
+  }
+  return x;
 }

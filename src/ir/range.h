@@ -7,6 +7,9 @@ typedef struct ing_range {
   double lower, upper;  // may be infinite
 } ing_range;
 
+// For a cast to ING_F8E4M3 that cannot overflow: what it would be the saturating conversion of. Else NULL.
+const ing_expr *ing_x_saturated(const ing_expr *cast);
+
 ing_range ing_range_of_type(ing_dtype dtype);
 ing_range ing_range_union(ing_range a, ing_range b);
 ing_range ing_range_product(ing_range a, ing_range b);

@@ -46,6 +46,7 @@ ING_SCALAR double ing_f64_from_bits(ing_u64 bits) { return (ing_f64_pun){.bits =
 #endif
 
 #define ING_F32_INFINITY_BITS 0x7f800000U
+#define ING_F8E4M3_LARGEST 448.0F
 #define ING_F32_NAN_BITS 0x7fc00000U
 
 // Operations.

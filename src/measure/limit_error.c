@@ -69,7 +69,7 @@ static void run_trial(void *state) {
   ingot_options *options = ing_copy_options(t->arena, s->options);
   if (t->is_reference) {
     options->values[INGOT_OPTION_FP16] = options->values[INGOT_OPTION_BF16] = 0;
-    options->values[INGOT_OPTION_INT8] = options->values[INGOT_OPTION_TF32] = 0;
+    options->values[INGOT_OPTION_INT8] = options->values[INGOT_OPTION_FP8] = options->values[INGOT_OPTION_TF32] = 0;
   }
   widen_layers(s, t->arena, options);
   ingot_context *context = ing_open_context(t->arena, s->device, s->model, options, NULL);
@@ -131,7 +131,9 @@ static void choose_wide_type(search *s) {
   const int64_t *values = s->options->values;
   set_wide(s, 0, s->layers.count, true);
   s->wide_type = INGOT_FLOAT16;
-  if (values[INGOT_OPTION_INT8] && values[INGOT_OPTION_FP16] && measure(s, false) <= s->max_error) return;
+  if ((values[INGOT_OPTION_INT8] || values[INGOT_OPTION_FP8]) && values[INGOT_OPTION_FP16] &&
+      measure(s, false) <= s->max_error)
+    return;
   s->wide_type = INGOT_FLOAT32;
   if (measure(s, false) <= s->max_error) return;
   s->layers.items[0] = "*";

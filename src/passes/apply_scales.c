@@ -5,16 +5,15 @@
 // that too, so that it is stored once. A matmul's input is not shared so: it is often a transformer's residual stream.
 #include <math.h>
 
-#include "ir/range.h"
 #include "passes/quantized.h"
 
-enum { FEW_CHANNELS = 4, MAX_SEARCH = 8 };
+enum { FEW_CHANNELS = 4, MAX_SEARCH = 8, FLOAT8_ROOM = 8 };
 
 typedef struct tensor_facts {
   double scale;        // 0 if it has none
   bool is_unsigned;    // never negative
   bool is_shared;      // every reader takes it in 8 bits
-  bool is_quantized;   // of a contraction
+  ing_dtype product;   // of a contraction: ING_I8, ING_F8E4M3, or none
   bool ends_unscaled;  // only maps lie between it and an output that has no scale
 } tensor_facts;
 
@@ -26,9 +25,8 @@ typedef struct scaler {
 static bool is_max_pool(const ing_node *node) { return node->prim == ING_WINDOW && node->reducer == ING_REDUCE_MAX; }
 
 static bool is_pinned(const scaler *s, const ing_node *node) {
-  const ing_dtype wanted =
-      ing_requested_type(node->origin, s->options->layer_precisions, s->options->layer_precision_count);
-  return wanted && wanted != ING_I8;
+  return ing_is_wide_request(
+      ing_requested_type(node->origin, s->options->layer_precisions, s->options->layer_precision_count));
 }
 
 static bool is_unsigned(const scaler *s, const ing_node *node) {
@@ -56,8 +54,10 @@ static bool has_constant_weights(ing_node *node) {
 }
 
 // Eight bits save nothing on an image that arrives as floats, nor on the one pixel of a squeeze-and-excite block.
-static bool would_gain(const ing_node *node) {
+// Float8 needs long sums, over which its coarse rounding averages out.
+static bool would_gain(const ing_node *node, ing_dtype type) {
   if (node->prim != ING_CONV) return true;
+  if (type == ING_F8E4M3 && node->groups > 1) return false;
   ing_node *x = node->inputs[0];
   const ing_node *source = ing_skip_aliases(x);
   if (source->prim == ING_MAP && source->expr->op == ING_X_ARG)
@@ -83,9 +83,10 @@ static void find_unscaled_ends(const scaler *s, const ing_graph *graph) {
 // Returns whether the contraction lacks only a scale.
 static bool choose(const scaler *s, ing_node *node) {
   const ing_pass_options *options = s->options;
-  const bool is_asked =
-      ing_requested_type(node->origin, options->layer_precisions, options->layer_precision_count) == ING_I8;
-  if (is_pinned(s, node) || (!is_asked && (!would_gain(node) || s->facts[node->id].ends_unscaled))) return false;
+  const ing_dtype wanted = ing_requested_type(node->origin, options->layer_precisions, options->layer_precision_count);
+  const bool is_asked = ing_is_code(wanted);
+  const ing_dtype type = is_asked ? wanted : options->scaled_type;
+  if (is_pinned(s, node) || (!is_asked && (!would_gain(node, type) || s->facts[node->id].ends_unscaled))) return false;
   ing_node *x = node->inputs[0];
   tensor_facts *source = &s->facts[x->id];
   source->scale = find_scale(s, x);
@@ -93,20 +94,20 @@ static bool choose(const scaler *s, ing_node *node) {
     node->graph->origin = node->origin;
     ing_graph_fail(node->graph, ING_INVALID_ARGUMENT,
                    "calibrate the model, or let this node keep a floating-point type",
-                   "it must be int8, but its input has no scale");
+                   "it must be %s, but its input has no scale", ing_dtype_name(type));
   }
   if (source->scale == 0) return true;
-  s->facts[node->id].is_quantized = true;
+  s->facts[node->id].product = type;
   const ing_dtype stored = ing_requested_type(x->origin, options->layer_output_types, options->layer_output_type_count);
-  source->is_shared |=
-      node->prim == ING_CONV && !ing_is_alias(x) && x->prim != ING_INPUT && (!stored || stored == ING_I8);
+  source->is_shared |= type == ING_I8 && node->prim == ING_CONV && !ing_is_alias(x) && x->prim != ING_INPUT &&
+                       (!stored || stored == ING_I8);
   return false;
 }
 
 static bool follows_quantized_conv(const scaler *s, const ing_node *map) {
   bool found = false;
   for (int i = 0; i < map->input_count; i++)
-    found |= map->inputs[i]->prim == ING_CONV && s->facts[map->inputs[i]->id].is_quantized;
+    found |= map->inputs[i]->prim == ING_CONV && s->facts[map->inputs[i]->id].product == ING_I8;
   return found && map->prim == ING_MAP && !is_pinned(s, map);
 }
 
@@ -123,49 +124,51 @@ static void share_branches(const scaler *s, const ing_node *map) {
 
 static ing_node *round_trip(ing_node *x, ing_node *scale, ing_dtype stored) {
   const ing_expr *factor = ing_x_arg(x->graph, 1, ING_F32);
-  const ing_range limits = ing_range_of_type(stored);
+  const ing_range limits = ing_range_of_code(stored);
   const ing_quantizer q = {stored, ing_x_div(ing_x_arg(x->graph, 0, x->dtype), factor), 0, limits.lower, limits.upper};
   ing_node *bytes = ing_map(stored, &x->shape, ing_quantizer_expr(&q), 2, (ing_node *[]){x, scale});
   const ing_expr *value = ing_x_mul(ing_x_cast(ing_x_arg(x->graph, 0, stored), ING_F32), factor);
   return ing_map(x->dtype, &x->shape, value, 2, (ing_node *[]){bytes, scale});
 }
 
-// A scale spans -127..127. A tensor that is never negative gets twice the steps over the same range.
-static ing_node *quantize_activation(ing_node *x, const tensor_facts *facts) {
-  const bool is_unsigned = facts->is_unsigned;
+// A scale spans -127..127. A tensor that is never negative gets twice the steps over the same range. Float8 is as fine
+// at any size, so it keeps room for what calibration clipped or never saw.
+static ing_node *quantize_activation(ing_node *x, const tensor_facts *facts, ing_dtype type) {
+  const ing_dtype stored = type == ING_I8 && facts->is_unsigned ? ING_U8 : type;
+  const double steps = ing_range_of_code(stored).upper / (stored == ING_F8E4M3 ? FLOAT8_ROOM : 1);
   const ing_origin *origin = x->graph->origin;
   x->graph->origin = x->origin ? x->origin : origin;
-  ing_node *scale = ing_number(x->graph, ING_F32, is_unsigned ? facts->scale * 127 / 255 : facts->scale);
-  ing_node *result = round_trip(x, scale, is_unsigned ? ING_U8 : ING_I8);
+  ing_node *result = round_trip(x, ing_number(x->graph, ING_F32, facts->scale * 127 / steps), stored);
   x->graph->origin = origin;
   return result;
 }
 
-static ing_node *quantize_weights(const ing_node *node) {
+static ing_node *quantize_weights(const ing_node *node, ing_dtype type) {
   ing_node *w = node->prim == ING_MATMUL ? ing_weight_matrix(node->inputs[1]) : node->inputs[1];
   const uint32_t depth_axes = node->prim == ING_MATMUL ? 1 : (1U << w->shape.rank) - 2;
   ing_node *largest = ing_reduce(ING_REDUCE_MAX, ing_unary(ING_X_ABS, w), depth_axes);
   const ing_expr *x = ing_x_arg(w->graph, 0, w->dtype);
-  const ing_expr *step = ing_x_max(ing_x_div(x, ing_x_like(x, 127)), ing_x_like(x, 0x1p-80));  // a channel may be all 0
-  return round_trip(w, ing_map(ING_F32, &largest->shape, step, 1, &largest), ING_I8);
+  const ing_expr *step = ing_x_max(ing_x_div(x, ing_x_like(x, ing_range_of_code(type).upper)),
+                                   ing_x_like(x, 0x1p-80));  // a channel may be all 0
+  return round_trip(w, ing_map(ING_F32, &largest->shape, step, 1, &largest), type);
 }
 
 static ing_node *apply(void *state, ing_node *node, const ing_node *old) {
   const scaler *s = state;
   if (node->prim != old->prim || node->input_count != old->input_count) return node;
-  const bool is_quantized = s->facts[old->id].is_quantized;
+  const ing_dtype product = s->facts[old->id].product;
   const bool may_share =
       (node->prim == ING_MAP || node->prim == ING_CONCAT || node->prim == ING_WINDOW) && !is_pinned(s, old);
   ing_node **inputs = ing_arena_copy(node->graph->arena, node->inputs, node->input_count, sizeof(ing_node *));
   bool changed = false;
   for (int i = 0; i < node->input_count; i++) {
     const tensor_facts *facts = &s->facts[old->inputs[i]->id];
-    if (is_quantized ? i == 0 : may_share && facts->is_shared) {
-      inputs[i] = quantize_activation(inputs[i], facts);
+    if (product ? i == 0 : may_share && facts->is_shared) {
+      inputs[i] = quantize_activation(inputs[i], facts, product ? product : ING_I8);
       changed = true;
     }
   }
-  if (is_quantized) inputs[1] = quantize_weights(node);
+  if (product) inputs[1] = quantize_weights(node, product);
   return changed ? ing_with_inputs(node, inputs) : node;
 }
 
@@ -181,15 +184,15 @@ void ing_apply_scales(ing_graph *graph, const ing_pass_options *options) {
     ing_node *node = graph->nodes.items[id];
     s.facts[id].is_unsigned = is_unsigned(&s, node);
     if (has_constant_weights(node) && choose(&s, node) && unscaled++ == 0) first_unscaled = node;
-    quantized += s.facts[id].is_quantized;
+    quantized += s.facts[id].product != ING_NO_TYPE;
     if (follows_quantized_conv(&s, node)) share_branches(&s, node);
   }
   if (first_unscaled && first_unscaled->origin && options->log) {
-    ing_log_message(
-        options->log, ING_LOG_WARNING,
-        "%d of %d layers stay in floating point because their inputs have no INT8 scale, starting with '%s'; "
-        "calibrate with --calibData",
-        unscaled, unscaled + quantized, first_unscaled->origin->name);
+    ing_log_message(options->log, ING_LOG_WARNING,
+                    "%d of %d layers stay in floating point because their inputs have no %s scale, starting with '%s'; "
+                    "calibrate with --calibData",
+                    unscaled, unscaled + quantized, options->scaled_type == ING_I8 ? "INT8" : "FP8",
+                    first_unscaled->origin->name);
   }
   if (quantized > 0) ing_graph_rewrite(graph, apply, &s);
 }

@@ -56,7 +56,8 @@ static const ing_expr *skip_bytes(const ing_expr *cast) {
   const ing_expr *x = cast->args[0];
   const bool has_zero = x->op == ING_X_SUB && x->dtype == ING_I32 && x->args[1]->op == ING_X_CONST;
   ing_quantizer q;
-  if (!ing_match_quantizer(has_zero ? x->args[0] : x, &q) || q.zero != (has_zero ? (double)x->args[1]->constant.i : 0))
+  if (!ing_match_quantizer(has_zero ? x->args[0] : x, &q) || !ing_is_byte(q.dtype) ||
+      q.zero != (has_zero ? (double)x->args[1]->constant.i : 0))
     return cast;
   x = ing_x_unary(ING_X_ROUND, q.value);
   return ing_x_min(ing_x_max(x, ing_x_like(x, q.lowest - q.zero)), ing_x_like(x, q.highest - q.zero));
@@ -72,7 +73,7 @@ static const ing_expr *fold_part(void *state, const ing_expr *x) {
     const float factor = (float)(v->op == ING_X_DIV ? 1 / v->args[1]->constant.f : v->args[1]->constant.f);
     if (factor > 0 && isnormal(factor)) q.value = scale(f, v->args[0], ing_x_like(v, factor), 0);
   }
-  for (v = q.value; (v->op == ING_X_MIN || v->op == ING_X_MAX) && v->args[1]->op == ING_X_CONST;
+  for (v = q.value; ing_is_byte(q.dtype) && (v->op == ING_X_MIN || v->op == ING_X_MAX) && v->args[1]->op == ING_X_CONST;
        v = q.value = v->args[0]) {
     if (isnan(v->args[1]->constant.f)) break;
     *(v->op == ING_X_MIN ? &q.highest : &q.lowest) =
@@ -83,7 +84,10 @@ static const ing_expr *fold_part(void *state, const ing_expr *x) {
 
 static ing_node *fold(void *options, ing_node *node, const ing_node *old) {
   (void)old;
-  if (node->prim != ING_MAP || !ing_x_has(node->expr, ING_X_ROUND) || ing_is_constant(node)) return node;
+  if (node->prim != ING_MAP || ing_is_constant(node) ||
+      !(ing_x_has(node->expr, ING_X_ROUND) || node->dtype == ING_F8E4M3)) {
+    return node;
+  }
   // Calibration scales are Ingot's to apply, so no tie has a right side there.
   const ing_table *scales = ((const ing_pass_options *)options)->scales;
   folder f = {.may_round_otherwise = scales && scales->count > 0};

@@ -18,12 +18,15 @@ typedef struct budget {
                          // is scaled
 } budget;
 
+static bool is_quantized_product(const ing_node *node) {
+  return ing_is_contraction(node) && (node->dtype == ING_I32 || node->multiply_type == ING_F8E4M3);
+}
+
 static budget cost_of(const ing_node *map, bool has_scales) {
   budget cost = {ing_x_flatten(map->graph->arena, 1, &map->expr).count - map->input_count, map->input_count, 0};
   for (int i = 0; i < map->input_count; i++) {
     const ing_node *input = map->inputs[i];
-    cost.integer_products +=
-        ing_is_contraction(input) && (input->dtype == ING_I32 || (has_scales && input->prim == ING_CONV));
+    cost.integer_products += is_quantized_product(input) || (has_scales && input->prim == ING_CONV);
   }
   return cost;
 }
@@ -46,7 +49,7 @@ static int *find_last_products(const ing_graph *graph) {
   int *last = ING_NEW(graph->arena, int, graph->nodes.count);
   for (int id = 0; id < graph->nodes.count; id++) {
     const ing_node *node = graph->nodes.items[id];
-    if (ing_is_contraction(node) && node->dtype == ING_I32) last[id] = id;
+    if (is_quantized_product(node)) last[id] = id;
     for (int i = 0; node->prim == ING_MAP && i < node->input_count; i++) {
       if (last[node->inputs[i]->id] > last[id]) last[id] = last[node->inputs[i]->id];
     }

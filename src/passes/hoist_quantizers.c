@@ -4,7 +4,9 @@
 //   quantize(dequantize(q))                =>  q, where that gives back every value
 //
 // Signed bytes whose zero point is the lowest value become unsigned ones, which need no correction for it.
-#include "ir/range.h"
+#include <math.h>
+
+#include "ir/eval.h"
 #include "passes/quantized.h"
 
 enum { MAX_DEPTH = 8 };
@@ -18,7 +20,7 @@ static const ing_expr *to_unsigned(ing_graph *graph) {
 // A quantiser of its one input, that never falls as the input rises.
 static bool is_quantizer(const ing_node *map) {
   ing_quantizer q;
-  if (map->prim != ING_MAP || map->input_count != 1 || !ing_is_byte(map->dtype)) return false;
+  if (map->prim != ING_MAP || map->input_count != 1 || !ing_is_code(map->dtype)) return false;
   if (!ing_match_quantizer(map->expr, &q))
     return map->inputs[0]->dtype == ING_I8 && map->expr == to_unsigned(map->graph);
   const ing_expr *x = q.value;
@@ -34,11 +36,12 @@ static bool undoes(const ing_node *quantizer, const ing_node *map) {
     return false;
   }
   ing_graph *graph = map->graph;
-  const ing_range limits = ing_range_of_type(quantizer->dtype);
-  for (int value = (int)limits.lower; value <= (int)limits.upper; value++) {
-    const ing_expr *real =
-        ing_replace_part(map->expr, ing_x_arg(graph, 0, ING_I32), ing_x_number(graph, ING_I32, value));
-    if (!ing_x_is(ing_replace_part(quantizer->expr, ing_x_arg(graph, 0, map->dtype), real), value)) return false;
+  for (int bits = 0; bits <= UINT8_MAX; bits++) {
+    const ing_expr *code =
+        ing_x_const(graph, quantizer->dtype, ing_read_element(quantizer->dtype, &(uint8_t){bits}, 0));
+    if (code->dtype == ING_F32 && isnan(code->constant.f)) continue;
+    const ing_expr *real = ing_replace_part(map->expr, ing_x_arg(graph, 0, code->dtype), code);
+    if (ing_replace_part(quantizer->expr, ing_x_arg(graph, 0, map->dtype), real) != code) return false;
   }
   return true;
 }

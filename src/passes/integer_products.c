@@ -3,7 +3,7 @@
 //   (x - zx) sx * (w - zw) sw  =>  (x * w' - zx * sum(w - zw) - zw' * sum(x)) sx sw,  with w' = w - zw + zw' in int8
 //
 // x has one scale and zero point, and w is constant with one for each output channel. zw' is 0 wherever w - zw fits in
-// int8; where it does not, a convolution is left as it is.
+// int8; where it does not, a convolution is left as it is. Float8 operands have no zero points, and float32 sums.
 #include "passes/quantized.h"
 
 enum { MAX_DEPTH = 1 << 16 };  // of a sum of products of bytes that cannot overflow int32
@@ -88,6 +88,8 @@ static ing_node *by_channel(const ing_node *node, ing_node *values) {
 }
 
 static ing_node *multiply(const ing_node *node, const operand *x, const operand *w, uint32_t depth_axes) {
+  if (x->bytes->dtype == ING_F8E4M3)
+    return node->prim == ING_CONV ? convolve(node, x, w->bytes) : ing_matmul(x->bytes, w->bytes);
   ing_node *centered = minus(w->bytes, w->zero);
   const bool is_plain = w->bytes->dtype == ING_I8 && is_zero(w->zero);
   const bool fits = is_plain || fits_int8(centered);
@@ -104,6 +106,11 @@ static ing_node *multiply(const ing_node *node, const operand *x, const operand 
   return minus(sum, ing_binary(ING_X_MUL, totals, minus(w->zero, offset)));
 }
 
+static bool can_multiply(const ing_pass_options *options, const operand *x, const operand *w) {
+  if (w->bytes->dtype == ING_F8E4M3) return options->multiplies_fp8 && x->bytes->dtype == ING_F8E4M3;
+  return ing_is_byte(x->bytes->dtype);
+}
+
 static ing_node *make_product(void *state, ing_node *node, const ing_node *old) {
   const ing_pass_options *options = state;
   (void)old;
@@ -114,9 +121,9 @@ static ing_node *make_product(void *state, ing_node *node, const ing_node *old) 
   const ing_dtype wanted = ing_requested_type(node->origin, options->layer_precisions, options->layer_precision_count);
   operand x;
   operand w;
-  if ((wanted && wanted != ING_I8) || (ing_is_byte(node->inputs[0]->dtype) && node->inputs[1]->dtype == ING_I8) ||
+  if (ing_is_wide_request(wanted) || (ing_is_byte(node->inputs[0]->dtype) && node->inputs[1]->dtype == ING_I8) ||
       !match_operand(node->inputs[0], all_axes, &x) || !match_operand(node->inputs[1], depth_axes | batch_axes, &w) ||
-      !ing_is_byte(x.bytes->dtype) || (batch_axes & ~ing_repeated_axes(w.bytes))) {
+      !can_multiply(options, &x, &w) || (batch_axes & ~ing_repeated_axes(w.bytes))) {
     return node;
   }
   w.bytes = ing_first_along(w.bytes, batch_axes);
@@ -127,7 +134,7 @@ static ing_node *make_product(void *state, ing_node *node, const ing_node *old) 
   if (!sum || !x.scale || !w.scale) return sum && node->dtype == ING_I32 ? sum : node;
   ing_node *factors = ing_binary(ING_X_MUL, by_channel(node, w.scale), x.scale);
   const ing_expr *product =
-      ing_x_mul(ing_x_cast(ing_x_arg(node->graph, 0, ING_I32), ING_F32), ing_x_arg(node->graph, 1, ING_F32));
+      ing_x_mul(ing_x_cast(ing_x_arg(node->graph, 0, sum->dtype), ING_F32), ing_x_arg(node->graph, 1, ING_F32));
   return ing_map(node->dtype, &node->shape, product, 2, (ing_node *[]){sum, factors});
 }
 

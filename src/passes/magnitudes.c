@@ -54,8 +54,13 @@ static double estimate_map(const ing_node *node, const double *magnitudes) {
   return fmin(estimates[parts.count - 1], ing_range_magnitude(ing_x_range(node->expr, NULL, NULL)));
 }
 
+// A quantised tensor's size lies in its scale.
+static bool holds_real_values(const ing_node *node) {
+  return ing_dtype_is_float(node->dtype) && node->dtype != ING_F8E4M3;
+}
+
 static double estimate(ing_node *node, const double *magnitudes) {
-  if (!ing_dtype_is_float(node->dtype) || node->prim == ING_INPUT) return 1;
+  if (!holds_real_values(node) || node->prim == ING_INPUT) return 1;
   if (node->prim == ING_CONSTANT) return magnitudes[node->id];
   if (node->prim == ING_MAP) return estimate_map(node, magnitudes);
   if (node->prim == ING_ATTENTION) return magnitudes[node->inputs[2]->id];
@@ -116,7 +121,7 @@ static void measure_constants(const ing_graph *graph, double *magnitudes) {
   int64_t total = 0;
   for (int id = 0; id < graph->nodes.count; id++) {
     const ing_node *node = graph->nodes.items[id];
-    if (node->prim != ING_CONSTANT || !ing_dtype_is_float(node->dtype)) continue;
+    if (node->prim != ING_CONSTANT || !holds_real_values(node)) continue;
     const int64_t count = ing_dim_value(ing_shape_count(node->graph, &node->shape));
     for (int64_t first = 0; first < count; first += PIECE) {
       ING_PUSH(graph->arena, pieces, (piece){node, first, count - first < PIECE ? count - first : PIECE});

@@ -62,4 +62,5 @@ const ing_expr *ing_replace_part(const ing_expr *root, const ing_expr *part, con
 void ing_absorb_origin(ing_graph *graph, const ing_origin *other);
 // Where the model's nodes that were fused into one disagree, the widest type wins. ING_NO_TYPE if none is named.
 ing_dtype ing_requested_type(const ing_origin *origin, const ing_layer_type *rules, int rule_count);
+static inline bool ing_is_wide_request(ing_dtype requested) { return ing_dtype_bits(requested) > 8; }
 const double *ing_find_named(const ing_table *numbers, const ing_node *node);  // by its name; NULL if there is none

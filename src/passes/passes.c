@@ -55,7 +55,7 @@ static void run_all(ing_graph *graph, const ing_pass_options *options, const pas
 
 static bool has_bytes(const ing_graph *graph) {
   for (int id = 0; id < graph->nodes.count; id++) {
-    if (ing_is_byte(graph->nodes.items[id]->dtype)) return true;
+    if (ing_is_code(graph->nodes.items[id]->dtype)) return true;
   }
   return false;
 }

@@ -12,21 +12,24 @@
 // The user's choice of type for the model's nodes whose names match `pattern`, in which '*' stands for any text.
 typedef struct ing_layer_type {
   const char *pattern;
-  ing_dtype dtype;  // ING_F32, ING_F16, ING_BF16; or ING_I8, which leaves it to the scales
+  ing_dtype dtype;  // ING_F32, ING_F16, ING_BF16; or ING_I8 or ING_F8E4M3, which need a scale
 } ing_layer_type;
 
 // Starts as {0}, which keeps every type as the model states it.
 typedef struct ing_pass_options {
-  bool fp16, bf16;    // float32 activations and weights may be narrowed; with both, float16 where its range will do
-  bool keeps_floats;  // the device has no use for narrow floats, whatever is asked
+  bool fp16, bf16;      // float32 activations and weights may be narrowed; with both, float16 where its range will do
+  bool keeps_floats;    // the device has no use for narrow floats, whatever is asked
+  bool multiplies_fp8;  // else float8 operands are dequantised first
   const ing_layer_type *layer_precisions;  // the type that a node multiplies in; the last match wins
   int layer_precision_count;
   const ing_layer_type *layer_output_types;  // the type that a node's result is stored in
   int layer_output_type_count;
   bool obey;  // a precision that cannot be had is an error
 
+  ing_dtype scaled_type;  // what a layer whose input has a scale multiplies: ING_I8 or ING_F8E4M3
+
   // Each is NULL, or leads from the names of the model's tensors to doubles.
-  const ing_table *scales;      // for INT8
+  const ing_table *scales;      // largest magnitudes over 127
   const ing_table *magnitudes;  // the largest that a probe run saw, where that was too large or small for float16
 
   const ing_log *log;  // may be NULL; its `dump` gets the graph as imported and after each pass

@@ -89,7 +89,8 @@ static ing_dtype narrow_type(const chooser *c, bool fits) {
 static ing_dtype choose_stored(const chooser *c, ing_node *node) {
   const ing_expr *x = node->prim == ING_MAP ? node->expr : NULL;
   const bool is_square = x && x->op == ING_X_MUL && x->args[0] == x->args[1];
-  if (is_square || node->prim == ING_SCAN || c->is_statistic[node->id] || c->is_position[node->id] ||
+  const bool is_unscaled = node->multiply_type == ING_F8E4M3;  // a sum of products of values up to 448
+  if (is_square || is_unscaled || node->prim == ING_SCAN || c->is_statistic[node->id] || c->is_position[node->id] ||
       c->must_be_fine[node->id] || (node->prim == ING_SCATTER && node->reducer != ING_REDUCE_REPLACE)) {
     return ING_F32;
   }
@@ -116,9 +117,9 @@ static void choose(const chooser *c, ing_node *node) {
       ing_requested_type(node->origin, options->layer_precisions, options->layer_precision_count);
   const ing_dtype output =
       ing_requested_type(node->origin, options->layer_output_types, options->layer_output_type_count);
-  node->stored = output && output != ING_I8 ? output : precision == ING_F32 ? ING_F32 : choose_stored(c, node);
+  node->stored = ing_is_wide_request(output) ? output : precision == ING_F32 ? ING_F32 : choose_stored(c, node);
   if (node->multiply_type == ING_F32)
-    node->multiply_type = precision && precision != ING_I8 ? precision : choose_multiply_type(c, node);
+    node->multiply_type = ing_is_wide_request(precision) ? precision : choose_multiply_type(c, node);
 }
 
 void ing_choose_precision(ing_graph *graph, const ing_pass_options *options) {

@@ -3,16 +3,22 @@
 
 #include <math.h>
 
-#include "ir/range.h"
+#include "ir/scalar.h"
 
 bool ing_is_byte(ing_dtype dtype) { return dtype == ING_I8 || dtype == ING_U8; }
+
+bool ing_is_code(ing_dtype dtype) { return ing_is_byte(dtype) || dtype == ING_F8E4M3; }
+
+ing_range ing_range_of_code(ing_dtype dtype) {
+  return dtype == ING_F8E4M3 ? (ing_range){-ING_F8E4M3_LARGEST, ING_F8E4M3_LARGEST} : ing_range_of_type(dtype);
+}
 
 static bool is_float_cast(const ing_expr *x) {
   return x->op == ING_X_CAST && ing_dtype_is_float(x->target) && ing_dtype_bits(x->target) >= 16;
 }
 
-static bool reads_slot(const ing_expr *x, int slot) {
-  return ing_replace_part(x, ing_x_arg(x->graph, slot, ING_I32), ing_x_number(x->graph, ING_I32, 0)) != x;
+static bool has_part(const ing_expr *x, const ing_expr *read) {
+  return ing_replace_part(x, read, ing_x_like(read, 0)) != x;
 }
 
 bool ing_match_dequantizer(const ing_node *map, ing_dequantizer *out) {
@@ -26,6 +32,10 @@ bool ing_match_dequantizer(const ing_node *map, ing_dequantizer *out) {
     out->scale = ing_x_number(map->graph, ING_F32, 1);
     x = map->expr;
   }
+  if (x->op == ING_X_ARG && map->inputs[x->slot]->dtype == ING_F8E4M3) {
+    out->slot = x->slot;
+    return out->scale && !has_part(out->scale, x);
+  }
   if (out->scale) {
     if (x->op != ING_X_CAST || x->target != ING_F32) return false;
     x = x->args[0];
@@ -37,15 +47,22 @@ bool ing_match_dequantizer(const ing_node *map, ing_dequantizer *out) {
   if (x->op != ING_X_ARG || x->dtype != ING_I32) return false;
   out->slot = x->slot;
   const ing_dtype stored = map->inputs[x->slot]->dtype;
-  return stored != ING_BOOL && ing_dtype_bits(stored) <= 8 && !reads_slot(out->zero, x->slot) &&
-         !(out->scale && reads_slot(out->scale, x->slot));
+  return stored != ING_BOOL && ing_dtype_bits(stored) <= 8 && !has_part(out->zero, x) &&
+         !(out->scale && has_part(out->scale, x));
 }
 
 static bool has_whole_operand(const ing_expr *x, ing_expr_op op) {
   return x->op == op && x->args[1]->op == ING_X_CONST && x->args[1]->constant.f == floor(x->args[1]->constant.f);
 }
 
+// Only a cast that saturates is one: any other gives NaN past the range.
+static bool match_float8_quantizer(const ing_expr *cast, ing_quantizer *out) {
+  *out = (ing_quantizer){ING_F8E4M3, ing_x_saturated(cast), 0, -ING_F8E4M3_LARGEST, ING_F8E4M3_LARGEST};
+  return out->value != NULL;
+}
+
 bool ing_match_quantizer(const ing_expr *x, ing_quantizer *out) {
+  if (x->op == ING_X_CAST && x->target == ING_F8E4M3) return match_float8_quantizer(x, out);
   if (x->op != ING_X_CAST || !ing_is_byte(x->target)) return false;
   const ing_range limits = ing_range_of_type(x->target);
   const ing_expr *from = x->args[0];
@@ -69,10 +86,11 @@ bool ing_match_quantizer(const ing_expr *x, ing_quantizer *out) {
   return out->value != NULL;
 }
 
-// The cast saturates, so bounds at the type's own limits are left out.
+// A cast to an integer saturates, so bounds at the type's own limits are left out.
 const ing_expr *ing_quantizer_expr(const ing_quantizer *q) {
-  const ing_range limits = ing_range_of_type(q->dtype);
-  const ing_expr *x = ing_x_unary(ING_X_ROUND, q->value);
+  const bool is_whole = ing_is_byte(q->dtype);
+  const ing_range limits = is_whole ? ing_range_of_type(q->dtype) : (ing_range){-INFINITY, INFINITY};
+  const ing_expr *x = is_whole ? ing_x_unary(ING_X_ROUND, q->value) : q->value;
   if (q->zero != 0) x = ing_x_add(x, ing_x_like(x, q->zero));
   if (q->lowest > limits.lower) x = ing_x_max(x, ing_x_like(x, q->lowest));
   if (q->highest < limits.upper) x = ing_x_min(x, ing_x_like(x, q->highest));

@@ -1,6 +1,7 @@
 // How quantised tensors look in the IR, for the passes that make and use them.
 #pragma once
 
+#include "ir/range.h"
 #include "passes/pass.h"
 
 // (input `slot` - zero) * scale. The other two do not read that input.
@@ -10,7 +11,7 @@ typedef struct ing_dequantizer {
   const ing_expr *scale;  // NULL where the result is still an integer
 } ing_dequantizer;
 
-// round(value) + zero, clamped to lowest..highest and cast to `dtype`.
+// round(value) + zero, clamped to lowest..highest and cast to `dtype`. For float8 the cast does the rounding.
 typedef struct ing_quantizer {
   ing_dtype dtype;
   const ing_expr *value;
@@ -18,6 +19,8 @@ typedef struct ing_quantizer {
 } ing_quantizer;
 
 bool ing_is_byte(ing_dtype dtype);  // ING_I8 or ING_U8
+bool ing_is_code(ing_dtype dtype);  // those, or ING_F8E4M3
+ing_range ing_range_of_code(ing_dtype dtype);
 bool ing_match_dequantizer(const ing_node *map, ing_dequantizer *out);
 bool ing_match_quantizer(const ing_expr *x, ing_quantizer *out);
 const ing_expr *ing_quantizer_expr(const ing_quantizer *q);

@@ -120,8 +120,9 @@ typedef struct ing_schedule {
 
 // What a back end asks of its schedules.
 typedef struct ing_schedule_traits {
-  int row_alignment;  // in bytes: the pitch of a temporary's fastest axis is padded to this where a contraction reads
-                      // it
+  // In bytes: the pitch of a temporary's fastest axis is padded to this where a contraction reads it.
+  int row_alignment;
+  bool multiplies_fp8;  // a matmul or a convolution may have two ING_F8E4M3 operands
 } ing_schedule_traits;
 
 ing_schedule *ing_schedule_graph(ing_graph *graph, const ing_schedule_traits *traits);

@@ -24,6 +24,8 @@ inline void ing_store_if(bool wanted, void *to, const Word (&from)[N]) {
 inline float ing_unpack_f16(unsigned word, int which) { return ing_load_f16(word >> 16 * which); }
 inline unsigned ing_pack_f16(float low, float high) { return ing_store_f16(low) | (unsigned)ing_store_f16(high) << 16; }
 
+#include "float8.cuh"
+
 inline float ing_approximate_exp2(float x) { return exp2f(x); }
 inline float ing_approximate_reciprocal(float x) { return 1 / x; }
 inline float ing_approximate_sqrt(float x) { return sqrtf(x); }

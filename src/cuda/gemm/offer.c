@@ -90,7 +90,8 @@ void ing_offer_gemm(ing_offer *offer) {
   gemm->operand = ing_choose_operand(offer, task);
   gemm->operand_bytes = (int)ing_dtype_size(ing_operand_storage(gemm->operand));
   gemm->constant_b = is_known_at_build(offer->schedule, gemm->b) && (gemm->spatial_rank || task->batch_rank == 0);
-  if (bytes && !gemm->constant_b) return;
+  if (gemm->operand == ING_OPERAND_E4M3 && is_prologue) return;
+  if ((bytes || gemm->operand == ING_OPERAND_E4M3) && !gemm->constant_b) return;
   if (is_prologue && !ing_absorb_prologue(offer, gemm)) return;
   describe_epilogue(offer, gemm);
   if (offer->gpu->has_wgmma) ing_offer_gemm_wgmma(offer, gemm);

@@ -13,6 +13,7 @@ static const struct {
     [ING_OPERAND_F32] = {"f32", "OPERAND_F32", ING_F32},
     [ING_OPERAND_I8] = {"i8", "OPERAND_I8", ING_I8, "k32.s32.s8.s8", ""},
     [ING_OPERAND_U8] = {"u8", "OPERAND_U8", ING_U8, "k32.s32.u8.s8", ""},
+    [ING_OPERAND_E4M3] = {"e4m3", "OPERAND_E4M3", ING_F8E4M3, "k32.f32.e4m3.e4m3", ", 1, 1"},
 };
 
 ing_operand ing_choose_operand(const ing_offer *offer, const ing_task *task) {
@@ -25,6 +26,10 @@ ing_operand ing_choose_operand(const ing_offer *offer, const ing_task *task) {
     const bool is_short = task->kind == ING_TASK_CONV &&
                           ing_dim_upper(ing_dim_product(offer->schedule->graph, w->rank - 1, w->shape + 1)) <= 512;
     return is_short && !ing_is_chunked(a, bytes) ? ING_OPERAND_F16 : bytes;
+  }
+  if (task->multiply_type == ING_F8E4M3) {
+    const bool is_native = offer->gpu->sm >= 89 && task->operands.items[1].dtype == ING_F8E4M3;
+    return is_native && ing_is_chunked(a, ING_OPERAND_E4M3) ? ING_OPERAND_E4M3 : ING_OPERAND_F16;  // which is exact
   }
   if (task->multiply_type == ING_F16) return ING_OPERAND_F16;
   if (task->multiply_type == ING_BF16 && ampere) return ING_OPERAND_BF16;

@@ -10,6 +10,7 @@ typedef enum ing_operand {
   ING_OPERAND_F32,
   ING_OPERAND_I8,
   ING_OPERAND_U8,  // times a signed b
+  ING_OPERAND_E4M3,
 } ing_operand;
 
 // The type that a task's products are taken in on this GPU.

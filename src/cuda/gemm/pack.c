@@ -100,6 +100,9 @@ static void convert_row(ing_operand operand, const float *values, int count, voi
     case ING_OPERAND_U8:
       for (int i = 0; i < count; i++) ((int8_t *)out)[i] = (int8_t)values[i];
       break;
+    case ING_OPERAND_E4M3:
+      for (int i = 0; i < count; i++) ((uint8_t *)out)[i] = ing_store_f8e4m3(values[i]);
+      break;
     default: ing_round_floats(ing_operand_storage(operand), values, count, out);
   }
 }

@@ -120,6 +120,8 @@ struct Vector {
       return T::load(ing_bit_cast<Stored>(bits.word[i]));
     } else if constexpr (ing_same<T, Type_f16> && N > 1) {
       return ing_unpack_f16(bits.word[i / 2], i % 2);
+    } else if constexpr (ing_same<T, Type_f8e4m3>) {
+      return ing_unpack_f16(ing_widen_f8(bits.word[i / 4] >> i % 4 / 2 * 16), i % 2);
     } else {
       return T::load((Stored)(bits.word[i * SIZE / 4] >> (i * SIZE % 4 * 8)));
     }
@@ -137,6 +139,8 @@ struct Vector {
         vector.bits.word[i] = ing_bit_cast<unsigned>(T::store(values[i]));
       } else if constexpr (ing_same<T, Type_f16> && N > 1) {
         vector.bits.word[i / 2] = ing_pack_f16(values[i & ~1], values[i | 1]);
+      } else if constexpr (ing_same<T, Type_f8e4m3>) {
+        if (i % 2 == 0) vector.bits.word[i / 4] |= ing_pack_f8(values[i], N > 1 ? values[i + (N > 1)] : 0) << i % 4 * 8;
       } else {
         vector.bits.word[i * SIZE / 4] |= ((unsigned)T::store(values[i]) & ((1U << 8 * SIZE) - 1))
                                           << (i * SIZE % 4 * 8);

@@ -79,6 +79,22 @@ ING_DEVICE unsigned ing_pack_f16(float low, float high) {
 #endif
 }
 
+// Two float8 (E4M3) values in the low half of a word. Packing saturates; widening gives two float16 values.
+#if __CUDA_ARCH__ >= 890
+ING_DEVICE unsigned ing_pack_f8(float low, float high) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+ING_DEVICE unsigned ing_widen_f8(unsigned pair) {
+  unsigned word;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(word) : "h"((unsigned short)pair));
+  return word;
+}
+#else
+#include "float8.cuh"
+#endif
+
 #define ING_APPROXIMATION(name, instruction)            \
   ING_DEVICE float ing_approximate_##name(float x) {    \
     float y;                                            \

@@ -1,8 +1,8 @@
 // The type that tensor cores multiply, and how tiles of it lie in shared memory.
 //
-// The includer defines one of OPERAND_F16, OPERAND_BF16, OPERAND_TF32, OPERAND_F32, OPERAND_I8 and OPERAND_U8 (an
-// unsigned a, with a signed b). A tile is rows of 32, 64 or 128 bytes along k, in chunks of 16 bytes that are swizzled
-// as TMA and wgmma do it. One multiply takes 32 bytes of k.
+// The includer defines one of OPERAND_F16, OPERAND_BF16, OPERAND_TF32, OPERAND_F32, OPERAND_E4M3, OPERAND_I8 and
+// OPERAND_U8 (an unsigned a, with a signed b). A tile is rows of 32, 64 or 128 bytes along k, in chunks of 16 bytes
+// that are swizzled as TMA and wgmma do it. One multiply takes 32 bytes of k.
 #pragma once
 
 #include "ptx.cuh"
@@ -10,6 +10,9 @@
 #if defined(OPERAND_I8) || defined(OPERAND_U8)
 #define INTEGER_OPERANDS
 using Sum = int;
+constexpr int OPERAND_BYTES = 1;
+#elif defined(OPERAND_E4M3)
+using Sum = float;
 constexpr int OPERAND_BYTES = 1;
 #elif defined(OPERAND_F16) || defined(OPERAND_BF16)
 using Sum = float;
@@ -109,6 +112,17 @@ ING_DEVICE void multiply_16x8(int *sums, const unsigned (&a)[4], unsigned b0, un
         : "r"(a[i]), "r"(i / 2 ? b1 : b0));
   }
 #endif
+}
+#elif defined(OPERAND_E4M3)
+// In float16, which holds every value. Both operands take the depths in the same order, so that order is no matter.
+ING_DEVICE void multiply_16x8(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    const unsigned upper = a[2 * half], lower = a[2 * half + 1], b = half ? b1 : b0;
+    const unsigned wide[4] = {ing_widen_f8(upper), ing_widen_f8(lower), ing_widen_f8(upper >> 16),
+                              ing_widen_f8(lower >> 16)};
+    ing_multiply_16(*reinterpret_cast<float(*)[4]>(sums), wide, ing_widen_f8(b), ing_widen_f8(b >> 16));
+  }
 }
 #elif !defined(OPERAND_F32)
 ING_DEVICE void multiply_16x8(float *sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
