@@ -39,6 +39,15 @@ class Row:
         return f"{self.timings[program].ms:.4g}" + ("" if self.is_right(program) else " (wrong)")
 
 
+def markdown_table(lines: list[list[str]]) -> str:
+    """The first line is the heading."""
+    first, *rest = (max(map(len, column)) for column in zip(*lines, strict=True))
+    lines = [lines[0], ["-" * first, *("-" * (width - 1) + ":" for width in rest)], *lines[1:]]
+    return "\n".join(
+        "| " + " | ".join([name.ljust(first), *map(str.rjust, cells, rest)]) + " |" for name, *cells in lines
+    )
+
+
 def table(rows: list[Row], programs: list[str]) -> str:
     lines = [
         [
@@ -58,11 +67,7 @@ def table(rows: list[Row], programs: list[str]) -> str:
     if speedups := [row.speedup for row in rows if row.speedup and row.in_mean]:
         label = "Geometric mean" + ("" if len(speedups) == len(rows) else f" of {len(speedups)}")
         lines.append([label, "", *("" for _ in programs), f"{geometric_mean(speedups):.2f}x", "", ""])
-    first, *rest = (max(map(len, column)) for column in zip(*lines, strict=True))
-    lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in rest)])
-    return "\n".join(
-        "| " + " | ".join([name.ljust(first), *map(str.rjust, cells, rest)]) + " |" for name, *cells in lines
-    )
+    return markdown_table(lines)
 
 
 def chart(rows: list[Row], title: str) -> str:
