@@ -370,10 +370,19 @@ void ing_emit_lane_writes(const ing_lanes *lanes, const char *const *results) {
   }
 }
 
+const char *const *ing_epilogue_results(ing_launch *launch, const ing_task *task) {
+  const int count = task->reductions.count;
+  const char **names = ING_NEW(launch->offer->arena, const char *, count + 1);
+  for (int i = 0; i < count; i++) names[i] = ing_format(launch, "totals[%d]", i);
+  names[count] = "result[i]";
+  return names;
+}
+
 void ing_emit_epilogue(ing_launch *launch, const ing_task *task, const char *name, int width) {
-  static const char *const results[] = {"result[i]"};
-  static const char *const parameters =
-      ING_LANE_PARAMETERS ", Result (&result)[WIDTH], OverflowWatch *watch = nullptr, bool live = true";
+  const char *const *results = ing_epilogue_results(launch, task);
+  static const char *const parameters = ING_LANE_PARAMETERS
+      ", Result (&result)[WIDTH], OverflowWatch *watch = nullptr, bool live = true, "
+      "const float *totals = nullptr";
   static const char *const keep_first =
       "#pragma unroll\n    for (int i = 0; i < WIDTH; i++) result[i] = (Result)out0[i];\n  }\n";
   ing_lanes *lanes = ing_begin_lanes(launch, task, name, width);

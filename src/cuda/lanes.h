@@ -18,6 +18,9 @@ void ing_emit_lane_values(const ing_lanes *lanes, const char *const *results, co
 // Emits statements that perform the task's writes.
 void ing_emit_lane_writes(const ing_lanes *lanes, const char *const *results);
 
+// What an epilogue calls ING_X_RESULT's slots: `totals` for the task's reductions, and then `result`.
+const char *const *ing_epilogue_results(ing_launch *launch, const ing_task *task);
+
 // The type of `width` elements along the access's last axis: an instance of Lanes in kernels/common.cuh.
 const char *ing_lanes_type(ing_launch *launch, const ing_access *access, int width, bool written);
 // The most elements, up to `width`, that one instruction can move along the access's last axis.

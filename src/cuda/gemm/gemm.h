@@ -53,6 +53,15 @@ ing_launch *ing_gemm_begin(ing_offer *offer, const ing_gemm *gemm, const ing_pac
 // The offered task's one write, if nothing but the next task's operands needs it; else NULL.
 const ing_access *ing_private_result(const ing_offer *offer);
 
+// Whether two accesses over [rows..., channels] are the same elements in the same order.
+bool ing_is_same_matrix(const ing_access *a, const ing_access *b);
+// A copy of a task that has an ING_X_RESULT in place of one read. Its slot follows those of the reductions.
+ing_task *ing_task_taking_result(ing_arena *arena, const ing_task *task, int read);
+
+// The task after the offered matmul, taking its result, if kernels/gemm_rows.cuh can run that; else NULL.
+const ing_task *ing_rows_after(const ing_offer *offer, const ing_gemm *gemm);
+void ing_emit_rows_after(ing_launch *launch, const ing_task *rows);
+
 // Makes the offered task, a map or a rows task, the prologue of the matmul after it, if that can be done.
 bool ing_absorb_prologue(ing_offer *offer, ing_gemm *gemm);
 // The two terms of kernels/gemm_norm.cuh for each column.

@@ -2,14 +2,6 @@
 #include "cuda/gemm/gemm.h"
 #include "schedule/access.h"
 
-// Whether an access over [rows..., channels] is the whole of the matrix a.
-static bool is_matrix(const ing_access *access, const ing_access *a) {
-  const int last = access->rank - 1;
-  return last > 0 && a->buffer == access->buffer && a->offset == access->offset && a->shape[1] == access->shape[last] &&
-         a->strides[1] == access->strides[last] && a->strides[0] == ing_access_merged_stride(access, 0, last) &&
-         a->shape[0] == ing_dim_product(ing_dim_graph(a->offset), last, access->shape);
-}
-
 // A read over [rows..., channels] as a matrix that can stand in for a, or NULL.
 static const ing_access *as_matrix(ing_arena *arena, const ing_access *read, const ing_access *a) {
   const ing_dim row_stride = ing_access_merged_stride(read, 0, read->rank - 1);
@@ -24,11 +16,6 @@ static const ing_access *as_matrix(ing_arena *arena, const ing_access *read, con
   return matrix;
 }
 
-static const ing_expr *read_as_result(void *state, const ing_expr *x) {
-  const int *slot = state;
-  return x->op == ING_X_ARG && x->slot == *slot ? ing_x_result(x->graph, 0, x->dtype) : x;
-}
-
 static bool absorb_map(ing_offer *offer, ing_gemm *gemm) {
   const ing_task *map = offer->task;
   if (!ing_private_result(offer)) return false;
@@ -36,10 +23,7 @@ static bool absorb_map(ing_offer *offer, ing_gemm *gemm) {
   for (int slot = 0; slot < map->reads.count; slot++) {
     const ing_access *source = args >> slot & 1 ? as_matrix(offer->arena, &map->reads.items[slot], gemm->a) : NULL;
     if (!source) continue;
-    ing_task *prologue = ing_arena_copy(offer->arena, map, 1, sizeof *map);
-    prologue->writes.items = ing_arena_copy(offer->arena, map->writes.items, 1, sizeof(ing_write));
-    prologue->writes.items[0].value = ing_x_rewrite(map->writes.items[0].value, read_as_result, &slot);
-    gemm->map = prologue;
+    gemm->map = ing_task_taking_result(offer->arena, map, slot);
     gemm->a = source;
     return true;
   }
@@ -125,7 +109,7 @@ static bool absorb_norm(ing_offer *offer, ing_gemm *gemm) {
 
 bool ing_absorb_prologue(ing_offer *offer, ing_gemm *gemm) {
   const ing_task *task = offer->task, *matmul = gemm->task;
-  if (task->writes.count != 1 || matmul->batch_rank || !is_matrix(&task->writes.items[0].to, gemm->a) ||
+  if (task->writes.count != 1 || matmul->batch_rank || !ing_is_same_matrix(&task->writes.items[0].to, gemm->a) ||
       ing_dim_divisor(gemm->channels) % 8 || gemm->b->buffer == gemm->a->buffer) {
     return false;
   }

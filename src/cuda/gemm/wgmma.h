@@ -10,13 +10,13 @@ typedef struct ing_wgmma_plan {
   const ing_gemm *gemm;
   ing_loader loader;
   ing_packing packing;
-  const ing_task *pool;  // the next task, if it is fused
+  const ing_task *pool, *rows;  // the next task, if it is fused
   int teams, team_groups, blocks, blocks_x, tile_n;
   int split, pair, blocks_per_sm;
-  bool resident_b;
+  bool resident_b, shares_a;
 
   // What follows from that. Pairs are (y, x).
-  int tile_m, step_slabs, stages, threads, consumer_registers, read_budget;
+  int tile_m, abreast, step_slabs, stages, threads, consumer_registers, read_budget;
   int patch[2], tile_step[2], tile_shift[2], pooled[2], plane_bytes;
   int a_stage_bytes, b_offset, staging_offset, barrier_offset, shared_bytes;
   ing_dim steps, tiles_across[2], tiles_m;

@@ -17,7 +17,7 @@ static void emit_tensor_map(ing_launch *launch, const ing_wgmma_plan *plan) {
   const ing_window *window = &gemm->task->window;
   ing_tensor_map map = ing_describe_tensor(gemm->a, gemm->a->rank);
   map.box[0] = plan->packing.row_bytes / gemm->operand_bytes;
-  map.box[1] = plan->tile_m;
+  map.box[1] = plan->shares_a ? plan->tile_m / plan->abreast : plan->tile_m;
   map.swizzle = plan->packing.row_bytes;
   map.round_to_tf32 = gemm->operand == ING_OPERAND_TF32 && !gemm->map;
   if (plan->loader == ING_LOADER_IM2COL) {
@@ -127,6 +127,8 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
       {"READ_BUDGET", plan->read_budget},
       {"SPLIT", plan->split},
       {"PAIR", plan->pair},
+      {"ABREAST", plan->abreast},
+      {"SHARES_A", plan->shares_a},
       {"RESIDENT_B", plan->resident_b},
       {"STAGES", plan->stages},
       {"STEP_SLABS", plan->step_slabs},
@@ -147,12 +149,13 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
     emit_tensor_map(launch, plan);
   }
   if (plan->pool) emit_pool(launch, plan);
+  if (plan->rows) ing_emit_rows_after(launch, plan->rows);
   if (plan->gemm->map) emit_map(launch, plan->gemm);
   if (plan->gemm->norm) emit_norm(offer, launch, plan->gemm);
   ing_emit_wgmma(launch, plan->gemm->operand, plan->tile_n, ING_WGMMA_SHARED);
   ing_emit(launch, "#include \"gemm_wgmma.cuh\"\n");
   launch->threads = plan->threads;
   launch->shared_bytes = plan->shared_bytes;
-  launch->cluster[0] = plan->split * plan->pair;
+  launch->cluster[0] = plan->split * plan->pair * plan->abreast;
   launch->grid[0] = ing_wgmma_grid(offer->gpu, plan);
 }

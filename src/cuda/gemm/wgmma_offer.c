@@ -14,6 +14,7 @@ static const char *name_of(ing_arena *arena, const ing_wgmma_plan *plan) {
   if (ing_loader_is_patch(plan->loader)) ing_text_add(&name, "%d", 8 * plan->blocks_x);
   ing_text_add(&name, "_team%dx%d_fit%d", plan->teams, plan->team_groups, plan->blocks_per_sm);
   if (plan->split > 1) ing_text_add(&name, "_split%d", plan->split);
+  if (plan->rows) ing_text_add(&name, "_rows%d%s", plan->abreast, plan->shares_a ? "_shared" : "");
   ing_text_add(&name, "%s%s%s__wgmma", plan->pair > 1 ? "_pair" : "", plan->resident_b ? "_resident" : "",
                plan->pool         ? "_pool"
                : plan->gemm->map  ? "_map"
@@ -26,7 +27,7 @@ static void offer_plan(ing_offer *offer, ing_wgmma_plan plan) {
   if (!ing_wgmma_complete(offer->gpu, &plan)) return;
   ing_add_candidate(
       offer, (ing_candidate){.name = name_of(offer->arena, &plan),
-                             .task_count = plan.pool || plan.gemm->map || plan.gemm->norm ? 2 : 1,
+                             .task_count = plan.pool || plan.rows || plan.gemm->map || plan.gemm->norm ? 2 : 1,
                              .estimate_us = ing_wgmma_estimate_us(offer->gpu, &plan),
                              .style = 1 + plan.loader + 4 * (plan.split + 16 * (plan.pair + 2 * plan.blocks_per_sm)),
                              .emit = ing_wgmma_emit,
@@ -41,12 +42,17 @@ static void offer_sharings(ing_offer *offer, ing_wgmma_plan plan) {
   if (plan.loader == ING_LOADER_CELLS) return;
   plan.resident_b = false;
   offer_plan(offer, plan);
+  if (plan.rows) {
+    plan.shares_a = true;
+    offer_plan(offer, plan);
+    plan.shares_a = false;
+  }
   if (plan.blocks_per_sm == 1 && plan.tile_n >= 96) {
     plan.pair = 2;
     offer_plan(offer, plan);
     plan.pair = 1;
   }
-  if (plan.teams > 1 || plan.pool || plan.gemm->norm || plan.blocks > 1 || plan.tile_n > 128) return;
+  if (plan.teams > 1 || plan.pool || plan.rows || plan.gemm->norm || plan.blocks > 1 || plan.tile_n > 128) return;
   for (plan.split = 2; plan.split <= 8; plan.split *= 2) offer_plan(offer, plan);
 }
 
@@ -135,6 +141,7 @@ void ing_offer_gemm_wgmma(ing_offer *offer, const ing_gemm *gemm) {
   if (image && gemm->constant_b && gemm->operand_bytes > 1) offer_cells(offer, gemm);
   if (!(image || gemm->a->rank == 2) || !ing_suits_tma(offer, gemm->a, gemm->operand, 0)) return;
 
+  const ing_task *rows = ing_rows_after(offer, gemm);
   const int64_t channel_bytes = ing_typical_size(gemm->channels) * gemm->operand_bytes;
   for (int row_bytes = 32; row_bytes <= 128; row_bytes *= 2) {
     if (row_bytes > 32 && channel_bytes <= row_bytes / 2) continue;
@@ -148,6 +155,8 @@ void ing_offer_gemm_wgmma(ing_offer *offer, const ing_gemm *gemm) {
     const bool saves = row_bytes == 128 || channel_bytes <= row_bytes ||
                        ing_divide_up(channel_bytes, row_bytes) * 5 <= ing_divide_up(channel_bytes, 2 * row_bytes) * 8;
     if (saves && (!image || suits_im2col(gemm))) offer_tiles(offer, plan);
+    plan.rows = rows;
+    if (saves && rows) offer_tiles(offer, plan);
     const int64_t *strides = gemm->task->window.strides;
     if (image && gemm->constant_b && gemm->taps > 1 && gemm->taps <= 49 && strides[0] <= 2 && strides[1] <= 2) {
       plan.loader = ING_LOADER_HALO;

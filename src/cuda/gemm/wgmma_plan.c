@@ -3,7 +3,7 @@
 
 #include "cuda/gemm/wgmma.h"
 
-enum { MOST_STAGES = 12, LARGEST_BOX = 256 };
+enum { MOST_STAGES = 12, LARGEST_BOX = 256, LARGEST_CLUSTER = 8, CLUSTER_NEIGHBOURHOOD = 16 };
 
 static int round_up(int64_t value, int multiple) { return (int)(ing_divide_up(value, multiple) * multiple); }
 
@@ -71,10 +71,12 @@ static int64_t column_tiles(const ing_wgmma_plan *plan) {
   return ing_divide_up(ing_typical_size(plan->gemm->columns), plan->tile_n);
 }
 
+static bool takes_one_tile(const ing_wgmma_plan *plan) { return plan->split > 1 || plan->abreast > 1; }
+
 ing_dim ing_wgmma_grid(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
   const ing_dim tiles =
       ing_dim_mul(ing_blocks_of(plan->tiles_m, plan->pair), ing_blocks_of(plan->gemm->columns, plan->tile_n));
-  if (plan->split > 1) return ing_dim_muli(tiles, plan->split);
+  if (takes_one_tile(plan)) return ing_dim_muli(tiles, plan->split);
   int64_t most = gpu->multiprocessors * plan->blocks_per_sm / plan->pair;
   if (plan->resident_b) most -= most % column_tiles(plan);
   return ing_dim_muli(ing_dim_min(tiles, ing_dim_const(ing_dim_graph(tiles), most)), plan->pair);
@@ -85,19 +87,23 @@ static double typical_tiles(const ing_wgmma_plan *plan) {
 }
 
 static double typical_blocks(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
-  if (plan->split > 1) return typical_tiles(plan) * plan->split;
+  if (takes_one_tile(plan)) return typical_tiles(plan) * plan->split;
   int64_t most = (int64_t)gpu->multiprocessors * plan->blocks_per_sm;
   if (plan->resident_b) most -= most % column_tiles(plan);
   return fmin(typical_tiles(plan), (double)most);
+}
+
+static int staging_bytes(const ing_wgmma_plan *plan) {
+  if (plan->split > 1) return plan->tile_m * (plan->tile_n * 4 + 64);
+  if (plan->abreast > 1) return 4 * plan->team_groups * plan->rows->reductions.count * (128 * plan->abreast + 16);
+  return plan->pool ? plan->teams * plan->tile_m * (plan->tile_n * plan->gemm->operand_bytes + 16) : 0;
 }
 
 static bool lay_out_shared(const ing_gpu *gpu, ing_wgmma_plan *plan) {
   const int b_step = plan->step_slabs * plan->tile_n * plan->packing.row_bytes;
   const int64_t steps = ing_divide_up(ing_typical_size(plan->steps), plan->split);
   const int64_t resident = plan->resident_b ? steps * b_step : 0;
-  const int staging = plan->split > 1 ? plan->tile_m * (plan->tile_n * 4 + 64)
-                      : plan->pool    ? plan->teams * plan->tile_m * (plan->tile_n * plan->gemm->operand_bytes + 16)
-                                      : 0;
+  const int staging = staging_bytes(plan);
   const int barriers = 8 * (2 * MOST_STAGES + 2);
   const int budget = gpu->shared_per_multiprocessor / plan->blocks_per_sm - 1024 - barriers - staging;
   const int64_t fit = (budget - resident) / (plan->a_stage_bytes + (plan->resident_b ? 0 : b_step));
@@ -115,6 +121,11 @@ static bool lay_out_shared(const ing_gpu *gpu, ing_wgmma_plan *plan) {
 
 bool ing_wgmma_complete(const ing_gpu *gpu, ing_wgmma_plan *plan) {
   plan->tile_m = 64 * plan->team_groups * plan->blocks;
+  plan->abreast = plan->rows ? (int)column_tiles(plan) : 1;
+  if (plan->abreast > 1 && (plan->abreast > LARGEST_CLUSTER || plan->teams > 1 || plan->pair > 1 || plan->resident_b))
+    return false;
+  if (plan->shares_a && (plan->abreast == 1 || plan->tile_m % (8 * plan->abreast))) return false;
+  if (plan->rows && (plan->blocks > 2 || plan->blocks * plan->tile_n > 256)) return false;
   if (!assign_registers(plan)) return false;
   if (!(ing_loader_is_patch(plan->loader) ? shape_patch(plan) : shape_rows(plan))) return false;
   plan->steps = ing_dim_divi(ing_gemm_slabs(plan->gemm, &plan->packing), plan->step_slabs);
@@ -136,7 +147,11 @@ bool ing_wgmma_complete(const ing_gpu *gpu, ing_wgmma_plan *plan) {
 double ing_wgmma_estimate_us(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
   const ing_gemm *gemm = plan->gemm;
   const double blocks = typical_blocks(gpu, plan), row_bytes = plan->packing.row_bytes;
-  const double together = ceil(blocks / gpu->multiprocessors);
+  // A cluster has to lie within one group of multiprocessors.
+  const double usable = plan->abreast == 1 ? gpu->multiprocessors
+                                           : floor(gpu->multiprocessors / (double)CLUSTER_NEIGHBOURHOOD) *
+                                                 (CLUSTER_NEIGHBOURHOOD - CLUSTER_NEIGHBOURHOOD % plan->abreast);
+  const double each = ceil(blocks / usable), together = fmin(each, plan->blocks_per_sm);
   const double tiles = ceil(typical_tiles(plan) * plan->split / blocks);
   const double steps = (double)ing_divide_up(ing_typical_size(plan->steps), plan->split);
   const double rate = fmin(66, 6400 / fmin(blocks, gpu->multiprocessors));
@@ -166,12 +181,14 @@ double ing_wgmma_estimate_us(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
   double epilogue =
       150 + area / plan->split * fmax((gemm->epilogue_ops + (plan->pool ? 4 : 0)) / lanes, bytes / (rate * 0.45));
   if (plan->split > 1) epilogue += 400 + 150 * plan->split + area * 4 / 18;
+  if (plan->rows) epilogue += area * 8 / lanes + (plan->abreast > 1 ? 500 : 100) * plan->rows->reductions.count;
 
-  const double count = tiles * together;
+  const double count = tiles * each;
   const bool overlapped = plan->teams * together > 1;
   const double total = overlapped
                            ? count * fmax(multiply, epilogue) + (1 + 0.15 * (count - 1)) * fmin(multiply, epilogue)
                            : count * (multiply + epilogue);
   const double crowding = plan->blocks_per_sm == 1 ? 0.45 : 0;  // the next kernel cannot start beside it
-  return 1.3 + crowding + (plan->pair > 1 ? 0.4 : 0) + total / 1700;
+  return 1.3 + crowding + (plan->pair > 1 ? 0.4 : 0) + total / 1700 + 0.8 * (ceil(each / together) - 1) -
+         0.01 * plan->shares_a;
 }

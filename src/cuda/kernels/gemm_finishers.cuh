@@ -4,6 +4,7 @@
 //   SPLIT > 1    the blocks of a cluster each hold a part of k. Each is sent the partial sums of some rows, adds them
 //                in a fixed order, and runs the epilogue
 //   POOL_X       the convolution's results stay in shared memory, and only their pooled values are written
+//   REDUCTIONS   the rows of the result are normalised first: see gemm_rows.cuh
 //
 // prepare() may read only constants; read_ahead() comes after the wait for inputs, and before the multiplication.
 #pragma once
@@ -184,6 +185,10 @@ struct Finisher : DirectFinisher {
     }
   }
 };
+
+#elif defined(REDUCTIONS)
+
+#include "gemm_rows.cuh"
 
 #else
 

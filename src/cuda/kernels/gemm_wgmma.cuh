@@ -3,14 +3,16 @@
 // Blocks are persistent, and walk over TILE_M x TILE_N tiles. TEAMS teams of TEAM_GROUPS warpgroups take the tiles in
 // turn, so that one multiplies while another runs its epilogue. One thread loads b; for weights it does not wait for
 // the previous kernel. With RESIDENT_B a block keeps to one column of tiles, and loads its b once. With PAIR = 2, the
-// two blocks of a cluster take tiles that share b, and each loads half of it for both.
+// two blocks of a cluster take tiles that share b, and each loads half of it for both. The ABREAST blocks of
+// a cluster take one row of tiles; with SHARES_A, each loads a part of a for all.
 //
 // The emitter also defines ROW_BYTES, STEP_SLABS, STEPS(p), TILES_M(p), COLUMNS(p), B_SLAB(p, item, slab), EARLY_B,
 // Epilogue, multiply(), the layout of shared memory, and what the files below ask for.
 constexpr int TEAM_THREADS = 128 * TEAM_GROUPS, CONSUMERS = TEAMS * TEAM_THREADS;
 constexpr int BLOCKS = TILE_M / 64 / TEAM_GROUPS, GROUPS = TILE_N / 32;
 constexpr int SLAB_BYTES = TILE_N * ROW_BYTES, B_STEP_BYTES = STEP_SLABS * SLAB_BYTES;
-constexpr int CLUSTER = SPLIT * PAIR;
+constexpr int CLUSTER = SPLIT * PAIR * ABREAST;
+constexpr int SHARERS = SHARES_A ? ABREAST : PAIR;  // the blocks that fill each other's stages
 
 #include "gemm_loaders.cuh"
 // These use Tile.
@@ -27,7 +29,7 @@ struct Work {
     rank = blockIdx.x % CLUSTER;
     tiles_n = (COLUMNS(p) + TILE_N - 1) / TILE_N;
     tiles = (TILES_M(p) + PAIR - 1) / PAIR * tiles_n;
-    first_tile = blockIdx.x / CLUSTER, tile_stride = gridDim.x / CLUSTER;
+    first_tile = blockIdx.x / (SPLIT * PAIR), tile_stride = gridDim.x / (SPLIT * PAIR);
     first_step = SPLIT > 1 ? rank * STEPS(p) / SPLIT : 0;
     steps = (SPLIT > 1 ? (rank + 1) * STEPS(p) / SPLIT : STEPS(p)) - first_step;
   }
@@ -103,9 +105,9 @@ ING_DEVICE void load_all_b(const Params &p, const Work &work) {
 
 ING_DEVICE void release_stage(const Work &work, int stage) {
   const int lane = threadIdx.x % 32;
-  if (PAIR == 1) {
+  if (SHARERS == 1) {
     if (lane == 0) barrier_arrive(work.empty(stage));
-  } else if (lane < PAIR) {
+  } else if (lane < SHARERS) {
     barrier_arrive_remote(address_in_block(work.empty(stage), lane));
   }
 }
@@ -169,7 +171,7 @@ ING_DEVICE void consume(const Params &p, const Work &work, int warpgroup) {
     release_stage(work, last);
     prologue.after_multiply(p, fragment);
     finisher.finish(p, fragment, work.shared + STAGING_OFFSET, work.delivered(), work.rank);
-    if (SPLIT > 1) break;
+    if (SPLIT * ABREAST > 1) break;
   }
 }
 
@@ -178,13 +180,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(
   const Work work(p, shared_address(shared));
   if (threadIdx.x < STAGES) {
     barrier_init(work.full(threadIdx.x), Loader::LANES + !RESIDENT_B);
-    barrier_init(work.empty(threadIdx.x), 4 * TEAM_GROUPS * PAIR);
+    barrier_init(work.empty(threadIdx.x), 4 * TEAM_GROUPS * SHARERS);
     if (threadIdx.x == 0) {
       barrier_init(work.b_resident(), 1);
       barrier_init(work.delivered(), 1);
     }
     barrier_publish();
   }
+#ifdef REDUCTIONS
+  Finisher::open(work.shared + STAGING_OFFSET);
+#endif
   __syncthreads();
   if (CLUSTER > 1) cluster_meet();
   if (SPLIT > 1 && threadIdx.x == 0) barrier_expect(work.delivered(), TILE_M * TILE_N * 4);
@@ -194,12 +199,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(
   if (warpgroup < TEAMS * TEAM_GROUPS) {
     if (CONSUMER_REGISTERS) take_registers<CONSUMER_REGISTERS ? CONSUMER_REGISTERS : 24>();
     consume(p, work, warpgroup);
-    if (PAIR > 1) cluster_meet();  // the other block may still be arriving at this one's barriers
+    if (SHARERS > 1) cluster_meet();  // the other block may still be arriving at this one's barriers
   } else {
     if (CONSUMER_REGISTERS) give_up_registers<40>();
     if (threadIdx.x == CONSUMERS + 32) load_all_b(p, work);
     if (threadIdx.x < CONSUMERS + Loader::LANES) load_all_a(p, work);
     __syncwarp();
-    if (PAIR > 1) cluster_meet();
+    if (SHARERS > 1) cluster_meet();
   }
 }

@@ -160,6 +160,15 @@ ING_DEVICE void copy_box(unsigned to, const TensorMap *map, unsigned barrier, in
       : "memory");
 }
 
+ING_DEVICE void copy_box_to_blocks(unsigned to, const TensorMap *map, unsigned barrier, int x0, int x1,
+                                   unsigned short blocks) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
+      "l"(map), "r"(barrier), "r"(x0), "r"(x1), "h"(blocks)
+      : "memory");
+}
+
 ING_DEVICE void copy_box(unsigned to, const TensorMap *map, unsigned barrier, int x0, int x1, int x2, int x3) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
