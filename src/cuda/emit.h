@@ -33,6 +33,7 @@ typedef struct ing_leaves {
   const char *const *indices;  // by axis
   bool fast;                   // the results go to 16 bits or fewer, so fast forms of functions may be used
   bool fast_activations;  // they are a product quantised to 8 bits: GELU and SiLU may be fast, but division stays exact
+  bool whole_numbers;     // and those bits are integers
   const char *exists;     // false for a padding lane, which never faults; NULL is true
 } ing_leaves;
 

@@ -16,6 +16,7 @@ struct ing_lanes {
   uint32_t index_axes;
   const ing_expr **written;  // the values of the writes
   const char *valid;         // how many lanes exist, from `column` on
+  uint64_t rounded;          // the writes that the store rounds to bytes; `written` has what is to be rounded
   bool fast, quantises, has_watch;
 };
 
@@ -48,10 +49,14 @@ int ing_vector_length(const ing_offer *offer, const ing_access *access, int widt
   return length;
 }
 
-const char *ing_lanes_type(ing_launch *launch, const ing_access *access, int width, bool written) {
-  return ing_format(launch, "Lanes<Type_%s, %d, %d, %d>", ing_dtype_suffix(access->dtype), width,
+static const char *lanes_of(ing_launch *launch, const char *type, const ing_access *access, int width, bool written) {
+  return ing_format(launch, "Lanes<%s, %d, %d, %d>", type, width,
                     ing_vector_length(launch->offer, access, width, written),
                     common_power_of_two(width, access->shape[access->rank - 1]));
+}
+
+const char *ing_lanes_type(ing_launch *launch, const ing_access *access, int width, bool written) {
+  return lanes_of(launch, ing_format(launch, "Type_%s", ing_dtype_suffix(access->dtype)), access, width, written);
 }
 
 // The part of `row` that counts through axes first..end-1.
@@ -106,6 +111,16 @@ static bool turns_nan_after_fault(const ing_lanes *lanes, const ing_write *write
          buffer_of(offer, &write->to)->kind == ING_BUFFER_OUTPUT;
 }
 
+// Whether its results depend on the order of a sum, so that no last bit is the same on every device anyway.
+static bool has_rounded_sums(const ing_task *task) {
+  bool has = task->kind == ING_TASK_ATTENTION;
+  for (int i = 0; i < task->reductions.count; i++) {
+    const ing_reduction *reduction = &task->reductions.items[i];
+    has |= reduction->reducer == ING_REDUCE_SUM && reduction->value->dtype == ING_F32;
+  }
+  return has;
+}
+
 static void survey(ing_lanes *lanes) {
   const ing_task *task = lanes->task;
   const ing_offer *offer = lanes->launch->offer;
@@ -119,7 +134,13 @@ static void survey(ing_lanes *lanes) {
     // The store saturates and rounds to float8 in one instruction.
     const ing_expr *unrounded = write->to.dtype == ING_F8E4M3 ? ing_x_saturated(write->value) : NULL;
     lanes->written[i] = unrounded ? unrounded : write->value;
-    lanes->fast &= ing_dtype_is_float(write->to.dtype) && ing_dtype_bits(write->to.dtype) == 16;
+    ing_quantisation q;
+    if (i < 64 && ing_is_quantisation(write->value, &q) && q.shift == 0 && write->value->target == write->to.dtype) {
+      lanes->written[i] = q.value;
+      lanes->rounded |= UINT64_C(1) << i;
+    }
+    lanes->fast &= (ing_dtype_is_float(write->to.dtype) && ing_dtype_bits(write->to.dtype) == 16) ||
+                   (lanes->written[i] != write->value && has_rounded_sums(task));
     // Where the model itself returns a map's result in 16 bits, the caller sees every digit of it.
     lanes->fast &= task->kind != ING_TASK_MAP || buffer_of(offer, &write->to)->kind != ING_BUFFER_OUTPUT;
     lanes->quantises &= write->to.dtype == ING_I8 || write->to.dtype == ING_U8 || unrounded;
@@ -237,6 +258,8 @@ static ing_leaves leaves_of_lane(const ing_lanes *lanes, const char *const *resu
                       .results = results,
                       .indices = indices,
                       .fast_activations = lanes->quantises,
+                      .whole_numbers = lanes->quantises && lanes->task->writes.count > 0 &&
+                                       !ing_dtype_is_float(lanes->task->writes.items[0].to.dtype),
                       .fast = lanes->fast,
                       .exists = ing_format(launch, "%s < %s", lane, lanes->valid)};
 }
@@ -290,7 +313,8 @@ static const char *emit_vector_load(const ing_lanes *lanes, const ing_value_opti
 static void open_lane_loop(const ing_lanes *lanes, const char *const *results, int root_count,
                            const ing_expr *const *roots, const char **out_names) {
   ing_arena *arena = lanes->launch->offer->arena;
-  ing_value_options options = {.space = &lanes->task->space};
+  ing_value_options options = {.space = &lanes->task->space,
+                               .rounded_roots = roots == lanes->written && !lanes->fast ? lanes->rounded : 0};
   const ing_expr_list order = ing_x_flatten(arena, root_count, roots);
   bool *varies = ING_NEW(arena, bool, order.count);
   for (int i = 0; i < order.count; i++) {
@@ -317,19 +341,38 @@ void ing_emit_lane_values(const ing_lanes *lanes, const char *const *results, co
   ing_emit(lanes->launch, "    %s[i] = %s;\n    }\n", array, name);
 }
 
+static bool is_rounded(const ing_lanes *lanes, int k) { return k < 64 && lanes->rounded >> k & 1; }
+
+// The type that stores the array `outk`.
+static const char *store_type(const ing_lanes *lanes, int k) {
+  const char *suffix = ing_dtype_suffix(lanes->task->writes.items[k].to.dtype);
+  return ing_format(lanes->launch, is_rounded(lanes, k) ? "Rounding<Type_%s>" : "Type_%s", suffix);
+}
+
+// Applies those of a quantisation's bounds that are tighter than its type's.
+static const char *bounded(ing_launch *launch, const ing_write *write, const char *value) {
+  const int least = write->to.dtype == ING_I8 ? INT8_MIN : 0;
+  ing_quantisation q = {0};
+  ing_is_quantisation(write->value, &q);
+  if (q.low > least) value = ing_format(launch, "fmaxf(%s, %d)", value, q.low);
+  return q.high < least + UINT8_MAX ? ing_format(launch, "fminf(%s, %d)", value, q.high) : value;
+}
+
 // Leaves the value of write k, in the compute type of its tensor, in the array `outk`.
 static void emit_written_values(const ing_lanes *lanes, const char *const *results) {
   ing_launch *launch = lanes->launch;
   const ing_task *task = lanes->task;
   for (int k = 0; k < task->writes.count; k++) {
-    ing_emit(launch, "    Type_%s::Value out%d[WIDTH];\n", ing_dtype_suffix(task->writes.items[k].to.dtype), k);
+    ing_emit(launch, "    %s::Value out%d[WIDTH];\n", store_type(lanes, k), k);
   }
   const char **names = ING_NEW(launch->offer->arena, const char *, task->writes.count);
   open_lane_loop(lanes, results, task->writes.count, lanes->written, names);
   for (int k = 0; k < task->writes.count; k++) {
     const ing_write *write = &task->writes.items[k];
     const char *value = names[k];
-    if (write->value->dtype != ing_compute_type(write->to.dtype)) {
+    if (is_rounded(lanes, k)) {
+      value = bounded(launch, write, value);
+    } else if (write->value->dtype != ing_compute_type(write->to.dtype)) {
       value = ing_format(launch, "ing_cast_%s_%s(%s)", ing_dtype_suffix(write->to.dtype),
                          ing_dtype_suffix(write->value->dtype), value);
     }
@@ -364,8 +407,8 @@ void ing_emit_lane_writes(const ing_lanes *lanes, const char *const *results) {
     const ing_access *to = &lanes->task->writes.items[k].to;
     const char *stride = ing_emit_dim(launch, to->strides[lanes->last]);
     ing_emit(launch, "    %s::store(%s + (row.write%d + column * %s), %s, %s, out%d);\n",
-             ing_lanes_type(launch, to, lanes->width, true), ing_emit_pointer(launch, to, true), k, stride, stride,
-             lanes->valid, k);
+             lanes_of(launch, store_type(lanes, k), to, lanes->width, true), ing_emit_pointer(launch, to, true), k,
+             stride, stride, lanes->valid, k);
     emit_overflow_check(lanes, k);
   }
 }
@@ -383,9 +426,10 @@ void ing_emit_epilogue(ing_launch *launch, const ing_task *task, const char *nam
   static const char *const parameters = ING_LANE_PARAMETERS
       ", Result (&result)[WIDTH], OverflowWatch *watch = nullptr, bool live = true, "
       "const float *totals = nullptr";
-  static const char *const keep_first =
-      "#pragma unroll\n    for (int i = 0; i < WIDTH; i++) result[i] = (Result)out0[i];\n  }\n";
   ing_lanes *lanes = ing_begin_lanes(launch, task, name, width);
+  const char *keep_first =
+      ing_format(launch, "#pragma unroll\n    for (int i = 0; i < WIDTH; i++) result[i] = (Result)%s(out0[i]);\n  }\n",
+                 is_rounded(lanes, 0) ? ing_format(launch, "%s::store", store_type(lanes, 0)) : "");
   lanes->has_watch = true;
   lanes->valid = ing_format(launch, "(live ? %s : 0)", lanes->valid);
   ing_emit(launch, "  template <class Result>\n  static ING_DEVICE void write(%s) {\n", parameters);

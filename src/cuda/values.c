@@ -7,6 +7,9 @@
 #include "cuda/launch.h"
 #include "ir/scalar.h"
 
+// Up to this scale, the error of ing_coarse_gelu is under 3% of the step between whole numbers.
+enum { COARSE_GELU_SCALE = 100 };
+
 typedef struct range {
   double low, high;
 } range;
@@ -122,9 +125,19 @@ static const char *narrow_operation(const emitter *e, const ing_expr *x, const c
   return ing_format(e->launch, "ing_%s_i32((int)%s, (int)%s)", ing_expr_op_name(x->op), args[0], args[1]);
 }
 
+static bool has_constant(const ing_expr *x, ing_expr_op op) { return x->op == op && x->args[1]->op == ING_X_CONST; }
+
+static bool is_quantised_activation(const emitter *e, const ing_expr *x) {
+  return e->leaves->fast_activations && x->dtype == ING_F32 && (x->op == ING_X_GELU || x->op == ING_X_SILU);
+}
+
 // The fast form of a function, where it has one and may use it; else NULL.
 static const char *fast_operation(const emitter *e, const ing_expr *x, const char *const *args) {
-  const bool quantised = e->leaves->fast_activations && (x->op == ING_X_GELU || x->op == ING_X_SILU);
+  if (e->leaves->whole_numbers && has_constant(x, ING_X_MUL) && x->args[0]->op == ING_X_GELU &&
+      is_quantised_activation(e, x->args[0]) && fabs(x->args[1]->constant.f) <= COARSE_GELU_SCALE) {
+    return ing_format(e->launch, "ing_coarse_gelu(%s, %s)", value_of(e, x->args[0]->args[0])->name, args[1]);
+  }
+  const bool quantised = is_quantised_activation(e, x);
   if (x->dtype != ING_F32 || (!quantised && (!e->leaves->fast || value_of(e, x)->exact))) {
     return NULL;
   }
@@ -149,8 +162,6 @@ static const char *fast_operation(const emitter *e, const ing_expr *x, const cha
     default: return NULL;
   }
 }
-
-static bool has_constant(const ing_expr *x, ing_expr_op op) { return x->op == op && x->args[1]->op == ING_X_CONST; }
 
 // For t * min(max(t * a + b, 0), 1), the part inside the clamp; else NULL. The hardware clamps for nothing, but turns
 // NaN into 0, which is harmless only in this product.
@@ -184,10 +195,9 @@ static const char *operation(const emitter *e, const ing_expr *x, const char *co
                     args[0], x->arg_count > 1 ? ", " : "", x->arg_count > 1 ? args[1] : "");
 }
 
-// A cast to 8 bits of a rounded value, which whole numbers may clamp and shift, is a quantisation. Else gives NULL.
-static const char *quantisation(const emitter *e, const ing_expr *cast) {
-  if ((cast->target != ING_I8 && cast->target != ING_U8) || cast->args[0]->dtype != ING_F32) {
-    return NULL;
+bool ing_is_quantisation(const ing_expr *cast, ing_quantisation *out) {
+  if (cast->op != ING_X_CAST || (cast->target != ING_I8 && cast->target != ING_U8) || cast->args[0]->dtype != ING_F32) {
+    return false;
   }
   double low = cast->target == ING_I8 ? INT8_MIN : 0;
   double high = low + UINT8_MAX;
@@ -196,17 +206,28 @@ static const char *quantisation(const emitter *e, const ing_expr *cast) {
   for (; x->op == ING_X_MAX || x->op == ING_X_MIN || x->op == ING_X_ADD; x = x->args[0]) {
     const double number = x->args[1]->constant.f;
     if (x->args[1]->op != ING_X_CONST || number != rint(number) || fabs(number) > UINT8_MAX) {
-      return NULL;
+      return false;
     }
     const double bound = fmin(fmax(number + shift, low), high);
     low = x->op == ING_X_MAX ? bound : low;
     high = x->op == ING_X_MIN ? bound : high;
     shift += x->op == ING_X_ADD ? number : 0;
   }
-  const char *name = x->op == ING_X_ROUND ? value_of(e, x->args[0])->name : NULL;
-  return name ? ing_format(e->launch, "ing_round_within(%s, %d, %d) + %d", name, (int)(low - shift),
-                           (int)(high - shift), (int)shift)
-              : NULL;
+  if (x->op != ING_X_ROUND) {
+    return false;
+  }
+  *out = (ing_quantisation){x->args[0], (int)(low - shift), (int)(high - shift), (int)shift};
+  return true;
+}
+
+static const char *cast(const emitter *e, const ing_expr *x, const char *operand) {
+  ing_quantisation q;
+  if (ing_is_quantisation(x, &q)) {
+    return ing_format(e->launch, "ing_round_within(%s, %d, %d) + %d", value_of(e, q.value)->name, q.low, q.high,
+                      q.shift);
+  }
+  return ing_format(e->launch, "ing_cast_%s_%s(%s)", ing_dtype_suffix(x->target), ing_dtype_suffix(x->args[0]->dtype),
+                    operand);
 }
 
 static const char *formula(const emitter *e, const ing_expr *x) {
@@ -222,12 +243,7 @@ static const char *formula(const emitter *e, const ing_expr *x) {
     case ING_X_ARG: return e->leaves->args[x->slot];
     case ING_X_RESULT: return e->leaves->results[x->slot];
     case ING_X_LOAD: return load(e, x, args);
-    case ING_X_CAST:
-      if (quantisation(e, x)) {
-        return quantisation(e, x);
-      }
-      return ing_format(launch, "ing_cast_%s_%s(%s)", ing_dtype_suffix(x->target), ing_dtype_suffix(x->args[0]->dtype),
-                        args[0]);
+    case ING_X_CAST: return cast(e, x, args[0]);
     case ING_X_BITCAST:
       return ing_format(launch, "ing_load_%s(ing_bit_cast<ing_storage_%s>(ing_store_%s(%s)))",
                         ing_dtype_suffix(x->target), ing_dtype_suffix(x->target), ing_dtype_suffix(x->source), args[0]);
@@ -252,7 +268,7 @@ static void mark_needed(const emitter *e) {
     for (int a = 0; user->needed && !user->name && a < x->arg_count; a++) {
       value *operand = value_of(e, x->args[a]);
       operand->needed = true;
-      operand->exact |= user->exact || is_discontinuous(x);
+      operand->exact |= (user->exact || is_discontinuous(x)) && !is_quantised_activation(e, x);
     }
   }
 }
@@ -271,6 +287,7 @@ void ing_emit_values_with(ing_launch *launch, const ing_task *task, const ing_le
   }
   for (int i = 0; i < root_count; i++) {
     value_of(&e, roots[i])->needed = true;
+    value_of(&e, roots[i])->exact |= options->rounded_roots >> i & 1;
   }
   mark_needed(&e);
   for (int i = 0; i < e.order.count; i++) {

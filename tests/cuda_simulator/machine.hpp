@@ -24,6 +24,14 @@ inline void ing_store_if(bool wanted, void *to, const Word (&from)[N]) {
 inline float ing_unpack_f16(unsigned word, int which) { return ing_load_f16(word >> 16 * which); }
 inline unsigned ing_pack_f16(float low, float high) { return ing_store_f16(low) | (unsigned)ing_store_f16(high) << 16; }
 
+template <bool SIGNED>
+unsigned ing_push_bytes(float low, float high, unsigned word) {
+  const auto byte = [](float x) {
+    return x != x ? 0U : (unsigned)(int)rintf(fminf(fmaxf(x, SIGNED ? -128 : 0), SIGNED ? 127 : 255)) & 0xffU;
+  };
+  return word << 16 | byte(high) << 8 | byte(low);
+}
+
 #include "float8.cuh"
 
 inline float ing_approximate_exp2(float x) { return exp2f(x); }

@@ -4,6 +4,7 @@ import os
 from fnmatch import fnmatch
 
 import numpy as np
+import onnx
 import pytest
 
 import ingotrt
@@ -64,6 +65,22 @@ def normalised(dtype, rows, channels, columns, shared=False):
     return g.output(y) if shared else g
 
 
+def normalising(dtype, rows, depth, columns, kind="layer", shared=False):
+    """A product with a residual, and then a normalisation. If it is `shared`, the product is an output too."""
+    g = Graph()
+    x = g.MatMul(g.input(random(rows, depth, dtype=dtype)), random(depth, columns, dtype=dtype, scale=depth**-0.5))
+    x = g.Add(x, g.input(random(rows, columns, dtype=dtype) + random(rows, 1, dtype=dtype, scale=2)))
+    gain = 1 + random(columns, dtype=dtype, scale=0.3)
+    if kind == "layer":
+        g.output(g.LayerNormalization(x, gain, random(columns, dtype=dtype)))
+    elif kind == "softmax":
+        g.output(g.Softmax(x, axis=-1))
+    else:
+        scale = g.Sqrt(g.ReduceSumSquare(x, np.array([-1])))
+        g.output(g.Add(g.Mul(g.Div(x, scale), gain), g.input(random(rows, columns, dtype=dtype, scale=0.1))))
+    return g.output(x) if shared else g
+
+
 def attention(dtype, queries, keys, depth, value_depth=None, mask=None):
     g = Graph()
     q, k = (g.input(random(2, 3, length, depth, dtype=dtype)) for length in (queries, keys))
@@ -104,6 +121,11 @@ HOPPER = [
     *case("*_norm__wgmma", normalised, 70, 200, 72),
     *case("*_norm__wgmma", normalised, 130, 96, 200, shared=True),
     *case("*_128x*team2x1*_norm__wgmma", normalised, 9000, 192, 576),
+    *case("*_rows1__wgmma", normalising, 70, 200, 72, precisions=BOTH),
+    *case("*team2x1*_rows1__wgmma", normalising, 30000, 96, 128, shared=True),
+    *case("*_128x192x*_rows4_shared__wgmma", normalising, 4500, 520, 768, precisions=BOTH),
+    *case("*_rows3__wgmma", normalising, 130, 96, 280, kind="softmax"),
+    *case("*_rows7__wgmma", normalising, 200, 64, 424, kind="length", shared=True),
     *case("attention*_128x208_*wgmma", attention, 197, 197, 64),
     *case("attention*_64x80_*wgmma", attention, 70, 230, 24, mask="padding"),
     *case("attention*wgmma", attention, 3000, 128, 64, 40, mask="causal"),
@@ -178,7 +200,7 @@ def random_problem(rng, dtype):
 
     grain = int(rng.choice([1, 8, 8, 8, 32]))
     many = int(rng.choice([1, 1, 3000]))  # enough tiles for persistent blocks, teams and pairs
-    match rng.integers(7):
+    match rng.integers(8):
         case 0:
             return matmul(dtype, size(300) + 4 * many, size(900, grain), size(700, grain))
         case 1:
@@ -189,6 +211,9 @@ def random_problem(rng, dtype):
         case 3:
             mask = [None, "padding", "causal"][rng.integers(3)]
             return attention(dtype, 1 + size(400), 1 + size(400), size(128, grain), size(128, grain), mask)
+        case 4:
+            kind = ["layer", "softmax", "length"][rng.integers(3)]
+            return normalising(dtype, size(300) + many, size(600, 8), 24 + size(900, 8), kind, rng.random() < 0.5)
     planar = rng.random() < 0.3
     kernel = [(3, 3), (3, 3), (1, 1), (5, 3), (2, 4), (7, 7)][rng.integers(6)]
     image = (size(3) + many // 200, size(4) if planar else size(130, grain), 16 + size(40), 16 + size(40))
@@ -228,6 +253,20 @@ def test_integer_products_are_exact(device, monkeypatch, kernel, dtype):
     want = np.einsum("nyxcij,mcij->nmyx", windows.astype(np.int32), w.astype(np.int32))
     quantised = np.clip(np.rint(want / 2048) + 3, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
     assert_close(list(engine.run(g.feeds).values()), [want, quantised])
+
+
+@pytest.mark.compile_gpu
+@pytest.mark.parametrize("kernel", ["*fit?__wgmma", "*split2__wgmma", "*_mma"])
+def test_long_fp8_sums_lose_nothing(device, monkeypatch, kernel):
+    monkeypatch.setenv("INGOT_CUDA_CANDIDATE", kernel)
+    e4m3 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN)
+    x, w = (np.abs(random(*shape)).astype(e4m3) for shape in ((130, 16400), (16400, 72)))
+    one, zero = np.float32(1), np.zeros((), e4m3)
+    g = Graph()
+    quantised = g.QuantizeLinear(g.input(x.astype(np.float32)), one, zero)
+    g.output(g.MatMul(g.DequantizeLinear(quantised, one, zero), g.DequantizeLinear(w, one, zero)))
+    (got,) = build(g, device, fp8=True).run(g.feeds).values()
+    assert np.abs(got / (x.astype(np.float64) @ w.astype(np.float64)) - 1).max() < 4e-3  # one long sum loses 3e-2
 
 
 @pytest.mark.parametrize("kernel", ["*wgmma", "*_mma"])

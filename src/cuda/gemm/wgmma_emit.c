@@ -132,6 +132,7 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
       {"RESIDENT_B", plan->resident_b},
       {"STAGES", plan->stages},
       {"STEP_SLABS", plan->step_slabs},
+      {"CARRY_STEPS", plan->carry_steps},
       {"A_STAGE_BYTES", plan->a_stage_bytes},
       {"B_OFFSET", plan->b_offset},
       {"STAGING_OFFSET", plan->staging_offset},

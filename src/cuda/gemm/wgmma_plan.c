@@ -5,6 +5,10 @@
 
 enum { MOST_STAGES = 12, LARGEST_BOX = 256, LARGEST_CLUSTER = 8, CLUSTER_NEIGHBOURHOOD = 16 };
 
+// Tensor cores keep only about 14 bits of a sum of FP8 products, and cut off the rest. Over this many products that is
+// still far less than the operands' own rounding.
+enum { LONGEST_FP8_SUM = 1024 };
+
 static int round_up(int64_t value, int multiple) { return (int)(ing_divide_up(value, multiple) * multiple); }
 
 static bool shape_patch(ing_wgmma_plan *plan) {
@@ -51,10 +55,11 @@ static bool shape_rows(ing_wgmma_plan *plan) {
 }
 
 static bool assign_registers(ing_wgmma_plan *plan) {
-  const int groups = plan->teams * plan->team_groups, sums = plan->blocks * plan->tile_n / 2;
+  const int groups = plan->teams * plan->team_groups, sums = plan->blocks * plan->tile_n / (plan->carry_steps ? 1 : 2);
+  const int all_reads = plan->blocks * plan->tile_n * plan->gemm->read_bytes / 8 + (plan->rows ? 32 : 0);
   const bool cells = plan->loader == ING_LOADER_CELLS;
   // Registers can be handed over only by whole warpgroups.
-  const bool is_short = groups == 2 ? sums > 96 : plan->team_groups == 3 && sums > 64;
+  const bool is_short = groups == 2 ? sums > 96 || sums + all_reads > 124 : plan->team_groups == 3 && sums > 64;
   const bool hand_over = is_short && plan->blocks_per_sm == 1 && !cells;
   plan->threads = 128 * groups + (hand_over || cells ? 128 : 64);
   plan->consumer_registers = !hand_over ? 0 : groups == 2 ? 232 : 152;
@@ -126,10 +131,15 @@ bool ing_wgmma_complete(const ing_gpu *gpu, ing_wgmma_plan *plan) {
     return false;
   if (plan->shares_a && (plan->abreast == 1 || plan->tile_m % (8 * plan->abreast))) return false;
   if (plan->rows && (plan->blocks > 2 || plan->blocks * plan->tile_n > 256)) return false;
-  if (!assign_registers(plan)) return false;
+
   if (!(ing_loader_is_patch(plan->loader) ? shape_patch(plan) : shape_rows(plan))) return false;
   plan->steps = ing_dim_divi(ing_gemm_slabs(plan->gemm, &plan->packing), plan->step_slabs);
   if (ing_dim_lower(plan->steps) < plan->split) return false;
+  if (plan->gemm->operand == ING_OPERAND_E4M3) {
+    const int most = (int)fmax(1, floor((double)LONGEST_FP8_SUM / (plan->step_slabs * plan->packing.row_bytes)));
+    plan->carry_steps = ing_dim_upper(plan->steps) > (int64_t)most * plan->split ? most : 0;
+  }
+  if (!assign_registers(plan)) return false;
 
   const double tiles = typical_tiles(plan), places = gpu->multiprocessors * plan->blocks_per_sm;
   if (plan->split > 1 && tiles * plan->split > places) return false;

@@ -57,6 +57,12 @@ ING_DEVICE float ing_fast_gelu(float x) {
   return fmaf(half, ing_approximate_tanh(x * slope), half);
 }
 
+// GELU times a scale, good to 3e-4 before the scale.
+ING_DEVICE float ing_coarse_gelu(float x, float scale) {
+  const float half = 0.5F * scale * x;
+  return fmaf(half, ing_approximate_tanh(x * fmaf(x * x, 3.470089e-2F, 0.800157F)), half);
+}
+
 // x rounded to the nearest even integer within small bounds, without a conversion instruction, which is slow.
 ING_DEVICE int ing_round_within(float x, float low, float high) {
   constexpr float SHIFTER = 0x1.8p23F;
@@ -78,6 +84,19 @@ template <class A, class B>
 constexpr bool ing_same = false;
 template <class A>
 constexpr bool ing_same<A, A> = true;
+
+// Stores floats as the bytes T, rounding and saturating. NaN becomes 0.
+template <class T>
+struct Rounding {
+  typedef typename T::Stored Stored;
+  typedef float Value;
+  static constexpr bool IS_SIGNED = ing_same<T, Type_i8>;
+  static ING_DEVICE Stored store(float value) { return (Stored)ing_push_bytes<IS_SIGNED>(value, 0, 0); }
+};
+template <class T>
+constexpr bool ing_rounds = false;
+template <class T>
+constexpr bool ing_rounds<Rounding<T>> = true;
 
 template <class To, class From>
 ING_DEVICE To ing_bit_cast(From from) {
@@ -139,6 +158,11 @@ struct Vector {
         vector.bits.word[i] = ing_bit_cast<unsigned>(T::store(values[i]));
       } else if constexpr (ing_same<T, Type_f16> && N > 1) {
         vector.bits.word[i / 2] = ing_pack_f16(values[i & ~1], values[i | 1]);
+      } else if constexpr (ing_rounds<T> && N > 1) {
+        const int last = N - 1 - i;
+        if (i % 2 == 0)
+          vector.bits.word[last / 4] =
+              ing_push_bytes<T::IS_SIGNED>(values[last - 1], values[last], vector.bits.word[last / 4]);
       } else if constexpr (ing_same<T, Type_f8e4m3>) {
         if (i % 2 == 0) vector.bits.word[i / 4] |= ing_pack_f8(values[i], N > 1 ? values[i + (N > 1)] : 0) << i % 4 * 8;
       } else {

@@ -41,15 +41,17 @@ struct Finisher : DirectFinisher {
 
   template <int J>
   static ING_DEVICE void trade(float (&parts)[4], unsigned staging, int rank) {
-    const unsigned box = mailbox(staging, threadIdx.x / 32 * REDUCTIONS + J), barrier = box + ABREAST * PARTS_BYTES;
+    const unsigned warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // so the compiler knows that lanes wait alike
+    const unsigned box = mailbox(staging, warp * REDUCTIONS + J), barrier = box + ABREAST * PARTS_BYTES;
     const unsigned place = box + threadIdx.x % 32 / 4 * 16;
     if (threadIdx.x % 32 == 0) barrier_expect(barrier, ABREAST * PARTS_BYTES);
 #pragma unroll
     for (int first = 0; first < ABREAST; first += 4) {
       const int block = first + threadIdx.x % 4;
-      if (block >= ABREAST) break;
-      send_to_block(address_in_block(place + rank * PARTS_BYTES, block), bits_of_four(parts),
-                    address_in_block(barrier, block));
+      if (first + 4 <= ABREAST || block < ABREAST) {
+        send_to_block(address_in_block(place + rank * PARTS_BYTES, block), bits_of_four(parts),
+                      address_in_block(barrier, block));
+      }
     }
     barrier_wait(barrier, 0);
 #pragma unroll

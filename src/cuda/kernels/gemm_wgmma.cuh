@@ -112,9 +112,33 @@ ING_DEVICE void release_stage(const Work &work, int stage) {
   }
 }
 
+// Tensor cores add FP8 products with few bits, so every CARRY_STEPS steps the sums are moved to true FP32.
+struct Carry {
+  Sum sums[CARRY_STEPS ? BLOCKS * GROUPS * 16 : 1] = {};
+
+  static ING_DEVICE bool is_afresh(int step) {
+    return CARRY_STEPS ? step % (CARRY_STEPS + !CARRY_STEPS) == 0 : step == 0;
+  }
+
+  template <bool BACK>
+  ING_DEVICE void move(Fragment<BLOCKS, GROUPS> &fragment) {
+#pragma unroll
+    for (int i = 0; CARRY_STEPS && i < BLOCKS * GROUPS * 16; i++) {
+      Sum &sum = fragment.sums[i / (GROUPS * 16)][i % (GROUPS * 16)];
+      (BACK ? sum : sums[i]) = sum + sums[i];
+    }
+  }
+};
+
+ING_DEVICE void wait_for_sums(Fragment<BLOCKS, GROUPS> &fragment) {
+  wgmma_wait<0>();
+#pragma unroll
+  for (int block = 0; block < BLOCKS; block++) pin_registers(fragment.sums[block]);
+}
+
 // Issues a tile's multiplications, and returns the stage that the last of them still reads.
 ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, int first_block, Prologue &prologue,
-                             Fragment<BLOCKS, GROUPS> &fragment) {
+                             Fragment<BLOCKS, GROUPS> &fragment, Carry &carry) {
   int previous = 0;
 #pragma unroll 1
   for (int step = 0; step < work.steps; step++, cursor.advance()) {
@@ -129,7 +153,7 @@ ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, i
 #pragma unroll
       for (int block = 0; block < BLOCKS; block++) {
         multiply(fragment.sums[block], a + (block * Tile::BLOCK_PITCH + Tile::slab_offset(slab) + along),
-                 b + (slab * SLAB_BYTES + along), i > 0 || step > 0);
+                 b + (slab * SLAB_BYTES + along), i > 0 || !Carry::is_afresh(step));
       }
     }
     wgmma_commit();
@@ -139,6 +163,10 @@ ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, i
     // Any earlier, and the assembler would put this between the multiplications, which would then wait for it.
     prologue.beside_multiply(work.a(cursor.stage));
     previous = cursor.stage;
+    if (CARRY_STEPS && Carry::is_afresh(step + 1) && step + 1 < work.steps) {
+      wait_for_sums(fragment);
+      carry.move<false>(fragment);
+    }
   }
   return previous;
 }
@@ -161,14 +189,14 @@ ING_DEVICE void consume(const Params &p, const Work &work, int warpgroup) {
     if (RESIDENT_B && turn == team) barrier_wait(work.b_resident(), 0);
     // A barrier's parity tells only this lap from the last, so a team must not look at the ring before its turn.
     if (TEAMS > 1 && turn > 0) named_barrier_wait(1 + team, 2 * TEAM_THREADS);
+    Carry carry;
     const int last =
-        multiply_tile(p, work, Cursor(turn * work.steps), warpgroup % TEAM_GROUPS * BLOCKS, prologue, fragment);
+        multiply_tile(p, work, Cursor(turn * work.steps), warpgroup % TEAM_GROUPS * BLOCKS, prologue, fragment, carry);
     if (TEAMS > 1 && index + work.tile_stride < work.tiles)
       named_barrier_arrive(1 + (team + 1) % TEAMS, 2 * TEAM_THREADS);
-    wgmma_wait<0>();
-#pragma unroll
-    for (int block = 0; block < BLOCKS; block++) pin_registers(fragment.sums[block]);
+    wait_for_sums(fragment);
     release_stage(work, last);
+    carry.move<true>(fragment);
     prologue.after_multiply(p, fragment);
     finisher.finish(p, fragment, work.shared + STAGING_OFFSET, work.delivered(), work.rank);
     if (SPLIT * ABREAST > 1) break;

@@ -79,6 +79,18 @@ ING_DEVICE unsigned ing_pack_f16(float low, float high) {
 #endif
 }
 
+// Shifts `word` up by two bytes, and fills those with two values, rounded and saturated. It is one instruction from
+// sm_86.
+template <bool SIGNED>
+ING_DEVICE unsigned ing_push_bytes(float low, float high, unsigned word) {
+  if constexpr (SIGNED) {
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+  } else {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+  }
+  return word;
+}
+
 // Two float8 (E4M3) values in the low half of a word. Packing saturates; widening gives two float16 values.
 #if __CUDA_ARCH__ >= 890
 ING_DEVICE unsigned ing_pack_f8(float low, float high) {
