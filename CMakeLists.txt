@@ -11,7 +11,7 @@ include(cmake/dependencies.cmake)
 
 # The library's code, compiled once for both forms below. A back end builds its own kernels/ folder.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/[a-z]+/kernels/")
+list(FILTER library_sources EXCLUDE REGEX "/src/[a-z]+/(kernels|worker)/")
 add_library(ingot_objects OBJECT ${library_sources})
 target_include_directories(ingot_objects PUBLIC include src)
 target_compile_definitions(ingot_objects PUBLIC INGOT_BUILD_VERSION="${PROJECT_VERSION}")

@@ -137,6 +137,28 @@ static void apply_memory(const settings *s, ingot_options *options) {
   check(ingot_options_set(options, INGOT_OPTION_WORKSPACE_BYTES, workspace));
 }
 
+static void apply_tactic_sources(const settings *s, ingot_options *options) {
+  static const struct {
+    const char *name;
+    int bit;
+  } sources[] = {{"cublasLt", INGOT_TACTIC_CUBLAS_LT}, {"cublas_lt", INGOT_TACTIC_CUBLAS_LT},
+                 {"cudnn", INGOT_TACTIC_CUDNN},        {"cublas"},
+                 {"edge_mask_convolutions"},           {"jit_convolutions"}};
+  const strings items = split(s->tactic_sources ? s->tactic_sources : "", ',');
+  int bits = 0;
+  for (int i = 0; i < items.count; i++) {
+    const char *item = items.items[i];
+    if (*item != '+' && *item != '-') fail("write +cublasLt or -cudnn", "--tacticSources: '%s' has no sign", item);
+    int k = 0;
+    while (k < ING_COUNT_OF(sources) && strcasecmp(item + 1, sources[k].name) != 0) k++;
+    if (k == ING_COUNT_OF(sources))
+      fail("Ingot can use cublasLt and cudnn", "--tacticSources: there is no '%s'", item + 1);
+    if (*item == '+' && !sources[k].bit) log_warning("--tacticSources=%s has no effect.", item);
+    bits = *item == '+' ? bits | sources[k].bit : bits & ~sources[k].bit;
+  }
+  check(ingot_options_set(options, INGOT_OPTION_TACTIC_SOURCES, bits));
+}
+
 static void apply_marks(const settings *s, ingot_model *model, ingot_options *options) {
   const strings names = s->mark_all_debug ? computed_tensors(describe_graph(open_editor(model))) : s->marked;
   ing_table outputs = {.arena = arena};
@@ -159,6 +181,7 @@ void apply_build_flags(const settings *s, ingot_model *model, ingot_options *opt
   check(ingot_options_set(options, INGOT_OPTION_STRIP_WEIGHTS, s->strip_weights));
   apply_marks(s, model, options);
   apply_memory(s, options);
+  apply_tactic_sources(s, options);
   apply_shapes(s, model, options);
   apply_formats(model, options, true, s->input_formats);
   apply_formats(model, options, false, s->output_formats);

@@ -82,6 +82,8 @@ ingot_options *make_options(const settings *s, ingot_model *model) {
                                      (void *)s};
   ingot_options_set_callbacks(options, &callbacks);
   if (s->no_cache) check(ingot_options_set(options, INGOT_OPTION_DISK_CACHE, 0));
+  check(ingot_options_set(options, INGOT_OPTION_TIMING_RUNS, s->timing_runs));
+  check(ingot_options_set(options, INGOT_OPTION_REQUIRE_TIMINGS, s->requires_timings));
   load_plugins(s->plugins, options);
   if (model) apply_build_flags(s, model, options);
   return options;

@@ -23,9 +23,9 @@ typedef struct settings {
   bool no_probe;
   const char *precision_constraints, *layer_precisions, *layer_output_types;
   // Builder
-  const char *mem_pool_size, *workspace, *timing_cache, *profiling_verbosity;
-  int optimization_level;
-  bool no_cache, monitor_memory, strip_weights, dump_refit;
+  const char *mem_pool_size, *workspace, *timing_cache, *tactic_sources, *profiling_verbosity;
+  int optimization_level, timing_runs;
+  bool requires_timings, no_cache, monitor_memory, strip_weights, dump_refit;
   const char *refit_from, *mark_debug;
   bool mark_all_debug;
   strings marked;  // the tensors that --markDebug names

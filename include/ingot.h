@@ -250,11 +250,17 @@ typedef enum ingot_option {
   INGOT_OPTION_DISK_CACHE,          // 0 or 1: keep kernel timings and code in the user's cache folder. Default 1
   INGOT_OPTION_INT32_IO,            // 0 or 1: int64 inputs and outputs are int32, as in TensorRT 8. Default 0
   INGOT_OPTION_PROBE,  // 0 or 1: under FP16, run the model once on the CPU to find what would overflow. Default 1
-  INGOT_OPTION_OBEY_PRECISION,  // 0 or 1: a node that is asked to be int8 and cannot be fails the build. Default 0
-  INGOT_OPTION_STRIP_WEIGHTS,   // 0 or 1: a saved engine leaves its model out, so loading needs it. Default 0
-  INGOT_OPTION_FP8,             // 0 or 1: without INT8, layers whose input has a scale multiply float8. Default 0
+  INGOT_OPTION_OBEY_PRECISION,   // 0 or 1: a node that is asked to be int8 and cannot be fails the build. Default 0
+  INGOT_OPTION_STRIP_WEIGHTS,    // 0 or 1: a saved engine leaves its model out, so loading needs it. Default 0
+  INGOT_OPTION_FP8,              // 0 or 1: without INT8, layers whose input has a scale multiply float8. Default 0
+  INGOT_OPTION_TACTIC_SOURCES,   // ingot_tactic_source bits: whose kernels are timed beside Ingot's own. Default 0
+  INGOT_OPTION_TIMING_RUNS,      // 1 to 1000: the runs behind the time of each kernel that comes close. Default 8
+  INGOT_OPTION_REQUIRE_TIMINGS,  // 0 or 1: the build fails if it would have to time a kernel. Default 0
   INGOT_OPTION_COUNT,
 } ingot_option;
+
+// The bits are TensorRT's. Its others, up to 16, are accepted and have no effect.
+typedef enum ingot_tactic_source { INGOT_TACTIC_CUBLAS_LT = 2, INGOT_TACTIC_CUDNN = 4 } ingot_tactic_source;
 
 typedef enum ingot_severity { INGOT_WARNING, INGOT_INFO, INGOT_VERBOSE } ingot_severity;
 

@@ -71,6 +71,8 @@ typedef struct ingot_trt_config {
   size_t workspace_bytes;  // 0 is no limit
   const ingot_trt_profile *profiles;
   int profile_count;
+  uint16_t tactic_sources;  // a bit for each TacticSource
+  uint16_t timing_runs;     // below 2, the default
   // Each of these may be NULL.
   const ingot_trt_profile *calibration_profile;
   const ingot_trt_calibrator *calibrator;

@@ -162,21 +162,21 @@ class IBuilderConfig : public detail::Object, public detail::Flags<BuilderFlag> 
   }
   ITimingCache const *getTimingCache() const noexcept { return mTimingCache; }
 
-  // These three have no effect.
+  // kCUBLAS_LT and kCUDNN have an effect.
   bool setTacticSources(TacticSources sources) noexcept {
     mTacticSources = sources;
     return true;
   }
   TacticSources getTacticSources() const noexcept { return mTacticSources; }
-  void setPreviewFeature(PreviewFeature, bool) noexcept {}
+  void setPreviewFeature(PreviewFeature, bool) noexcept {}  // has no effect
 
   INGOT_TRT_SETTING(int32_t, BuilderOptimizationLevel, 3);
   INGOT_TRT_SETTING(IInt8Calibrator *, Int8Calibrator, nullptr);
   INGOT_TRT_SETTING(IProgressMonitor *, ProgressMonitor, nullptr);
   INGOT_TRT_SETTING(DeviceType, DefaultDeviceType, DeviceType::kGPU);
   INGOT_TRT_SETTING(EngineCapability, EngineCapability, EngineCapability::kSTANDARD);
-  // Nor have these.
-  INGOT_TRT_SETTING(int32_t, AvgTimingIterations, 1);
+  INGOT_TRT_SETTING(int32_t, AvgTimingIterations, 1);  // 1 leaves it to Ingot
+  // These have no effect.
   INGOT_TRT_SETTING(int32_t, DLACore, -1);
   INGOT_TRT_SETTING(HardwareCompatibilityLevel, HardwareCompatibilityLevel, HardwareCompatibilityLevel::kNONE);
   INGOT_TRT_SETTING(int32_t, MaxAuxStreams, -1);
@@ -274,6 +274,8 @@ class IBuilder : public detail::EngineMaker {
     config.wants_safety = given.getEngineCapability() == EngineCapability::kSAFETY;
     config.optimization_level = given.getBuilderOptimizationLevel();
     config.workspace_bytes = given.getMemoryPoolLimit(MemoryPoolType::kWORKSPACE);
+    config.tactic_sources = static_cast<uint16_t>(given.getTacticSources());
+    config.timing_runs = static_cast<uint16_t>(std::min(std::max(given.getAvgTimingIterations(), 1), 0xffff));
     config.profiles = profiles.data();
     config.profile_count = static_cast<int>(profiles.size());
     config.calibration_profile = given.mCalibrationProfile ? &calibrationProfile : nullptr;

@@ -101,6 +101,14 @@ def calibrate(
     return _native.calibrator_write(calibrator, _METHODS.index(method), percentile)
 
 
+def _tactic_bits(names: Iterable[str]) -> int:
+    bits = {"cublaslt": 2, "cudnn": 4}
+    try:
+        return sum({bits[name.lower()] for name in ([names] if isinstance(names, str) else names)})
+    except KeyError as error:
+        raise InvalidArgumentError(f"there is no tactic source {error}", 'name "cublasLt" or "cudnn"') from None
+
+
 def build(
     model: Path | Bytes | ModelProto,
     *,
@@ -124,6 +132,7 @@ def build(
     plugins: Iterable[Path] = (),
     optimization_level: int = 3,
     workspace: int = 0,
+    tactic_sources: Iterable[str] = (),
     timing_cache: Path | None = None,
     disk_cache: bool = True,
     progress: Progress | None = None,
@@ -154,6 +163,7 @@ def build(
         plugins: Libraries that add operators through Ingot's C plugin API.
         optimization_level: From 0, where no kernel is timed, to 5.
         workspace: The most scratch memory that one kernel may take, in bytes; 0 is no limit.
+        tactic_sources: Libraries whose kernels are timed too, where they are installed: "cublasLt" and "cudnn".
         timing_cache: A file of kernel timings, which is read if it exists and then written.
         disk_cache: Whether to keep kernel timings and code in the user's cache folder.
         progress: Called as ``progress(phase, done, total)``. Returning False cancels the build.
@@ -166,6 +176,7 @@ def build(
     numbers = {"fp16": fp16, "bf16": bf16, "tf32": tf32, "int8": int8, "fp8": fp8, "disk_cache": disk_cache}
     for name, number in {**numbers, "optimization_level": optimization_level, "workspace": workspace}.items():
         _native.options_set(options, name, number)
+    _native.options_set(options, "tactic_sources", _tactic_bits(tactic_sources))
     for index, ranges in enumerate([shapes, *profiles] if shapes else profiles or [{}]):
         _set_ranges(options, index, ranges, of_values=False)
         _set_ranges(options, index, values or {}, of_values=True)

@@ -79,7 +79,7 @@ def trt_check_range(given: _Range, /) -> None: ...
 def trt_build(
     network: Handle,
     callbacks: object,
-    settings: tuple[int, bool, bool, bool, bool, int, int, int],
+    settings: tuple[int, bool, bool, bool, bool, int, int, int, int, int],
     profiles: tuple[tuple[_Range, ...], ...],
     cache: object,
     algorithm: int,

@@ -107,10 +107,11 @@ FUNCTION(trt_build) {
   unsigned long long workspace = 0;
   ingot_trt_config config = {.keep_going = check_signals};
   ingot_trt_calibrator calibrator = {0, read_cache, get_batch, write_cache};
-  if (!PyArg_ParseTuple(args, "O&O(IO&O&O&O&iiK)O!Oi", to_network, &network, &callbacks, &config.flags, to_bool,
+  if (!PyArg_ParseTuple(args, "O&O(IO&O&O&O&iiKHH)O!Oi", to_network, &network, &callbacks, &config.flags, to_bool,
                         &config.is_strongly_typed, to_bool, &config.int32_io, to_bool, &config.wants_dla, to_bool,
-                        &config.wants_safety, &config.optimization_level, &config.threads, &workspace, &PyTuple_Type,
-                        &given_profiles, &cache, &calibrator.algorithm) ||
+                        &config.wants_safety, &config.optimization_level, &config.threads, &workspace,
+                        &config.tactic_sources, &config.timing_runs, &PyTuple_Type, &given_profiles, &cache,
+                        &calibrator.algorithm) ||
       (cache != Py_None && !to_cache(cache, (void *)&config.timing_cache))) {
     return NULL;
   }

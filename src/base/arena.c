@@ -166,3 +166,19 @@ void *ing_arena_grow(ing_arena *arena, void *items, int count, int *capacity, si
   *capacity = larger;
   return moved;
 }
+
+ing_status ing_in_new_arena(ing_arena **arena, void (*body)(void *state), void *state) {
+  ING_TRY(ing_arena_create(arena));
+  ing_status status = ing_catch(*arena, body, state);
+  if (status) {
+    ing_arena_destroy(*arena);
+    *arena = NULL;
+  }
+  return status;
+}
+
+ing_status ing_in_scratch_arena(ing_arena **arena, void (*body)(void *state), void *state) {
+  ING_TRY(ing_in_new_arena(arena, body, state));
+  ing_arena_destroy(*arena);
+  return ING_OK;
+}

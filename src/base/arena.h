@@ -18,6 +18,10 @@ void ing_arena_destroy(ing_arena *arena);  // runs the deferred calls, last firs
 ing_status ing_catch(ing_arena *arena, void (*body)(void *state), void *state);
 _Noreturn void ing_raise(ing_arena *arena, ing_status status);
 void ing_raise_if(ing_arena *arena, ing_status status);
+// Creates `*arena` and runs body(state) in it. If that fails, the arena is destroyed and `*arena` is NULL.
+ing_status ing_in_new_arena(ing_arena **arena, void (*body)(void *state), void *state);
+// Runs body(state) in an arena that lasts only as long as the call.
+ing_status ing_in_scratch_arena(ing_arena **arena, void (*body)(void *state), void *state);
 
 // These raise when memory runs out. Memory is cleared, and aligned to 16 bytes (64 from 256 bytes up).
 void *ing_arena_alloc(ing_arena *arena, size_t count, size_t size);

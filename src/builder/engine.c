@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "engine/timing_cache.h"
 #include "engine/types.h"
 
@@ -116,7 +117,7 @@ static void describe(ingot_engine *engine, const char *name) {
 void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_options, const ing_log *log) {
   ing_arena *arena = engine->arena;
   engine->options = ing_options_decode(arena, engine->encoded_options);
-  engine->options->values[INGOT_OPTION_DISK_CACHE] = ingot_options_get(caller_options, INGOT_OPTION_DISK_CACHE);
+  ing_take_call_options(engine->options, caller_options);
 
   ing_onnx_model *model = ing_source_parse(arena, &engine->source);
   ing_onnx_prepare(arena, model);
@@ -130,6 +131,7 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
   ing_make_profiles(engine);
   engine->cache = ing_stage_cache_create(arena, engine->flow->position_count);
   for (int p = 0; p < engine->info.profile_count; p++) {
+    engine->profiles[p].started = ing_seconds();
     ing_compile_profile(engine, &engine->profiles[p], log);
     ing_rehearse(engine, &engine->profiles[p], log);
   }

@@ -14,6 +14,7 @@ typedef struct ing_input_limits {
 
 typedef struct ing_profile {
   ing_input_limits *inputs;
+  double started;                // its build, by ing_seconds
   ing_stage *first_stage;        // NULL if the inputs' types and ranks are not known until a run
   const ing_forecast **outputs;  // NULL for each that has none
 } ing_profile;

@@ -281,7 +281,8 @@ void ing_compile_profile(ingot_engine *engine, ing_profile *profile, const ing_l
                                      engine->device,
                                      engine->options,
                                      engine->store,
-                                     log};
+                                     log,
+                                     .started = profile->started};
   ing_raise_if(engine->arena, ing_compile_stage(&request, &profile->first_stage));
   ing_arena_defer(engine->arena, release_stage, profile->first_stage);
 }

@@ -13,7 +13,7 @@ typedef struct rehearsal {
   const ing_forecast **frame;
   int dry_runs;  // while there are any, stages are lowered and dropped
   int budget;    // of stages, since loops within loops multiply the dry runs
-
+  double started;
 } rehearsal;
 
 static bool rehearse_block(rehearsal *job, const ing_block *block, int start);
@@ -188,15 +188,24 @@ static bool rehearse_op(rehearsal *job, const ing_op *op) {
 // A stage that cannot be compiled may lie in a branch that no run takes, so that is no reason to refuse the model.
 static ing_stage *compile_ahead(rehearsal *job, const ing_block *block, int start) {
   const ingot_engine *engine = job->engine;
-  const ing_stage_request request = {
-      engine->flow,     block,           start,         ing_forecast_importer(&job->forecaster),
-      engine->device,   engine->options, engine->store, job->log,
-      job->dry_runs > 0};
+  const ing_stage_request request = {engine->flow,
+                                     block,
+                                     start,
+                                     ing_forecast_importer(&job->forecaster),
+                                     engine->device,
+                                     engine->options,
+                                     engine->store,
+                                     job->log,
+                                     job->dry_runs > 0,
+                                     .started = job->started};
   ing_stage *stage = NULL;
   ing_status status = job->budget-- > 0 ? ing_compile_stage(&request, &stage) : ING_OK;
   if (!status) return stage;
   const ing_code code = ing_status_code(status);
-  if (code == ING_OUT_OF_MEMORY || code == ING_CANCELLED || code == ING_DEVICE_ERROR) ing_raise(engine->arena, status);
+  const bool is_cache_miss = code == ING_INVALID_ARGUMENT && engine->options->values[INGOT_OPTION_REQUIRE_TIMINGS];
+  if (code == ING_OUT_OF_MEMORY || code == ING_CANCELLED || code == ING_DEVICE_ERROR || is_cache_miss) {
+    ing_raise(engine->arena, status);
+  }
   const bool is_always_reached = block == engine->flow->main;
   ing_log_message(job->log, is_always_reached ? ING_LOG_WARNING : ING_LOG_VERBOSE,
                   "a run that gets this far may fail: %s", ing_status_message(status));
@@ -246,8 +255,12 @@ void ing_rehearse(ingot_engine *engine, ing_profile *profile, const ing_log *log
   profile->outputs = ING_NEW(engine->arena, const ing_forecast *, main->outputs.count);
   if (!first) return;
   const ing_forecast **frame = ING_NEW(engine->arena, const ing_forecast *, engine->flow->slots.count);
-  rehearsal job = {
-      engine, log, {engine->arena, engine->flow, frame}, frame, .budget = 16 * engine->flow->position_count};
+  rehearsal job = {engine,
+                   log,
+                   {engine->arena, engine->flow, frame},
+                   frame,
+                   .budget = 16 * engine->flow->position_count,
+                   .started = profile->started};
   if (!ing_forecast_exports(&job.forecaster, first, true)) return;
   if (first->end < main->ops.count && (!first->host_follows || rehearse_op(&job, &main->ops.items[first->end]))) {
     rehearse_block(&job, main, first->end + first->host_follows);

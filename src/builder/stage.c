@@ -110,6 +110,11 @@ static void compile(void *state) {
       .allow_tf32 = values[INGOT_OPTION_TF32],
       .effort = (int)values[INGOT_OPTION_OPTIMIZATION_LEVEL],
       .workspace_limit = (size_t)values[INGOT_OPTION_WORKSPACE_BYTES],
+      .timing_runs = (int)values[INGOT_OPTION_TIMING_RUNS],
+      .requires_timings = request->started && values[INGOT_OPTION_REQUIRE_TIMINGS],
+      .tactic_sources = (unsigned)values[INGOT_OPTION_TACTIC_SOURCES],
+      .started = request->started,
+      .more_stages_follow = request->block != request->flow->main || stage->end < request->block->ops.count,
       .store = request->store,
       .log = request->log,
   };

@@ -86,6 +86,7 @@ typedef struct ing_stage_request {
   const ing_log *log;
   bool lower_only;       // the stage cannot be run
   bool assumes_nothing;  // see ing_graph's may_assume
+  double started;        // when the profile's build began, by ing_seconds; 0 during a run
 } ing_stage_request;
 
 ing_status ing_compile_stage(const ing_stage_request *request, ing_stage **out_stage);

@@ -97,7 +97,7 @@ int ing_cuda_take_fault(ing_queue *base, const ing_program **out_program) {
 
 static char *address_of(const void *state, const ing_memory *memory) {
   const cuda_binding *b = state;
-  return memory->weights ? b->program->weights + memory->offset : b->given[memory->buffer];
+  return memory->weights ? b->program->weights.start + memory->offset : b->given[memory->buffer];
 }
 
 static ing_status check_sizes(const cuda_binding *b, const ing_plan *plan) {

@@ -9,7 +9,7 @@
 ing_key ing_cover_key(const ing_offer *base, const ing_device *device, const ing_plan_list *like) {
   const ing_compile_options *options = base->options;
   const int64_t settings[] = {options->effort, options->allow_tf32, (int64_t)options->workspace_limit,
-                              base->gpu->has_wgmma};
+                              base->gpu->has_wgmma, options->tactic_sources};
   ing_key key = ing_key_add((ing_key){0}, settings, sizeof settings);
   key = ing_key_add_text(ing_key_add_text(key, device->name), ing_kernel_header_digest);
   static const char *const switches[] = {"INGOT_CUDA_CANDIDATE", "INGOT_CUDA_KERNEL", "INGOT_CUDA_SKIP"};

@@ -28,3 +28,14 @@ add_custom_command(OUTPUT ${cuda_embedded}
                            -P ${CMAKE_CURRENT_LIST_FILE}
                    DEPENDS ${cuda_headers} ${CMAKE_CURRENT_LIST_FILE} VERBATIM)
 target_sources(ingot_objects PRIVATE ${cuda_embedded})
+
+# The program that runs NVRTC for the library, which looks for it in its own folder.
+add_executable(ingot-nvrtc ${CMAKE_CURRENT_LIST_DIR}/worker/main.c)
+target_link_libraries(ingot-nvrtc PRIVATE ingot_static)
+target_link_options(ingot-nvrtc PRIVATE LINKER:--as-needed)
+set_target_properties(ingot-nvrtc PROPERTIES BUILD_RPATH "$ORIGIN" INSTALL_RPATH "$ORIGIN")
+if(SKBUILD)
+  install(TARGETS ingot-nvrtc RUNTIME DESTINATION ingotrt/lib COMPONENT wheel)
+else()
+  install(TARGETS ingot-nvrtc RUNTIME DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()

@@ -2,19 +2,15 @@
 #include "cuda/driver.h"
 
 #include <dlfcn.h>
-#include <string.h>
 #include <unistd.h>
 
+#include "cuda/libraries.h"
 #include "schedule/backend.h"
 
 static const char *const driver_library = "libcuda.so.1";
 
-static const struct {
-  const char *symbol;
-  size_t offset;
-  bool required;
-} entry_points[] = {
-#define ING_DESCRIBE(member, symbol, required, parameters) {#symbol, offsetof(ing_cuda_driver, member), required},
+static const ing_entry_point entry_points[] = {
+#define ING_DESCRIBE(member, symbol, required, parameters) {#symbol, offsetof(ing_cuda_driver, member), !(required)},
     ING_CU_FUNCTIONS(ING_DESCRIBE)
 #undef ING_DESCRIBE
 };
@@ -25,14 +21,7 @@ static ing_status load_entry_points(ing_cuda_driver *driver) {
     return ing_with_remedy(ing_error(ING_DEVICE_ERROR, "cannot load the NVIDIA driver: %s", dlerror()),
                            "install the driver (in a container, start it with --gpus all), or use --device=cpu");
   }
-  const char *missing = NULL;
-  for (int i = 0; i < ING_COUNT_OF(entry_points); i++) {
-    void *address = dlsym(library, entry_points[i].symbol);
-    memcpy((char *)driver + entry_points[i].offset, (const void *)&address, sizeof(address));
-    if (!address && entry_points[i].required) {
-      missing = entry_points[i].symbol;
-    }
-  }
+  const char *missing = ing_load_entry_points(library, entry_points, ING_COUNT_OF(entry_points), driver);
   dlclose(library);
   if (missing) {
     return ing_with_remedy(ing_error(ING_DEVICE_ERROR, "the NVIDIA driver is too old: it has no %s", missing),

@@ -62,6 +62,8 @@ typedef struct ing_plan {
   ING_LIST(ing_dim) unbounded;  // otherwise: sizes that must turn out to be below ING_NARROW_INDEX_LIMIT
 } ing_plan;
 
+typedef ING_LIST(ing_plan *) ing_plan_list;
+
 typedef struct ing_offer_state {
   ing_candidate_list candidates;
   ing_plan *plan;  // being emitted
@@ -81,6 +83,11 @@ ing_candidate_list ing_collect_candidates(const ing_offer *base, int task_index)
 
 // Emits a candidate. A trial leaves the schedule as it was; otherwise its scratch stays.
 ing_plan *ing_emit_plan(const ing_offer *base, int task_index, const ing_candidate *candidate, bool trial);
+
+// Tells the schedule that the plan runs its tasks as one.
+void ing_join_tasks(ing_schedule *schedule, const ing_plan *plan);
+// Makes the reversible launches of consecutive plans take turns in direction.
+void ing_choose_directions(const ing_plan_list *plans);
 
 // Lays out Params, and puts its definition and common.cuh before the source.
 void ing_finish_launch(ing_launch *launch);

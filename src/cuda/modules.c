@@ -1,23 +1,16 @@
 // Finds, compiles and loads device code.
 #include "cuda/modules.h"
 
-#include <pthread.h>
-#include <stdatomic.h>
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "base/parallel.h"
 
-static void release_modules(void *resource) {
-  ing_modules *modules = resource;
-  bool pushed = false;
-  const ing_status status = ing_cuda_enter(modules->device, &pushed);
-  if (!status) {
-    ing_unload_modules(modules);
-  }
-  ing_status_free(ing_cuda_leave(modules->device, pushed, status));
-}
+#define PROGRESS_SECONDS 0.1
+
+static void release_modules(void *modules) { ing_unload_modules(modules); }
 
 ing_modules *ing_create_modules(ing_arena *arena, ing_cuda_device *device, const ing_compile_options *options) {
   ing_modules *modules = ING_NEW(arena, ing_modules, 1);
@@ -33,7 +26,7 @@ ing_module *ing_find_module(ing_modules *modules, const char *source, bool prefe
   ing_module *module = ing_table_find(&modules->by_key, &key, sizeof(key));
   if (!module) {
     module = ING_NEW(modules->arena, ing_module, 1);
-    *module = (ing_module){.key = key, .source = source, .prefers_cache = prefers_cache};
+    *module = (ing_module){.key = key, .job = {source, module}, .prefers_cache = prefers_cache};
     ing_store_find(modules->options->store, ING_BLOB_CODE, key, &module->cubin);
     *ing_table_slot(&modules->by_key, &key, sizeof(key)) = module;
     ING_PUSH(modules->arena, modules->all, module);
@@ -41,92 +34,92 @@ ing_module *ing_find_module(ing_modules *modules, const char *source, bool prefe
   return module;
 }
 
+void ing_find_modules(ing_modules *modules, const ing_plan *plan) {
+  for (int i = 0; i < plan->launches.count; i++) {
+    const ing_launch *launch = plan->launches.items[i];
+    launch->params->module = ing_find_module(modules, ing_text_string(&launch->source), launch->prefers_cache);
+  }
+}
+
 void ing_dump_module(const ing_modules *modules, const ing_module *module, const char *name) {
   const ing_log *log = modules->options->log;
   if (log && log->dump) {
-    log->dump(log->user, ing_arena_format(modules->arena, "%s.cu", name), module->source);
+    log->dump(log->user, ing_arena_format(modules->arena, "%s.cu", name), module->job.source);
   }
 }
 
-enum { MOST_COMPILERS = 8 };
+static void free_status(void *status) { ing_status_free(status); }
 
-typedef struct batch {
-  const ing_modules *modules;
-  ing_module_list missing;
-  ing_status *failures;
-  int required;
-  double deadline;
-  _Atomic double last_seconds;  // that a source took: the next one has to end in time, not just start
-  pthread_t caller;
-} batch;
+static bool is_missing(const ing_module *module) { return !module->cubin.bytes && !module->failure; }
 
-static ing_status compile_one(void *state, int index) {
-  batch *b = state;
-  const ing_compile_options *options = b->modules->options;
-  const double start = ing_seconds();
-  if (index >= b->required && start + b->last_seconds > b->deadline) {
-    return ING_OK;
+static void take_result(ing_modules *modules, ing_compile_job *job) {
+  ing_module *module = job->owner;
+  ing_store *store = modules->options->store;
+  if (job->status && ing_status_code(job->status) == ING_INTERNAL) {
+    ing_arena_defer(modules->arena, free_status, job->status);
+    module->failure = ing_status_message(job->status);
+    return;
   }
-  if (pthread_equal(pthread_self(), b->caller)) {
-    ING_TRY(ing_log_progress(options->log, "compiling kernels", index, b->missing.count));
-  }
-  ing_module *module = b->missing.items[index];
-  char *cubin = NULL;
-  size_t size = 0;
-  ing_status status = ing_nvrtc_compile(b->modules->nvrtc, module->source, &cubin, &size);
-  b->last_seconds = ing_seconds() - start;
-  if (status && ing_status_code(status) == ING_INTERNAL) {
-    b->failures[index] = status;
-    return ING_OK;
-  }
-  status = status ? status : ing_store_add(options->store, ING_BLOB_CODE, module->key, cubin, size);
-  ing_free(cubin);
-  ing_store_find(options->store, ING_BLOB_CODE, module->key, &module->cubin);
-  return status;
+  const ing_status status =
+      job->status ? job->status : ing_store_add(store, ING_BLOB_CODE, module->key, job->cubin, job->size);
+  ing_free(job->cubin);
+  ing_raise_if(modules->arena, status);
+  ing_store_find(store, ING_BLOB_CODE, module->key, &module->cubin);
 }
 
-static void free_failures(void *resource) {
-  const batch *b = resource;
-  for (int i = 0; i < b->missing.count; i++) {
-    ing_status_free(b->failures[i]);
+static ing_compilers *compilers_of(ing_modules *modules) {
+  const ing_cuda_device *device = modules->device;
+  if (!modules->compilers) {
+    modules->compilers = ing_create_compilers(
+        modules->arena, ing_open_nvrtc(modules->arena, getenv("INGOT_NVRTC"), device->gpu.sm, device->driver_version));
   }
+  return modules->compilers;
 }
 
 void ing_compile_modules(ing_modules *modules, const ing_module_list *wanted, int required, double seconds) {
-  ing_arena *arena = modules->arena;
+  const ing_log *log = modules->options->log;
   const double start = ing_seconds();
-  batch *b = ING_NEW(arena, batch, 1);
-  *b = (batch){.modules = modules, .deadline = start + seconds, .caller = pthread_self()};
+  const int call = ++modules->compile_calls;
+  ING_LIST(ing_compile_job *) jobs = {0};
+  int required_left = 0;
   for (int i = 0; i < wanted->count; i++) {
     ing_module *module = wanted->items[i];
-    if (!module->cubin.bytes && !module->failure && !module->queued) {
-      module->queued = true;
-      ING_PUSH(arena, b->missing, module);
-      b->required += i < required;
+    if (is_missing(module) && module->queued_in != call) {
+      module->queued_in = call;
+      module->is_required = i < required;
+      required_left += module->is_required;
+      ING_PUSH(modules->arena, jobs, &module->job);
     }
   }
-  if (b->missing.count == 0) {
+  if (jobs.count > 0 || modules->compilers) {
+    ing_queue_jobs(compilers_of(modules), jobs.items, jobs.count);
+  }
+  if (jobs.count == 0) {
     return;
   }
-  if (!modules->nvrtc) {
-    modules->nvrtc = ing_open_nvrtc(arena, modules->device->gpu.sm, modules->device->driver_version);
+  int done = 0;
+  while (done < jobs.count) {
+    ing_raise_if(modules->arena, ing_log_progress(log, "compiling kernels", done, jobs.count));
+    const double left = required_left ? INFINITY : start + seconds - ing_seconds();
+    ing_compile_job *job = ing_take_finished_job(modules->compilers, fmin(left, PROGRESS_SECONDS));
+    if (!job && left <= 0) {
+      break;
+    }
+    if (job) {
+      const ing_module *module = job->owner;
+      take_result(modules, job);
+      done += module->queued_in == call;
+      required_left -= module->queued_in == call && module->is_required;
+    }
   }
-  b->failures = ING_NEW(arena, ing_status, b->missing.count);
-  ing_arena_defer(arena, free_failures, b);
-  // NVRTC holds a lock for part of each compilation. More threads than this finish no sooner, and overrun the deadline.
-  const int threads = ing_usable_cores() < MOST_COMPILERS ? 0 : MOST_COMPILERS;
-  ing_raise_if(arena, ing_parallel_for(threads, b->missing.count, compile_one, b));
-  int compiled = 0;
-  for (int i = 0; i < b->missing.count; i++) {
-    ing_module *module = b->missing.items[i];
-    module->queued = false;
-    module->failure = b->failures[i] ? ing_arena_format(arena, "%s", ing_status_message(b->failures[i])) : NULL;
-    compiled += module->cubin.bytes != NULL;
+  ing_raise_if(modules->arena, ing_log_progress(log, "compiling kernels", jobs.count, jobs.count));
+  ing_log_message(log, ING_LOG_VERBOSE, "compiled %d of %d kernels in %.2f s", done, jobs.count, ing_seconds() - start);
+}
+
+void ing_stop_compiling(ing_modules *modules) {
+  if (modules->compilers) {
+    ing_stop_compilers(modules->compilers);
   }
-  const ing_log *log = modules->options->log;
-  ing_raise_if(arena, ing_log_progress(log, "compiling kernels", b->missing.count, b->missing.count));
-  ing_log_message(log, ING_LOG_VERBOSE, "compiled %d of %d kernels (%d required) in %.2f s", compiled, b->missing.count,
-                  b->required, ing_seconds() - start);
 }
 
 ing_status ing_load_module(const ing_cuda_device *device, ing_module *module, int shared_bytes) {
@@ -151,7 +144,8 @@ ing_status ing_load_module(const ing_cuda_device *device, ing_module *module, in
   return ING_OK;
 }
 
-void ing_unload_modules(ing_modules *modules) {
+static ing_status unload_all(void *state) {
+  const ing_modules *modules = state;
   for (int i = 0; i < modules->all.count; i++) {
     ing_module *module = modules->all.items[i];
     if (module->handle) {
@@ -160,4 +154,9 @@ void ing_unload_modules(ing_modules *modules) {
     module->handle = module->function = NULL;
     module->shared_limit = 0;
   }
+  return ING_OK;
+}
+
+void ing_unload_modules(ing_modules *modules) {
+  ing_status_free(ing_cuda_call_within(&modules->device->base, unload_all, modules));
 }

@@ -2,26 +2,24 @@
 #include "cuda/nvrtc.h"
 
 #include <dlfcn.h>
-#include <glob.h>
 #include <stdbool.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
+#include "cuda/libraries.h"
 
 struct ing_nvrtc {
 #define ING_DECLARE(member, symbol, parameters) int(*member) parameters;
   ING_NVRTC_FUNCTIONS(ING_DECLARE)
 #undef ING_DECLARE
+  const char *path;
+  int sm;
   const char *options[6];
   int option_count;
   const char **header_names, **header_texts;
 };
 
-static const struct {
-  const char *symbol;
-  size_t offset;
-} entry_points[] = {
+static const ing_entry_point entry_points[] = {
 #define ING_DESCRIBE(member, symbol, parameters) {#symbol, offsetof(ing_nvrtc, member)},
     ING_NVRTC_FUNCTIONS(ING_DESCRIBE)
 #undef ING_DESCRIBE
@@ -52,12 +50,7 @@ static bool try_library(search *s, const char *path) {
   if (!library) {
     return false;
   }
-  bool complete = true;
-  for (int i = 0; i < ING_COUNT_OF(entry_points); i++) {
-    void *address = dlsym(library, entry_points[i].symbol);
-    memcpy((char *)s->nvrtc + entry_points[i].offset, (const void *)&address, sizeof(address));
-    complete &= address != NULL;
-  }
+  const bool complete = !ing_load_entry_points(library, entry_points, ING_COUNT_OF(entry_points), s->nvrtc);
   int major = 0;
   int minor = 0;
   const char *problem = NULL;
@@ -72,24 +65,17 @@ static bool try_library(search *s, const char *path) {
     dlclose(library);
     s->refusal = ing_arena_format(s->arena, " (%s %s)", path, problem);
   }
+  s->nvrtc->path = path;
   return !problem;
 }
 
-static void free_matches(void *matches) { globfree(matches); }
-
-static const glob_t *matches_of(ing_arena *arena, const char *pattern) {
-  glob_t *matches = ING_NEW(arena, glob_t, 1);
-  glob(pattern, 0, NULL, matches);
-  ing_arena_defer(arena, free_matches, matches);
-  return matches;
-}
-
 // NVRTC opens its second library by name, which only works outside the loader's path if that is open already.
-static bool try_file(search *s, const char *path) {
+static bool try_file(void *state, const char *path) {
+  search *s = state;
   const char *slash = strrchr(path, '/');
   if (slash) {
     const char *pattern = ing_arena_format(s->arena, "%.*s/libnvrtc-builtins.so.*.*", (int)(slash - path), path);
-    const glob_t *builtins = matches_of(s->arena, pattern);
+    const glob_t *builtins = ing_match_paths(s->arena, pattern);
     for (size_t i = 0; i < builtins->gl_pathc; i++) {
       dlopen(builtins->gl_pathv[i], RTLD_LAZY | RTLD_LOCAL);
     }
@@ -97,46 +83,10 @@ static bool try_file(search *s, const char *path) {
   return try_library(s, path);
 }
 
-static bool try_folders(search *s, const char *root, const char *below, const char *name) {
-  if (!root) {
-    return false;
-  }
-  const glob_t *found = matches_of(s->arena, ing_arena_format(s->arena, "%s%s/%s", root, below, name));
-  for (size_t i = 0; i < found->gl_pathc; i++) {
-    if (try_file(s, found->gl_pathv[i])) {
-      return true;
-    }
-  }
-  return false;
-}
-
-static const char *own_folder(ing_arena *arena) {
-  Dl_info info;
-  const char *slash = dladdr(entry_points, &info) && info.dli_fname ? strrchr(info.dli_fname, '/') : NULL;
-  return slash ? ing_arena_format(arena, "%.*s", (int)(slash - info.dli_fname), info.dli_fname) : NULL;
-}
-
 static bool try_everywhere(search *s) {
   static const char *const names[] = {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"};
-  static const char *const wheel = "/lib/python3*/*-packages/nvidia/*/lib";
-  const char *own = own_folder(s->arena);
-  const char *home = getenv("HOME");
-  const char *const places[][2] = {{getenv("CUDA_HOME"), "/lib*"},
-                                   {"/usr/local/cuda", "/lib*"},
-                                   {own, ""},
-                                   {own, "/nvidia/*/lib"},
-                                   {own, "/../nvidia/*/lib"},
-                                   {own, "/../../nvidia/*/lib"},  // from ingotrt/lib in the wheel
-                                   {getenv("VIRTUAL_ENV"), wheel},
-                                   {getenv("CONDA_PREFIX"), wheel},
-                                   {home ? ing_arena_format(s->arena, "%s/.local", home) : NULL, wheel},
-                                   {"/usr/local", wheel}};
   for (int n = 0; n < ING_COUNT_OF(names); n++) {
-    bool found = try_library(s, names[n]);
-    for (int i = 0; !found && i < ING_COUNT_OF(places); i++) {
-      found = try_folders(s, places[i][0], places[i][1], names[n]);
-    }
-    if (found) {
+    if (ing_find_library(s->arena, names[n], try_file, s)) {
       return true;
     }
   }
@@ -159,10 +109,10 @@ static void choose_options(ing_arena *arena, ing_nvrtc *nvrtc, int sm) {
   nvrtc->option_count = (int)(option - nvrtc->options);
 }
 
-const ing_nvrtc *ing_open_nvrtc(ing_arena *arena, int sm, int driver_version) {
+const ing_nvrtc *ing_open_nvrtc(ing_arena *arena, const char *named, int sm, int driver_version) {
   ing_nvrtc *nvrtc = ING_NEW(arena, ing_nvrtc, 1);
   search s = {arena, sm, driver_version, nvrtc, ""};
-  const char *named = getenv("INGOT_NVRTC");
+
   if (named ? !try_file(&s, named) : !try_everywhere(&s)) {
     const ing_status status =
         ing_error(ING_DEVICE_ERROR, "building for sm_%d needs NVRTC, and no usable copy was found%s%s%s", sm,
@@ -172,6 +122,11 @@ const ing_nvrtc *ing_open_nvrtc(ing_arena *arena, int sm, int driver_version) {
                                      "installed, set INGOT_NVRTC to the path of libnvrtc.so",
                                      driver_version && driver_version < 13000 ? "-cu12" : ""));
   }
+  Dl_info found;
+  void *function = NULL;
+  memcpy((void *)&function, (const void *)&nvrtc->version, sizeof(function));
+  nvrtc->path = ing_arena_format(arena, "%s", dladdr(function, &found) ? found.dli_fname : nvrtc->path);
+  nvrtc->sm = sm;
   choose_options(arena, nvrtc, sm);
   nvrtc->header_names = ING_NEW(arena, const char *, ing_kernel_header_count);
   nvrtc->header_texts = ING_NEW(arena, const char *, ing_kernel_header_count);
@@ -181,6 +136,9 @@ const ing_nvrtc *ing_open_nvrtc(ing_arena *arena, int sm, int driver_version) {
   }
   return nvrtc;
 }
+
+const char *ing_nvrtc_path(const ing_nvrtc *nvrtc) { return nvrtc->path; }
+int ing_nvrtc_sm(const ing_nvrtc *nvrtc) { return nvrtc->sm; }
 
 static ing_status compiler_error(const ing_nvrtc *nvrtc, void *program, int result) {
   size_t size = 0;

@@ -29,9 +29,11 @@ extern const char ing_kernel_header_digest[];
 
 typedef struct ing_nvrtc ing_nvrtc;
 
-// Finds the newest NVRTC that knows `sm` and whose code the driver can load. `driver_version` is as in 12040, or 0 if
-// there is no driver. Raises if there is none.
-const ing_nvrtc *ing_open_nvrtc(ing_arena *arena, int sm, int driver_version);
+// Opens the library at `named`, or else the newest that knows `sm` and whose code the driver can load.
+// `driver_version` is as in 12040, or 0 if there is no driver. Raises if there is none.
+const ing_nvrtc *ing_open_nvrtc(ing_arena *arena, const char *named, int sm, int driver_version);
+const char *ing_nvrtc_path(const ing_nvrtc *nvrtc);
+int ing_nvrtc_sm(const ing_nvrtc *nvrtc);
 
 // From any thread. The cubin is on the heap. Source that does not compile is ING_INTERNAL, with the compiler's words.
 ing_status ing_nvrtc_compile(const ing_nvrtc *nvrtc, const char *source, char **out_cubin, size_t *out_size);

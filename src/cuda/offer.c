@@ -164,6 +164,24 @@ ing_plan *ing_emit_plan(const ing_offer *base, int task_index, const ing_candida
   return plan;
 }
 
+void ing_join_tasks(ing_schedule *schedule, const ing_plan *plan) {
+  if (plan->candidate->task_count > 1) {
+    ing_schedule_join(schedule, plan->first_task, plan->first_task + plan->candidate->task_count - 1);
+  }
+}
+
+void ing_choose_directions(const ing_plan_list *plans) {
+  bool next_runs_backwards = false;
+  for (int i = plans->count - 1; i >= 0; i--) {
+    const ing_plan *plan = plans->items[i];
+    for (int l = plan->launches.count - 1; l >= 0; l--) {
+      ing_params *params = plan->launches.items[l]->params;
+      params->runs_backwards = params->is_reversible && !next_runs_backwards;
+      next_runs_backwards = params->runs_backwards;
+    }
+  }
+}
+
 size_t ing_memory_bytes(const ing_memory *memory, const int64_t *symbols) {
   return memory->weights ? memory->weights->bytes
                          : (size_t)ing_dim_at(memory->count, symbols) * ing_dtype_size(memory->dtype);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/variants.h"
+#include "cuda/weights.h"
 
 typedef struct ing_cuda_program {
   ing_cuda_device *device;
@@ -11,8 +12,7 @@ typedef struct ing_cuda_program {
   ing_step *steps;    // one for each of a variant's plans
   int *first_plans;   // by segment, and one past the last
   ing_module *stamp;  // for profiles
-  void *allocation;
-  char *weights;             // within it
+  ing_weight_block weights;
   const void **fault_sites;  // one for each fault; each points back to the program
 } ing_cuda_program;
 

@@ -2,12 +2,13 @@
 #include "cuda/stopwatch.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/memory.h"
 
 // Stamps before the first group's, and after the last one's. The first holds the GPU until the host has handed over
 // the whole graph. Those at the end show what a stamp costs.
-enum { LEADING_STAMPS = 1, TRAILING_STAMPS = 4, LINGER_NS_PER_CALL = 3000 };
+enum { LEADING_STAMPS = 1, TRAILING_STAMPS = 4, LINGER_NS_PER_CALL = 3000, LINGER_NS_PER_GRAPH = 15000 };
 
 typedef struct stamp_params {
   uint64_t *time;
@@ -63,3 +64,38 @@ ing_status ing_time_groups(const ing_cuda_device *device, void *stamp, void *tim
   ing_free(host);
   return status;
 }
+
+static ing_status issue_stamp(const ing_cuda_device *device, void *stamp, stamp_params params, void *stream) {
+  return ing_issue_call(device, &(ing_call){.node = {stamp, {1, 1, 1}, {1, 1, 1}}, .params = &params}, false, stream);
+}
+
+static ing_status run_graphs(const ing_cuda_device *device, void *stamp, uint64_t *times, void *const *executables,
+                             int count, void *stream) {
+  ING_TRY(issue_stamp(device, stamp, (stamp_params){times, (uint64_t)count * LINGER_NS_PER_GRAPH}, stream));
+  for (int i = 0; i < count; i++) {
+    ING_TRY(issue_stamp(device, stamp, (stamp_params){times + i}, stream));
+    ING_TRY(ING_CU(device, "launching a graph", graph_launch, executables[i], stream));
+  }
+  return issue_stamp(device, stamp, (stamp_params){times + count}, stream);
+}
+
+ing_status ing_time_graphs(const ing_cuda_device *device, void *stamp, void *times, void *const *executables, int count,
+                           void *stream, float *out_us) {
+  const size_t bytes = ((size_t)count + 1) * sizeof(uint64_t);
+  uint64_t *host = ing_calloc(1, bytes);
+  ing_status status = host ? run_graphs(device, stamp, times, executables, count, stream) : ing_out_of_memory();
+  status = status ? status : ING_CU(device, "reading times", copy_to_host, host, times, bytes, stream);
+  status = status ? status : ING_CU(device, "running on the GPU", stream_wait, stream);
+  for (int i = 0; !status && i < count; i++) {
+    out_us[i] = (float)(1e-3 * (double)(host[i + 1] - host[i]));
+  }
+  ing_free(host);
+  return status;
+}
+
+static int compare_times(const void *left, const void *right) {
+  const float a = *(const float *)left, b = *(const float *)right;
+  return (a > b) - (a < b);
+}
+
+void ing_sort_times(float *times, int count) { qsort(times, (size_t)count, sizeof(*times), compare_times); }

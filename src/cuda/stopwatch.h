@@ -13,3 +13,9 @@
 ing_status ing_time_groups(const ing_cuda_device *device, void *stamp, void *times, const ing_call *calls,
                            const int *ends, int group_count, void *stream, float *out_us);
 size_t ing_stopwatch_bytes(int group_count);
+
+// The same for whole graphs, which run one after another. Each time includes that of a stamp.
+ing_status ing_time_graphs(const ing_cuda_device *device, void *stamp, void *times, void *const *executables, int count,
+                           void *stream, float *out_us);
+
+void ing_sort_times(float *times, int count);

@@ -8,7 +8,6 @@
 #include "schedule/access.h"
 
 enum {
-  ROUNDS = 3,  // the fastest counts; one more comes first, to warm the caches
   MAX_REPEATS = 6,
   ROUND_US = 60,
   ALIGNMENT = 1024,
@@ -34,6 +33,7 @@ typedef struct bench {
   ing_module *stamp;
   ing_trial *trials;
   int count;
+  int rounds;  // one more comes first, to warm the caches
   bool cold_weights;
   ing_arena *scratch;
   layout *layouts;
@@ -94,20 +94,13 @@ static char *stand_in(const void *state, const ing_memory *memory) {
 
 // Each 16 bits are a float16 of either sign near 0.1, which makes them small and finite in the wider types too.
 static ing_status fill_with_noise(const bench *b, char *start, size_t bytes) {
-  ing_cuda_device *device = b->modules->device;
   uint16_t *seed = ING_NEW(b->scratch, uint16_t, NOISE_SEED_BYTES / 2);
   uint32_t state = 1;
   for (int i = 0; i < NOISE_SEED_BYTES / 2; i++) {
     state = state * 1664525U + 1013904223U;
     seed[i] = 0x2c00 | (state >> 16 & 0x83ff);
   }
-  size_t filled = bytes < NOISE_SEED_BYTES ? bytes : NOISE_SEED_BYTES;
-  ING_TRY(ing_cuda_copy(&device->base, ING_COPY_TO_DEVICE, start, seed, filled, b->stream));
-  for (; filled < bytes; filled *= 2) {
-    const size_t more = bytes - filled < filled ? bytes - filled : filled;
-    ING_TRY(ing_cuda_copy(&device->base, ING_COPY_ON_DEVICE, start + filled, start, more, b->stream));
-  }
-  return ING_OK;
+  return ing_cuda_repeat(b->modules->device, start, bytes, seed, NOISE_SEED_BYTES, b->stream);
 }
 
 static ing_status prepare_memory(bench *b) {
@@ -120,7 +113,7 @@ static ing_status prepare_memory(bench *b) {
       b->sizes[r] = b->layouts[i].sizes[r] > b->sizes[r] ? b->layouts[i].sizes[r] : b->sizes[r];
     }
   }
-  const size_t header = 2 * ALIGNMENT;
+  const size_t header = ALIGNMENT + aligned(ing_stopwatch_bytes(1 + b->rounds));
   const size_t noise = b->sizes[REGION_READ] + b->sizes[REGION_WRITTEN] + b->sizes[REGION_WEIGHTS];
   ING_TRY(ing_cuda_allocate(&device->base, header + b->sizes[REGION_ZEROS] + noise, false, (void **)&b->memory));
   ING_TRY(ing_cuda_create_stream(&device->base, &b->stream));
@@ -161,20 +154,23 @@ static ing_status add_calls(bench *b, const ing_plan *plan, ing_call *calls, int
 static ing_status time_trial(bench *b, ing_trial *trial) {
   const ing_plan *plan = trial->plan;
   const int repeats = (int)fmin(MAX_REPEATS, ceil(ROUND_US / fmax(plan->candidate->estimate_us, 1)));
-  ing_call *calls = ING_NEW(b->scratch, ing_call, (1 + ROUNDS * repeats) * plan->launches.count);
-  int ends[1 + ROUNDS];
+  ing_call *calls = ING_NEW(b->scratch, ing_call, (1 + b->rounds * repeats) * plan->launches.count);
+  int *ends = ING_NEW(b->scratch, int, 1 + b->rounds);
   int count = 0;
-  for (int round = 0; round <= ROUNDS; round++) {
+  for (int round = 0; round <= b->rounds; round++) {
     for (int r = 0; r < (round == 0 ? 1 : repeats); r++) {
       ING_TRY(add_calls(b, plan, calls, &count));
     }
     ends[round] = count;
   }
-  float us[1 + ROUNDS];
-  ING_TRY(ing_time_groups(b->modules->device, b->stamp->function, b->times, calls, ends, 1 + ROUNDS, b->stream, us));
-  trial->microseconds = INFINITY;
-  for (int round = 1; round <= ROUNDS; round++) {
-    trial->microseconds = fminf(trial->microseconds, us[round] / (float)repeats);
+  float *us = ING_NEW(b->scratch, float, 1 + b->rounds);
+  ING_TRY(ing_time_groups(b->modules->device, b->stamp->function, b->times, calls, ends, 1 + b->rounds, b->stream, us));
+  // Other work on the GPU only ever adds time, so the slower half is left out of the mean.
+  ing_sort_times(us + 1, b->rounds);
+  const int kept = (b->rounds + 1) / 2;
+  trial->microseconds = 0;
+  for (int round = 1; round <= kept; round++) {
+    trial->microseconds += us[round] / (float)(kept * repeats);
   }
   return ING_OK;
 }
@@ -206,17 +202,17 @@ static void run_all(void *state) {
 
 static void destroy_arena(void *arena) { ing_arena_destroy(*(ing_arena **)arena); }
 
-bool ing_run_trials(ing_modules *modules, ing_module *stamp, ing_trial *trials, int count, bool cold_weights) {
+bool ing_run_trials(ing_modules *modules, ing_module *stamp, ing_trial *trials, int count, int rounds,
+                    bool cold_weights) {
   ing_arena *arena = modules->arena;
   ing_cuda_device *device = modules->device;
   ing_arena **scratch = ING_NEW(arena, ing_arena *, 1);
   ing_arena_defer(arena, destroy_arena, (void *)scratch);
   ing_raise_if(arena, ing_arena_create(scratch));
-  bench b = {modules, stamp, trials, count, cold_weights, *scratch};
+  bench b = {modules, stamp, trials, count, rounds, cold_weights, *scratch};
   bool pushed = false;
   ing_raise_if(arena, ing_cuda_enter(device, &pushed));
   const ing_status status = ing_catch(b.scratch, run_all, &b);
-  ing_unload_modules(modules);
   ing_cuda_destroy_stream(&device->base, b.stream);
   ing_cuda_release(&device->base, b.memory, false);
   if (ing_cuda_leave(device, pushed, status) && b.layouts && !b.memory) {

@@ -4,8 +4,6 @@
 #include "cuda/launch.h"
 #include "cuda/modules.h"
 
-typedef ING_LIST(ing_plan *) ing_plan_list;
-
 // The cheapest plans that cover the tasks, in order. Their modules are compiled, as is `stamp`; their scratch is in
 // the schedule, and their tasks are joined. Given `like`, they group the tasks as those plans do, and may be among
 // them.

@@ -16,6 +16,8 @@ enum { MOST_PROFILES = 256 };
 static const struct {
   const char *name;
   int64_t initial, max;
+  bool is_for_one_call;  // and so not kept in an engine
+  int64_t min;
 } scalar_options[INGOT_OPTION_COUNT] = {
     [INGOT_OPTION_FP16] = {"FP16", 0, 1},
     [INGOT_OPTION_BF16] = {"BF16", 0, 1},
@@ -24,11 +26,14 @@ static const struct {
     [INGOT_OPTION_FP8] = {"FP8", 0, 1},
     [INGOT_OPTION_OPTIMIZATION_LEVEL] = {"optimization level", 3, 5},
     [INGOT_OPTION_WORKSPACE_BYTES] = {"workspace", 0, INT64_MAX},
-    [INGOT_OPTION_DISK_CACHE] = {"disk cache", 1, 1},
+    [INGOT_OPTION_DISK_CACHE] = {"disk cache", 1, 1, true},
     [INGOT_OPTION_INT32_IO] = {"int32 I/O", 0, 1},
     [INGOT_OPTION_PROBE] = {"probe", 1, 1},
     [INGOT_OPTION_OBEY_PRECISION] = {"obey precision", 0, 1},
     [INGOT_OPTION_STRIP_WEIGHTS] = {"strip weights", 0, 1},
+    [INGOT_OPTION_TACTIC_SOURCES] = {"tactic sources", 0, 31},
+    [INGOT_OPTION_TIMING_RUNS] = {"timing runs", 8, 1000, true, .min = 1},
+    [INGOT_OPTION_REQUIRE_TIMINGS] = {"require timings", 0, 1, true},
 };
 
 ingot_error *ingot_options_create(ingot_options **out_options) {
@@ -49,9 +54,9 @@ void ingot_options_destroy(ingot_options *options) {
 
 ingot_error *ingot_options_set(ingot_options *options, ingot_option option, int64_t value) {
   if ((unsigned)option >= INGOT_OPTION_COUNT) return ing_error(ING_INVALID_ARGUMENT, "there is no option %d", option);
-  if (value < 0 || value > scalar_options[option].max) {
-    return ing_error(ING_INVALID_ARGUMENT, "the %s option must be from 0 to %" PRId64 ", not %" PRId64,
-                     scalar_options[option].name, scalar_options[option].max, value);
+  if (value < scalar_options[option].min || value > scalar_options[option].max) {
+    return ing_error(ING_INVALID_ARGUMENT, "the %s option must be from %" PRId64 " to %" PRId64 ", not %" PRId64,
+                     scalar_options[option].name, scalar_options[option].min, scalar_options[option].max, value);
   }
   options->values[option] = value;
   return ING_OK;
@@ -60,6 +65,12 @@ ingot_error *ingot_options_set(ingot_options *options, ingot_option option, int6
 int64_t ingot_options_get(const ingot_options *options, ingot_option option) {
   if ((unsigned)option >= INGOT_OPTION_COUNT) return 0;
   return options ? options->values[option] : scalar_options[option].initial;
+}
+
+void ing_take_call_options(ingot_options *options, const ingot_options *caller_options) {
+  for (int i = 0; i < INGOT_OPTION_COUNT; i++) {
+    if (scalar_options[i].is_for_one_call) options->values[i] = ingot_options_get(caller_options, (ingot_option)i);
+  }
 }
 
 void ingot_options_set_callbacks(ingot_options *options, const ingot_callbacks *callbacks) {
@@ -228,7 +239,7 @@ static void append_record(ing_text *out, record *item, const char *name) {
 
 void ing_options_encode(const ingot_options *options, ing_text *out) {
   for (int i = 0; options && i < INGOT_OPTION_COUNT; i++) {
-    if (i == INGOT_OPTION_DISK_CACHE || options->values[i] == scalar_options[i].initial) continue;
+    if (scalar_options[i].is_for_one_call || options->values[i] == scalar_options[i].initial) continue;
     append_record(out, &(record){.index = i, .value = options->values[i]}, "");
   }
   for (int i = 0; options && i < options->rule_count; i++) {

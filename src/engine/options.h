@@ -48,6 +48,9 @@ const ing_rule *ing_find_rule(const ingot_options *options, ing_rule_kind kind, 
 ing_status ing_add_number(ingot_options *options, ing_rule_kind kind, const char *name, float number);
 int ing_count_profiles(const ingot_options *options);
 
+// Copies the numbers that belong to one call, and that an engine does not keep. NULL stands for the defaults.
+void ing_take_call_options(ingot_options *options, const ingot_options *caller_options);
+
 // Callbacks, caches, plugins and the model are left out: they belong to one call, not to the engine.
 void ing_options_encode(const ingot_options *options, ing_text *out);
 ingot_options *ing_options_decode(ing_arena *arena, ing_blob encoded);  // the arena owns the result

@@ -12,14 +12,3 @@ typedef atomic_int ing_references;
 static inline void ing_retain(ing_references *references) { atomic_fetch_add(references, 1); }
 // Whether that was the last reference.
 static inline bool ing_release(ing_references *references) { return atomic_fetch_sub(references, 1) == 0; }
-
-// Creates `*arena` and runs body(state) in it. If that fails, the arena is destroyed and `*arena` is NULL.
-static inline ing_status ing_in_new_arena(ing_arena **arena, void (*body)(void *state), void *state) {
-  ING_TRY(ing_arena_create(arena));
-  ing_status status = ing_catch(*arena, body, state);
-  if (status) {
-    ing_arena_destroy(*arena);
-    *arena = NULL;
-  }
-  return status;
-}

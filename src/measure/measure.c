@@ -9,12 +9,6 @@ static void close_device(void *device) { ingot_device_close(device); }
 static void destroy_engine(void *engine) { ingot_engine_destroy(engine); }
 static void destroy_context(void *context) { ingot_context_destroy(context); }
 
-ing_status ing_in_scratch_arena(ing_arena **arena, void (*body)(void *state), void *state) {
-  ING_TRY(ing_in_new_arena(arena, body, state));
-  ing_arena_destroy(*arena);
-  return ING_OK;
-}
-
 ingot_options *ing_copy_options(ing_arena *arena, const ingot_options *options) {
   ing_text encoded = {.arena = arena};
   ing_options_encode(options, &encoded);

@@ -5,8 +5,6 @@
 #include "builder/engine.h"
 #include "ingot_precision.h"
 
-// Runs body(state) in an arena that lasts only as long as the call.
-ing_status ing_in_scratch_arena(ing_arena **arena, void (*body)(void *state), void *state);
 // A copy that the arena owns, with the callbacks and the caches. NULL stands for the defaults.
 ingot_options *ing_copy_options(ing_arena *arena, const ingot_options *options);
 // A context of a new engine, both owned by the arena. `edit` may be NULL.

@@ -212,7 +212,7 @@ static void forget_magnitudes(ingot_options *options) {
 static void probe_and_refit(void *state) {
   const build_job *job = state;
   ingot_options *options = ing_copy_options(job->arena, job->refitted->options);
-  options->values[INGOT_OPTION_DISK_CACHE] = ingot_options_get(job->options, INGOT_OPTION_DISK_CACHE);
+  ing_take_call_options(options, job->options);
   if (job->options) {
     options->log = job->options->log;
     ingot_options_set_timing_cache(options, job->options->timing_cache);

@@ -34,8 +34,13 @@ typedef struct ing_device_options {
 
 typedef struct ing_compile_options {
   bool allow_tf32;
-  int effort;              // 0 to 5; at 0 nothing is timed, and the cost model chooses
-  size_t workspace_limit;  // on the scratch memory of one task; 0 for none
+  int effort;               // 0 to 5; at 0 nothing is timed, and the cost model chooses
+  size_t workspace_limit;   // on the scratch memory of one task; 0 for none
+  int timing_runs;          // behind a candidate's final time
+  bool requires_timings;    // what the store has no times for is an error
+  unsigned tactic_sources;  // ingot_tactic_source bits
+  double started;  // when the build began, by ing_seconds, if the time for tuning is shared with other stages; or 0
+  bool more_stages_follow;
   ing_store *store;
   const ing_log *log;
 } ing_compile_options;

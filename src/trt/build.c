@@ -13,10 +13,12 @@ enum {
   FLAG_SAFETY_SCOPE = 8,
   FLAG_OBEY_PRECISION_CONSTRAINTS = 9,
   FLAG_PREFER_PRECISION_CONSTRAINTS = 10,
+  FLAG_ERROR_ON_TIMING_CACHE_MISS = 16,
   FLAG_BF16 = 17,
 };
 
 #define MAX_OPTIMIZATION_LEVEL 5
+#define MAX_TIMING_RUNS 1000
 
 static bool has_flag(const ingot_trt_config *config, int flag) { return (config->flags >> flag) & 1; }
 
@@ -81,6 +83,7 @@ static bool may_quantize(const ingot_trt_config *config) {
 static ing_status set_numbers(const ingot_network *network, const ingot_trt_config *config, ingot_options *options) {
   const bool may_narrow = !config->is_strongly_typed;
   const int level = config->optimization_level;
+  const int runs = config->timing_runs < MAX_TIMING_RUNS ? config->timing_runs : MAX_TIMING_RUNS;
   const struct {
     ingot_option option;
     int64_t value;
@@ -94,6 +97,9 @@ static ing_status set_numbers(const ingot_network *network, const ingot_trt_conf
       {INGOT_OPTION_WORKSPACE_BYTES, config->workspace_bytes > INT64_MAX ? 0 : (int64_t)config->workspace_bytes},
       {INGOT_OPTION_OBEY_PRECISION, has_flag(config, FLAG_OBEY_PRECISION_CONSTRAINTS)},
       {INGOT_OPTION_INT32_IO, config->int32_io},
+      {INGOT_OPTION_TACTIC_SOURCES, config->tactic_sources & (INGOT_TACTIC_CUBLAS_LT | INGOT_TACTIC_CUDNN)},
+      {INGOT_OPTION_TIMING_RUNS, runs > 1 ? runs : ingot_options_get(NULL, INGOT_OPTION_TIMING_RUNS)},
+      {INGOT_OPTION_REQUIRE_TIMINGS, has_flag(config, FLAG_ERROR_ON_TIMING_CACHE_MISS)},
   };
   for (int i = 0; i < ING_COUNT_OF(numbers); i++) {
     ING_TRY(ingot_options_set(options, numbers[i].option, numbers[i].value));

@@ -77,6 +77,7 @@ class IBuilderConfig(Object, Flags):
 
     flags = 1 << int(BuilderFlag.TF32)
     builder_optimization_level = 3
+    avg_timing_iterations = 1  # 1 leaves it to Ingot
     int8_calibrator: IInt8Calibrator | None = None
     progress_monitor: IProgressMonitor | None = None
     default_device_type = DeviceType.GPU
@@ -84,7 +85,6 @@ class IBuilderConfig(Object, Flags):
     max_workspace_size: Any = OnlyInV8("set_memory_pool_limit")
 
     # These are kept, and have no effect.
-    avg_timing_iterations = 1
     DLA_core = -1
     hardware_compatibility_level = enums.HardwareCompatibilityLevel.NONE
     max_aux_streams = -1
@@ -145,6 +145,7 @@ class IBuilderConfig(Object, Flags):
         return self._timing_cache
 
     def set_tactic_sources(self, tactic_sources: int) -> bool:
+        """A bit for each TacticSource. CUBLAS_LT and CUDNN have an effect."""
         self._tactic_sources = tactic_sources
         return True
 
@@ -207,6 +208,8 @@ class Builder(Object):
             config.builder_optimization_level,
             self.max_threads,
             config._limits.get(MemoryPoolType.WORKSPACE, 0),
+            config._tactic_sources,
+            min(max(config.avg_timing_iterations, 1), 0xFFFF),
         )
         profiles = (*config._profiles, config._calibration_profile or IOptimizationProfile())
         ranges = tuple(tuple(profile._ranges.values()) for profile in profiles)
