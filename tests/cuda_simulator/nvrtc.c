@@ -97,6 +97,7 @@ int nvrtcCompileProgram(void *program, UNUSED int count, UNUSED const char *cons
                        "-fvisibility=hidden",
                        "-fsanitize=alignment,bounds",
                        "-fsanitize-undefined-trap-on-error",
+                       "-I.",
                        "-I",
                        SIMULATOR_FOLDER,
                        "-include",
