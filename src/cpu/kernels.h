@@ -187,6 +187,20 @@ typedef struct ing_cpu_kernels {
   void (*locate)(int32_t *offsets, const int64_t *indices, int64_t count, int64_t extent, int32_t stride);
   // Takes the 32-bit elements at these offsets, which count elements, and 0 for an offset of -1.
   void (*gather)(char *to, const char *from, const int32_t *offsets, int64_t count);
+  // Fills columns low..high-1 of each row with the 32-bit elements at from[row]. The rest, and NULL rows, become 0.
+  void (*gather_rows)(ing_cpu_block to, const char *const *from, int64_t rows, int64_t cols, int64_t low, int64_t high);
+  // Each row of ING_I64 begins with that row's `start`, and grows by `slope`.
+  void (*spread)(ing_cpu_block out, ing_cpu_block start, int64_t slope, int64_t rows, int64_t cols);
+  bool (*any_outside)(const int64_t *indices, int64_t count, int64_t extent);
+
+  // These three take ING_F32. A search updates the positions in blocks[0] and the records in blocks[1], which go by
+  // row or by column, from the values in blocks[2], whose positions count from `first`.
+  void (*search)(const ing_cpu_block *blocks, int64_t rows, int64_t cols, bool wants_maximum, int64_t first);
+  // Lists the positions of the values that do not fall short of the bar, and returns their number.
+  int64_t (*sift)(const char *x, int64_t count, float bar, bool wants_large, int32_t *positions);
+  // Whether a box's intersection over union with any other is above the limit. Each of their sides is a row of
+  // `others`.
+  bool (*overlaps)(const float *others, int64_t pitch, int64_t count, const float *box, float limit);
 
   // For a compute type; or for rows of ING_U8 or ING_I8 and weights in quads, where it may return NULL.
   ing_cpu_gemm_kernel *(*find_gemm)(ing_dtype dtype);

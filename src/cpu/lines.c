@@ -76,10 +76,31 @@ static void write_line(const bound_lines *lines, const ing_cpu_worker *worker, i
                (ing_cpu_block){values, 0, (int64_t)ing_dtype_size(dtype)}, 1, count);
 }
 
+// Running sums in place, from the value before the first. Unlike a plain kernel, these keep the total in a register.
+#define ACCUMULATE(C)                                                                   \
+  static void accumulate_##C(const ing_cpu_block *blocks, int64_t rows, int64_t cols) { \
+    (void)rows;                                                                         \
+    ing_##C *values = (ing_##C *)blocks[0].data, total = values[-1];                    \
+    for (int64_t i = 0; i < cols; i++) {                                                \
+      values[i] = total = ing_add_##C(total, values[i]);                                \
+    }                                                                                   \
+  }
+ACCUMULATE(f32)
+ACCUMULATE(f64)
+ACCUMULATE(i32)
+ACCUMULATE(i64)
+
 static void scan_line(const bound_lines *lines, ing_cpu_worker *worker, int64_t line) {
   const int64_t length = line_length(&lines->out), size = lines->size;
   const ing_cpu_block before = {worker->scratch, 0, size}, values = {worker->scratch + size, 0, size};
-  ing_cpu_op *combine = ing_cpu_plain_op(ing_cpu_reducer_op(lines->task->reducer), lines->dtype);
+  static ing_cpu_op *const sums[ING_DTYPE_COUNT] = {[ING_F32] = accumulate_f32,
+                                                    [ING_F64] = accumulate_f64,
+                                                    [ING_I32] = accumulate_i32,
+                                                    [ING_I64] = accumulate_i64,
+                                                    [ING_U64] = accumulate_i64};
+  ing_cpu_op *combine = lines->task->reducer == ING_REDUCE_SUM
+                            ? sums[lines->dtype]
+                            : ing_cpu_plain_op(ing_cpu_reducer_op(lines->task->reducer), lines->dtype);
   ing_cpu_fill_identity(lines->task->reducer, lines->dtype, before.data, 1);
   for (int64_t first = 0; first < length; first += CHUNK) {
     const int64_t count = ing_cpu_min(length - first, CHUNK);
@@ -125,6 +146,37 @@ static void bind_scan(ing_cpu_binder *binder, const void *task) {
   }
 }
 
+// Updates that are single elements. Those for no row go to a spare place, which saves a branch that cannot be foreseen.
+#define SCATTER(name, type, result)                                                                               \
+  static void name(ing_cpu_block out, int64_t extent, ing_cpu_block rows, ing_cpu_block updates, int64_t count) { \
+    type spare = 0;                                                                                               \
+    for (int64_t u = 0; u < count; u++) {                                                                         \
+      const uint64_t row = *(const uint64_t *)(rows.data + u * rows.step);                                        \
+      const uintptr_t places[] = {(uintptr_t)&spare, (uintptr_t)out.data + row * (uint64_t)out.pitch};            \
+      type *y = (type *)places[row < (uint64_t)extent]; /* NOLINT(performance-no-int-to-ptr) */                   \
+      const type x = *(const type *)(updates.data + u * updates.pitch);                                           \
+      *y = result;                                                                                                \
+    }                                                                                                             \
+  }
+SCATTER(replace_32, uint32_t, x)
+SCATTER(replace_64, uint64_t, x)
+SCATTER(add_to_f32, float, *y + x)
+SCATTER(add_to_i64, uint64_t, *y + x)
+
+static bool scatter_elements(const bound_lines *lines, ing_cpu_block out, ing_cpu_block rows, ing_cpu_block updates) {
+  const bool replaces = lines->task->reducer == ING_REDUCE_REPLACE, adds = lines->task->reducer == ING_REDUCE_SUM;
+  const int64_t extent = lines->out.shape[0], count = lines->operands[2].shape[0];
+  updates.pitch = lines->operands[2].strides[0];
+  if (replaces && lines->out.size >= 4) {
+    (lines->out.size == 4 ? replace_32 : replace_64)(out, extent, rows, updates, count);
+  } else if (adds && (lines->out.dtype == ING_F32 || lines->out.dtype == ING_I64)) {
+    (lines->out.size == 4 ? add_to_f32 : add_to_i64)(out, extent, rows, updates, count);
+  } else {
+    return false;
+  }
+  return true;
+}
+
 // A scatter's lines are strips of columns, since rows must take their updates in order.
 static void scatter_strip(const bound_lines *lines, ing_cpu_worker *worker, int64_t strip) {
   const ing_cpu_view *data = &lines->operands[0], *updates = &lines->operands[2], *out = &lines->out;
@@ -143,7 +195,10 @@ static void scatter_strip(const bound_lines *lines, ing_cpu_worker *worker, int6
   const ing_cpu_block first_update = find_line(worker, updates, 0, first),
                       rows = find_line(worker, &lines->operands[1], 0, 0);
   const ing_cpu_block total = {worker->scratch, 0, lines->size}, update = {worker->scratch + CHUNK * 8, 0, lines->size};
-  // Single elements are common, and a plain kernel starts soonest.
+  if (count == 1 && updates->dtype == out->dtype && scatter_elements(lines, to, rows, first_update)) {
+    return;
+  }
+  // For single elements, a plain kernel starts soonest.
   ing_cpu_op *in_place = count == 1 && out->dtype == lines->dtype
                              ? ing_cpu_plain_op(ing_cpu_reducer_op(lines->task->reducer), lines->dtype)
                              : NULL;
@@ -229,33 +284,78 @@ static int64_t sort_capacity(const bound_lines *lines) {
   return ing_cpu_min(2 * line_length(&lines->out) + 32, line_length(&lines->operands[0]) + 1);
 }
 
+// The entries that are in the running, and the bar that another has to reach.
+typedef struct candidates {
+  entry *entries, *spare;
+  int64_t count;
+  uint64_t flip;  // makes the wanted keys the smallest
+  uint64_t bar;
+  float bar_value;  // of ING_F32 keys; NaN lets all through
+} candidates;
+
+static float value_at(const bound_lines *lines, const ing_cpu_worker *worker, int64_t line, int64_t position) {
+  float value = 0;
+  read_line(lines, worker, &lines->operands[0], line, position, 1, &value);
+  return value;
+}
+
+// Sees a long line of ING_F32 as a table, and takes the best of each column, which vectors do quickly. The worst that
+// is wanted of those sets a bar that few others reach.
+static void guess_bar(const bound_lines *lines, ing_cpu_worker *worker, int64_t line, candidates *best) {
+  const int64_t wanted = line_length(&lines->out), width = 2 * ing_cpu_round_up(wanted, 8);
+  const int64_t height = line_length(&lines->operands[0]) / width;
+  const ing_cpu_block table = find_line(worker, &lines->operands[0], line, 0);
+  if (lines->operands[0].dtype != ING_F32 || table.step != 4 || height < 2) {
+    return;
+  }
+  const ing_reducer reducer = lines->task->descending ? ING_REDUCE_MAX : ING_REDUCE_MIN;
+  float *columns = (float *)worker->scratch;
+  ing_cpu_fill_identity(reducer, ING_F32, columns, width);
+  lines->kernels->find_fold(reducer, ING_F32)((ing_cpu_block[]){{worker->scratch, 0, 4}, {table.data, width * 4, 4}},
+                                              height, width);
+  for (int64_t i = 0; i < width; i++) {
+    best->entries[i] = (entry){find_key(ING_F32, columns, i) ^ best->flip, i};
+  }
+  sort_entries(best->entries, best->spare, width);
+  best->bar = best->entries[wanted - 1].key;
+  best->bar_value = columns[best->entries[wanted - 1].position];
+}
+
+static int64_t sort_values_bytes(const bound_lines *lines) {
+  return ing_cpu_max(CHUNK * 8, ing_cpu_round_up(sort_capacity(lines) * 4, 64));
+}
+
 // Candidates gather until there are twice as many as are wanted. The better half then sets the bar for the rest.
 static void sort_line(const bound_lines *lines, ing_cpu_worker *worker, int64_t line) {
   const int64_t length = line_length(&lines->operands[0]), wanted = line_length(&lines->out);
   const int64_t capacity = sort_capacity(lines);
-  entry *entries = (entry *)(worker->scratch + CHUNK * 8), *spare = entries + capacity;
-  const uint64_t flip = lines->task->descending ? UINT64_MAX : 0;
-  int64_t count = 0;
-  bool has_bar = false;
-  for (int64_t i = 0; i < length; i++) {
-    if (i % CHUNK == 0) {
-      read_line(lines, worker, &lines->operands[0], line, i, ing_cpu_min(length - i, CHUNK), worker->scratch);
+  entry *entries = (entry *)(worker->scratch + sort_values_bytes(lines));
+  candidates best = {entries, entries + capacity, 0, lines->task->descending ? UINT64_MAX : 0, UINT64_MAX, NAN};
+  guess_bar(lines, worker, line, &best);
+  for (int64_t first = 0; first < length; first += CHUNK) {
+    int32_t sifted[CHUNK];
+    int64_t count = ing_cpu_min(length - first, CHUNK);
+    read_line(lines, worker, &lines->operands[0], line, first, count, worker->scratch);
+    if (lines->dtype == ING_F32) {
+      count = lines->kernels->sift(worker->scratch, count, best.bar_value, lines->task->descending, sifted);
     }
-    const uint64_t key = find_key(lines->dtype, worker->scratch, i % CHUNK) ^ flip;
-    if (has_bar && key >= entries[wanted - 1].key) {
-      continue;
-    }
-    entries[count++] = (entry){key, i};
-    if (count == capacity) {
-      sort_entries(entries, spare, count);
-      count = wanted;
-      has_bar = true;
+    for (int64_t i = 0; i < count; i++) {
+      const int64_t at = lines->dtype == ING_F32 ? sifted[i] : i;
+      const uint64_t key = find_key(lines->dtype, worker->scratch, at) ^ best.flip;
+      entries[best.count] = (entry){key, first + at};
+      best.count += key <= best.bar;
+      if (best.count == capacity) {
+        sort_entries(entries, best.spare, best.count);
+        best.count = wanted;
+        best.bar = entries[wanted - 1].key - (entries[wanted - 1].key > 0);  // an equal that comes later loses
+        best.bar_value = lines->dtype == ING_F32 ? value_at(lines, worker, line, entries[wanted - 1].position) : NAN;
+      }
     }
   }
-  sort_entries(entries, spare, count);
+  sort_entries(entries, best.spare, best.count);
   const ing_cpu_block out = find_line(worker, &lines->out, line, 0);
   for (int64_t i = 0; i < wanted; i++) {
-    *(int64_t *)(out.data + i * out.step) = i < count ? entries[i].position : 0;
+    *(int64_t *)(out.data + i * out.step) = i < best.count ? entries[i].position : 0;
   }
 }
 
@@ -263,22 +363,9 @@ static void bind_sort(ing_cpu_binder *binder, const void *task) {
   bound_lines *lines = bind_lines(binder, task);
   if (lines) {
     const double cycles = 5 * (double)line_length(&lines->operands[0]) + 200 * (double)line_length(&lines->out);
-    add_lines(binder, lines, sort_line, cycles, CHUNK * 8 + 2 * sort_capacity(lines) * (int64_t)sizeof(entry));
+    add_lines(binder, lines, sort_line, cycles,
+              sort_values_bytes(lines) + 2 * sort_capacity(lines) * (int64_t)sizeof(entry));
   }
-}
-
-typedef struct box {
-  float low_y, low_x, high_y, high_x;
-} box;
-
-static bool overlaps(const box *a, const box *b, float limit) {
-  const float height = ing_min_f32(a->high_y, b->high_y) - ing_max_f32(a->low_y, b->low_y);
-  const float width = ing_min_f32(a->high_x, b->high_x) - ing_max_f32(a->low_x, b->low_x);
-  if (height <= 0 || width <= 0) {
-    return false;
-  }
-  const float areas = (a->high_y - a->low_y) * (a->high_x - a->low_x) + (b->high_y - b->low_y) * (b->high_x - b->low_x);
-  return height * width / (areas - height * width) > limit;
 }
 
 static void suppress_group(const bound_lines *lines, ing_cpu_worker *worker, int64_t group) {
@@ -287,15 +374,16 @@ static void suppress_group(const bound_lines *lines, ing_cpu_worker *worker, int
   const ing_cpu_block marks = find_line(worker, &lines->out, group, 0);
   const float overlap = *(const float *)ing_cpu_address(worker, &lines->operands[2]);
   const int64_t limit = *(const int64_t *)ing_cpu_address(worker, &lines->operands[3]);
-  box *kept = (box *)worker->scratch;
+  const ing_cpu_block boxes = find_line(worker, &lines->operands[0], group * length, 0);
+  float *kept = (float *)worker->scratch;  // a row for each side
   for (int64_t i = 0, count = 0; i < length; i++) {
     bool is_kept = count < limit && eligible.data[i * eligible.step];
-    if (is_kept) {
-      read_line(lines, worker, &lines->operands[0], group * length + i, 0, 4, &kept[count]);
+    float box[4];
+    for (int k = 0; is_kept && k < 4; k++) {
+      memcpy(&box[k], boxes.data + i * lines->operands[0].strides[1] + k * boxes.step, sizeof box[k]);
+      kept[k * length + count] = box[k];
     }
-    for (int64_t k = 0; is_kept && k < count; k++) {
-      is_kept = !overlaps(&kept[k], &kept[count], overlap);
-    }
+    is_kept = is_kept && !lines->kernels->overlaps(kept, length, count, box, overlap);
     marks.data[i * marks.step] = (char)is_kept;
     count += is_kept;
   }
@@ -305,7 +393,7 @@ static void bind_nms(ing_cpu_binder *binder, const void *task) {
   bound_lines *lines = bind_lines(binder, task);
   if (lines) {
     const int64_t length = line_length(&lines->out);
-    add_lines(binder, lines, suppress_group, 200 * (double)length, length * (int64_t)sizeof(box));
+    add_lines(binder, lines, suppress_group, 200 * (double)length, length * 4 * (int64_t)sizeof(float));
   }
 }
 

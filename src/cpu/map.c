@@ -2,6 +2,8 @@
 #include "cpu/border.h"
 #include "cpu/vm.h"
 
+#define SMALL_TILE (ING_CPU_TILE / 4)
+
 typedef struct bound_map {
   const ing_cpu_vm *vm;
   int64_t rows, cols;
@@ -29,6 +31,12 @@ static void arrange_axes(const ing_cpu_binder *binder, const ing_cpu_code *code,
     if (ing_cpu_count_adjacent(binder, code, axes, axis) > 0) {
       ing_cpu_move_axis(axes, axis, last - 1);
       return;
+    }
+  }
+  // Failing that, tiles should not be tiny.
+  for (int axis = last - 2; axis >= 0 && axes->extents[last - 1] < ING_CPU_FEWEST_LANES; axis--) {
+    if (axes->extents[axis] >= ING_CPU_FEWEST_LANES && axes->extents[last - 1] * axes->extents[last] < SMALL_TILE) {
+      ing_cpu_move_axis(axes, axis, last - 1);
     }
   }
 }

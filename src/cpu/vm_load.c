@@ -102,21 +102,34 @@ static void add_indices(const ing_cpu_vm *vm, const instruction *load, const ing
   }
 }
 
-// Where a row's elements are counted from, or NULL if one of the indices that all its columns share is out of range.
-static const char *find_row(const ing_cpu_vm *vm, const instruction *load, const ing_cpu_block *values,
-                            const char *source, int64_t row) {
+// Where the elements of each of some rows are counted from, or NULL if one of the indices that all its columns share
+// is out of range.
+static void find_rows(const ing_cpu_vm *vm, const instruction *load, const ing_cpu_block *values, const char *source,
+                      int64_t first, int64_t count, const char **out_rows) {
+  int varying[ING_MAX_RANK], varying_count = 0;
   for (int axis = 0; axis < load->view->rank; axis++) {
     const ing_cpu_block index = values[load->args[axis]];
+    const uint64_t value = *(const uint64_t *)index.data;
     if (index.step || vm->instructions[load->args[axis]].slope) {
       continue;
     }
-    const int64_t value = *(const int64_t *)(index.data + row * index.pitch);
-    if (value < 0 || value >= load->view->shape[axis]) {
-      return NULL;
+    if (index.pitch) {
+      varying[varying_count++] = axis;
+    } else if (source) {
+      source = value < (uint64_t)load->view->shape[axis] ? source + (int64_t)value * load->view->strides[axis] : NULL;
     }
-    source += value * load->view->strides[axis];
   }
-  return source;
+  for (int64_t r = 0; r < count; r++) {
+    out_rows[r] = source;
+  }
+  for (int k = 0; k < varying_count; k++) {
+    const ing_cpu_block index = values[load->args[varying[k]]];
+    const int64_t extent = load->view->shape[varying[k]], stride = load->view->strides[varying[k]];
+    for (int64_t r = 0; r < count; r++) {
+      const int64_t value = *(const int64_t *)(index.data + (first + r) * index.pitch);
+      out_rows[r] = out_rows[r] && (uint64_t)value < (uint64_t)extent ? out_rows[r] + value * stride : NULL;
+    }
+  }
 }
 
 static void gather_tile(const ing_cpu_vm *vm, const instruction *load, const ing_cpu_block *values, const char *source,
@@ -130,9 +143,12 @@ static void gather_tile(const ing_cpu_vm *vm, const instruction *load, const ing
     at.cols = ing_cpu_min(cols - at.col, GATHER_BATCH);
     memset(shared, 0, (size_t)at.cols * 4);
     add_indices(vm, load, values, ING_CPU_BY_COL, at, shared);
-    const char *before = NULL;
+    const char *before = NULL, *starts[BATCH];
     for (at.row = 0; at.row < rows; at.row++) {
-      const char *from = find_row(vm, load, values, source, at.row);
+      if (at.row % BATCH == 0) {
+        find_rows(vm, load, values, source, at.row, ing_cpu_min(rows - at.row, BATCH), starts);
+      }
+      const char *from = starts[at.row % BATCH];
       char *to = out.data + at.row * out.pitch + at.col * 4;
       if (has_full_index) {
         add_indices(vm, load, values, ING_CPU_FULL, at, memcpy(own, shared, (size_t)at.cols * 4));
@@ -149,32 +165,52 @@ static void gather_tile(const ing_cpu_vm *vm, const instruction *load, const ing
   }
 }
 
-// Copies the rows, if each is one run that lies wholly inside the tensor or wholly outside it.
-static bool copy_runs(const ing_cpu_vm *vm, const instruction *load, const ing_cpu_block *values, const char *source,
-                      ing_cpu_block out, int64_t rows, int64_t cols) {
-  int64_t low = 0, high = cols, step = 0, offset = 0;
-  for (int axis = 0; axis < load->view->rank; axis++) {
-    const ing_cpu_block index = values[load->args[axis]];
-    const int64_t slope = vm->instructions[load->args[axis]].slope, start = *(const int64_t *)index.data;
-    if (slope) {
-      clip(start, slope, load->view->shape[axis], &low, &high);
-    }
-    if (index.step || (slope && index.pitch) || low > 0 || high < cols) {
-      return false;
-    }
-    step += slope * load->view->strides[axis];
-    offset += slope ? start * load->view->strides[axis] : 0;
-  }
-  for (int64_t row = 0, count = 0; row < rows; row += count) {
-    const char *from = find_row(vm, load, values, source + offset, row);
-    for (count = 1; row + count < rows && find_row(vm, load, values, source + offset, row + count) == from;) {
+// Like the kernel gather_rows, for any type and step.
+static void convert_rows(const instruction *load, ing_cpu_block out, const char *const *from, int64_t step,
+                         ing_cpu_region part, int64_t cols) {
+  for (int64_t row = 0, count = 0; row < part.rows; row += count) {
+    for (count = 1; row + count < part.rows && from[row + count] == from[row];) {
       count++;
     }
-    const ing_cpu_block to = {out.data + row * out.pitch, out.pitch, load->size};
-    if (from) {
-      ing_cpu_copy(load->op, to, (ing_cpu_block){(char *)from, 0, step}, count, cols);
+    char *to = out.data + row * out.pitch;
+    if (!from[row] || part.cols < cols) {
+      memset(to, 0, (size_t)(count * cols * load->size));
+    }
+    if (from[row]) {
+      ing_cpu_copy(load->op, (ing_cpu_block){to + part.col * load->size, out.pitch, load->size},
+                   (ing_cpu_block){(char *)from[row], 0, step}, count, part.cols);
+    }
+  }
+}
+
+// Copies the rows, if each is one run, and all of them leave the tensor at the same columns.
+static bool copy_runs(const ing_cpu_vm *vm, const instruction *load, const ing_cpu_block *values, const char *source,
+                      ing_cpu_block out, int64_t rows, int64_t cols) {
+  const ing_cpu_view *view = load->view;
+  int64_t low = 0, high = cols, step = 0;
+  for (int axis = 0; axis < view->rank; axis++) {
+    const ing_cpu_block index = values[load->args[axis]];
+    const int64_t slope = vm->instructions[load->args[axis]].slope;
+    if (slope) {
+      clip(*(const int64_t *)index.data, slope, view->shape[axis], &low, &high);
+    }
+    if (index.step || (slope && index.pitch) || low >= high) {
+      return false;
+    }
+  }
+  for (int axis = 0; axis < view->rank; axis++) {
+    const int64_t slope = vm->instructions[load->args[axis]].slope;
+    step += slope * view->strides[axis];
+    source += slope ? (*(const int64_t *)values[load->args[axis]].data + slope * low) * view->strides[axis] : 0;
+  }
+  for (int64_t row = 0; row < rows; row += BATCH, out.data += BATCH * out.pitch) {
+    const char *from[BATCH];
+    const int64_t count = ing_cpu_min(rows - row, BATCH);
+    find_rows(vm, load, values, source, row, count, from);
+    if (step == 4 && view->size == 4 && view->dtype == load->dtype) {
+      vm->kernels->gather_rows(out, from, count, cols, low, high);
     } else {
-      memset(to.data, 0, (size_t)(count * cols * load->size));
+      convert_rows(load, out, from, step, (ing_cpu_region){0, count, low, high - low}, cols);
     }
   }
   return true;

@@ -34,25 +34,15 @@ static void call(const ing_cpu_vm *vm, ing_cpu_block *blocks, int count, const i
   }
 }
 
-static int64_t index_at(ing_cpu_block block, int64_t row, int64_t col) {
-  return *(const int64_t *)(block.data + row * block.pitch + col * block.step);
-}
-
-static void spread(ing_cpu_block out, ing_cpu_block start, int64_t slope, int64_t rows, int64_t cols) {
-  for (int64_t r = 0; r < rows; r++) {
-    uint64_t *y = (uint64_t *)(out.data + r * out.pitch), value = (uint64_t)index_at(start, r, 0);
-    for (int64_t c = 0; c < cols; c++, value += (uint64_t)slope) {
-      y[c] = value;
-    }
-  }
-}
-
-static void check(ing_cpu_worker *worker, int fault, ing_cpu_block index, ing_cpu_block bound, int64_t rows,
-                  int64_t cols) {
+static void check(const ing_cpu_vm *vm, ing_cpu_worker *worker, int fault, ing_cpu_block index, ing_cpu_block bound,
+                  int64_t rows, int64_t cols) {
+  const bool is_one_line = index.pitch == cols * 8 && !bound.pitch && !bound.step;
+  const int64_t length = is_one_line ? rows * cols : bound.step ? 1 : cols;
   bool is_outside = false;
-  for (int64_t r = 0; r < rows; r++) {
-    for (int64_t c = 0; c < cols; c++) {
-      is_outside |= index_at(index, r, c) < 0 || index_at(index, r, c) >= index_at(bound, r, c);
+  for (int64_t r = 0; r < (is_one_line ? 1 : rows); r++) {
+    for (int64_t c = 0; c < cols; c += length) {
+      is_outside |= vm->kernels->any_outside((const int64_t *)(index.data + r * index.pitch + c * index.step), length,
+                                             *(const int64_t *)(bound.data + r * bound.pitch + c * bound.step));
     }
   }
   if (is_outside) {
@@ -84,7 +74,12 @@ SEARCH(search_i32, int32_t)
 SEARCH(search_i64, int64_t)
 SEARCH(search_u64, uint64_t)
 
-static void search(const instruction *x, ing_cpu_block values, const ing_cpu_tile *tile) {
+static void search(const ing_cpu_vm *vm, const instruction *x, ing_cpu_block values, const ing_cpu_tile *tile) {
+  const ing_cpu_block blocks[] = {tile->results[x->slot], tile->best[x->slot], values};
+  if (x->dtype == ING_F32 && !blocks[0].pitch != !blocks[0].step) {
+    vm->kernels->search(blocks, tile->rows, tile->cols, x->reducer == ING_REDUCE_ARGMAX, tile->folded);
+    return;
+  }
   switch (x->dtype) {
     case ING_F32: search_f32(x, values, tile); break;
     case ING_F64: search_f64(x, values, tile); break;
@@ -107,8 +102,12 @@ void ing_cpu_run_tile(const ing_cpu_vm *vm, ing_cpu_worker *worker, const ing_cp
     ing_cpu_block out = block_of_register(worker, x, cols), blocks[MAX_OPERANDS + 1];
     switch (x->kind) {
       case VM_CONSTANT: out.data = (char *)&x->constant; break;
-      case VM_INDEX: spread(out, (ing_cpu_block){(char *)&tile->position[x->slot], 0, 0}, 1, 1, rows); break;
-      case VM_SPREAD: spread(out, values[x->args[0]], vm->instructions[x->args[0]].slope, rows, cols); break;
+      case VM_INDEX:
+        vm->kernels->spread(out, (ing_cpu_block){(char *)&tile->position[x->slot], 0, 0}, 1, 1, rows);
+        break;
+      case VM_SPREAD:
+        vm->kernels->spread(out, values[x->args[0]], vm->instructions[x->args[0]].slope, rows, cols);
+        break;
       case VM_VIEW: out = block_of_view(worker, x->view, tile); break;
       case VM_READ: call(vm, (ing_cpu_block[]){out, block_of_view(worker, x->view, tile)}, 2, x, rows, cols); break;
       case VM_RESULT: out = tile->results[x->slot]; break;
@@ -120,14 +119,14 @@ void ing_cpu_run_tile(const ing_cpu_vm *vm, ing_cpu_worker *worker, const ing_cp
         }
         call(vm, blocks, x->arg_count + 1, x, rows, cols);
         break;
-      case VM_CHECK: check(worker, x->slot, values[x->args[0]], values[x->args[1]], rows, cols); break;
+      case VM_CHECK: check(vm, worker, x->slot, values[x->args[0]], values[x->args[1]], rows, cols); break;
       case VM_LOAD: ing_cpu_run_load(vm, x, values, ing_cpu_address(worker, x->view), out, rows, cols); break;
       case VM_WRITE:
         call(vm, (ing_cpu_block[]){block_of_view(worker, x->view, tile), values[x->args[0]]}, 2, x, rows, cols);
         break;
       case VM_KEEP: call(vm, (ing_cpu_block[]){tile->results[0], values[x->args[0]]}, 2, x, rows, cols); break;
       case VM_FOLD: fold(x, values[x->args[0]], tile); break;
-      case VM_SEARCH: search(x, values[x->args[0]], tile); break;
+      case VM_SEARCH: search(vm, x, values[x->args[0]], tile); break;
     }
     values[i] = out;
   }

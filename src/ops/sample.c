@@ -91,7 +91,22 @@ static void lower_affine_grid(ing_op *op) {
   op->out[0] = ing_formula(op, theta->dtype, &shape, y);
 }
 
-// The sampled pixels are laid out as [batch, channel, tap, output position...], and multiplied by the weights.
+// `sampled` is [batch, output position..., tap, offset group, channel of that group].
+static ing_node *apply_filters(ing_op *op, const ing_convolution *conv, ing_node *sampled, ing_node *w) {
+  const int rank = conv->geometry.window.rank;
+  const ing_dim batch = sampled->shape.dims[0], positions = ing_span(sampled, 1, 1 + rank);
+  const ing_dim groups = ing_op_dim(op, conv->groups), taps = sampled->shape.dims[1 + rank],
+                channels = w->shape.dims[1];
+  ing_node *rows = ing_move_axis(ing_reshape(sampled, ING_DIMS(batch, positions, taps, groups, channels)), 3, 1);
+  ing_node *filters = ing_reshape(w, ING_DIMS(groups, ing_dim_div(w->shape.dims[0], groups), channels, taps));
+  ing_node *y =
+      ing_matmul(ing_merge_axes(rows, 3, 5), ing_merge_axes(ing_transpose(filters, (int[]){0, 3, 2, 1}), 1, 3));
+  ing_shape shape = *ING_DIMS(batch, w->shape.dims[0]);
+  ing_push_dims(&shape, sampled, 1, 1 + rank);
+  return ing_reshape(ing_swap_last_axes(y), &shape);
+}
+
+// The channels that share an offset are the last axis of the samples, so each coordinate serves a run of memory.
 ing_node *ing_deform_conv(ing_op *op, const ing_convolution *conv, ing_node *w, ing_node *offsets, ing_node *mask,
                           int64_t offset_groups) {
   const ing_window *window = &conv->geometry.window;
@@ -100,36 +115,35 @@ ing_node *ing_deform_conv(ing_op *op, const ing_convolution *conv, ing_node *w, 
   const ing_dim sharing =
       ing_divide_evenly(in[1], ing_op_dim(op, offset_groups), "offset groups must share the channels equally");
   check_tap_count(op, 2, window->rank);
-  ing_shape columns = *ING_DIMS(in[0], in[1], tap_count);
-  ing_shape field = *ING_DIMS(in[0], ing_dim_muli(tap_count, offset_groups));
   const ing_position here = ing_here(op);
-  const ing_x entry = ing_x_add(ing_x_mul(ing_x_div(here.at[1], ing_x_dim(sharing)), ing_x_dim(tap_count)), here.at[2]);
+  const ing_x *out = here.at + 1, tap = out[window->rank], channel = out[window->rank + 2];
+  const ing_x group = offset_groups > 1 ? out[window->rank + 1] : ing_x_int(op->graph, 0);
+  const ing_x entry = ing_x_add(ing_x_mul(group, ing_x_dim(tap_count)), tap);
+  ing_shape samples = *ING_DIMS(in[0]), field = *ING_DIMS(in[0], ing_dim_muli(tap_count, offset_groups));
   ing_position in_field = {{here.at[0], entry}};
   for (int k = 0; k < window->rank; k++) {
-    ing_push_dim(&columns, conv->geometry.out[k]);
+    ing_push_dim(&samples, conv->geometry.out[k]);
     ing_push_dim(&field, conv->geometry.out[k]);
-    in_field.at[2 + k] = here.at[3 + k];
+    in_field.at[2 + k] = out[k];
   }
+  ing_push_dim(&samples, tap_count);
+  ing_push_dim(&samples, ing_op_dim(op, offset_groups));
+  ing_push_dim(&samples, sharing);
   const ing_x gain = mask ? ing_read_at(op, ing_expect_shape(op, mask, &field, "the mask"), in_field.at) : NULL;
   field.dims[1] = ing_dim_muli(field.dims[1], window->rank);
   offsets = ing_expect_shape(op, offsets, &field, "the offset");
-  ing_position tap;
-  ing_unravel(here.at[2], window->rank, w->shape.dims + 2, tap.at);
+  ing_position in_kernel;
+  ing_unravel(tap, window->rank, w->shape.dims + 2, in_kernel.at);
   ing_taps taps[ING_MAX_RANK] = {0};
   for (int k = 0; k < window->rank; k++) {
     in_field.at[1] = ing_x_addn(ing_x_muln(entry, window->rank), k);
     const ing_x offset = ing_read_at(op, offsets, in_field.at);
     taps[2 + k] = ing_linear_taps(
-        ing_x_add(ing_x_cast(ing_window_source(window, k, here.at[3 + k], tap.at[k]), offset->dtype), offset));
+        ing_x_add(ing_x_cast(ing_window_source(window, k, out[k], in_kernel.at[k]), offset->dtype), offset));
   }
-  const ing_x value = ing_blend(op, conv->x, here, taps);
-  ing_node *sampled = ing_formula(op, w->dtype, &columns, gain ? ing_x_mul(value, gain) : value);
-  const ing_dim groups = ing_op_dim(op, conv->groups);
-  const ing_dim depth = ing_span(w, 1, w->shape.rank);
-  ing_node *y = ing_matmul(ing_reshape(w, ING_DIMS(groups, ing_dim_div(w->shape.dims[0], groups), depth)),
-                           ing_reshape(sampled, ING_DIMS(in[0], groups, depth, ing_span(sampled, 3, columns.rank))));
-  field.dims[1] = w->shape.dims[0];
-  return ing_reshape(y, &field);
+  const ing_position source = {{here.at[0], ing_x_add(ing_x_mul(group, ing_x_dim(sharing)), channel)}};
+  const ing_x value = ing_blend(op, conv->x, source, taps);
+  return apply_filters(op, conv, ing_formula(op, w->dtype, &samples, gain ? ing_x_mul(value, gain) : value), w);
 }
 
 static void lower_deform_conv(ing_op *op) {

@@ -348,6 +348,14 @@ ERF, ERFC = np.vectorize(math.erf), np.vectorize(math.erfc)
         ("Tanh", np.tanh, 3e-7, 2e-45),
         ("Elu", lambda x: np.where(x < 0, np.expm1(x), x), 3e-7, 2e-45),
         ("Softplus", lambda x: np.logaddexp(0, x), 4e-7, 2e-45),
+        ("Sin", np.sin, 2e-7, 2e-45),
+        ("Cos", np.cos, 2e-7, 0),
+        ("Tan", np.tan, 3e-7, 2e-45),
+        ("Asin", np.arcsin, 3e-7, 2e-45),
+        ("Acos", np.arccos, 3e-7, 0),
+        ("Atan", np.arctan, 3e-7, 2e-45),
+        ("Sinh", np.sinh, 3e-7, 2e-45),
+        ("Cosh", np.cosh, 3e-7, 0),
         ("Erf", ERF, 3e-7, 2e-45),
         ("Sigmoid", sigmoid, 5e-7, 1e-8),
         ("Gelu", lambda x: np.where(x == -np.inf, 0, x * ERFC(-x / math.sqrt(2)) / 2), 5e-7, 1.5e-7),
@@ -360,7 +368,7 @@ def test_function_error_bounds(device, op, exact, relative, absolute):
     g.output(getattr(g, op)(g.input(x)), name="y")
     with np.errstate(all="ignore"):
         want = exact(x.astype(np.float64))
-    want[want > np.finfo(np.float32).max] = np.inf
+    want[np.abs(want) > np.finfo(np.float32).max] *= np.inf
     np.testing.assert_allclose(build(g, device).run(g.feeds)["y"], want, rtol=relative, atol=absolute)
 
 

@@ -128,36 +128,3 @@ ing_cpu_op *KERNEL(find_copy)(ing_dtype to, ing_dtype from) {
   }
   return to == ing_compute_type(from) ? loads[from] : stores[to];
 }
-
-void KERNEL(locate)(int32_t *offsets, const int64_t *indices, int64_t count, int64_t extent, int32_t stride) {
-  for (int64_t i = 0; i < count; i++) {
-    const int32_t outside = -(int32_t)((uint64_t)indices[i] >= (uint64_t)extent) | (offsets[i] >> 31);
-    offsets[i] = (int32_t)((uint32_t)offsets[i] + (uint32_t)indices[i] * (uint32_t)stride) | outside;
-  }
-}
-
-void KERNEL(gather)(char *to, const char *from, const int32_t *offsets, int64_t count) {
-#if LANES == 16
-  for (int64_t i = 0; i < count; i += LANES) {
-    const int64_t lanes = smaller(count - i, LANES);
-    const __mmask16 wanted = (__mmask16)_bzhi_u32(0xffff, (unsigned)lanes);
-    const vi at = (vi)load_part(offsets + i, lanes);
-    const __m512i distances = (__m512i)(at - offsets[i]);
-    vf x;
-    // An enlarged image takes all its lanes from one short run, which is much quicker to load and shuffle.
-    const int32_t reach = offsets[i + lanes - 1] - offsets[i];
-    if (offsets[i] >= 0 && reach >= 0 && reach < LANES &&
-        !_mm512_mask_cmpgt_epu32_mask(wanted, distances, _mm512_set1_epi32(reach))) {
-      x = _mm512_permutexvar_ps(distances, load_part(from + (int64_t)offsets[i] * 4, reach + 1));
-    } else {
-      x = _mm512_mask_i32gather_ps(splat(0), wanted & ~_mm512_movepi32_mask((__m512i)at), (__m512i)at, from, 4);
-    }
-    store_part(to + i * 4, x, lanes);
-  }
-#else
-  static const char zero[4];
-  for (int64_t i = 0; i < count; i++) {
-    memcpy(to + i * 4, offsets[i] < 0 ? zero : from + (int64_t)offsets[i] * 4, 4);
-  }
-#endif
-}

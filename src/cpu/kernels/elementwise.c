@@ -1,31 +1,8 @@
 // The scalar operations and casts that are worth having as vector loops.
 #include "cpu/kernels/functions.h"
-#include "cpu/kernels/parts.h"
+#include "cpu/kernels/loops.h"
 #include "ir/scalar.h"
 
-INLINE void map_unary(ing_cpu_block out, ing_cpu_block in, int64_t rows, int64_t cols, vf (*function)(vf, float),
-                      float parameter) {
-  for (int64_t r = 0; r < rows; r++) {
-    float *y = (float *)(out.data + r * out.pitch);
-    const float *x = (const float *)(in.data + r * in.pitch);
-    int64_t c = 0;
-    for (; c + LANES <= cols; c += LANES) {
-      store(y + c, function(load(x + c), parameter));
-    }
-    if (c < cols) {
-      store_part(y + c, function(load_part(x + c, cols - c), parameter), cols - c);
-    }
-  }
-}
-
-#define UNARY(name, result)                                                         \
-  INLINE vf name##_of(vf x, float parameter) {                                      \
-    (void)parameter;                                                                \
-    return result;                                                                  \
-  }                                                                                 \
-  static void name##_f32(const ing_cpu_block *blocks, int64_t rows, int64_t cols) { \
-    map_unary(blocks[0], blocks[1], rows, cols, name##_of, 0);                      \
-  }
 UNARY(neg, -x)
 UNARY(abs, magnitude(x))
 UNARY(exp, vector_exp(x))
@@ -54,14 +31,6 @@ void KERNEL(activate)(const ing_cpu_output *out, char *data, int64_t pitch, int6
     case ING_CPU_LEAKY: map_unary(blocks[0], blocks[1], rows, cols, leaky, out->slope); break;
     case ING_CPU_HARD_SWISH: map_unary(blocks[0], blocks[1], rows, cols, hard_swish, out->slope); break;
   }
-}
-
-// `count` lanes of an operand from column c on, or its one value in every lane.
-INLINE vf operand(const char *row, bool varies, int64_t c, int64_t count) {
-  if (varies) {
-    return count == LANES ? load(row + c * 4) : load_part(row + c * 4, count);
-  }
-  return load_splat(row);
 }
 
 INLINE void map_binary(const ing_cpu_block *blocks, int64_t rows, int64_t cols, vf (*function)(vf, vf), bool a_varies,
@@ -151,12 +120,64 @@ static void select_32(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
     }                                                                         \
   }
 
+// Indices are nearly always small and not negative. Their quotients are then exact in doubles, which have vectors.
+INLINE void divide(const ing_cpu_block *blocks, int64_t rows, int64_t cols, ing_expr_op op) {
+  for (int64_t r = 0; r < rows; r++) {
+    int64_t *y = ROW(int64_t, 0);
+    const int64_t *a = ROW(int64_t, 1), divisor = *ROW(int64_t, 2);
+    int64_t bits = blocks[1].step && !blocks[2].step && divisor ? divisor : -1;
+    if (bits > 0) {
+      EACH_COLUMN { bits |= a[c]; }
+    }
+    if (bits >> 31) {
+      const ing_cpu_block row[] = {
+          {(char *)y, 0, 8}, {(char *)a, 0, blocks[1].step}, {ROW(char, 2), 0, blocks[2].step}};
+      ing_cpu_plain_op(op, ING_I64)(row, 1, cols);
+      continue;
+    }
+    EACH_COLUMN {
+      const int32_t x = (int32_t)a[c], quotient = (int32_t)((double)x / (double)divisor);
+      y[c] = op == ING_X_DIV ? quotient : x - quotient * (int32_t)divisor;
+    }
+  }
+}
+
+static void div_i64(const ing_cpu_block *blocks, int64_t rows, int64_t cols) { divide(blocks, rows, cols, ING_X_DIV); }
+static void rem_i64(const ing_cpu_block *blocks, int64_t rows, int64_t cols) { divide(blocks, rows, cols, ING_X_REM); }
+
+INLINE void select_64_with(const ing_cpu_block *blocks, int64_t rows, int64_t cols, bool yes_varies, bool no_varies) {
+  for (int64_t r = 0; r < rows; r++) {
+    int64_t *y = ROW(int64_t, 0);
+    const int32_t *test = ROW(int32_t, 1);
+    const int64_t *yes = ROW(int64_t, 2), *no = ROW(int64_t, 3), first_yes = yes[0], first_no = no[0];
+    EACH_COLUMN {
+      const int64_t a = yes_varies ? yes[c] : first_yes, b = no_varies ? no[c] : first_no;
+      y[c] = test[c] ? a : b;
+    }
+  }
+}
+
+static void select_64(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
+  const bool yes_varies = blocks[2].step, no_varies = blocks[3].step;
+  if (!blocks[1].step || !(yes_varies || no_varies)) {
+    ing_cpu_plain_op(ING_X_SELECT, ING_I64)(blocks, rows, cols);
+  } else if (yes_varies && no_varies) {
+    select_64_with(blocks, rows, cols, true, true);
+  } else if (yes_varies) {
+    select_64_with(blocks, rows, cols, true, false);
+  } else {
+    select_64_with(blocks, rows, cols, false, true);
+  }
+}
+
 // clang-format off
 LOOP_1(floor_f32, f32, f32)     LOOP_1(ceil_f32, f32, f32)      LOOP_1(round_f32, f32, f32)
 LOOP_1(sqrt_f32, f32, f32)
 LOOP_2(add_i64, i64, i64)       LOOP_2(sub_i64, i64, i64)       LOOP_2(mul_i64, i64, i64)
 LOOP_2(min_i64, i64, i64)       LOOP_2(max_i64, i64, i64)       LOOP_2(eq_i64, i32, i64)
 LOOP_2(lt_i64, i32, i64)        LOOP_2(le_i64, i32, i64)
+LOOP_2(and_i64, i64, i64)       LOOP_2(xor_i64, i64, i64)       LOOP_2(shr_u64, u64, u64)
+LOOP_2(div_f64, f64, f64)       LOOP_1(cast_f64_f32, f64, f32)  LOOP_1(cast_f32_f64, f32, f64)
 LOOP_2(add_f64, f64, f64)       LOOP_2(sub_f64, f64, f64)       LOOP_2(mul_f64, f64, f64)
 LOOP_1(cast_f32_i32, f32, i32)  LOOP_1(cast_f32_i64, f32, i64)  LOOP_1(cast_i32_f32, i32, f32)
 LOOP_1(cast_i64_f32, i64, f32)  LOOP_1(cast_i64_i32, i64, i32)  LOOP_1(cast_i32_i64, i32, i64)
@@ -178,13 +199,21 @@ ing_cpu_op *KERNEL(find_op)(ing_expr_op op, ing_dtype dtype) {
       [ING_X_EQ] = eq_i32,     [ING_X_LT] = lt_i32,       [ING_X_LE] = le_i32,           [ING_X_SELECT] = select_32};
   static ing_cpu_op *const i64[ING_X_COUNT] = {
       [ING_X_ADD] = add_i64,   [ING_X_SUB] = sub_i64,     [ING_X_MUL] = mul_i64,         [ING_X_MIN] = min_i64,
-      [ING_X_MAX] = max_i64,   [ING_X_EQ] = eq_i64,       [ING_X_LT] = lt_i64,           [ING_X_LE] = le_i64};
-  static ing_cpu_op *const f64[ING_X_COUNT] = {[ING_X_ADD] = add_f64, [ING_X_SUB] = sub_f64, [ING_X_MUL] = mul_f64};
+      [ING_X_MAX] = max_i64,   [ING_X_EQ] = eq_i64,       [ING_X_LT] = lt_i64,           [ING_X_LE] = le_i64,
+      [ING_X_DIV] = div_i64,   [ING_X_REM] = rem_i64,     [ING_X_AND] = and_i64,         [ING_X_XOR] = xor_i64,
+      [ING_X_SELECT] = select_64};
+  static ing_cpu_op *const u64[ING_X_COUNT] = {
+      [ING_X_ADD] = add_i64,   [ING_X_MUL] = mul_i64,     [ING_X_AND] = and_i64,         [ING_X_XOR] = xor_i64,
+      [ING_X_SHR] = shr_u64};
+  static ing_cpu_op *const f64[ING_X_COUNT] = {
+      [ING_X_ADD] = add_f64,   [ING_X_SUB] = sub_f64,     [ING_X_MUL] = mul_f64,         [ING_X_DIV] = div_f64,
+      [ING_X_SELECT] = select_64};
   // clang-format on
   switch (dtype) {
-    case ING_F32: return f32[op];
+    case ING_F32: return f32[op] ? f32[op] : KERNEL(find_transcendental)(op);
     case ING_I32: return i32[op];
     case ING_I64: return i64[op];
+    case ING_U64: return u64[op];
     case ING_F64: return f64[op];
     default: return NULL;
   }
@@ -192,8 +221,8 @@ ing_cpu_op *KERNEL(find_op)(ing_expr_op op, ing_dtype dtype) {
 
 ing_cpu_op *KERNEL(find_cast)(ing_dtype target, ing_dtype source) {
   static ing_cpu_op *const from_f32[ING_DTYPE_COUNT] = {
-      [ING_I32] = cast_i32_f32, [ING_I64] = cast_i64_f32, [ING_U8] = cast_u8_f32,
-      [ING_I8] = cast_i8_f32,   [ING_F16] = cast_f16_f32, [ING_BF16] = cast_bf16_f32};
+      [ING_I32] = cast_i32_f32, [ING_I64] = cast_i64_f32,   [ING_U8] = cast_u8_f32,  [ING_I8] = cast_i8_f32,
+      [ING_F16] = cast_f16_f32, [ING_BF16] = cast_bf16_f32, [ING_F64] = cast_f64_f32};
   static ing_cpu_op *const from_i32[ING_DTYPE_COUNT] = {
       [ING_F32] = cast_f32_i32, [ING_I64] = cast_i64_i32, [ING_U8] = cast_u8_i32, [ING_I8] = cast_i8_i32};
   static ing_cpu_op *const from_i64[ING_DTYPE_COUNT] = {[ING_F32] = cast_f32_i64, [ING_I32] = cast_i32_i64};
@@ -201,6 +230,8 @@ ing_cpu_op *KERNEL(find_cast)(ing_dtype target, ing_dtype source) {
     case ING_F32: return from_f32[target];
     case ING_I32: return from_i32[target];
     case ING_I64: return from_i64[target];
+    case ING_U64: return target == ING_I32 ? cast_i32_i64 : NULL;
+    case ING_F64: return target == ING_F32 ? cast_f32_f64 : NULL;
     default: return NULL;
   }
 }

@@ -19,12 +19,16 @@ INLINE vf polynomial(vf x, const float *terms, int count) {
 #define LN2_LOW (-2.12194440e-4F)
 #define ROUNDER 12582912.0F  // 1.5 * 2^23: adding it leaves no fraction
 
+// Within ln(2) / 2 of it.
+INLINE vf exp_near_zero(vf x) {
+  return POLYNOMIAL(x, 0.00138146213F, 0.00836872717F, 0.0416683885F, 0.166665205F, 0.499999934F, 1, 1);
+}
+
 INLINE vf vector_exp(vf x) {
   x = at_most(at_least(x, splat(-110)), splat(90));
   const vf n = fused(x, splat(LOG2_E), splat(ROUNDER)) - ROUNDER;
   const vf r = fused(n, splat(-LN2_LOW), fused(n, splat(-LN2_HIGH), x));
-  return times_power_of_two(
-      POLYNOMIAL(r, 0.00138146213F, 0.00836872717F, 0.0416683885F, 0.166665205F, 0.499999934F, 1, 1), n);
+  return times_power_of_two(exp_near_zero(r), n);
 }
 
 // 2^x. Cheaper than vector_exp, for callers that can bear the rounding of x, and results at the ends of the

@@ -12,6 +12,7 @@
 #define HAS_PAIRS (LANES == 16)
 
 ing_cpu_op *KERNEL(find_op)(ing_expr_op op, ing_dtype dtype);
+ing_cpu_op *KERNEL(find_transcendental)(ing_expr_op op);  // of ING_F32
 ing_cpu_op *KERNEL(find_cast)(ing_dtype target, ing_dtype source);
 ing_cpu_op *KERNEL(find_copy)(ing_dtype to, ing_dtype from);
 ing_cpu_op *KERNEL(find_fold)(ing_reducer reducer, ing_dtype dtype);
@@ -23,6 +24,13 @@ ing_cpu_gemm_kernel KERNEL(paired_gemm), KERNEL(dot_gemm), KERNEL(unpacked_gemm)
 ing_cpu_gemm_kernel *KERNEL(find_quad_gemm)(ing_dtype dtype);
 void KERNEL(locate)(int32_t *offsets, const int64_t *indices, int64_t count, int64_t extent, int32_t stride);
 void KERNEL(gather)(char *to, const char *from, const int32_t *offsets, int64_t count);
+void KERNEL(gather_rows)(ing_cpu_block to, const char *const *from, int64_t rows, int64_t cols, int64_t low,
+                         int64_t high);
+void KERNEL(spread)(ing_cpu_block out, ing_cpu_block start, int64_t slope, int64_t rows, int64_t cols);
+bool KERNEL(any_outside)(const int64_t *indices, int64_t count, int64_t extent);
+void KERNEL(search)(const ing_cpu_block *blocks, int64_t rows, int64_t cols, bool wants_maximum, int64_t first);
+int64_t KERNEL(sift)(const char *x, int64_t count, float bar, bool wants_large, int32_t *positions);
+bool KERNEL(overlaps)(const float *others, int64_t pitch, int64_t count, const float *box, float limit);
 void KERNEL(chain)(const ing_cpu_link *links, const ing_cpu_block *blocks, int64_t rows, int64_t cols);
 void KERNEL(requantize)(const ing_cpu_requantizing *job, char *sums, int64_t pitch, int64_t row, int64_t rows,
                         int64_t cols);

@@ -70,6 +70,18 @@ INLINE vi first_lanes(int64_t count) {
   return (vi)load(numbers) < (int32_t)count;
 }
 
+// Bit i is set where lane i of the mask is.
+INLINE unsigned lane_bits(vi mask) {
+#if LANES == 16
+  return _mm512_movepi32_mask((__m512i)mask);
+#elif LANES == 8
+  return (unsigned)_mm256_movemask_ps((vf)mask);
+#else
+  const vi bits = mask & (vi){1, 2, 4, 8};
+  return (unsigned)(bits[0] | bits[1] | bits[2] | bits[3]);
+#endif
+}
+
 // These touch only the first `count` lanes in memory, where 0 <= count <= LANES. The other lanes are loaded as 0.
 INLINE vf load_part(const void *from, int64_t count) {
 #if LANES == 16
@@ -204,6 +216,16 @@ INLINE vf minimum(vf a, vf b) {
 
 INLINE vf magnitude(vf x) { return (vf)((vi)x & INT32_MAX); }
 INLINE vf with_sign_of(vf positive, vf x) { return (vf)((vi)positive | ((vi)x & INT32_MIN)); }
+
+INLINE vf square_root(vf x) {
+#if LANES == 16
+  return _mm512_sqrt_ps(x);
+#elif LANES == 8
+  return _mm256_sqrt_ps(x);
+#else
+  return (vf){__builtin_sqrtf(x[0]), __builtin_sqrtf(x[1]), __builtin_sqrtf(x[2]), __builtin_sqrtf(x[3])};
+#endif
+}
 
 INLINE vf round_to_even(vf x) {
 #if LANES == 16
