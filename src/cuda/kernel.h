@@ -87,8 +87,9 @@ ing_launch *ing_add_launch(ing_offer *offer);
 int ing_add_scratch(ing_offer *offer, ing_dtype dtype, ing_dim count);
 
 // The families. Each is asked about every task, and offers nothing for those that it cannot run.
-void ing_offer_gemm(ing_offer *offer);       // floating-point matmul and convolution
-void ing_offer_attention(ing_offer *offer);  //
+void ing_offer_gemm(ing_offer *offer);        // floating-point matmul and convolution
+void ing_offer_gemm_chain(ing_offer *offer);  // two narrow matmuls
+void ing_offer_attention(ing_offer *offer);   //
 void ing_offer_map(ing_offer *offer);
 void ing_offer_rows(ing_offer *offer);
 void ing_offer_direct(ing_offer *offer);  // windows; and any matmul or convolution, slowly

@@ -81,6 +81,19 @@ def normalising(dtype, rows, depth, columns, kind="layer", shared=False):
     return g.output(x) if shared else g
 
 
+def chained(dtype, rows, depth, hidden, columns, norm=False, shared=False):
+    """An MLP with a residual. If it is `shared`, its hidden values take one too, and all values are outputs."""
+    g = Graph()
+    x = g.input(random(rows, depth, dtype=dtype) + random(rows, 1, dtype=dtype))
+    if norm:
+        x = g.LayerNormalization(x, 1 + random(depth, dtype=dtype, scale=0.3), random(depth, dtype=dtype))
+    h = g.Add(g.MatMul(x, random(depth, hidden, dtype=dtype, scale=depth**-0.5)), random(hidden, dtype=dtype))
+    h = g.Relu(g.Add(h, g.input(random(rows, hidden, dtype=dtype)))) if shared else g.Mul(h, g.Sigmoid(h))
+    y = g.MatMul(h, random(hidden, columns, dtype=dtype, scale=hidden**-0.5))
+    g.output(g.Add(y, g.input(random(rows, columns, dtype=dtype))))
+    return g.output(*([x, h] if norm else [h])) if shared else g
+
+
 def attention(dtype, queries, keys, depth, value_depth=None, mask=None):
     g = Graph()
     q, k = (g.input(random(2, 3, length, depth, dtype=dtype)) for length in (queries, keys))
@@ -126,6 +139,12 @@ HOPPER = [
     *case("*_128x192x*_rows4_shared__wgmma", normalising, 4500, 520, 768, precisions=BOTH),
     *case("*_rows3__wgmma", normalising, 130, 96, 280, kind="softmax"),
     *case("*_rows7__wgmma", normalising, 200, 64, 424, kind="length", shared=True),
+    *case("*_64x*x64_chain__*", chained, 70, 40, 64, 24),
+    *case("*_192x*x64_chain_norm__*", chained, 30001, 128, 512, 128, norm=True),
+    *case("*_128x*x64_chain_norm__*", chained, 20000, 256, 1024, 256, norm=True),
+    *case("*_128x*x128_chain_norm__*", chained, 300, 72, 384, 100, norm=True, shared=True),
+    *case("*_192x*_chain__*", chained, 60000, 64, 256, 64, shared=True),
+    *case("attention*_64x208_fit2*wgmma", attention, 9000, 197, 64, mask="padding"),
     *case("attention*_128x208_*wgmma", attention, 197, 197, 64),
     *case("attention*_64x80_*wgmma", attention, 70, 230, 24, mask="padding"),
     *case("attention*wgmma", attention, 3000, 128, 64, 40, mask="causal"),
@@ -200,7 +219,7 @@ def random_problem(rng, dtype):
 
     grain = int(rng.choice([1, 8, 8, 8, 32]))
     many = int(rng.choice([1, 1, 3000]))  # enough tiles for persistent blocks, teams and pairs
-    match rng.integers(8):
+    match rng.integers(9):
         case 0:
             return matmul(dtype, size(300) + 4 * many, size(900, grain), size(700, grain))
         case 1:
@@ -214,6 +233,9 @@ def random_problem(rng, dtype):
         case 4:
             kind = ["layer", "softmax", "length"][rng.integers(3)]
             return normalising(dtype, size(300) + many, size(600, 8), 24 + size(900, 8), kind, rng.random() < 0.5)
+        case 5:
+            sizes = size(300) + 10 * many, 24 + size(230, 8), size(700, 64), size(256, grain)
+            return chained(dtype, *sizes, norm=rng.random() < 0.5, shared=rng.random() < 0.5)
     planar = rng.random() < 0.3
     kernel = [(3, 3), (3, 3), (1, 1), (5, 3), (2, 4), (7, 7)][rng.integers(6)]
     image = (size(3) + many // 200, size(4) if planar else size(130, grain), 16 + size(40), 16 + size(40))

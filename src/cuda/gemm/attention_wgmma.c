@@ -7,6 +7,7 @@ typedef struct attention_plan {
   const ing_attention_problem *problem;
   int row_bytes, slabs;
   int warpgroups, tile_n, blocks_per_sm, stages, query_stages, shared_bytes;
+  bool keeps_keys;
 } attention_plan;
 
 // Emits load_q, load_k or load_v, and returns its tensor map. An axis that the operand is broadcast along has extent 1.
@@ -43,6 +44,7 @@ static void emit(ing_offer *offer, const void *state) {
            "#define QUERY_STAGES %d\n#define BLOCKS_PER_SM %d\n#define VALUE_DEPTH %d\n#include \"ptx.cuh\"\n",
            plan->warpgroups, plan->tile_n, plan->row_bytes, plan->slabs, plan->stages, plan->query_stages,
            plan->blocks_per_sm, (int)ing_dim_value(problem->value_depth));
+  ing_emit(launch, "#define KEEPS_KEYS %d\n", plan->keeps_keys);
   const char *maps[3];
   for (int i = 0; i < 3; i++) maps[i] = emit_loader(launch, plan, i, i ? plan->tile_n : 64 * plan->warpgroups);
   ing_emit(launch,
@@ -72,6 +74,8 @@ static void offer_plan(ing_offer *offer, attention_plan plan) {
 
   const double units = (double)ing_typical_size(problem->items) * (double)ing_divide_up(queries, tile_m);
   const double each = ceil(units / gpu->multiprocessors), together = fmin(each, plan.blocks_per_sm);
+  plan.keeps_keys = one_step && queries > tile_m && each > together;
+  const double key_loads = plan.keeps_keys ? fmin(1, tile_m / (double)queries + 0.7 * together / each) : 1;
   const int stage_bytes = 2 * plan.slabs * (int)ing_divide_up(plan.tile_n * plan.row_bytes, 1024) * 1024;
   plan.query_stages = each > together ? 2 : 1;
   const int fixed = plan.query_stages * tile_m * width + 512;
@@ -86,7 +90,7 @@ static void offer_plan(ing_offer *offer, attention_plan plan) {
                softmax = keys * (problem->scale > 0 ? 4.5 : 5.5) + (double)steps * 100 + 3 * width;
   const double busy =
       plan.warpgroups * fmax(fmax(tensor, softmax), (tensor + 1.5 * softmax + 300.0 * (double)steps) / crowd);
-  const double load = (2 * keys + 2 * tile_m) * width / fmin(56, 4200 / fmin(units, gpu->multiprocessors));
+  const double load = (2 * keys * key_loads + 2 * tile_m) * width / fmin(56, 4200 / fmin(units, gpu->multiprocessors));
   const double clocks =
       each * fmax(busy, load) + fmin(busy, load) * (plan.stages > 1 || together > 1 ? 0.6 : 0.4 * each);
   ing_add_candidate(

@@ -31,11 +31,15 @@ typedef struct ing_gemm {
   int read_bytes, write_bytes;  // of the epilogue, for one output
 } ing_gemm;
 
+// A matmul or convolution task as a GEMM, or NULL if the family does not take it.
+ing_gemm *ing_describe_gemm(const ing_offer *offer, const ing_task *task);
+
 // How the depth is laid out in slabs of `row_bytes`.
 typedef enum ing_depth_order {
-  ING_BY_TAP,    // each tap's channels in turn, `pitch` apart
-  ING_BY_BLOCK,  // a slab for each tap, for one slab's worth of channels after another
-  ING_BY_CELL,   // for each kernel row, its pixels `pitch` apart, filled up to whole slabs
+  ING_BY_TAP,       // each tap's channels in turn, `pitch` apart
+  ING_BY_BLOCK,     // a slab for each tap, for one slab's worth of channels after another
+  ING_BY_CELL,      // for each kernel row, its pixels `pitch` apart, filled up to whole slabs
+  ING_BY_FRAGMENT,  // as ING_BY_TAP, with each 32 channels shuffled as columns are
 } ing_depth_order;
 
 typedef struct ing_packing {
@@ -50,6 +54,11 @@ ing_dim ing_gemm_slabs(const ing_gemm *gemm, const ing_packing *packing);
 // ROWS, COLUMNS, SLABS, EARLY_B, B_SLAB, ON_OVERFLOW and Epilogue.
 ing_launch *ing_gemm_begin(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing);
 
+// Constant weights, packed.
+const ing_weights *ing_packed_b(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing);
+
+// Whether a task of the schedule has one write, which no task after the next one needs.
+bool ing_is_passed_on(const ing_offer *offer, const ing_task *task);
 // The offered task's one write, if nothing but the next task's operands needs it; else NULL.
 const ing_access *ing_private_result(const ing_offer *offer);
 
@@ -58,9 +67,15 @@ bool ing_is_same_matrix(const ing_access *a, const ing_access *b);
 // A copy of a task that has an ING_X_RESULT in place of one read. Its slot follows those of the reductions.
 ing_task *ing_task_taking_result(ing_arena *arena, const ing_task *task, int read);
 
+// A read over [rows..., channels] as a matrix that can stand in for a, or NULL.
+const ing_access *ing_read_as_matrix(ing_arena *arena, const ing_access *read, const ing_access *a);
+
+// The rows task, taking a result in place of one read, if its reductions need nothing else; else NULL.
+const ing_task *ing_normalisation_of(ing_arena *arena, const ing_task *rows, int read);
+// Defines REDUCTIONS, Reductions and Normalised for such a task.
+void ing_emit_normalisation(ing_launch *launch, const ing_task *rows);
 // The task after the offered matmul, taking its result, if kernels/gemm_rows.cuh can run that; else NULL.
 const ing_task *ing_rows_after(const ing_offer *offer, const ing_gemm *gemm);
-void ing_emit_rows_after(ing_launch *launch, const ing_task *rows);
 
 // Makes the offered task, a map or a rows task, the prologue of the matmul after it, if that can be done.
 bool ing_absorb_prologue(ing_offer *offer, ing_gemm *gemm);

@@ -1,4 +1,4 @@
-// Finds a normalisation of a matmul's rows that its kernel can finish with, and writes what gemm_rows.cuh needs of it.
+// Normalisations that a matmul's kernel can run on rows that it holds in registers (kernels/gemm_reduce.cuh).
 #include "cuda/gemm/gemm.h"
 #include "schedule/access.h"
 
@@ -63,34 +63,35 @@ static bool reduces_results_alone(ing_arena *arena, const ing_task *rows) {
   return true;
 }
 
+const ing_task *ing_normalisation_of(ing_arena *arena, const ing_task *rows, int read) {
+  if (rows->kind != ING_TASK_ROWS || rows->reduced_rank != 1 || rows->reductions.count < 1 ||
+      rows->reductions.count > MOST_REDUCTIONS)
+    return NULL;
+  rows = ing_task_taking_result(arena, rows, read);
+  for (int i = 0; i < rows->writes.count; i++) {
+    const ing_write *write = &rows->writes.items[i];
+    if (write->per_row || ing_x_uses(arena, 1, &write->value).loads >> read & 1) return NULL;
+  }
+  return reduces_results_alone(arena, rows) ? rows : NULL;
+}
+
 const ing_task *ing_rows_after(const ing_offer *offer, const ing_gemm *gemm) {
   const ing_task *matmul = gemm->task, *rows = ing_later_task(offer, 1);
-  if (matmul != offer->task || matmul->kind != ING_TASK_MATMUL || !rows || rows->kind != ING_TASK_ROWS ||
-      rows->reduced_rank != 1 || rows->reductions.count < 1 || rows->reductions.count > MOST_REDUCTIONS ||
-      !ing_dim_is_const(gemm->columns) || ing_dim_value(gemm->columns) % 8 || matmul->writes.count < 1 ||
+  if (matmul != offer->task || matmul->kind != ING_TASK_MATMUL || !rows || !ing_dim_is_const(gemm->columns) ||
+      ing_dim_value(gemm->columns) % 8 || matmul->writes.count < 1 ||
       ing_compute_type(matmul->writes.items[0].to.dtype) != ING_F32 ||
       ing_dtype_bits(matmul->writes.items[0].to.dtype) < 16) {
     return NULL;
   }
   const int read = read_of_result(matmul, rows);
-  if (read < 0) return NULL;
-  rows = ing_task_taking_result(offer->arena, rows, read);
-  for (int i = 0; i < rows->writes.count; i++) {
-    const ing_write *write = &rows->writes.items[i];
-    if (write->per_row || ing_x_uses(offer->arena, 1, &write->value).loads >> read & 1) return NULL;
-  }
-  return reduces_results_alone(offer->arena, rows) ? rows : NULL;
+  return read < 0 ? NULL : ing_normalisation_of(offer->arena, rows, read);
 }
 
-void ing_emit_rows_after(ing_launch *launch, const ing_task *rows) {
-  const ing_offer *offer = launch->offer;
-  const ing_buffer *result = &offer->schedule->buffers.items[offer->task->writes.items[0].to.buffer];
-  const bool is_private = offer->task->writes.count == 1 && result->kind == ING_BUFFER_TEMPORARY &&
-                          result->last_task == offer->task_index + 1;
+void ing_emit_normalisation(ing_launch *launch, const ing_task *rows) {
   const int count = rows->reductions.count;
   unsigned maxima = 0;
   for (int i = 0; i < count; i++) maxima |= (unsigned)(rows->reductions.items[i].reducer == ING_REDUCE_MAX) << i;
-  ing_emit(launch, "#define REDUCTIONS %d\n#define WRITES_RESULT %d\n", count, !is_private);
+  ing_emit(launch, "#define REDUCTIONS %d\n", count);
   ing_emit_epilogue(launch, rows, "Normalised", 8);
   const ing_lanes *lanes = ing_begin_lanes(launch, rows, "Reductions", 8);
   ing_emit(launch,

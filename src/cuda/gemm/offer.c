@@ -2,12 +2,16 @@
 #include "cuda/gemm/gemm.h"
 #include "schedule/access.h"
 
+bool ing_is_passed_on(const ing_offer *offer, const ing_task *task) {
+  if (task->writes.count != 1) return false;
+  const ing_buffer *buffer = &offer->schedule->buffers.items[task->writes.items[0].to.buffer];
+  return buffer->kind == ING_BUFFER_TEMPORARY && buffer->last_task == task + 1 - offer->schedule->tasks.items;
+}
+
 const ing_access *ing_private_result(const ing_offer *offer) {
   const ing_task *task = offer->task;
-  if (!ing_later_task(offer, 1) || task->writes.count != 1) return NULL;
+  if (!ing_later_task(offer, 1) || !ing_is_passed_on(offer, task)) return NULL;
   const ing_access *result = &task->writes.items[0].to;
-  const ing_buffer *buffer = &offer->schedule->buffers.items[result->buffer];
-  if (buffer->kind != ING_BUFFER_TEMPORARY || buffer->last_task != offer->task_index + 1) return NULL;
   for (int i = 0; i < task[1].reads.count; i++) {
     if (task[1].reads.items[i].buffer == result->buffer) return NULL;
   }
@@ -74,26 +78,30 @@ static void describe_epilogue(const ing_offer *offer, ing_gemm *gemm) {
   for (int i = 0; i < task->writes.count; i++) gemm->write_bytes += (int)ing_dtype_size(task->writes.items[i].to.dtype);
 }
 
-void ing_offer_gemm(ing_offer *offer) {
-  const bool is_prologue = offer->task->kind == ING_TASK_MAP || offer->task->kind == ING_TASK_ROWS;
-  const ing_task *task = ing_later_task(offer, is_prologue);
-  if (!task || !(task->kind == ING_TASK_MATMUL || (task->kind == ING_TASK_CONV && !is_prologue))) return;
+ing_gemm *ing_describe_gemm(const ing_offer *offer, const ing_task *task) {
   ing_gemm *gemm = ING_NEW(offer->arena, ing_gemm, 1);
   *gemm = (ing_gemm){.task = task, .a = &task->operands.items[0], .b = &task->operands.items[1], .taps = 1};
   const bool bytes = (gemm->a->dtype == ING_I8 || gemm->a->dtype == ING_U8) && gemm->b->dtype == ING_I8;
-  if (bytes ? is_prologue : !is_float(gemm->a) || !is_float(gemm->b)) return;
+  if (!bytes && (!is_float(gemm->a) || !is_float(gemm->b))) return NULL;
   if (task->kind == ING_TASK_MATMUL) {
     describe_matmul(offer->schedule->graph, gemm);
   } else if (!describe_convolution(offer->schedule->graph, gemm)) {
-    return;
+    return NULL;
   }
   gemm->operand = ing_choose_operand(offer, task);
   gemm->operand_bytes = (int)ing_dtype_size(ing_operand_storage(gemm->operand));
   gemm->constant_b = is_known_at_build(offer->schedule, gemm->b) && (gemm->spatial_rank || task->batch_rank == 0);
-  if (gemm->operand == ING_OPERAND_E4M3 && is_prologue) return;
-  if ((bytes || gemm->operand == ING_OPERAND_E4M3) && !gemm->constant_b) return;
-  if (is_prologue && !ing_absorb_prologue(offer, gemm)) return;
+  if ((bytes || gemm->operand_bytes == 1) && !gemm->constant_b) return NULL;
   describe_epilogue(offer, gemm);
+  return gemm;
+}
+
+void ing_offer_gemm(ing_offer *offer) {
+  const bool is_prologue = offer->task->kind == ING_TASK_MAP || offer->task->kind == ING_TASK_ROWS;
+  const ing_task *task = ing_later_task(offer, is_prologue);
+  if (!task || !(task->kind == ING_TASK_MATMUL || (task->kind == ING_TASK_CONV && !is_prologue))) return;
+  ing_gemm *gemm = ing_describe_gemm(offer, task);
+  if (!gemm || (is_prologue && (gemm->operand_bytes == 1 || !ing_absorb_prologue(offer, gemm)))) return;
   if (offer->gpu->has_wgmma) ing_offer_gemm_wgmma(offer, gemm);
   if (!is_prologue) ing_offer_gemm_mma(offer, gemm);
 }

@@ -87,6 +87,8 @@ void ing_emit_wgmma(ing_launch *launch, ing_operand operand, int width, ing_wgmm
   } forms[] = {
       [ING_WGMMA_SHARED] = {"multiply", "ing_u64 a, ing_u64 b, int add", "\"r\"(add), \"l\"(b), \"l\"(a)"},
       [ING_WGMMA_FIRST] = {"first_multiply", "ing_u64 a, ing_u64 b", "\"n\"(0), \"l\"(b), \"l\"(a)"},
+      [ING_WGMMA_CHAINED] = {"add_chained", "const unsigned (&a)[4], ing_u64 b",
+                             "\"n\"(1), \"l\"(b), \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])"},
       [ING_WGMMA_REGISTERS] = {"add_product", "const unsigned (&a)[4], ing_u64 b",
                                "\"n\"(1), \"l\"(b), \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])"},
   };
@@ -98,9 +100,9 @@ void ing_emit_wgmma(ing_launch *launch, ing_operand operand, int width, ing_wgmm
            forms[form].name, integer ? "int" : "float", sums, forms[form].parameters, sums, width,
            operands[operand].wgmma_types);
   for (int i = 0; i < sums; i++) ing_emit(launch, "%s%%%d", i ? ", " : "", i);
-  if (form == ING_WGMMA_REGISTERS) {
-    ing_emit(launch, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, add, 1, 1, 1", sums + 2, sums + 3, sums + 4, sums + 5,
-             sums + 1);
+  if (form == ING_WGMMA_REGISTERS || form == ING_WGMMA_CHAINED) {
+    ing_emit(launch, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, add, 1, 1, %d", sums + 2, sums + 3, sums + 4, sums + 5,
+             sums + 1, form == ING_WGMMA_REGISTERS);
   } else {
     ing_emit(launch, "}, %%%d, %%%d, add%s", sums + 2, sums + 1, operands[operand].wgmma_flags);
   }

@@ -32,6 +32,7 @@ typedef enum ing_wgmma_form {
   ING_WGMMA_SHARED,     // multiply(sums, a's descriptor, b's descriptor, whether to add to the sums)
   ING_WGMMA_FIRST,      // first_multiply(sums, a, b): the same without adding, so the sums need no registers before it
   ING_WGMMA_REGISTERS,  // add_product(sums, a's registers, the descriptor of a b whose rows run along n)
+  ING_WGMMA_CHAINED,    // add_chained(sums, a, b): the same for a b whose rows run along k
 } ing_wgmma_form;
 void ing_emit_wgmma(ing_launch *launch, ing_operand operand, int width, ing_wgmma_form form);
 

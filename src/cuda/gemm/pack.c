@@ -26,7 +26,8 @@ static int64_t slabs_of_kernel_row(const ing_gemm *gemm, const ing_packing *pack
 ing_dim ing_gemm_slabs(const ing_gemm *gemm, const ing_packing *packing) {
   const int elements = row_elements(gemm, packing);
   switch (packing->order) {
-    case ING_BY_TAP: return ing_blocks_of(ing_dim_muli(packing->pitch, gemm->taps), elements);
+    case ING_BY_TAP:
+    case ING_BY_FRAGMENT: return ing_blocks_of(ing_dim_muli(packing->pitch, gemm->taps), elements);
     case ING_BY_BLOCK: return ing_dim_muli(ing_blocks_of(gemm->channels, elements), gemm->taps);
     default:
       return ing_dim_const(ing_dim_graph(gemm->rows),
@@ -47,12 +48,17 @@ typedef struct host_packer {
   int part_count;
 } host_packer;
 
+// The column, within its group, that a packed row holds.
+static int64_t shuffled(int64_t row) { return (row & 6) * 4 + (row >> 3 & 3) * 2 + (row & 1); }
+
 // Finds where position k of the depth lies in a column of b. Padding lies nowhere.
 static bool locate_depth(const host_packer *packer, int64_t k, int64_t *out_offset) {
   const ing_gemm *gemm = packer->gemm;
   const int64_t elements = row_elements(gemm, &packer->packing), pitch = ing_dim_value(packer->packing.pitch);
   int64_t tap = k / pitch, channel = k % pitch;
-  if (packer->packing.order == ING_BY_BLOCK) {
+  if (packer->packing.order == ING_BY_FRAGMENT) {
+    channel += shuffled(channel) - channel % COLUMN_GROUP;
+  } else if (packer->packing.order == ING_BY_BLOCK) {
     tap = k / elements % gemm->taps;
     channel = k / (elements * gemm->taps) * elements + k % elements;
   } else if (packer->packing.order == ING_BY_CELL) {
@@ -156,7 +162,7 @@ static void pack_slab(const void *state, int part, void *out) {
   float group[COLUMN_GROUP][LONGEST_ROW];
   for (int64_t row = 0; row < packer->packed_rows; row++) {
     if (row % COLUMN_GROUP == 0) read_group(packer, &depths, part / packer->slabs, row, group);
-    const float *values = group[(row & 6) * 4 + (row >> 3 & 3) * 2 + (row & 1)];
+    const float *values = group[shuffled(row)];
     uint32_t converted[LONGEST_ROW / 4];
     convert_row(packer->gemm->operand, values, elements, converted);
     const int64_t swizzle = row * row_bytes >> 7 & (row_bytes / 16 - 1);
@@ -190,12 +196,15 @@ static ing_key source_key(const ing_gemm *gemm) {
   return gemm->norm ? add_access(add_access(key, gemm->norm->gain), gemm->norm->bias) : key;
 }
 
-static const ing_weights *describe_weights(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing,
-                                           ing_dim packed_rows) {
+static ing_dim packed_rows_of(const ing_gemm *gemm) {
+  return ing_dim_muli(ing_blocks_of(gemm->columns, COLUMN_GROUP), COLUMN_GROUP);
+}
+
+const ing_weights *ing_packed_b(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing) {
   host_packer *packer = new_packer(offer, gemm);
   packer->packing = *packing;
   packer->slabs = ing_dim_value(ing_gemm_slabs(gemm, packing));
-  packer->packed_rows = ing_dim_value(packed_rows);
+  packer->packed_rows = ing_dim_value(packed_rows_of(gemm));
   packer->part_count = (int)(ing_dim_value(gemm->items) * packer->slabs + 1);
   const int64_t form[] = {packer->part_count, packing->order, packing->row_bytes, ing_dim_value(packing->pitch)};
   const ing_weights weights = {
@@ -296,7 +305,7 @@ static ing_access pack_on_device(ing_offer *offer, const ing_gemm *gemm, const i
 }
 
 ing_launch *ing_gemm_begin(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing) {
-  const ing_dim packed_rows = ing_dim_muli(ing_blocks_of(gemm->columns, COLUMN_GROUP), COLUMN_GROUP);
+  const ing_dim packed_rows = packed_rows_of(gemm);
   ing_access packed = {0};
   if (!gemm->constant_b) packed = pack_on_device(offer, gemm, packing, packed_rows);
   ing_launch *launch = begin_launch(offer, gemm, packing, packed_rows);
@@ -304,7 +313,7 @@ ing_launch *ing_gemm_begin(ing_offer *offer, const ing_gemm *gemm, const ing_pac
            "#define EARLY_B %d\n#define B_SLAB(p, item, slab) "
            "((const char *)(%s) + ((size_t)(item) * SLABS(p) + (slab)) * PACKED_ROWS(p) * ROW_BYTES)\n",
            gemm->constant_b,
-           gemm->constant_b ? ing_emit_weights(launch, describe_weights(offer, gemm, packing, packed_rows))
+           gemm->constant_b ? ing_emit_weights(launch, ing_packed_b(offer, gemm, packing))
                             : ing_emit_pointer(launch, &packed, false));
   ing_define_dim(launch, "ROWS", gemm->rows);
   ing_emit_epilogue(launch, gemm->task, "Epilogue", 8);

@@ -2,8 +2,7 @@
 #include "cuda/gemm/gemm.h"
 #include "schedule/access.h"
 
-// A read over [rows..., channels] as a matrix that can stand in for a, or NULL.
-static const ing_access *as_matrix(ing_arena *arena, const ing_access *read, const ing_access *a) {
+const ing_access *ing_read_as_matrix(ing_arena *arena, const ing_access *read, const ing_access *a) {
   const ing_dim row_stride = ing_access_merged_stride(read, 0, read->rank - 1);
   if (read->dtype != a->dtype || !ing_access_is_dense(read, read->rank - 1) || !row_stride ||
       ing_dim_is(row_stride, 0)) {
@@ -21,7 +20,8 @@ static bool absorb_map(ing_offer *offer, ing_gemm *gemm) {
   if (!ing_private_result(offer)) return false;
   const uint64_t args = ing_x_uses(offer->arena, 1, &map->writes.items[0].value).args;
   for (int slot = 0; slot < map->reads.count; slot++) {
-    const ing_access *source = args >> slot & 1 ? as_matrix(offer->arena, &map->reads.items[slot], gemm->a) : NULL;
+    const ing_access *source =
+        args >> slot & 1 ? ing_read_as_matrix(offer->arena, &map->reads.items[slot], gemm->a) : NULL;
     if (!source) continue;
     gemm->map = ing_task_taking_result(offer->arena, map, slot);
     gemm->a = source;
@@ -100,7 +100,7 @@ static bool absorb_norm(ing_offer *offer, ing_gemm *gemm) {
     if (!norm.bias) return false;
     value = value->args[!side];
   }
-  const ing_access *source = as_matrix(offer->arena, &rows->reads.items[x->slot], gemm->a);
+  const ing_access *source = ing_read_as_matrix(offer->arena, &rows->reads.items[x->slot], gemm->a);
   if (!source || !match_product(offer, value, centred, &norm)) return false;
   gemm->norm = ing_arena_copy(offer->arena, &norm, 1, sizeof norm);
   gemm->a = source;

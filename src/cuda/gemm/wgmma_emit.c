@@ -150,7 +150,10 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
     emit_tensor_map(launch, plan);
   }
   if (plan->pool) emit_pool(launch, plan);
-  if (plan->rows) ing_emit_rows_after(launch, plan->rows);
+  if (plan->rows) {
+    define(launch, "WRITES_RESULT", !ing_is_passed_on(offer, offer->task));
+    ing_emit_normalisation(launch, plan->rows);
+  }
   if (plan->gemm->map) emit_map(launch, plan->gemm);
   if (plan->gemm->norm) emit_norm(offer, launch, plan->gemm);
   ing_emit_wgmma(launch, plan->gemm->operand, plan->tile_n, ING_WGMMA_SHARED);

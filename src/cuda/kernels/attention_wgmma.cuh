@@ -29,6 +29,22 @@ ING_DEVICE index_t item_of(const Params &p, unsigned unit) {
   return BACKWARDS(p) ? ITEMS(p) - 1 - unit / query_tiles(p) : unit / query_tiles(p);
 }
 
+// The units of work, each a tile of one item's queries, that are this block's. With KEEPS_KEYS, all of an item's keys
+// fit one stage, which stays while the block stays with that item; so its units are neighbours.
+struct Units {
+  unsigned first, end, stride;
+
+  ING_DEVICE explicit Units(const Params &p) : first(blockIdx.x), end(ITEMS(p) * query_tiles(p)), stride(gridDim.x) {
+    if (!KEEPS_KEYS) return;
+    const unsigned each = end / stride, extra = end % stride;
+    first = blockIdx.x * each + min(blockIdx.x, extra);
+    end = first + each + (blockIdx.x < extra), stride = 1;
+  }
+  ING_DEVICE bool opens_keys(const Params &p, unsigned unit) const {
+    return !KEEPS_KEYS || unit == first || unit % query_tiles(p) == 0;
+  }
+};
+
 template <class Load>
 ING_DEVICE void fill(unsigned barrier, int parity, unsigned to, int rows, int slab_bytes, Load load) {
   barrier_wait(barrier + 8, parity ^ 1);
@@ -42,17 +58,18 @@ ING_DEVICE void release(unsigned barrier) {
 }
 
 ING_DEVICE void produce(const Params &p, Shared shared) {
+  const Units units(p);
   RingCursor<QUERY_STAGES> q;
   RingCursor<STAGES> k;
   prefetch_maps(p);
   ing_wait_for_inputs();
-  for (unsigned unit = blockIdx.x; unit < ITEMS(p) * query_tiles(p); unit += gridDim.x, q.advance()) {
+  for (unsigned unit = units.first; unit < units.end; unit += units.stride, q.advance()) {
     const index_t item = item_of(p, unit);
     fill(shared.queries_barrier(q.stage), q.parity, shared.queries(q.stage), TILE_M, QUERY_SLAB,
          [&](unsigned to, unsigned barrier, int column) {
            load_q(p, to, barrier, item, unit % query_tiles(p) * TILE_M, column);
          });
-    for (int key = 0; key < KEYS(p); key += TILE_N, k.advance()) {
+    for (int key = 0; units.opens_keys(p, unit) && key < KEYS(p); key += TILE_N, k.advance()) {
       fill(shared.keys_barrier(k.stage), k.parity, shared.keys(k.stage), TILE_N, KEY_SLAB,
            [&](unsigned to, unsigned barrier, int column) { load_k(p, to, barrier, item, key, column); });
       fill(shared.values_barrier(k.stage), k.parity, shared.values(k.stage), TILE_N, KEY_SLAB,
@@ -63,7 +80,7 @@ ING_DEVICE void produce(const Params &p, Shared shared) {
 
 template <bool LAST>
 ING_DEVICE void attend(const Params &p, Shared shared, Softmax &softmax, unsigned queries, unsigned queries_barrier,
-                       RingCursor<STAGES> &k, index_t first_key, bool has_rows) {
+                       RingCursor<STAGES> &k, index_t first_key, bool has_rows, bool closes_keys) {
   softmax.read_masks(p, first_key);
   barrier_wait(shared.keys_barrier(k.stage), k.parity);
   const Descriptor a = operand_descriptor(queries, ROW_BYTES, 8 * ROW_BYTES);
@@ -81,7 +98,7 @@ ING_DEVICE void attend(const Params &p, Shared shared, Softmax &softmax, unsigne
   wgmma_commit();
   wgmma_wait<0>();
   pin_registers(softmax.scores[0]);
-  release(shared.keys_barrier(k.stage));
+  if (closes_keys) release(shared.keys_barrier(k.stage));
   if (first_key + TILE_N >= KEYS(p)) release(queries_barrier);
 
   if (has_rows) softmax.weigh<LAST>(p, first_key);
@@ -98,6 +115,7 @@ ING_DEVICE void attend(const Params &p, Shared shared, Softmax &softmax, unsigne
   wgmma_commit();
   wgmma_wait<0>();
   pin_registers(softmax.results[0]);
+  if (!closes_keys) return;
   release(shared.values_barrier(k.stage));
   k.advance();
 }
@@ -138,14 +156,15 @@ ING_DEVICE void write_results(const Params &p, Softmax &softmax, index_t item, i
 }
 
 ING_DEVICE void consume(const Params &p, Shared shared, int warp) {
+  const Units units(p);
   RingCursor<QUERY_STAGES> q;
   RingCursor<STAGES> k;
   ing_wait_for_inputs();
   ing_release_next();
 #pragma unroll 1
-  for (unsigned unit = blockIdx.x; unit < ITEMS(p) * query_tiles(p); unit += gridDim.x, q.advance()) {
+  for (unsigned unit = units.first; unit < units.end; unit += units.stride, q.advance()) {
     const index_t item = item_of(p, unit), first_row = unit % query_tiles(p) * TILE_M + 16 * warp;
-    const bool has_rows = first_row < QUERIES(p);
+    const bool has_rows = first_row < QUERIES(p), closes_keys = units.opens_keys(p, unit + 1);
     const unsigned queries = shared.queries(q.stage) + warp / 4 * 64 * ROW_BYTES,
                    barrier = shared.queries_barrier(q.stage);
     Softmax softmax(p, item, first_row);
@@ -153,8 +172,8 @@ ING_DEVICE void consume(const Params &p, Shared shared, int warp) {
     const index_t whole = KEYS(p) / TILE_N * TILE_N;
 #pragma unroll 1
     for (index_t key = 0; key < whole; key += TILE_N)
-      attend<false>(p, shared, softmax, queries, barrier, k, key, has_rows);
-    if (whole < KEYS(p)) attend<true>(p, shared, softmax, queries, barrier, k, whole, has_rows);
+      attend<false>(p, shared, softmax, queries, barrier, k, key, has_rows, closes_keys);
+    if (whole < KEYS(p)) attend<true>(p, shared, softmax, queries, barrier, k, whole, has_rows, closes_keys);
     if (has_rows) write_results(p, softmax, item, first_row);
   }
 }

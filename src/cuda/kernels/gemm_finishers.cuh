@@ -166,8 +166,7 @@ struct Finisher : DirectFinisher {
     named_barrier_wait(barrier, TEAM_THREADS);
     OverflowWatch watch;
     writer.visit(p, fragment, [&](int slot, int group, const auto &lent, const auto &got, float(&vector)[8]) {
-      Epilogue::compute(p, writer.rows[slot], writer.column + 32 * group, lent, got, vector, &watch,
-                        writer.inside(slot, group));
+      run_epilogue<Epilogue, false>(p, writer, slot, group, lent, got, vector, watch);
       hold(held, slot, group, vector);
     });
     Epilogue::report(p, watch);

@@ -38,6 +38,16 @@ struct Fragment {
 #pragma unroll
     for (int i = 0; i < 8; i++) vector[i] = at(row, group, i);
   }
+
+  // Results of an epilogue may take the place of the sums, even of whole ones.
+  ING_DEVICE void set(int row, int group, const float (&vector)[8]) {
+#pragma unroll
+    for (int i = 0; i < 8; i++) at(row, group, i) = ing_bit_cast<Sum>(vector[i]);
+  }
+  ING_DEVICE void get_floats(int row, int group, float (&vector)[8]) {
+#pragma unroll
+    for (int i = 0; i < 8; i++) vector[i] = ing_bit_cast<float>(at(row, group, i));
+  }
 };
 
 // Runs epilogue E over a fragment. Its loads are issued before the multiplication, as far as BUDGET registers allow.
@@ -105,3 +115,25 @@ struct FragmentWriter {
     E::report(p, watch);
   }
 };
+
+// Runs epilogue E on one vector of a writer's visit, which becomes the value of the first write. It stores if WRITES.
+template <class E, bool WRITES, class Writer, class Result>
+ING_DEVICE void run_epilogue(const Params &p, const Writer &writer, int slot, int group,
+                             const typename E::Columns &lent, const typename E::Reads &got, Result (&vector)[8],
+                             OverflowWatch &watch, const float *totals = nullptr) {
+  const index_t column = writer.column + 32 * group;
+  if constexpr (WRITES) {
+    E::write(p, writer.rows[slot], column, lent, got, vector, &watch, writer.inside(slot, group), totals);
+  } else {
+    E::compute(p, writer.rows[slot], column, lent, got, vector, &watch, writer.inside(slot, group), totals);
+  }
+}
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+template <int BLOCKS, int GROUPS>
+ING_DEVICE void wait_for_sums(Fragment<BLOCKS, GROUPS> &fragment) {
+  wgmma_wait<0>();
+#pragma unroll
+  for (int block = 0; block < BLOCKS; block++) pin_registers(fragment.sums[block]);
+}
+#endif

@@ -2,9 +2,11 @@
 // accumulators while each reduction is taken over them. Where a row spans ABREAST tiles, those belong to the blocks of
 // one cluster, and each warp trades its parts with the warps that hold the same rows in the others.
 //
-// The emitter defines REDUCTIONS, the struct Reductions, the epilogue Normalised, and WRITES_RESULT if other tasks need
+// The emitter defines the epilogue Normalised, and WRITES_RESULT if other tasks need
 // the matmul's own result.
 #pragma once
+
+#include "gemm_reduce.cuh"
 
 struct Finisher : DirectFinisher {
   static constexpr int SLOTS = 2 * BLOCKS, PARTS_BYTES = 8 * 16;  // a warp's parts: one vector from each four lanes
@@ -66,32 +68,13 @@ struct Finisher : DirectFinisher {
     }
   }
 
-  static ING_DEVICE void get(Fragment<BLOCKS, GROUPS> &fragment, int slot, int group, float (&vector)[8]) {
-#pragma unroll
-    for (int i = 0; i < 8; i++) vector[i] = ing_bit_cast<float>(fragment.at(slot, group, i));
-  }
-
   template <int J>
   ING_DEVICE void reduce(const Params &p, Fragment<BLOCKS, GROUPS> &fragment, unsigned staging, int rank) {
     float parts[4] = {};
 #pragma unroll
     for (int slot = 0; slot < SLOTS; slot++) {
-      parts[slot] = Reductions::identity<J>();
-#pragma unroll
-      for (int group = 0; group < GROUPS; group++) {
-        float vector[8], values[8];
-        get(fragment, slot, group, vector);
-        Reductions::values<J>(p, vector, totals[slot], values);
-        float part = values[0];
-#pragma unroll
-        for (int i = 1; i < 8; i++) part = Reductions::combine<J>(part, values[i]);
-        const bool inside = COLUMNS(p) % TILE_N == 0 || writer.column + 32 * group < writer.end;
-        parts[slot] = inside ? Reductions::combine<J>(parts[slot], part) : parts[slot];
-      }
-#pragma unroll
-      for (int lane = 1; lane <= 2; lane *= 2) {
-        parts[slot] = Reductions::combine<J>(parts[slot], __shfl_xor_sync(~0u, parts[slot], lane));
-      }
+      parts[slot] =
+          reduce_row<J>(p, fragment, slot, COLUMNS(p) % TILE_N ? COLUMNS(p) - first_column : TILE_N, totals[slot]);
     }
     if (ABREAST > 1) trade<J>(parts, staging, rank);
 #pragma unroll
@@ -99,18 +82,13 @@ struct Finisher : DirectFinisher {
     if constexpr (J + 1 < REDUCTIONS) reduce<J + 1>(p, fragment, staging, rank);
   }
 
-  ING_DEVICE void run_epilogue(const Params &p, Fragment<BLOCKS, GROUPS> &fragment) {
+  ING_DEVICE void keep_results(const Params &p, Fragment<BLOCKS, GROUPS> &fragment) {
     OverflowWatch watch;
     writer.visit(p, fragment, [&](int slot, int group, const auto &lent, const auto &got, Sum(&vector)[8]) {
       Cell cells[8];
 #pragma unroll
       for (int i = 0; i < 8; i++) cells[i].bits = vector[i];
-      const index_t column = writer.column + 32 * group;
-      if (WRITES_RESULT) {
-        Epilogue::write(p, writer.rows[slot], column, lent, got, cells, &watch, writer.inside(slot, group));
-      } else {
-        Epilogue::compute(p, writer.rows[slot], column, lent, got, cells, &watch, writer.inside(slot, group));
-      }
+      run_epilogue<Epilogue, WRITES_RESULT>(p, writer, slot, group, lent, got, cells, watch);
 #pragma unroll
       for (int i = 0; i < 8; i++) fragment.at(slot, group, i) = cells[i].bits;
     });
@@ -118,7 +96,7 @@ struct Finisher : DirectFinisher {
   }
 
   ING_DEVICE void finish(const Params &p, Fragment<BLOCKS, GROUPS> &fragment, unsigned staging, unsigned, int rank) {
-    run_epilogue(p, fragment);
+    keep_results(p, fragment);
     if (READ_BUDGET < 64) normalised.set_columns(p, first_column, COLUMNS(p));
 #pragma unroll
     for (int slot = 0; slot < SLOTS; slot++) {
@@ -129,9 +107,8 @@ struct Finisher : DirectFinisher {
     OverflowWatch watch;
     normalised.visit(p, fragment, [&](int slot, int group, const auto &lent, const auto &got, Sum(&)[8]) {
       float vector[8];
-      get(fragment, slot, group, vector);
-      Normalised::write(p, normalised.rows[slot], normalised.column + 32 * group, lent, got, vector, &watch,
-                        normalised.inside(slot, group), totals[slot]);
+      fragment.get_floats(slot, group, vector);
+      run_epilogue<Normalised, true>(p, normalised, slot, group, lent, got, vector, watch, totals[slot]);
     });
     Normalised::report(p, watch);
   }

@@ -130,12 +130,6 @@ struct Carry {
   }
 };
 
-ING_DEVICE void wait_for_sums(Fragment<BLOCKS, GROUPS> &fragment) {
-  wgmma_wait<0>();
-#pragma unroll
-  for (int block = 0; block < BLOCKS; block++) pin_registers(fragment.sums[block]);
-}
-
 // Issues a tile's multiplications, and returns the stage that the last of them still reads.
 ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, int first_block, Prologue &prologue,
                              Fragment<BLOCKS, GROUPS> &fragment, Carry &carry) {
