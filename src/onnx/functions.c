@@ -45,8 +45,9 @@ static ing_onnx_names outer_names(expander *state, frame *caller, ing_onnx_names
 static ing_onnx_values outer_values(expander *state, frame *caller, ing_onnx_values values) {
   ing_onnx_values result = {0};
   for (int i = 0; i < values.count; i++) {
-    ING_PUSH(state->arena, result,
-             (ing_onnx_value){outer_name(state, caller, values.items[i].name), values.items[i].type});
+    ING_PUSH(
+        state->arena, result,
+        (ing_onnx_value){outer_name(state, caller, values.items[i].name), values.items[i].type, values.items[i].notes});
   }
   return result;
 }
@@ -54,6 +55,7 @@ static ing_onnx_values outer_values(expander *state, frame *caller, ing_onnx_val
 static ing_onnx_graph *copy_graph(expander *state, frame *caller, const ing_onnx_graph *graph) {
   ing_onnx_graph *copy = ING_NEW(state->arena, ing_onnx_graph, 1);
   copy->name = graph->name;
+  copy->notes = graph->notes;
   copy->inputs = outer_values(state, caller, graph->inputs);
   copy->outputs = outer_values(state, caller, graph->outputs);
   copy->value_infos = outer_values(state, caller, graph->value_infos);

@@ -16,6 +16,14 @@ typedef struct ing_onnx_bytes {
   size_t size;
 } ing_onnx_bytes;
 
+// Doc strings and metadata, which Ingot only passes on: fields of the owner's message, as they lie in the file.
+typedef struct ing_onnx_note {
+  int field;
+  ing_onnx_bytes bytes;
+} ing_onnx_note;
+
+typedef ING_LIST(ing_onnx_note) ing_onnx_notes;
+
 typedef struct ing_onnx_tensor {
   const char *name;
   ing_dtype dtype;
@@ -24,6 +32,7 @@ typedef struct ing_onnx_tensor {
   int64_t count;                  // the product of `dims`
   const void *data;               // dense and row-major, maybe unaligned; narrow types take a byte an element
   const ing_onnx_bytes *strings;  // instead of `data`, for ING_STRING
+  ing_onnx_notes notes;
 } ing_onnx_tensor;
 
 typedef struct ing_onnx_dim {
@@ -50,6 +59,7 @@ typedef struct ing_onnx_type {
 typedef struct ing_onnx_value {
   const char *name;
   ing_onnx_type type;
+  ing_onnx_notes notes;
 } ing_onnx_value;
 
 typedef struct ing_onnx_graph ing_onnx_graph;
@@ -92,6 +102,7 @@ typedef struct ing_onnx_node {
   ing_onnx_names inputs, outputs;  // "" stands for one that is left out
   ing_onnx_attrs attrs;
   ing_onnx_names captures;  // set by ing_onnx_prepare: the outer values that its subgraphs read, once each
+  ing_onnx_notes notes;
 } ing_onnx_node;
 
 typedef ING_LIST(ing_onnx_value) ing_onnx_values;
@@ -102,6 +113,7 @@ struct ing_onnx_graph {
   ING_LIST(ing_onnx_tensor) initializers;
   ing_onnx_values inputs;  // may also list initializers
   ing_onnx_values outputs, value_infos;
+  ing_onnx_notes notes;
 };
 
 typedef struct ing_onnx_opset {

@@ -90,6 +90,8 @@ static ing_onnx_value read_value(ing_wire wire) {
       value.name = ing_wire_name(&wire);
     } else if (wire.field == 2) {
       value.type = read_type(ing_wire_message(&wire), value.name);
+    } else if (wire.field == 3 || wire.field == 4) {
+      ing_wire_add_note(&wire, &value.notes);
     }
   }
   return value;
@@ -201,6 +203,8 @@ static ing_onnx_node read_node(ing_wire wire) {
       case 5: ING_PUSH(arena, node.attrs, read_attr(ing_wire_message(&wire))); break;
       case 7: node.domain = read_domain(&wire); break;
       case 8: node.overload = ing_wire_name(&wire); break;
+      case 6:
+      case 9: ing_wire_add_note(&wire, &node.notes); break;
       default: break;
     }
   }
@@ -219,6 +223,8 @@ static void read_graph(ing_wire wire, ing_onnx_graph *graph) {
       case 11: ING_PUSH(arena, graph->inputs, read_value(ing_wire_message(&wire))); break;
       case 12: ING_PUSH(arena, graph->outputs, read_value(ing_wire_message(&wire))); break;
       case 13: ING_PUSH(arena, graph->value_infos, read_value(ing_wire_message(&wire))); break;
+      case 10:
+      case 16: ing_wire_add_note(&wire, &graph->notes); break;
       case 15: ING_PUSH(arena, graph->initializers, ing_onnx_read_sparse_tensor(ing_wire_message(&wire))); break;
       default: break;
     }

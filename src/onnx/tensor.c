@@ -18,8 +18,10 @@ enum {
   RAW_DATA = 9,
   DOUBLE_DATA = 10,
   UINT64_DATA = 11,
+  DOC_STRING = 12,
   EXTERNAL_DATA = 13,
   DATA_LOCATION = 14,
+  METADATA = 16,
 };
 
 #define MAX_RANK 64                    // only bounds the reader's work; the compiler's limit is lower
@@ -193,6 +195,8 @@ ing_onnx_tensor ing_onnx_read_tensor(ing_wire message) {
       case DATA_TYPE: code = ing_wire_int(&wire); break;
       case NAME: tensor.name = ing_wire_name(&wire); break;
       case RAW_DATA: raw = ing_wire_bytes(&wire); break;
+      case DOC_STRING:
+      case METADATA: ing_wire_add_note(&wire, &tensor.notes); break;
       case DATA_LOCATION: is_external = ing_wire_int(&wire) == 1; break;
       default: break;
     }

@@ -103,6 +103,12 @@ const char *ing_wire_name(const ing_wire *wire) {
 
 ing_wire ing_wire_message(const ing_wire *wire) { return ing_wire_open(wire->reader, ing_wire_bytes(wire)); }
 
+void ing_wire_add_note(const ing_wire *wire, ing_onnx_notes *notes) {
+  if (wire->type == PB_WT_STRING) {
+    ING_PUSH(wire->reader->arena, *notes, (ing_onnx_note){(int)wire->field, wire->bytes});
+  }
+}
+
 ing_onnx_property ing_wire_property(const ing_wire *wire) {
   ing_onnx_property property = {"", ""};
   for (ing_wire entry = ing_wire_message(wire); ing_wire_next(&entry);) {

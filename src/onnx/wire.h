@@ -36,6 +36,7 @@ ing_onnx_bytes ing_wire_text(const ing_wire *wire);  // a copy, followed by a ze
 const char *ing_wire_name(const ing_wire *wire);     // likewise, and it must hold no other zero byte
 ing_wire ing_wire_message(const ing_wire *wire);
 ing_onnx_property ing_wire_property(const ing_wire *wire);
+void ing_wire_add_note(const ing_wire *wire, ing_onnx_notes *notes);
 
 // All values of a repeated numeric field of `message`, packed or not, each cut to its low `size` bytes.
 void *ing_wire_numbers(ing_wire message, uint32_t field, pb_wire_type_t type, size_t size, int64_t *out_count);

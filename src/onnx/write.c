@@ -79,6 +79,12 @@ static void put_text(writer *out, int field, const char *text) {
 
 static void put_name(writer *out, int field, const char *name) { put_bytes(out, field, name, strlen(name)); }
 
+static void put_notes(writer *out, const ing_onnx_notes *notes) {
+  for (int i = notes->count - 1; i >= 0; i--) {
+    put_bytes(out, notes->items[i].field, notes->items[i].bytes.data, notes->items[i].bytes.size);
+  }
+}
+
 // Narrow elements form one stream of bits, lowest first.
 static void put_packed(writer *out, const uint8_t *elements, int64_t count, int bits) {
   uint8_t *packed = (uint8_t *)reserve(out, (size_t)((count * bits) + 7) / 8);
@@ -120,12 +126,14 @@ static void put_tensor(writer *out, int field, const ing_onnx_tensor *tensor) {
   const size_t mark = out->size;
   const int bits = ing_dtype_bits(tensor->dtype);
   const size_t size = (size_t)tensor->count * ing_dtype_size(tensor->dtype);
+  put_notes(out, &tensor->notes);
   if (tensor->dtype == ING_STRING) {
     for (int64_t i = tensor->count - 1; i >= 0; i--)
       put_bytes(out, 6, tensor->strings[i].data, tensor->strings[i].size);
   } else if (bits < 8 && tensor->dtype != ING_BOOL) {
+    const size_t data_mark = out->size;
     put_packed(out, tensor->data, tensor->count, bits);
-    close_field(out, 9, mark);
+    close_field(out, 9, data_mark);
   } else if (out->data_location && size >= SMALLEST_EXTERNAL) {
     put_external(out, tensor->data, size);
   } else {
@@ -169,6 +177,7 @@ static void put_type(writer *out, int field, const ing_onnx_type *type) {
 static void put_values(writer *out, int field, const ing_onnx_values *values) {
   for (int i = values->count - 1; i >= 0; i--) {
     const size_t mark = out->size;
+    put_notes(out, &values->items[i].notes);
     put_type(out, 2, &values->items[i].type);
     put_name(out, 1, values->items[i].name);
     close_field(out, field, mark);
@@ -209,6 +218,7 @@ static void put_nodes(writer *out, int field, const ing_onnx_graph *graph) {
   for (int n = graph->nodes.count - 1; n >= 0; n--) {
     const ing_onnx_node *node = &graph->nodes.items[n];
     const size_t mark = out->size;
+    put_notes(out, &node->notes);
     put_text(out, 8, node->overload);
     put_text(out, 7, node->domain);
     put_attrs(out, 5, &node->attrs);
@@ -222,6 +232,7 @@ static void put_nodes(writer *out, int field, const ing_onnx_graph *graph) {
 
 static void put_graph(writer *out, int field, const ing_onnx_graph *graph) {
   const size_t mark = out->size;
+  put_notes(out, &graph->notes);
   put_values(out, 13, &graph->value_infos);
   put_values(out, 12, &graph->outputs);
   put_values(out, 11, &graph->inputs);

@@ -121,39 +121,91 @@ typedef struct roi_pooling {
   bool half_pixel, by_maximum;
 } roi_pooling;
 
-static ing_node *align_regions(ing_op *op, ing_node *x, ing_node *rois, ing_node *images, const roi_pooling *how) {
-  const ing_dim regions = rois->shape.dims[0];
-  ing_shape shape = *ING_DIMS(regions, x->shape.dims[1], ing_op_dim(op, how->bins[0]), ing_op_dim(op, how->bins[1]));
-  ing_position source = ing_here(op);
-  const ing_position here = source;
-  source.at[0] = ing_checked_index(op, ing_read_index(op, ing_place(images, 0, SAMPLES_RANK)), x->shape.dims[0]);
+// How a region's bins are sampled along one axis of the image.
+typedef struct roi_axis {
+  ing_x start, bin, samples;
+} roi_axis;
+
+static roi_axis read_roi_axis(ing_op *op, ing_node *rois, const roi_pooling *how, int k) {
+  const double offset = how->half_pixel ? -0.5 : 0;
+  const ing_x start = ing_x_addn(ing_x_muln(read_column(op, rois, 1 - k), how->scale), offset);
+  const ing_x span = ing_x_sub(ing_x_addn(ing_x_muln(read_column(op, rois, 3 - k), how->scale), offset), start);
+  const ing_x bin = ing_x_div(how->half_pixel ? span : ing_x_at_least(span, 1), ing_x_like(span, (double)how->bins[k]));
+  return (roi_axis){start, bin,
+                    how->samples > 0 ? ing_x_int(op->graph, how->samples)
+                                     : ing_x_at_least(ing_x_cast(ing_x_unary(ING_X_CEIL, bin), ING_I64), 0)};
+}
+
+static ing_x sample_coordinate(const roi_axis *axis, ing_x bin, ing_x sample) {
+  const ing_dtype real = axis->bin->dtype;
+  const ing_x within = ing_x_div(ing_x_mul(ing_x_addn(ing_x_cast(sample, real), 0.5), axis->bin),
+                                 ing_x_cast(ing_x_at_least(axis->samples, 1), real));
+  return ing_x_add(ing_x_add(axis->start, ing_x_mul(ing_x_cast(bin, real), axis->bin)), within);
+}
+
+// Samples that are at most a pixel apart share their neighbours: n of them read n + 1 pixels. This returns the share of
+// each such pixel in a bin's sum, as [region, bin, pixel], and gives the first pixels as [region, bin].
+static ing_node *pixel_shares(ing_op *op, const roi_axis *axis, ing_dim regions, int64_t bins, ing_dim extent,
+                              ing_node **out_first) {
+  const ing_dim most = ing_most_samples(op, regions, axis->samples);
+  const ing_x bin = ing_x_index(op->graph, 1), sample = ing_x_index(op->graph, 3);
+  const ing_x yes = ing_x_number(op->graph, ING_BOOL, 1);
+  const ing_x first = sample_taps(sample_coordinate(axis, bin, ing_x_like(bin, 0)), extent, yes).index[0];
+  const ing_x pixel = ing_x_add(first, ing_x_index(op->graph, 2));
+  const ing_taps taps = sample_taps(sample_coordinate(axis, bin, sample), extent, ing_x_lt(sample, axis->samples));
+  const ing_x share = ing_x_add(ing_x_or_else(ing_x_eq(taps.index[0], pixel), taps.weight[0], 0),
+                                ing_x_or_else(ing_x_eq(taps.index[1], pixel), taps.weight[1], 0));
+  const ing_shape *shape = ING_DIMS(regions, ing_op_dim(op, bins), ing_dim_addi(most, 1), most);
+  *out_first = ing_formula(op, ING_I64, ING_DIMS(regions, shape->dims[1]), first);
+  return ing_squeeze(ing_reduce(ING_REDUCE_SUM, ing_formula(op, share->dtype, shape, share), 1U << 3), 1U << 3);
+}
+
+// These two give the terms of each bin, and add the two axes along which they lie to the shape.
+static ing_x weighted_pixels(ing_op *op, ing_node *x, ing_position source, const roi_axis *axes, const roi_pooling *how,
+                             ing_shape *shape) {
+  const ing_position here = ing_here(op);
+  ing_x weights[2];
+  for (int k = 0; k < 2; k++) {
+    ing_node *first = NULL;
+    ing_node *shares = pixel_shares(op, &axes[k], shape->dims[REGION], how->bins[k], x->shape.dims[2 + k], &first);
+    const uint32_t others = ing_axis_range(CHANNEL, SAMPLES_RANK) & ~(1U << (BIN + k));
+    ing_push_dim(shape, shares->shape.dims[2]);
+    weights[k] = ing_read(op, ing_unsqueeze(shares, others & ~(1U << (SAMPLE + k))));
+    source.at[2 + k] = ing_x_add(ing_read(op, ing_unsqueeze(first, others)), here.at[SAMPLE + k]);
+  }
+  return ing_x_mul(ing_x_mul(weights[0], weights[1]), ing_read_at(op, x, source.at));
+}
+
+static ing_x blended_samples(ing_op *op, ing_node *x, ing_position source, const roi_axis *axes, const roi_pooling *how,
+                             ing_shape *shape) {
+  const ing_position here = ing_here(op);
   ing_taps taps[4] = {0};
-  ing_x count = ing_x_int(op->graph, 1);
   ing_x is_used = ing_x_number(op->graph, ING_BOOL, 1);
   for (int k = 0; k < 2; k++) {
-    const double offset = how->half_pixel ? -0.5 : 0;
-    const ing_x start = ing_x_addn(ing_x_muln(read_column(op, rois, 1 - k), how->scale), offset);
-    const ing_x span = ing_x_sub(ing_x_addn(ing_x_muln(read_column(op, rois, 3 - k), how->scale), offset), start);
-    const ing_x bin =
-        ing_x_div(how->half_pixel ? span : ing_x_at_least(span, 1), ing_x_like(span, (double)how->bins[k]));
-    const ing_x samples = how->samples > 0 ? ing_x_int(op->graph, how->samples)
-                                           : ing_x_at_least(ing_x_cast(ing_x_unary(ING_X_CEIL, bin), ING_I64), 0);
-    ing_push_dim(&shape, how->samples > 0 ? ing_op_dim(op, how->samples) : ing_most_samples(op, regions, samples));
-    const ing_x within = ing_x_div(ing_x_mul(ing_x_addn(ing_x_cast(here.at[SAMPLE + k], bin->dtype), 0.5), bin),
-                                   ing_x_cast(ing_x_at_least(samples, 1), bin->dtype));
-    const ing_x coordinate =
-        ing_x_add(ing_x_add(start, ing_x_mul(ing_x_cast(here.at[BIN + k], bin->dtype), bin)), within);
-    const ing_x exists = how->samples > 0 ? ing_x_like(is_used, 1) : ing_x_lt(here.at[SAMPLE + k], samples);
-    taps[2 + k] = sample_taps(coordinate, x->shape.dims[2 + k], exists);
+    const bool is_fixed = how->samples > 0;
+    const ing_x exists = is_fixed ? ing_x_like(is_used, 1) : ing_x_lt(here.at[SAMPLE + k], axes[k].samples);
+    ing_push_dim(shape,
+                 is_fixed ? ing_op_dim(op, how->samples) : ing_most_samples(op, shape->dims[REGION], axes[k].samples));
+    taps[2 + k] =
+        sample_taps(sample_coordinate(&axes[k], here.at[BIN + k], here.at[SAMPLE + k]), x->shape.dims[2 + k], exists);
     is_used = ing_x_and(is_used, exists);
-    count = ing_x_mul(count, samples);
   }
-  const ing_x value = how->by_maximum ? ing_x_or_else(is_used, largest_term(op, x, source, taps), -INFINITY)
-                                      : ing_blend(op, x, source, taps);
-  ing_node *all = ing_formula(op, value->dtype, &shape, value);
+  return how->by_maximum ? ing_x_or_else(is_used, largest_term(op, x, source, taps), -INFINITY)
+                         : ing_blend(op, x, source, taps);
+}
+
+static ing_node *align_regions(ing_op *op, ing_node *x, ing_node *rois, ing_node *images, const roi_pooling *how) {
+  ing_shape shape =
+      *ING_DIMS(rois->shape.dims[0], x->shape.dims[1], ing_op_dim(op, how->bins[0]), ing_op_dim(op, how->bins[1]));
+  ing_position source = ing_here(op);
+  source.at[0] = ing_checked_index(op, ing_read_index(op, ing_place(images, 0, SAMPLES_RANK)), x->shape.dims[0]);
+  const roi_axis axes[] = {read_roi_axis(op, rois, how, 0), read_roi_axis(op, rois, how, 1)};
+  const ing_x term =
+      (how->samples > 0 || how->by_maximum ? blended_samples : weighted_pixels)(op, x, source, axes, how, &shape);
+  ing_node *all = ing_formula(op, term->dtype, &shape, term);
   ing_node *y =
       ing_squeeze(ing_reduce(how->by_maximum ? ING_REDUCE_MAX : ING_REDUCE_SUM, all, SAMPLE_AXES), SAMPLE_AXES);
-  const ing_x total = ing_read(op, y);
+  const ing_x total = ing_read(op, y), count = ing_x_mul(axes[0].samples, axes[1].samples);
   const ing_x result = how->by_maximum ? total : ing_x_div(total, ing_x_cast(count, total->dtype));
   return ing_formula(op, x->dtype, &y->shape, ing_x_or_else(ing_x_above(count, 0), result, 0));
 }

@@ -154,11 +154,13 @@ static void lower_lrn(ing_op *op) {
   ing_node *x = ing_op_input(op, 0, 2, ING_MAX_RANK);
   const int64_t size = ing_attr_size(op, "size", 1, 0);
   const ing_x value = ing_read(op, x);
-  const ing_shape *image =
-      ING_DIMS(x->shape.dims[0], ing_op_dim(op, 1), x->shape.dims[1], ing_span(x, 2, x->shape.rank));
-  ing_node *squares = ing_reshape(ing_formula(op, value->dtype, &x->shape, ing_x_square(value)), image);
+  // The window slides over the channels, and the pixels take their place.
+  const ing_shape *planes =
+      ING_DIMS(x->shape.dims[0], x->shape.dims[1], ing_op_dim(op, 1), ing_span(x, 2, x->shape.rank));
+  ing_node *squares = ing_reshape(ing_formula(op, value->dtype, &x->shape, ing_x_square(value)), planes);
   const ing_window window = {2, {size, 1}, {1, 1}, {1, 1}, {ing_op_dim(op, (size - 1) / 2), ing_op_dim(op, 0)}};
-  const ing_x sum = ing_read(op, ing_reshape(ing_pool(ING_REDUCE_SUM, squares, &window, image->dims + 2), &x->shape));
+  ing_node *sums = ing_pool(ING_REDUCE_SUM, ing_move_axis(squares, 3, 1), &window, planes->dims + 1);
+  const ing_x sum = ing_read(op, ing_reshape(ing_move_axis(sums, 1, 3), &x->shape));
   const ing_x base =
       ing_x_addn(ing_x_muln(sum, ing_attr_float(op, "alpha", 1e-4F) / (double)size), ing_attr_float(op, "bias", 1));
   const ing_x divisor = ing_x_power(base, ing_x_like(base, ing_attr_float(op, "beta", 0.75F)));

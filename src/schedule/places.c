@@ -150,8 +150,10 @@ static bool write_member(ing_storer *st, ing_value *value, const ing_place *to) 
   ing_group *group = value->group;
   if (group->write_count >= MAX_CHOSEN_WRITES) return false;
   // The primitives without an epilogue have one write, which every later user must be able to read.
+  // A scan along an outer axis is as quick to write where its input's layout puts it.
+  const bool is_scattered = to->layout.rank > 1 && group->task.kind != ING_TASK_SCAN;
   if (group->task.kind > ING_TASK_ATTENTION &&
-      (group->write_count > 0 || !ing_is_full_width(st, value, to) || to->layout.rank > 1)) {
+      (group->write_count > 0 || !ing_is_full_width(st, value, to) || is_scattered)) {
     return false;
   }
   ing_place in_group = *to;

@@ -237,19 +237,20 @@ static bool depends_on_data(ing_arena *arena, const ing_group *group, const ing_
 static int sampled_axis(ing_arena *arena, const ing_group *group, const ing_expr_list *all, const ing_expr *load) {
   int loads = 0;
   for (int i = 0; i < all->count; i++) loads += all->items[i]->op == ING_X_LOAD && all->items[i]->slot == load->slot;
-  if (loads < MIN_SAMPLES) return -1;
+  if (loads < MIN_SAMPLES && group->task.kind != ING_TASK_ROWS) return -1;
   const ing_shape *shape = group->leaves.items[load->slot].tail;
   int axis = -1;
   int64_t longest = MIN_CHANNELS - 1;
-  bool is_picked = false;
+  int picked = 0;
   for (int a = 0; a < load->arg_count; a++) {
     const bool is_data = depends_on_data(arena, group, load->args[a]);
-    is_picked |= is_data;
+    picked += is_data;
     if (is_data || load->args[a]->op != ING_X_ARG || ing_dim_typical(shape->dims[a]) <= longest) continue;
     axis = a;
     longest = ing_dim_typical(shape->dims[a]);
   }
-  return is_picked ? axis : -1;
+  // A lone load counts where a reduction takes it over a patch.
+  return picked >= (loads < MIN_SAMPLES ? 2 : 1) ? axis : -1;
 }
 
 // Asks for a loaded tensor with one axis moved to the end, and dense there.

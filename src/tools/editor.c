@@ -124,7 +124,8 @@ static void set_input_shape(void *state) {
   if (!is_found) ing_raise(arena, ing_error(ING_INVALID_ARGUMENT, "the model has no input tensor '%s'", job->name));
   for (int i = 0; i < old->outputs.count; i++) {
     const ing_onnx_value *output = &old->outputs.items[i];
-    ING_PUSH(arena, graph.outputs, (ing_onnx_value){output->name, ing_with_unknown_sizes(arena, output->type)});
+    ING_PUSH(arena, graph.outputs,
+             (ing_onnx_value){output->name, ing_with_unknown_sizes(arena, output->type), output->notes});
   }
   job->editor->model->graph = graph;
 }

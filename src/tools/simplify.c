@@ -356,7 +356,8 @@ static void copy_outputs(scope *in, const ing_onnx_graph *source, ing_table *giv
       ING_PUSH(arena, in->target->nodes, identity);
     }
     *ing_name_slot(given, value->name) = in;
-    ING_PUSH(arena, in->target->outputs, (ing_onnx_value){value->name, output_type(value->node, output->type)});
+    ING_PUSH(arena, in->target->outputs,
+             (ing_onnx_value){value->name, output_type(value->node, output->type), output->notes});
   }
 }
 
@@ -370,7 +371,8 @@ static void record_types(const scope *in, const ing_table *outputs) {
       const ing_onnx_value *stated = ing_find_name(&in->stated, value->name);
       if (!stated && !(value->node && s->steps & INGOT_RECORD_SHAPES)) continue;
       const ing_onnx_type type = output_type(value->node, stated ? stated->type : (ing_onnx_type){0});
-      ING_PUSH(s->arena, in->target->value_infos, (ing_onnx_value){value->name, type});
+      ING_PUSH(s->arena, in->target->value_infos,
+               (ing_onnx_value){value->name, type, stated ? stated->notes : (ing_onnx_notes){0}});
     }
   }
 }
@@ -378,6 +380,7 @@ static void record_types(const scope *in, const ing_table *outputs) {
 static void copy_graph(scope *in, const ing_onnx_graph *source) {
   ing_table outputs = {.arena = in->simplifier->arena};
   in->target->name = source->name;
+  in->target->notes = source->notes;
   copy_inputs(in, source);
   copy_contents(in, source);
   copy_outputs(in, source, &outputs);

@@ -145,6 +145,24 @@ def test_metadata_and_unknown_nodes_survive_an_edit_in_place(ingot):
         assert getattr(result, field) == getattr(model, field)
 
 
+def test_doc_strings_and_metadata_stay_with_their_owners(ingot):
+    def parts(graph):
+        return [graph, graph.node[-1], graph.input[0], graph.output[0], graph.initializer[0], graph.value_info[0]]
+
+    g = Graph()
+    g.output(g.Add(g.Identity(g.Relu(g.input(random(3)))), random(3)))
+    model = onnx.shape_inference.infer_shapes(g.model())
+    for number, part in enumerate(parts(model.graph)):
+        part.doc_string = f"part {number}"
+        onnx.helper.set_metadata_props(part, {"first": str(number), "second": "é"})
+    onnx.save(model, ingot.folder / "model.onnx")
+    ingot("sanitize", "model.onnx", "out.onnx")
+    result = onnx.load(ingot.folder / "out.onnx")
+    assert operators(result) == ["Relu", "Add"]
+    for got, want in zip(parts(result.graph), parts(model.graph), strict=True):
+        assert (got.doc_string, got.metadata_props) == (want.doc_string, want.metadata_props)
+
+
 def test_external_data_never_replaces_a_file(ingot):
     g = Graph()
     g.output(g.MatMul(g.input(random(1, 200)), g.Neg(random(200, 200))))

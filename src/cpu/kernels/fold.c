@@ -1,4 +1,4 @@
-// Sums, maxima and minima of ING_F32 blocks, and the heart of a softmax.
+// Sums, maxima and minima of ING_F32 blocks, sums of ING_I32 ones, and the heart of a softmax.
 #include <float.h>
 
 #include "cpu/kernels/functions.h"
@@ -45,6 +45,8 @@ INLINE void fold(const ing_cpu_block *blocks, int64_t rows, int64_t cols, vf (*c
   }
 }
 
+INLINE vf add_integers(vf a, vf b) { return (vf)((vu)a + (vu)b); }
+
 static void fold_sum(const ing_cpu_block *blocks, int64_t rows, int64_t cols) { fold(blocks, rows, cols, add, 0); }
 
 static void fold_max(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
@@ -55,10 +57,14 @@ static void fold_min(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
   fold(blocks, rows, cols, minimum, INFINITY);
 }
 
+static void fold_sum_i32(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
+  fold(blocks, rows, cols, add_integers, 0);
+}
+
 ing_cpu_op *KERNEL(find_fold)(ing_reducer reducer, ing_dtype dtype) {
   static ing_cpu_op *const folds[ING_REDUCE_REPLACE + 1] = {
       [ING_REDUCE_SUM] = fold_sum, [ING_REDUCE_MAX] = fold_max, [ING_REDUCE_MIN] = fold_min};
-  return dtype == ING_F32 ? folds[reducer] : NULL;
+  return dtype == ING_F32 ? folds[reducer] : dtype == ING_I32 && reducer == ING_REDUCE_SUM ? fold_sum_i32 : NULL;
 }
 
 float KERNEL(exponentiate)(float *x, int64_t count) {
