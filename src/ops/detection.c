@@ -74,14 +74,24 @@ static void lower_non_max_suppression(ing_op *op) {
                            ing_x_select(ing_x_equals(column, 0), at[0], rest));
 }
 
-// Regions are pooled as a tensor [region, channel, bin row, bin column, sample row, sample column].
-enum { REGION, CHANNEL, BIN, SAMPLE = BIN + 2, SAMPLES_RANK = SAMPLE + 2 };
+// Regions are pooled as a tensor [region, channel, bin, sample row, sample column]. With the bins on one axis, a CPU
+// takes many of them in a tile.
+enum { REGION, CHANNEL, BIN, SAMPLE, SAMPLES_RANK = SAMPLE + 2 };
 
 #define SAMPLE_AXES (3U << SAMPLE)
 #define MAX_SAMPLES (1 << 16)  // along one side of a bin
 
 static ing_x read_column(ing_op *op, ing_node *table, int column) {
   return ing_read_at(op, table, (ing_x[]){ing_x_index(op->graph, REGION), ing_x_int(op->graph, column)});
+}
+
+// The row (0) or the column (1) of the map's bin.
+static ing_x bin_place(ing_op *op, const int64_t *bins, int k) {
+  return ing_x_binary(k == 0 ? ING_X_DIV : ING_X_REM, ing_x_index(op->graph, BIN), ing_x_int(op->graph, bins[1]));
+}
+
+static ing_node *arrange_bins(ing_op *op, ing_node *y, const int64_t *bins) {
+  return ing_reshape(y, ING_DIMS(y->shape.dims[0], y->shape.dims[1], ing_op_dim(op, bins[0]), ing_op_dim(op, bins[1])));
 }
 
 ing_dim ing_most_samples(ing_op *op, ing_dim regions, ing_x samples) {
@@ -168,10 +178,10 @@ static ing_x weighted_pixels(ing_op *op, ing_node *x, ing_position source, const
   for (int k = 0; k < 2; k++) {
     ing_node *first = NULL;
     ing_node *shares = pixel_shares(op, &axes[k], shape->dims[REGION], how->bins[k], x->shape.dims[2 + k], &first);
-    const uint32_t others = ing_axis_range(CHANNEL, SAMPLES_RANK) & ~(1U << (BIN + k));
+    const ing_x at[] = {here.at[REGION], bin_place(op, how->bins, k), here.at[SAMPLE + k]};
     ing_push_dim(shape, shares->shape.dims[2]);
-    weights[k] = ing_read(op, ing_unsqueeze(shares, others & ~(1U << (SAMPLE + k))));
-    source.at[2 + k] = ing_x_add(ing_read(op, ing_unsqueeze(first, others)), here.at[SAMPLE + k]);
+    weights[k] = ing_read_at(op, shares, at);
+    source.at[2 + k] = ing_x_add(ing_read_at(op, first, at), at[2]);
   }
   return ing_x_mul(ing_x_mul(weights[0], weights[1]), ing_read_at(op, x, source.at));
 }
@@ -186,8 +196,8 @@ static ing_x blended_samples(ing_op *op, ing_node *x, ing_position source, const
     const ing_x exists = is_fixed ? ing_x_like(is_used, 1) : ing_x_lt(here.at[SAMPLE + k], axes[k].samples);
     ing_push_dim(shape,
                  is_fixed ? ing_op_dim(op, how->samples) : ing_most_samples(op, shape->dims[REGION], axes[k].samples));
-    taps[2 + k] =
-        sample_taps(sample_coordinate(&axes[k], here.at[BIN + k], here.at[SAMPLE + k]), x->shape.dims[2 + k], exists);
+    taps[2 + k] = sample_taps(sample_coordinate(&axes[k], bin_place(op, how->bins, k), here.at[SAMPLE + k]),
+                              x->shape.dims[2 + k], exists);
     is_used = ing_x_and(is_used, exists);
   }
   return how->by_maximum ? ing_x_or_else(is_used, largest_term(op, x, source, taps), -INFINITY)
@@ -195,8 +205,7 @@ static ing_x blended_samples(ing_op *op, ing_node *x, ing_position source, const
 }
 
 static ing_node *align_regions(ing_op *op, ing_node *x, ing_node *rois, ing_node *images, const roi_pooling *how) {
-  ing_shape shape =
-      *ING_DIMS(rois->shape.dims[0], x->shape.dims[1], ing_op_dim(op, how->bins[0]), ing_op_dim(op, how->bins[1]));
+  ing_shape shape = *ING_DIMS(rois->shape.dims[0], x->shape.dims[1], ing_op_dim(op, how->bins[0] * how->bins[1]));
   ing_position source = ing_here(op);
   source.at[0] = ing_checked_index(op, ing_read_index(op, ing_place(images, 0, SAMPLES_RANK)), x->shape.dims[0]);
   const roi_axis axes[] = {read_roi_axis(op, rois, how, 0), read_roi_axis(op, rois, how, 1)};
@@ -220,7 +229,7 @@ void ing_roi_align(ing_op *op, bool half_pixel, bool by_maximum) {
   };
   ing_node *images = ing_op_input(op, 2, 1, 1);
   ing_node *rois = ing_expect_shape(op, op->in[1], ING_DIMS(images->shape.dims[0], ing_op_dim(op, 4)), "'rois'");
-  op->out[0] = align_regions(op, ing_op_input(op, 0, 4, 4), rois, images, &how);
+  op->out[0] = arrange_bins(op, align_regions(op, ing_op_input(op, 0, 4, 4), rois, images, &how), how.bins);
 }
 
 static void lower_roi_align(ing_op *op) {
@@ -247,7 +256,7 @@ static void lower_max_roi_pool(ing_op *op) {
   const double scale = ing_attr_float(op, "spatial_scale", 1);
   int64_t bins[2];
   ing_attr_sizes(op, "pooled_shape", 2, 1, 0, bins);
-  ing_shape shape = *ING_DIMS(regions, x->shape.dims[1], ing_op_dim(op, bins[0]), ing_op_dim(op, bins[1]));
+  ing_shape shape = *ING_DIMS(regions, x->shape.dims[1], ing_op_dim(op, bins[0] * bins[1]));
   const ing_position here = ing_here(op);
   ing_position source = here;
   source.at[0] = ing_checked_index(op, ing_x_cast(read_column(op, rois, 0), ING_I64), x->shape.dims[0]);
@@ -258,8 +267,8 @@ static void lower_max_roi_pool(ing_op *op) {
     const ing_x span = ing_x_addn(ing_x_sub(nearest_pixel(ing_x_muln(read_column(op, rois, 4 - k), scale)), start), 1);
     const ing_x size =
         ing_x_div(ing_x_cast(ing_x_at_least(span, 1), ING_F32), ing_x_number(op->graph, ING_F32, (double)bins[k]));
-    const ing_x first = bin_edge(here.at[BIN + k], size, ING_X_FLOOR, start, extent);
-    const ing_x end = bin_edge(ing_x_addn(here.at[BIN + k], 1), size, ING_X_CEIL, start, extent);
+    const ing_x first = bin_edge(bin_place(op, bins, k), size, ING_X_FLOOR, start, extent);
+    const ing_x end = bin_edge(ing_x_addn(bin_place(op, bins, k), 1), size, ING_X_CEIL, start, extent);
     ing_push_dim(&shape,
                  ing_most_samples(op, regions, ing_x_min(ing_x_addn(ing_x_cast(size, ING_I64), 2), ing_x_dim(extent))));
     // Spare samples repeat the bin's last pixel.
@@ -267,7 +276,7 @@ static void lower_max_roi_pool(ing_op *op) {
     has_pixels = ing_x_and(has_pixels, ing_x_lt(first, end));
   }
   ing_node *all = ing_formula(op, x->dtype, &shape, ing_x_or_else(has_pixels, ing_read_at(op, x, source.at), 0));
-  op->out[0] = ing_squeeze(ing_reduce(ING_REDUCE_MAX, all, SAMPLE_AXES), SAMPLE_AXES);
+  op->out[0] = arrange_bins(op, ing_reduce(ING_REDUCE_MAX, all, SAMPLE_AXES), bins);
 }
 
 const ing_op_def ing_detection_ops[] = {
