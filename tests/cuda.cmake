@@ -20,5 +20,8 @@ if(EXISTS ${toolkit}/include/cuda.h AND EXISTS ${toolkit}/lib64/stubs/libcuda.so
   if(has_edge_data)
     set_source_files_properties(tests/c/test_cuda_abi.c PROPERTIES COMPILE_DEFINITIONS CUDA_FOLDER="${toolkit}"
                                                                    COMPILE_OPTIONS "-isystem;${toolkit}/include")
+    if(EXISTS ${toolkit}/include/cublasLt.h AND EXISTS ${toolkit}/include/cudnn.h)
+      set_property(SOURCE tests/c/test_cuda_abi.c APPEND PROPERTY COMPILE_DEFINITIONS HAS_VENDOR_HEADERS)
+    endif()
   endif()
 endif()

@@ -236,7 +236,7 @@ static ing_status address_calls(cuda_binding *b, void *const *buffers) {
 static ing_status issue_calls(cuda_binding *b, void *const *buffers, void *stream) {
   ING_TRY(address_calls(b, buffers));
   for (int i = 0; i < b->calls.count; i++) {
-    ING_TRY(ing_issue_call(b->queue->device, &b->calls.items[i], i > 0, stream));
+    ING_TRY(ing_issue_call(b->queue->device, &b->calls.items[i], i > 0 && !b->calls.items[i - 1].in_library, stream));
   }
   return ING_OK;
 }
@@ -259,10 +259,20 @@ static bool keeps_branches(const cuda_binding *b, void *const *before, void *con
   return true;
 }
 
+static bool moves_library_call(const cuda_binding *b, void *const *before, void *const *after) {
+  for (int i = 0; i < b->calls.count; i++) {
+    if (b->calls.items[i].in_library && any_moved(b->launches.items[i], before, after)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 static ing_status update_replay(cuda_binding *b, replay *r, void *const *buffers) {
   const ing_cuda_device *device = b->queue->device;
   ING_TRY(address_calls(b, buffers));
-  if (r->graph.executable && keeps_branches(b, r->addresses, buffers)) {
+  if (r->graph.executable && keeps_branches(b, r->addresses, buffers) &&
+      !moves_library_call(b, r->addresses, buffers)) {
     for (int i = 0; i < b->calls.count; i++) {
       if (any_moved(b->launches.items[i], r->addresses, buffers)) {
         ING_TRY(ing_patch_call_graph(device, &r->graph, i, &b->calls.items[i]));

@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "cuda/modules.h"
+#include "cuda/vendor/vendor.h"
 #include "schedule/access.h"
 
 static int64_t grid_extent(const ing_launch *launch, int axis, const int64_t *symbols) {
@@ -39,10 +40,11 @@ static void set_value(const ing_call_context *context, const ing_launch *launch,
 
 ing_status ing_prepare_call(const ing_call_context *context, const ing_launch *launch, void *params,
                             ing_call *out_call) {
-  *out_call = (ing_call){.node = {.function = launch->params->module->function,
+  *out_call = (ing_call){.node = {.function = launch->library ? NULL : launch->params->module->function,
                                   .block = {(unsigned)launch->threads, 1, 1},
                                   .shared_bytes = (unsigned)launch->shared_bytes},
-                         .params = params};
+                         .params = params,
+                         .in_library = launch->library ? launch : NULL};
   for (int axis = 0; axis < 3; axis++) {
     const int64_t extent = grid_extent(launch, axis, context->symbols);
     const int64_t limit = axis == 0 ? INT32_MAX : UINT16_MAX;
@@ -136,8 +138,32 @@ static ing_cu_attribute cluster_attribute(const ing_call *call) {
   return (ing_cu_attribute){ING_CU_LAUNCH_CLUSTER, {call->cluster[0], call->cluster[1], call->cluster[2]}};
 }
 
+static void read_addresses(const ing_call *call, void *out_addresses[ING_ROLE_COUNT]) {
+  for (ing_role role = 0; role < ING_ROLE_COUNT; role++) {
+    const char *pointer = call->in_library->library->pointers[role];
+    out_addresses[role] =
+        pointer ? *(void **)((char *)call->params + ing_member_named(call->in_library, pointer)->offset) : NULL;
+  }
+}
+
+static ing_status call_library(const ing_call *call, void *stream) {
+  const ing_library_call *library = call->in_library->library;
+  void *addresses[ING_ROLE_COUNT];
+  read_addresses(call, addresses);
+  return library->issue(library->state, addresses, stream);
+}
+
+ing_status ing_check_call(ing_cuda_device *device, const ing_call *call, void *stream) {
+  void *addresses[ING_ROLE_COUNT];
+  read_addresses(call, addresses);
+  return ing_check_library_call(device, call->in_library->library, addresses, stream);
+}
+
 ing_status ing_issue_call(const ing_cuda_device *device, ing_call *call, bool early, void *stream) {
   static const char *const doing = "launching a kernel";
+  if (call->in_library) {
+    return call_library(call, stream);
+  }
   const ing_cu_kernel_node *node = &call->node;
   ing_cu_attribute attributes[2];
   ing_cu_launch launch = {.shared_bytes = node->shared_bytes, .stream = stream, .attributes = attributes};
@@ -156,25 +182,60 @@ ing_status ing_issue_call(const ing_cuda_device *device, ing_call *call, bool ea
   return ING_CU(device, doing, launch_with, &launch, node->function, &call->params, NULL);
 }
 
-static ing_status add_node(const ing_cuda_device *device, ing_call_graph *graph, ing_call *call, int index,
+static ing_status capture_call(const ing_cuda_device *device, const ing_call *call, void *stream, void **out_graph) {
+  static const char *const doing = "recording a library's kernels";
+  ING_TRY(ING_CU(device, doing, capture_begin, stream, ING_CU_CAPTURE_RELAXED));
+  const ing_status status = call_library(call, stream);
+  const int result = device->driver.capture_end(stream, out_graph);
+  return status ? status : ing_cuda_check(&device->driver, result, doing);
+}
+
+// What the library launches is recorded, and becomes a graph within the graph.
+static ing_status add_library_node(const ing_cuda_device *device, void *graph, const ing_call *call,
+                                   void *const *before, size_t count, void **out_node) {
+  void *stream = NULL;
+  void *recorded = NULL;
+  ING_TRY(ING_CU(device, "creating a stream", stream_create, &stream, ING_CU_STREAM_NON_BLOCKING));
+  ing_status status = capture_call(device, call, stream, &recorded);
+  status =
+      status ? status : ING_CU(device, "adding to a graph", graph_add_child, out_node, graph, before, count, recorded);
+  if (recorded) {
+    device->driver.graph_destroy(recorded);
+  }
+  device->driver.stream_destroy(stream);
+  return status;
+}
+
+static ing_status add_node(const ing_cuda_device *device, ing_call_graph *graph, ing_call *calls, int index,
                            uint64_t after) {
   static const char *const doing = "adding a kernel to a graph";
-  void *before[64];
-  size_t count = 0;
+  ing_call *call = &calls[index];
+  const bool may_overlap = device->overlaps_launches && device->driver.graph_add_edges && !call->in_library;
+  void *awaited[64];
+  void *overlapped[64];
+  size_t awaited_count = 0;
+  size_t overlapped_count = 0;
   for (; after; after &= after - 1) {
-    before[count++] = graph->nodes[index - 1 - __builtin_ctzll(after)];
+    const int earlier = index - 1 - __builtin_ctzll(after);
+    if (may_overlap && !calls[earlier].in_library) {
+      overlapped[overlapped_count++] = graph->nodes[earlier];
+    } else {
+      awaited[awaited_count++] = graph->nodes[earlier];
+    }
   }
-  const bool early = device->overlaps_launches && device->driver.graph_add_edges;
   void **node = &graph->nodes[index];
+  if (call->in_library) {
+    return add_library_node(device, graph->graph, call, awaited, awaited_count, node);
+  }
   call->node.parameters = &call->params;
-  ING_TRY(ING_CU(device, doing, graph_add_kernel, node, graph->graph, before, early ? 0 : count, &call->node));
+  ING_TRY(ING_CU(device, doing, graph_add_kernel, node, graph->graph, awaited, awaited_count, &call->node));
   if (has_cluster(call)) {
     const ing_cu_attribute cluster = cluster_attribute(call);
     ING_TRY(ING_CU(device, doing, graph_node_set, *node, cluster.id, cluster.value));
   }
   const ing_cu_edge edge = {.from_port = ING_CU_PORT_PROGRAMMATIC, .type = ING_CU_EDGE_PROGRAMMATIC};
-  for (size_t i = 0; early && i < count; i++) {
-    ING_TRY(ING_CU(device, doing, graph_add_edges, graph->graph, &before[i], node, &edge, 1));
+  for (size_t i = 0; i < overlapped_count; i++) {
+    ING_TRY(ING_CU(device, doing, graph_add_edges, graph->graph, &overlapped[i], node, &edge, 1));
   }
   return ING_OK;
 }
@@ -187,7 +248,7 @@ ing_status ing_create_call_graph(const ing_cuda_device *device, ing_call *calls,
   }
   ING_TRY(ING_CU(device, "creating a graph", graph_create, &out_graph->graph, 0));
   for (int i = 0; i < count; i++) {
-    ING_TRY(add_node(device, out_graph, &calls[i], i, after ? after[i] : i > 0));
+    ING_TRY(add_node(device, out_graph, calls, i, after ? after[i] : i > 0));
   }
   return ING_CU(device, "instantiating a graph", graph_instantiate, &out_graph->executable, out_graph->graph, 0);
 }

@@ -8,7 +8,8 @@
 typedef struct ing_call {
   ing_cu_kernel_node node;
   unsigned cluster[3];
-  void *params;  // aligned to 64 bytes
+  void *params;                  // aligned to 64 bytes
+  const ing_launch *in_library;  // or NULL: the launch, if it is a vendor's call, for which `node` is of no use
 } ing_call;
 
 // What a launch's parameters are worked out from.
@@ -36,6 +37,9 @@ ing_status ing_address_call(const ing_call_context *context, const ing_launch *l
 // With `early`, the call may start while the kernel before it on the stream still runs.
 ing_status ing_issue_call(const ing_cuda_device *device, ing_call *call, bool early, void *stream);
 
+// For a call that is in a library: see ing_check_library_call.
+ing_status ing_check_call(ing_cuda_device *device, const ing_call *call, void *stream);
+
 typedef struct ing_call_graph {
   void *graph, *executable;
   void **nodes;
@@ -45,5 +49,6 @@ typedef struct ing_call_graph {
 // Whether or not this succeeds, the graph is to be destroyed.
 ing_status ing_create_call_graph(const ing_cuda_device *device, ing_call *calls, int count, const uint64_t *after,
                                  ing_call_graph *out_graph);
+// Not for a call that is in a library.
 ing_status ing_patch_call_graph(const ing_cuda_device *device, const ing_call_graph *graph, int index, ing_call *call);
 void ing_destroy_call_graph(const ing_cuda_device *device, ing_call_graph *graph);  // takes {0}, and leaves {0}

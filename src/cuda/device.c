@@ -346,7 +346,7 @@ ing_status ing_cuda_upload(ing_cuda_device *device, void *to, const void *from, 
 ing_status ing_cuda_repeat(ing_cuda_device *device, char *to, size_t bytes, const void *pattern, size_t pattern_bytes,
                            void *stream) {
   size_t filled = bytes < pattern_bytes ? bytes : pattern_bytes;
-  ING_TRY(ing_cuda_copy(&device->base, ING_COPY_TO_DEVICE, to, pattern, filled, stream));
+  ING_TRY(ing_cuda_copy(&device->base, ING_COPY_TO_DEVICE, to, pattern, pattern ? filled : 0, stream));
   for (; filled < bytes; filled *= 2) {
     const size_t more = bytes - filled < filled ? bytes - filled : filled;
     ING_TRY(ing_cuda_copy(&device->base, ING_COPY_ON_DEVICE, to + filled, to, more, stream));

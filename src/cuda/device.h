@@ -53,6 +53,7 @@ ing_status ing_cuda_time_between(ing_device *device, void *start, void *end, flo
 
 // Copies to the device and waits, on a stream of its own, so that other threads' work and captures are left alone.
 ing_status ing_cuda_upload(ing_cuda_device *device, void *to, const void *from, size_t bytes);
-// Fills device memory with copies of a pattern on the host, in the stream's order.
+// Fills device memory with copies of a pattern on the host, in the stream's order. With no pattern, it is
+// the memory's own first bytes that are copied.
 ing_status ing_cuda_repeat(ing_cuda_device *device, char *to, size_t bytes, const void *pattern, size_t pattern_bytes,
                            void *stream);

@@ -124,6 +124,9 @@ typedef struct ing_cu_edge {  // CUgraphEdgeData
     (void **, void *, void *const *, size_t, const ing_cu_kernel_node *))                                             \
   X(graph_add_edges, cuGraphAddDependencies_v2, false,                                                                \
     (void *, void *const *, void *const *, const ing_cu_edge *, size_t))                                              \
+  X(graph_add_child, cuGraphAddChildGraphNode, false, (void **, void *, void *const *, size_t, void *))               \
+  X(capture_begin, cuStreamBeginCapture_v2, false, (void *, int))                                                     \
+  X(capture_end, cuStreamEndCapture, false, (void *, void **))                                                        \
   X(graph_node_set, cuGraphKernelNodeSetAttribute, true, (void *, int, const void *))                                 \
   X(graph_instantiate, cuGraphInstantiateWithFlags, true, (void **, void *, unsigned long long))                      \
   X(graph_patch, cuGraphExecKernelNodeSetParams, true, (void *, void *, const ing_cu_kernel_node *))                  \

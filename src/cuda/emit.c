@@ -2,11 +2,13 @@
 #include "cuda/emit.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cuda/launch.h"
 
 enum { COPY_PART_BYTES = 1 << 20 };
+#define MEMBER_PREFIX "p.m"
 
 const char *ing_format(ing_launch *launch, const char *format, ...) {
   va_list args;
@@ -40,7 +42,11 @@ static const char *member_name(ing_launch *launch, ing_member wanted) {
   if (index == params->members.count) {
     ING_PUSH(launch->offer->arena, params->members, wanted);
   }
-  return ing_format(launch, "p.m%d", index);
+  return ing_format(launch, MEMBER_PREFIX "%d", index);
+}
+
+const ing_member *ing_member_named(const ing_launch *launch, const char *expression) {
+  return &launch->params->members.items[strtol(expression + strlen(MEMBER_PREFIX), NULL, 10)];
 }
 
 const char *ing_emit_wide_dim(ing_launch *launch, ing_dim dim) {

@@ -53,7 +53,8 @@ typedef struct ing_launch {
   int threads;
   int cluster[3];  // 0 is 1
   int shared_bytes;
-  bool prefers_cache;         // a large L1 cache matters more to it than overlapping its neighbours
+  bool prefers_cache;                      // a large L1 cache matters more to it than overlapping its neighbours
+  const struct ing_library_call *library;  // or NULL: a vendor's call stands in for the source and the grid
   struct ing_params *params;  // built up by cuda/emit.h, which also notes the buffers that are read and written
 } ing_launch;
 
@@ -64,6 +65,7 @@ typedef struct ing_candidate {
   void (*emit)(struct ing_offer *offer, const void *state);  // calls ing_add_launch for each launch, in order
   const void *state;
   int style;         // or 0. A cost model errs alike within a style, so the shortlist takes from several
+  bool needs_trial;  // it may be used only once it has been timed, which also tests it
   int family, rank;  // the back end's own: the rank is among its family's candidates that cover as many tasks
 } ing_candidate;
 
@@ -72,6 +74,7 @@ typedef struct ing_offer {
   const ing_gpu *gpu;
   const ing_compile_options *options;
   ing_schedule *schedule;
+  struct ing_vendors *vendors;  // or NULL
   int task_index;
   const ing_task *task;
   const char *wanted;  // or NULL: only a candidate of this name is kept, so a family with many may skip the rest
@@ -101,3 +104,5 @@ void ing_offer_scan(ing_offer *offer);
 void ing_offer_scatter(ing_offer *offer);
 void ing_offer_sort(ing_offer *offer);
 void ing_offer_nms(ing_offer *offer);
+void ing_offer_cublaslt(ing_offer *offer);  // these two come last: they look at the others' estimates
+void ing_offer_cudnn(ing_offer *offer);

@@ -46,7 +46,7 @@ typedef struct ing_params {
   int name_count;  // of temporaries in the source
   bool is_reversible, runs_backwards;
   bool reads_fault;
-  struct ing_module *module;
+  struct ing_module *module;  // NULL for a library's call
 } ing_params;
 
 typedef ING_LIST(ing_candidate) ing_candidate_list;
@@ -89,5 +89,7 @@ void ing_join_tasks(ing_schedule *schedule, const ing_plan *plan);
 // Makes the reversible launches of consecutive plans take turns in direction.
 void ing_choose_directions(const ing_plan_list *plans);
 
+// The member of Params that ing_emit_pointer or ing_emit_weights gave this expression for.
+const ing_member *ing_member_named(const ing_launch *launch, const char *expression);
 // Lays out Params, and puts its definition and common.cuh before the source.
 void ing_finish_launch(ing_launch *launch);

@@ -37,7 +37,9 @@ ing_module *ing_find_module(ing_modules *modules, const char *source, bool prefe
 void ing_find_modules(ing_modules *modules, const ing_plan *plan) {
   for (int i = 0; i < plan->launches.count; i++) {
     const ing_launch *launch = plan->launches.items[i];
-    launch->params->module = ing_find_module(modules, ing_text_string(&launch->source), launch->prefers_cache);
+    if (!launch->library) {
+      launch->params->module = ing_find_module(modules, ing_text_string(&launch->source), launch->prefers_cache);
+    }
   }
 }
 
@@ -142,6 +144,10 @@ ing_status ing_load_module(const ing_cuda_device *device, ing_module *module, in
     module->shared_limit = shared_bytes;
   }
   return ING_OK;
+}
+
+ing_status ing_load_launch(const ing_cuda_device *device, const ing_launch *launch) {
+  return launch->library ? ING_OK : ing_load_module(device, launch->params->module, launch->shared_bytes);
 }
 
 static ing_status unload_all(void *state) {

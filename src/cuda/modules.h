@@ -43,4 +43,5 @@ void ing_stop_compiling(ing_modules *modules);
 // Needs the context to be current. Gives the module its `function`, for launches with this much dynamic
 // shared memory.
 ing_status ing_load_module(const ing_cuda_device *device, ing_module *module, int shared_bytes);
+ing_status ing_load_launch(const ing_cuda_device *device, const ing_launch *launch);
 void ing_unload_modules(ing_modules *modules);

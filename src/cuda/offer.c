@@ -14,7 +14,8 @@ static const struct {
     {"rows", ing_offer_rows},         {"direct", ing_offer_direct},       {"depthwise", ing_offer_depthwise},
     {"diagonal", ing_offer_diagonal}, {"excite", ing_offer_excite},       {"matvec", ing_offer_matvec},
     {"scan", ing_offer_scan},         {"scatter", ing_offer_scatter},     {"sort", ing_offer_sort},
-    {"nms", ing_offer_nms},           {"chain", ing_offer_gemm_chain},
+    {"nms", ing_offer_nms},           {"chain", ing_offer_gemm_chain},    {"cublaslt", ing_offer_cublaslt},
+    {"cudnn", ing_offer_cudnn},
 };
 
 const ing_task *ing_later_task(const ing_offer *offer, int distance) {

@@ -3,13 +3,14 @@
 
 #include "base/clock.h"
 #include "cuda/stopwatch.h"
+#include "cuda/vendor/vendor.h"
 
 static void release_weights(void *block) { ing_release_weights(block); }
 
 static ing_status load_plan(const ing_cuda_device *device, const ing_plan *plan) {
   for (int l = 0; l < plan->launches.count; l++) {
     const ing_launch *launch = plan->launches.items[l];
-    const ing_status status = ing_load_module(device, launch->params->module, launch->shared_bytes);
+    const ing_status status = ing_load_launch(device, launch);
     ING_TRY(ing_with_context(status, "%s", plan->candidate->name));
   }
   return ING_OK;
@@ -35,11 +36,11 @@ static ing_status load_code(void *state) {
 static void note_plan(const ing_modules *modules, const ing_plan *plan, ing_weight_block *weights) {
   for (int l = 0; l < plan->launches.count; l++) {
     ing_params *params = plan->launches.items[l]->params;
-    if (!params->module->kept) {
+    if (params->module && !params->module->kept) {
       ing_dump_module(modules, params->module, plan->candidate->name);
+      params->module->kept = true;
+      ing_store_keep(modules->options->store, ING_BLOB_CODE, params->module->key);
     }
-    params->module->kept = true;
-    ing_store_keep(modules->options->store, ING_BLOB_CODE, params->module->key);
     for (int m = 0; m < params->members.count; m++) {
       if (params->members.items[m].memory.weights) {
         ing_place_weights(weights, &params->members.items[m].memory);
@@ -75,7 +76,11 @@ ing_program *ing_cuda_compile(ing_device *base, ing_schedule *schedule, const in
   ing_arena *arena = schedule->graph->arena;
   ing_cuda_device *device = ing_cuda_device_of(base);
   ing_modules *modules = ing_create_modules(arena, device, options);
-  const ing_offer offer = {.arena = arena, .gpu = &device->gpu, .options = options, .schedule = schedule};
+  const ing_offer offer = {.arena = arena,
+                           .gpu = &device->gpu,
+                           .options = options,
+                           .schedule = schedule,
+                           .vendors = ing_create_vendors(arena, device, options)};
   ing_cuda_program *program = ING_NEW(arena, ing_cuda_program, 1);
   *program = (ing_cuda_program){.device = device, .schedule = schedule, .weights = ing_new_weight_block(arena, device)};
   program->stamp = ing_find_module(modules, ING_STAMP_SOURCE, false);

@@ -166,7 +166,7 @@ static void create_graph(runner *r, const launch_list *launches) {
   ing_call *calls = ING_NEW(r->arena, ing_call, launches->count);
   for (int i = 0; i < launches->count; i++) {
     const ing_launch *launch = launches->items[i];
-    ing_raise_if(r->arena, ing_load_module(race->device, launch->params->module, launch->shared_bytes));
+    ing_raise_if(r->arena, ing_load_launch(race->device, launch));
     ing_raise_if(r->arena, ing_prepare_call(&context, launch, ing_new_params(r->arena, launch), &calls[i]));
     ing_raise_if(r->arena, ing_address_call(&context, launch, &calls[i]));
   }

@@ -22,7 +22,9 @@ ing_plan *ing_trial_plan(const ing_tuner *t, int task, int candidate) {
 
 void ing_want_modules(const ing_tuner *t, const ing_plan *plan, ing_module_list *wanted) {
   for (int i = 0; i < plan->launches.count; i++) {
-    ING_PUSH(t->arena, *wanted, plan->launches.items[i]->params->module);
+    if (!plan->launches.items[i]->library) {
+      ING_PUSH(t->arena, *wanted, plan->launches.items[i]->params->module);
+    }
   }
 }
 
@@ -44,6 +46,9 @@ bool ing_plan_is_ready(ing_tuner *t, const ing_plan *plan) {
   for (int i = 0; i < plan->launches.count; i++) {
     const ing_launch *launch = plan->launches.items[i];
     const ing_module *module = launch->params->module;
+    if (!module) {
+      continue;
+    }
     compiled &= module->cubin.bytes != NULL;
     failure = module->failure ? module->failure : failure;
     if (launch->shared_bytes > t->base->gpu->shared_per_block) {

@@ -11,7 +11,7 @@
 // By effort: how many of a family's candidates may be timed.
 static const int most_ranks[] = {0, 2, 4, 12, 20, 40};
 
-enum { SLICES = 8, MOST_FAMILIES = 16, MOST_SPAN = 8 };
+enum { SLICES = 8, MOST_FAMILIES = 32, MOST_SPAN = 8 };
 #define LEAST_SLICE_SECONDS 0.25
 
 typedef struct entry {

@@ -142,7 +142,7 @@ static ing_status add_calls(bench *b, const ing_plan *plan, ing_call *calls, int
     if (!ing_launch_is_empty(launch, NULL)) {
       ing_call *call = &calls[(*count)++];
       void *params = ing_new_params(b->scratch, launch);
-      ING_TRY(ing_load_module(context.device, launch->params->module, launch->shared_bytes));
+      ING_TRY(ing_load_launch(context.device, launch));
       ING_TRY(ing_prepare_call(&context, launch, params, call));
       ING_TRY(ing_address_call(&context, launch, call));
     }
@@ -162,6 +162,9 @@ static ing_status time_trial(bench *b, ing_trial *trial) {
       ING_TRY(add_calls(b, plan, calls, &count));
     }
     ends[round] = count;
+  }
+  for (int i = 0; i < ends[0]; i++) {
+    ING_TRY(calls[i].in_library ? ing_check_call(b->modules->device, &calls[i], b->stream) : ING_OK);
   }
   float *us = ING_NEW(b->scratch, float, 1 + b->rounds);
   ING_TRY(ing_time_groups(b->modules->device, b->stamp->function, b->times, calls, ends, 1 + b->rounds, b->stream, us));

@@ -150,6 +150,15 @@ static ing_plan_list realise_cover(ing_tuner *t) {
   }
 }
 
+static void drop_untried(const ing_tuner *t, const ing_site_list *sites) {
+  for (int i = 0; i < sites->count; i++) {
+    const ing_site *s = sites->items[i];
+    for (int c = 0; c < t->candidates[s->task].count; c++) {
+      s->costs[c] = t->candidates[s->task].items[c].needs_trial && !s->timed[c] ? INFINITY : s->costs[c];
+    }
+  }
+}
+
 static _Noreturn void raise_cache_miss(const ing_tuner *t, const ing_site_list *unknown) {
   const ing_status status = ing_error(
       ING_INVALID_ARGUMENT, "%.200s: the timing cache has no times for this on %s, nor for %d other layers",
@@ -170,7 +179,9 @@ static void measure_costs(ing_tuner *t) {
   const double start = ing_seconds();
   const double seconds = budget_seconds(t, unknown.count);
   const double confirming = t->options->effort >= LEAST_CONFIRMING_EFFORT ? CONFIRMING_SHARE * seconds : 0;
-  if (ing_time_candidates(t, &unknown, start + seconds - confirming)) {
+  const bool are_timed = ing_time_candidates(t, &unknown, start + seconds - confirming);
+  drop_untried(t, &unknown);
+  if (are_timed) {
     const ing_plan_list cover = realise_cover(t);
     const double now = ing_seconds();
     // It gets half its share even if the timing overran, and no more than twice that if the timing ended early.

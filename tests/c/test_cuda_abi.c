@@ -1,6 +1,7 @@
 // Ingot declares the CUDA driver and NVRTC for itself. Where the toolkit is installed, this checks those declarations.
 #include "cuda/driver.h"
 #include "cuda/nvrtc.h"
+#include "cuda/vendor/interfaces.h"
 #include "unit.h"
 
 #ifdef CUDA_FOLDER
@@ -45,6 +46,24 @@ TEST(the_libraries_export_every_name) {
 }
 #endif
 
+#ifdef HAS_VENDOR_HEADERS
+#include <cublasLt.h>
+#include <cudnn.h>
+
+TEST(the_vendors_libraries_are_as_declared) {
+#define CHECK(name, value, theirs) assert_int_equal(name, theirs);
+  ING_LT_CONSTANTS(CHECK)
+  ING_DNN_CONSTANTS(CHECK)
+#undef CHECK
+  SAME_PLACE(ing_lt_algorithm, workspace_bytes, cublasLtMatmulHeuristicResult_t, workspaceSize);
+  SAME_PLACE(ing_lt_algorithm, state, cublasLtMatmulHeuristicResult_t, state);
+#define CHECK(member, symbol, ...) assert_int_equal(sizeof(&symbol), sizeof(void *));
+  ING_LT_FUNCTIONS(CHECK)
+  ING_DNN_FUNCTIONS(CHECK)
+#undef CHECK
+}
+#endif
+
 TEST(the_kernel_headers_are_embedded) {
   int found = 0;
   for (int i = 0; i < ing_kernel_header_count; i++) {
@@ -57,9 +76,11 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_kernel_headers_are_embedded),
 #ifdef CUDA_FOLDER
-      cmocka_unit_test(constants_have_the_toolkits_values),
-      cmocka_unit_test(structs_have_the_toolkits_layout),
+      cmocka_unit_test(constants_have_the_toolkits_values),    cmocka_unit_test(structs_have_the_toolkits_layout),
       cmocka_unit_test(the_libraries_export_every_name),
+#endif
+#ifdef HAS_VENDOR_HEADERS
+      cmocka_unit_test(the_vendors_libraries_are_as_declared),
 #endif
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -223,24 +223,24 @@ static void pack_terms(const void *state, int part, void *out) {
   const host_packer *packer = state;
   const ing_gemm *gemm = packer->gemm;
   const int64_t first = (int64_t)part * COLUMN_GROUP, count = packer->columns - first;
-  double terms[COLUMN_GROUP][2] = {{0}};
+  double sums[COLUMN_GROUP] = {0}, biases[COLUMN_GROUP] = {0};
+  const bool is_plain = gemm->b->dtype == ING_F32 && packer->b.strides[1] == 1 && count >= COLUMN_GROUP;
   for (int64_t k = 0; count > 0 && k < packer->b.shape[0]; k++) {
     const float gain = read_channel(packer, gemm->norm->gain, k, 1),
                 bias = read_channel(packer, gemm->norm->bias, k, 0);
     const int64_t start = packer->b.offset + k * packer->b.strides[0] + first * packer->b.strides[1];
-    float gained[COLUMN_GROUP] = {0};
-    for (int i = 0; i < COLUMN_GROUP && i < count; i++) {
-      const float weight = read_weight(packer, start + i * packer->b.strides[1]);
-      gained[i] = gain * weight;
-      terms[i][1] += bias * weight;
-    }
-    uint16_t rounded[COLUMN_GROUP];
-    convert_row(gemm->operand, gained, COLUMN_GROUP, rounded);
+    float row[COLUMN_GROUP] = {0};
+    if (is_plain) memcpy(row, packer->data + start * (int64_t)sizeof(float), sizeof row);
+    for (int i = 0; !is_plain && i < COLUMN_GROUP && i < count; i++)
+      row[i] = read_weight(packer, start + i * packer->b.strides[1]);
     for (int i = 0; i < COLUMN_GROUP; i++) {
-      terms[i][0] += gemm->operand == ING_OPERAND_F16 ? ing_load_f16(rounded[i]) : ing_load_bf16(rounded[i]);
+      biases[i] += bias * row[i];
+      row[i] *= gain;
     }
+    ing_round_in_place(ing_operand_storage(gemm->operand), row, COLUMN_GROUP);
+    for (int i = 0; i < COLUMN_GROUP; i++) sums[i] += row[i];
   }
-  for (int i = 0; i < 2 * COLUMN_GROUP; i++) ((float *)out)[2 * first + i] = (float)terms[i / 2][i % 2];
+  for (int i = 0; i < 2 * COLUMN_GROUP; i++) ((float *)out)[2 * first + i] = (float)(i % 2 ? biases : sums)[i / 2];
 }
 
 const ing_weights *ing_norm_terms(ing_offer *offer, const ing_gemm *gemm) {

@@ -25,6 +25,13 @@ __attribute__((target("f16c"))) static void round_eights_to_f16(const float *val
     _mm_storeu_si128((__m128i *)(out + i), _mm256_cvtps_ph(_mm256_loadu_ps(values + i), _MM_FROUND_TO_NEAREST_INT));
   }
 }
+
+__attribute__((target("f16c"))) static void round_eights_in_place(float *values, int count) {
+  for (int i = 0; i + 8 <= count; i += 8) {
+    _mm256_storeu_ps(values + i,
+                     _mm256_cvtph_ps(_mm256_cvtps_ph(_mm256_loadu_ps(values + i), _MM_FROUND_TO_NEAREST_INT)));
+  }
+}
 #endif
 
 void ing_round_floats(ing_dtype dtype, const float *values, int count, void *out) {
@@ -41,6 +48,19 @@ void ing_round_floats(ing_dtype dtype, const float *values, int count, void *out
 #endif
   for (int i = done; i < count; i++) {
     ((uint16_t *)out)[i] = dtype == ING_F16 ? ing_store_f16(values[i]) : ing_store_bf16(values[i]);
+  }
+}
+
+void ing_round_in_place(ing_dtype dtype, float *values, int count) {
+  int done = 0;
+#ifdef __x86_64__
+  if (dtype == ING_F16 && __builtin_cpu_supports("avx2")) {
+    round_eights_in_place(values, count);
+    done = count / 8 * 8;
+  }
+#endif
+  for (int i = done; i < count; i++) {
+    values[i] = dtype == ING_F16 ? ing_load_f16(ing_store_f16(values[i])) : ing_load_bf16(ing_store_bf16(values[i]));
   }
 }
 
@@ -107,8 +127,8 @@ ing_key ing_packing_key(const char *packing, const ing_access *source) {
   return ing_key_add(key, fixed.strides, (size_t)fixed.rank * sizeof(int64_t));
 }
 
-void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *source, ing_dtype dtype, int64_t rows,
-                     int64_t pitch) {
+const char *ing_emit_packed_matrix(ing_launch *launch, const ing_access *source, ing_dtype dtype, int64_t rows,
+                                   int64_t pitch) {
   const ing_offer *offer = launch->offer;
   matrix *m = ING_NEW(offer->arena, matrix, 1);
   *m = (matrix){offer->schedule->buffers.items[source->buffer].data,
@@ -125,8 +145,13 @@ void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *sou
   }
   const ing_weights weights = {
       key, (size_t)(rows * pitch) * ing_dtype_size(dtype), dtype, (int)ing_divide_up(rows, PART_ROWS), pack_rows, m};
+  return ing_emit_weights(launch, &weights);
+}
+
+void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *source, ing_dtype dtype, int64_t rows,
+                     int64_t pitch) {
   ing_emit(launch, "ING_DEVICE auto %s(const Params &p) { return (const ing_storage_%s *)%s; }\n", name,
-           ing_dtype_suffix(dtype), ing_emit_weights(launch, &weights));
+           ing_dtype_suffix(dtype), ing_emit_packed_matrix(launch, source, dtype, rows, pitch));
 }
 
 bool ing_has_fixed_matrix(const ing_offer *offer, const ing_task *task, ing_access *out_columns) {

@@ -65,6 +65,9 @@ ing_key ing_packing_key(const char *packing, const ing_access *source);  // for 
 // Emits `name(p)`, which points to the source as a matrix, padded with zeros. Its columns are the source's last axis.
 void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *source, ing_dtype dtype, int64_t rows,
                      int64_t pitch);
+// The same, as ing_emit_weights gives it.
+const char *ing_emit_packed_matrix(ing_launch *launch, const ing_access *source, ing_dtype dtype, int64_t rows,
+                                   int64_t pitch);
 // Emits a convolution's weights(p), as [tap and channel of a group][WEIGHT_PITCH] in their compute type, and Weights:
 // the type of `width` of them.
 void ing_emit_taps(ing_launch *launch, const ing_task *conv, int width);
@@ -74,3 +77,4 @@ ing_dtype ing_matrix_dtype(const ing_task *task);  // to pack it as
 
 // Stores floats as ING_F32, ING_F16 or ING_BF16.
 void ing_round_floats(ing_dtype dtype, const float *values, int count, void *out);
+void ing_round_in_place(ing_dtype dtype, float *values, int count);  // to ING_F16 or ING_BF16, and back
