@@ -10,7 +10,7 @@ from pathlib import Path
 
 import ingotrt
 
-from . import cpu, gpu, results
+from . import cpu, gpu, overheads, results
 from .workloads import WORKLOADS, export_if_missing, load_case
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -62,7 +62,7 @@ def chosen_cases(arguments: argparse.Namespace) -> list[tuple[str, int]]:
     return list(dict.fromkeys(cases))
 
 
-def measure_all(arguments: argparse.Namespace) -> Iterator[results.Row]:
+def measure_all(arguments: argparse.Namespace, costs: list[overheads.Overheads]) -> Iterator[results.Row]:
     cases, on_gpu = chosen_cases(arguments), arguments.device == "gpu"
     with ProcessPoolExecutor(len(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")) as exporter:
         exports = [exporter.submit(export_if_missing, name, arguments.models) for name in dict(cases)]
@@ -73,7 +73,7 @@ def measure_all(arguments: argparse.Namespace) -> Iterator[results.Row]:
     for name, batch in cases:
         case = load_case(name, arguments.models, batch)
         if on_gpu:
-            yield gpu.measure(case, peers[name, batch], arguments.ingot, arguments.seconds)
+            yield gpu.measure(case, peers[name, batch], arguments.ingot, arguments.seconds, costs)
         else:
             yield cpu.measure(case, arguments.peers, arguments.threads, arguments.seconds)
 
@@ -84,13 +84,18 @@ def main() -> int:
     setting = gpu.describe(peers) if arguments.device == "gpu" else cpu.describe(peers, arguments.threads)
     programs = [results.INGOT, *peers]
     rows = []
-    for row in measure_all(arguments):
+    costs: list[overheads.Overheads] = []
+    for row in measure_all(arguments, costs):
         rows.append(row)
         print(f"{row.name}:{row.batch}", *(f"{each} {row.cell(each)}" for each in programs), sep="  ", flush=True)
         # After each row, so that a run which is cut short keeps what it has measured.
         if arguments.page:
             results.update_page(arguments.page, arguments.device, setting, rows, programs)
+        if arguments.page and costs:
+            results.replace_section(arguments.page, "overheads", overheads.table(costs))
     print(f"\n{setting}\n\n{results.table(rows, programs)}")
+    if costs:
+        print(f"\n{overheads.table(costs)}")
     return 0 if all(row.is_right(results.INGOT) for row in rows) else 1
 
 

@@ -19,6 +19,7 @@ import numpy as np
 
 import ingotrt
 
+from . import overheads
 from .results import INGOT, Row, Timing
 from .workers import Worker
 from .workloads import WORKLOADS, Case, create_network, random_inputs
@@ -36,22 +37,25 @@ def describe(peers: list[str]) -> str:
     return f"{setting} Peers: PyTorch {version('torch')}." if peers else setting
 
 
-def time_ingot(case: Case, command: Path, seconds: float) -> Timing:
+def time_ingot(case: Case, command: Path, seconds: float, cache: Path) -> tuple[Timing, float]:
+    """Also gives the microseconds of an enqueue. The build fills `cache`, which starts empty."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for index, value in enumerate(case.inputs.values()):
             np.save(folder / f"input_{index}.npy", value)
         shapes = ",".join(f"{name}:{'x'.join(map(str, x.shape))}" for name, x in case.inputs.items())
         flags = [f"--onnx={case.model}", f"--shapes={shapes}", "--fp16", "--noDataTransfers", f"--duration={seconds}"]
-        flags += ["--inputIOFormats=fp16:chw", "--outputIOFormats=fp16:chw", "--useSpinWait", "--noBuilderCache"]
+        flags += ["--inputIOFormats=fp16:chw", "--outputIOFormats=fp16:chw", "--useSpinWait"]
         flags += [f"--loadInputs={folder}", f"--saveOutputs={folder}", f"--exportTimes={folder}/times.json"]
-        done = subprocess.run([command, *flags], capture_output=True, text=True, check=False)
+        environment = os.environ | {"INGOT_CACHE_DIR": str(cache)}
+        done = subprocess.run([command, *flags], env=environment, capture_output=True, text=True, check=False)
         if done.returncode:
             raise RuntimeError(done.stderr)
         outputs = [np.load(folder / f"output_{index}.npy") for index in range(len(case.expected))]
         queries = json.loads((folder / "times.json").read_text())
     build_seconds = float(re.findall(r"Engine built in (\S+) sec", done.stdout)[0])
-    return Timing(statistics.median(query["computeMs"] for query in queries), case.error_of(outputs), build_seconds)
+    timing = Timing(statistics.median(query["computeMs"] for query in queries), case.error_of(outputs), build_seconds)
+    return timing, 1e3 * statistics.median(query["endEnqMs"] - query["startEnqMs"] for query in queries)
 
 
 def _as_arrays(result: Any) -> list[Any]:
@@ -165,11 +169,17 @@ def time_peers(
     return timings
 
 
-def measure(case: Case, peers: dict[str, Timing], command: Path, seconds: float) -> Row:
+def measure(
+    case: Case, peers: dict[str, Timing], command: Path, seconds: float, costs: list[overheads.Overheads]
+) -> Row:
+    """Adds to `costs` at a workload's first batch size."""
     timings = dict(peers)
     try:
-        timings[INGOT] = time_ingot(case, command, seconds)
-    except RuntimeError as error:
+        with tempfile.TemporaryDirectory() as cache:
+            timings[INGOT], enqueue_us = time_ingot(case, command, seconds, Path(cache))
+            if all(known.name != case.name for known in costs):
+                costs.append(overheads.measure(case, Path(cache), enqueue_us))
+    except (RuntimeError, ingotrt.Error) as error:
         print(f"{INGOT} cannot run {case.name}: {error}", file=sys.stderr)
     is_detector = "boxes" in case.expected
     return Row(case.name, case.batch, timings, DETECTOR_BOUND if is_detector else BOUND, in_mean=not is_detector)

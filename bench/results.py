@@ -96,12 +96,16 @@ def chart(rows: list[Row], title: str) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
-def update_page(page: Path, kind: str, setting: str, rows: list[Row], programs: list[str]) -> None:
-    """Replaces what stands between the page's markers for this kind of device, and leaves the rest."""
-    image = page.with_name(f"{page.stem}-{kind}.svg")
-    image.write_text(chart(rows, f"Ingot's speed on the {kind.upper()}, over that of the fastest peer"))
-    opening, closing = f"<!-- {kind} -->", f"<!-- /{kind} -->"
-    section = f"{opening}\n{setting}\n\n{table(rows, programs)}\n\n![Speed-ups]({image.name})\n{closing}"
+def replace_section(page: Path, name: str, text: str) -> None:
+    """Replaces what stands between the page's markers of this name, and leaves the rest."""
+    opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
+    section = f"{opening}\n{text}\n{closing}"
     old = page.read_text() if page.exists() else ""
     new, count = re.subn(f"{opening}.*?{closing}", lambda _: section, old, flags=re.DOTALL)
     page.write_text(new if count else f"{old}\n{section}\n")
+
+
+def update_page(page: Path, kind: str, setting: str, rows: list[Row], programs: list[str]) -> None:
+    image = page.with_name(f"{page.stem}-{kind}.svg")
+    image.write_text(chart(rows, f"Ingot's speed on the {kind.upper()}, over that of the fastest peer"))
+    replace_section(page, kind, f"{setting}\n\n{table(rows, programs)}\n\n![Speed-ups]({image.name})")

@@ -72,7 +72,7 @@ static void refine_output(ingot_engine *engine, int index) {
 }
 
 // Sizes that depend on data count at their typical values, since their bounds are rarely met.
-static size_t scratch_bytes(const ingot_engine *engine, const ing_stage *stage) {
+static size_t scratch_bytes(const ingot_engine *engine, const ing_stage *stage, const ing_log *log) {
   if (!stage || !stage->schedule) return 0;
   const ing_graph *graph = stage->graph;
   int64_t *symbols = ING_NEW(engine->arena, int64_t, graph->symbols.count);
@@ -89,10 +89,12 @@ static size_t scratch_bytes(const ingot_engine *engine, const ing_stage *stage) 
     total += status ? 0 : bytes;
     ing_status_free(status);
   }
+  ing_log_message(log, ING_LOG_VERBOSE, "activations take %zu bytes, and the most that are live at once take %.0f",
+                  total, ing_most_live_bytes(stage->schedule, symbols, engine->arena));
   return total;
 }
 
-static void describe(ingot_engine *engine, const char *name) {
+static void describe(ingot_engine *engine, const char *name, const ing_log *log) {
   const ing_signature *signature = &engine->signature;
   ingot_engine_info *info = &engine->info;
   info->name = name;
@@ -100,7 +102,7 @@ static void describe(ingot_engine *engine, const char *name) {
   info->input_count = signature->input_count;
   info->step_count = engine->profiles[0].first_stage ? engine->profiles[0].first_stage->step_count : 0;
   for (int p = 0; p < info->profile_count; p++) {
-    const size_t bytes = scratch_bytes(engine, engine->profiles[p].first_stage);
+    const size_t bytes = scratch_bytes(engine, engine->profiles[p].first_stage, log);
     if (bytes > info->scratch_bytes) info->scratch_bytes = bytes;
   }
   for (int i = signature->input_count; i < signature->count; i++) refine_output(engine, i - signature->input_count);
@@ -135,7 +137,7 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
     ing_compile_profile(engine, &engine->profiles[p], log);
     ing_rehearse(engine, &engine->profiles[p], log);
   }
-  describe(engine, model->graph.name);
+  describe(engine, model->graph.name, log);
 
   ing_store_detach(engine->store);
   if (caller_options && caller_options->timing_cache) {

@@ -43,7 +43,7 @@ static ing_status hash_chunk(void *state, int index) {
   return ING_OK;
 }
 
-static ing_key checksum_of(ing_arena *arena, ing_blob content) {
+ing_key ing_checksum(ing_arena *arena, ing_blob content) {
   const int count = (int)((content.size + CHUNK_BYTES - 1) / CHUNK_BYTES);
   chunks job = {content, ING_NEW(arena, ing_key, count)};
   ing_raise_if(arena, ing_parallel_for(count > 1 ? 0 : 1, count, hash_chunk, &job));
@@ -112,7 +112,7 @@ ing_sections ing_container_read(ing_arena *arena, const ing_container_format *fo
     const size_t padding = padding_after(offset), left = bytes.size - offset;
     if (padding > left || table[i].size > left - padding) damaged(arena, format, "section %u runs past its end", i);
     const ing_blob content = {start + offset + padding, table[i].size};
-    if (memcmp(start + offset, zeros, padding) != 0 || !keys_equal(table[i].checksum, checksum_of(arena, content))) {
+    if (memcmp(start + offset, zeros, padding) != 0 || !keys_equal(table[i].checksum, ing_checksum(arena, content))) {
       damaged(arena, format, "section %u fails its checksum", i);
     }
     ING_PUSH(arena, sections, (ing_section){table[i].kind, content});
@@ -151,7 +151,7 @@ void ing_container_write(ing_arena *arena, const ing_container_format *format, c
   size_t size = sizeof head + sections->count * sizeof *table;
   for (int i = 0; i < sections->count; i++) {
     const ing_blob content = sections->items[i].content;
-    table[i] = (table_row){sections->items[i].kind, content.size, checksum_of(arena, content)};
+    table[i] = (table_row){sections->items[i].kind, content.size, ing_checksum(arena, content)};
     ING_PUSH(arena, pieces, (ing_blob){zeros, padding_after(size)});
     ING_PUSH(arena, pieces, content);
     size += padding_after(size) + content.size;

@@ -29,3 +29,5 @@ typedef struct ing_destination {
 
 void ing_container_write(ing_arena *arena, const ing_container_format *format, const ing_sections *sections,
                          const ing_destination *destination);
+
+ing_key ing_checksum(ing_arena *arena, ing_blob content);  // on all cores

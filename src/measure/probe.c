@@ -6,9 +6,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "ir/eval.h"
 #include "measure/measure.h"
+#include "measure/probe_cache.h"
 #include "passes/passes.h"
 
 #define NEAR_OVERFLOW 32000.0
@@ -124,21 +126,26 @@ static void record_findings(const probe *p, const ingot_value *outputs) {
     sizes[i] = isfinite(sizes[i]) ? sizes[i] : 0;
     overflows |= sizes[i] > NEAR_OVERFLOW;
   }
-  int found = 0;
+
   for (int i = 0; i < p->tensors.count; i++) {
     const bool is_tiny = sizes[i] > 0 && sizes[i] < ING_FLOAT16_LEAST_NORMAL;
     if (!is_tiny && !(overflows && sizes[i] > ING_FLOAT16_ROOM)) continue;
     ing_raise_if(p->arena, ing_add_number(p->options, ING_RULE_MAGNITUDE, p->tensors.items[i], (float)sizes[i]));
-    ing_log_message(&p->options->log, ING_LOG_VERBOSE, "'%s' reached %g in a probe run", p->tensors.items[i], sizes[i]);
-    found++;
   }
-  if (found)
-    ing_log_message(&p->options->log, ING_LOG_INFO, "%d tensors are beyond float16's safe range, and stay wider",
-                    found);
 }
 
-static void run_probe(void *state) {
-  probe *p = state;
+static void report_findings(const ingot_options *options, int first_rule) {
+  for (int i = first_rule; i < options->rule_count; i++) {
+    const ing_rule *rule = &options->rules[i];
+    ing_log_message(&options->log, ING_LOG_VERBOSE, "'%s' reached %g in a probe run", rule->name, rule->number);
+  }
+  if (options->rule_count > first_rule) {
+    ing_log_message(&options->log, ING_LOG_INFO, "%d tensors are beyond float16's safe range, and stay wider",
+                    options->rule_count - first_rule);
+  }
+}
+
+static void run_probe(probe *p) {
   ingot_context *context = ing_open_observer(p->arena, p->model, p->options, &(ing_model_edit){watch_tensors, p});
   const ingot_value *outputs = NULL;
   ing_status status = run_once(p, context, true, &outputs);
@@ -147,6 +154,18 @@ static void run_probe(void *state) {
     ing_raise_if(p->arena, run_once(p, context, false, &outputs));
   }
   record_findings(p, outputs);
+}
+
+static void recall_or_run_probe(void *state) {
+  probe *p = state;
+  const ing_probe_cache cache = ing_open_probe_cache(p->arena, p->model, p->options);
+  if (!ing_recall_probe(p->arena, &cache, p->options)) {
+    const double start = ing_seconds();
+    run_probe(p);
+    ing_log_message(&p->options->log, ING_LOG_VERBOSE, "probed for float16 in %.2f s", ing_seconds() - start);
+    ing_remember_probe(p->arena, &cache, p->options);
+  }
+  report_findings(p->options, cache.first_rule);
 }
 
 // A model whose weights are in 16 bits already has no float32 tensors to narrow.
@@ -166,7 +185,7 @@ void ing_probe_ranges(ing_arena *arena, ingot_model *model, ingot_options *optio
   if (!options->values[INGOT_OPTION_FP16] || !options->values[INGOT_OPTION_PROBE] || !has_float32_weights(arena, model))
     return;
   probe p = {.model = model, .options = options};
-  ing_status status = ing_in_scratch_arena(&p.arena, run_probe, &p);
+  ing_status status = ing_in_scratch_arena(&p.arena, recall_or_run_probe, &p);
   if (status && ing_status_code(status) == ING_CANCELLED) ing_raise(arena, status);
   if (status)
     ing_log_message(&options->log, ING_LOG_VERBOSE, "no probe run for float16: %s", ing_status_message(status));

@@ -245,3 +245,20 @@ ing_status ing_plan_memory(const ing_schedule *schedule, int segment, const int6
   ing_free((void *)p.sorted);
   return status;
 }
+
+double ing_most_live_bytes(const ing_schedule *schedule, const int64_t *symbols, ing_arena *arena) {
+  const int task_count = schedule->tasks.count;
+  double *changes = ING_NEW(arena, double, task_count + 1), live = 0, most = 0;
+  for (int i = 0; i < schedule->buffers.count; i++) {
+    const ing_buffer *buffer = &schedule->buffers.items[i];
+    if (buffer->kind != ING_BUFFER_TEMPORARY || buffer->first_task < 0 || buffer->first_task >= task_count) continue;
+    const double bytes = (double)ing_dim_eval(buffer->count, symbols) * (double)ing_dtype_size(buffer->dtype);
+    changes[buffer->first_task] += bytes;
+    changes[buffer->last_task < task_count ? buffer->last_task + 1 : task_count] -= bytes;
+  }
+  for (int task = 0; task < task_count; task++) {
+    live += changes[task];
+    most = live > most ? live : most;
+  }
+  return most;
+}

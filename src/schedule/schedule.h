@@ -144,3 +144,5 @@ ing_task_cost ing_task_estimate(const ing_schedule *schedule, const ing_task *ta
 // their lives do not overlap. `offsets` is indexed by buffer; other entries are left alone.
 ing_status ing_plan_memory(const ing_schedule *schedule, int segment, const int64_t *symbols, size_t *offsets,
                            size_t *out_bytes);
+// The size of the largest set of temporaries that are live during one task, which no plan can go below.
+double ing_most_live_bytes(const ing_schedule *schedule, const int64_t *symbols, ing_arena *arena);

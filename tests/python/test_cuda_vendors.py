@@ -4,11 +4,11 @@ import logging
 
 import numpy as np
 import pytest
+from test_cuda_targets import build_for
+from test_cuda_tensor_cores import PRECISIONS, conv, matmul
 
 import ingotrt
 from graphs import Graph, assert_close, expected, random
-from test_cuda_targets import build_for
-from test_cuda_tensor_cores import PRECISIONS, conv, matmul
 
 on_gpu = pytest.mark.devices("gpu")
 OPTIONS = {**PRECISIONS, "f64": (np.float64, {}, 1e-12), "narrowed": (np.float32, {"fp16": True}, 3e-3)}
