@@ -19,7 +19,7 @@ typedef struct mma_plan {
   const ing_gemm *gemm;
   mma_shape shape;
   ing_packing packing;
-  bool copy_a;
+  bool copy_a, reuses_a;
   int stages, threads, shared_bytes;
 } mma_plan;
 
@@ -96,10 +96,12 @@ static void emit(ing_offer *offer, const void *state) {
       launch,
       "#define TILE_M %d\n#define TILE_N %d\n#define WARP_M %d\n#define WARP_N %d\n#define WARPS_K %d\n"
       "#define STAGES %d\n#define COPY_A %d\n#define FIRST_ROW(p, item) (%s)\n#define FIRST_COLUMN(p, item) (%s)\n",
-      shape->tile_m, shape->tile_n, shape->warp_m, shape->warp_n, shape->warps_k, plan->stages, plan->copy_a,
-      gemm->spatial_rank ? "0" : "item * ROWS(p)", gemm->spatial_rank ? "item * COLUMNS(p)" : "0");
+      shape->tile_m, shape->tile_n, shape->warp_m, shape->warp_n, shape->warps_k, plan->stages,
+      plan->copy_a + plan->reuses_a, gemm->spatial_rank ? "0" : "item * ROWS(p)",
+      gemm->spatial_rank ? "item * COLUMNS(p)" : "0");
   emit_source(launch, plan);
   ing_emit(launch, "#include \"gemm_mma.cuh\"\n");
+  launch->prefers_cache = plan->reuses_a;
   launch->threads = plan->threads;
   launch->shared_bytes = plan->shared_bytes;
   launch->grid[0] = ing_dim_mul(ing_dim_mul(ing_blocks_of(gemm->rows, shape->tile_m), gemm->items),
@@ -125,7 +127,7 @@ static double estimate_us(const ing_gpu *gpu, const mma_plan *plan) {
                    floor(65536 / (plan->threads * (sums + 64)))));
   const double multiply = area * row_bytes / (gemm->operand == ING_OPERAND_F32 ? 400 : 2100);
   const double shared = area * row_bytes * (1.0 / shape->warp_m + 1.0 / shape->warp_n) / 128;
-  const double load = (shape->tile_m * (plan->copy_a ? 1 : 6) + shape->tile_n) * row_bytes / 40;
+  const double load = (shape->tile_m * (plan->reuses_a ? 0.7 : plan->copy_a ? 1 : 6) + shape->tile_n) * row_bytes / 40;
   const double latency = (plan->copy_a ? 100 + 700.0 / (plan->stages - 1) : 900) / resident;
   // Schedulers with few warps have nothing to issue while one waits at the barrier or works out addresses.
   const double idle = 1 + 128 / (resident * plan->threads);
@@ -154,13 +156,15 @@ static void offer_shape(ing_offer *offer, mma_plan plan) {
   plan.shared_bytes = (int)fmax(plan.stages * stage_bytes, (shape->warps_k - 1) * shape->tile_m * shape->tile_n * 4);
   if (plan.shared_bytes > offer->gpu->shared_per_block) return;
 
-  const char *name =
-      ing_arena_format(offer->arena, "gemm_%s_%dx%dx%d_warp%dx%d_split%d_%s__mma", ing_operand_name(gemm->operand),
-                       shape->tile_m, shape->tile_n, row_bytes / gemm->operand_bytes, shape->warp_m, shape->warp_n,
-                       shape->warps_k, plan.copy_a ? "copy" : "gather");
+  const char *name = ing_arena_format(offer->arena, "gemm_%s_%dx%dx%d_warp%dx%d_split%d_%s__mma",
+                                      ing_operand_name(gemm->operand), shape->tile_m, shape->tile_n,
+                                      row_bytes / gemm->operand_bytes, shape->warp_m, shape->warp_n, shape->warps_k,
+                                      plan.reuses_a ? "reuse"
+                                      : plan.copy_a ? "copy"
+                                                    : "gather");
   ing_add_candidate(offer, (ing_candidate){.name = name,
                                            .estimate_us = estimate_us(offer->gpu, &plan),
-                                           .style = shape->warp_m * shape->warp_n + shape->warps_k,
+                                           .style = shape->warp_m * shape->warp_n + shape->warps_k + 8 * plan.reuses_a,
                                            .emit = emit,
                                            .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
 }
@@ -178,7 +182,10 @@ void ing_offer_gemm_mma(ing_offer *offer, const ing_gemm *gemm) {
     plan.packing.row_bytes = row_bytes;
     for (int i = 0; i < ING_COUNT_OF(shapes); i++) {
       plan.shape = shapes[i];
+      plan.reuses_a = false;
       offer_shape(offer, plan);
+      plan.reuses_a = plan.copy_a && gemm->taps > 1 && offer->gpu->sm >= 80 && depth_bytes <= 256 * gemm->taps;
+      if (plan.reuses_a) offer_shape(offer, plan);
     }
   }
 }

@@ -4,7 +4,8 @@
 // WARP_M x WARP_N each. With WARPS_K > 1, warps also share out each slab, and add their sums in a fixed order.
 //
 // The emitter defines those, ROW_BYTES, ROWS(p), COLUMNS(p), SLABS(p), Epilogue, and:
-//   COPY_A       a lies in memory as aligned chunks of operands; otherwise it is converted through registers
+//   COPY_A       a lies in memory as aligned chunks of operands; otherwise it is converted through registers. At 2, the
+//                copies pass through L1, where the next kernel position finds most of them
 //   EARLY_B      b is constant
 //   B_SLAB(p, item, slab)            the address of a packed slab of b
 //   FIRST_ROW(p, item), FIRST_COLUMN(p, item)   where a batch item or a group begins in the output
@@ -41,8 +42,8 @@ struct LoaderA {
     for (int pass = 0; pass < A_PASSES; pass++) {
       if (TILE_M % ROWS_A_PASS && tile_row(pass) >= TILE_M) break;
       const bool inside = bytes > 0 && Source::inside(p, rows[pass], depth);
-      copy_async(tile + swizzled<ROW_BYTES>(tile_row(pass), chunk),
-                 Source::base(p) + (inside ? rows[pass].offset + depth.offset : 0), inside ? bytes : 0);
+      copy_async<COPY_A == 2>(tile + swizzled<ROW_BYTES>(tile_row(pass), chunk),
+                              Source::base(p) + (inside ? rows[pass].offset + depth.offset : 0), inside ? bytes : 0);
     }
 #else
     float values[A_PASSES][CHUNK_ELEMENTS];

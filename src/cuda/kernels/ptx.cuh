@@ -35,10 +35,16 @@ ING_DEVICE void named_barrier_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-// Copies the first `bytes` of 16 from global to shared memory, and clears the rest. Turing does it at once.
+// Copies the first `bytes` of 16 from global to shared memory, and clears the rest. Turing does it at once. With KEEP
+// they pass through the L1 cache, for a source that will be read again.
+template <bool KEEP = false>
 ING_DEVICE void copy_async(unsigned to, const void *from, int bytes) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  if constexpr (KEEP) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  }
 #else
   unsigned words[4] = {0, 0, 0, 0};
   if (bytes == 16) {
