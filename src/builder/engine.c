@@ -181,16 +181,6 @@ ing_status ing_build_engine(ingot_device *device, ingot_model *model, const ingo
   return status;
 }
 
-ingot_error *ingot_build_file(ingot_device *device, const char *path, const ingot_options *options,
-                              ingot_engine **out_engine) {
-  *out_engine = NULL;
-  ingot_model *model = NULL;
-  ING_TRY(ingot_model_open(path, &model));
-  ing_status status = ingot_build(device, model, options, out_engine);
-  ingot_model_destroy(model);
-  return status;
-}
-
 void ingot_engine_destroy(ingot_engine *engine) {
   if (engine && ing_release(&engine->references)) ing_arena_destroy(engine->arena);
 }

@@ -53,8 +53,6 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
 // What ingot_build does once it has probed the model. `edit` may be NULL.
 ing_status ing_build_engine(ingot_device *device, ingot_model *model, const ingot_options *options,
                             const ing_model_edit *edit, ingot_engine **out_engine);
-// Raises if the source lies in a file that has been rewritten since.
-const ing_source *ing_engine_source(ing_arena *arena, const ingot_engine *engine);
 // Whether runs need the source only for inputs that break a stage's assumptions.
 bool ing_engine_is_complete(const ingot_engine *engine);
 

@@ -57,11 +57,6 @@ ing_status ing_check_source(const ingot_engine *engine) {
   return ing_with_remedy(status, "load the engine again; to replace a file that is in use, rename a new one over it");
 }
 
-const ing_source *ing_engine_source(ing_arena *arena, const ingot_engine *engine) {
-  ing_raise_if(arena, ing_check_source(engine));
-  return &engine->source;
-}
-
 static void save(void *state) {
   const save_job *job = state;
   const ingot_engine *engine = job->engine;

@@ -6,8 +6,6 @@
 #include "cpu/fetcher.h"
 #include "ir/graph.h"
 
-#define ING_CPU_MAX_LANES 16
-
 // Element (r, c) lies at data + r * pitch + c * step.
 typedef struct ing_cpu_block {
   char *data;

@@ -1,3 +1,4 @@
+// Tunes the variants of a plan across a range of shapes, and picks one for a run.
 #include "cuda/variants.h"
 
 #include <math.h>

@@ -179,8 +179,7 @@ ing_node *ing_scan(ing_reducer reducer, ing_node *x);
 ing_node *ing_matmul(ing_node *a, ing_node *b);
 ing_node *ing_conv(ing_node *x, ing_node *w, const ing_window *window, int64_t groups, const ing_dim *out_spatial);
 ing_node *ing_pool(ing_reducer reducer, ing_node *x, const ing_window *window, const ing_dim *out_spatial);
-ing_node *ing_attention(const ing_expr *score, int input_count, ing_node *const *inputs);
-ing_node *ing_masked_attention(const ing_expr *score, bool zero_if_masked, int input_count, ing_node *const *inputs);
+ing_node *ing_attention(const ing_expr *score, bool zero_if_masked, int input_count, ing_node *const *inputs);
 ing_node *ing_scatter(ing_reducer reducer, ing_node *data, ing_node *rows, ing_node *updates);
 ing_node *ing_sort(ing_node *x, ing_dim k, bool descending);
 // boxes [g, n, 4] are ING_F32 (low y, low x, high y, high x), best first; eligible [g, n] is ING_BOOL; `overlap` is
@@ -210,9 +209,6 @@ ing_node *ing_binary(ing_expr_op op, ing_node *a, ing_node *b);  // broadcasts; 
 
 // The one value of all its elements, as an expression of constants and dimensions; or NULL.
 const ing_expr *ing_uniform_value(const ing_node *x);
-// Whether a view only reorders the axes of its source, or adds and drops unit ones. If so, `out_axes` gets the source
-// axis of each of its axes, or -1 for those of extent 1.
-bool ing_view_permutes(const ing_node *view, int *out_axes);
 bool ing_only_reshapes(const ing_node *node);  // a reshape, or a view that only adds and drops unit axes
 
 // Rebuilds the graph in order, as every pass does. `rewrite` sees each live node with its inputs already rewritten,

@@ -176,11 +176,7 @@ ing_node *ing_map(ing_dtype dtype, const ing_shape *shape, const ing_expr *expr,
                                    .expr = expr});
 }
 
-ing_node *ing_attention(const ing_expr *score, int input_count, ing_node *const *inputs) {
-  return ing_masked_attention(score, false, input_count, inputs);
-}
-
-ing_node *ing_masked_attention(const ing_expr *score, bool zero_if_masked, int input_count, ing_node *const *inputs) {
+ing_node *ing_attention(const ing_expr *score, bool zero_if_masked, int input_count, ing_node *const *inputs) {
   ing_graph *graph = score->graph;
   ing_node **given = ing_arena_copy(graph->arena, inputs, input_count, sizeof(ing_node *));
   ing_shape shape = ing_broadcast_batches(3, given);

@@ -20,7 +20,7 @@ ing_range ing_range_of_type(ing_dtype dtype) {
   return (ing_range){number_of(dtype, ing_lowest_value(dtype)), number_of(dtype, ing_highest_value(dtype))};
 }
 
-ing_range ing_range_union(ing_range a, ing_range b) {
+static ing_range range_union(ing_range a, ing_range b) {
   return (ing_range){fmin(a.lower, b.lower), fmax(a.upper, b.upper)};
 }
 
@@ -29,18 +29,18 @@ double ing_range_magnitude(ing_range range) { return fmax(fabs(range.lower), fab
 static ing_range between(double a, double b) { return (ing_range){fmin(a, b), fmax(a, b)}; }
 static double times(double a, double b) { return a == 0 || b == 0 ? 0 : a * b; }
 
-ing_range ing_range_product(ing_range a, ing_range b) {
-  return ing_range_union(between(times(a.lower, b.lower), times(a.lower, b.upper)),
-                         between(times(a.upper, b.lower), times(a.upper, b.upper)));
+static ing_range range_product(ing_range a, ing_range b) {
+  return range_union(between(times(a.lower, b.lower), times(a.lower, b.upper)),
+                     between(times(a.upper, b.lower), times(a.upper, b.upper)));
 }
 
 static ing_range absolute(ing_range a) { return (ing_range){fmax(0, fmax(a.lower, -a.upper)), ing_range_magnitude(a)}; }
 
 static ing_range quotient(ing_range a, ing_range b) {
   if (b.lower >= 0) {
-    return ing_range_product(a, (ing_range){1 / b.upper, 1 / fabs(b.lower)});
+    return range_product(a, (ing_range){1 / b.upper, 1 / fabs(b.lower)});
   }
-  return b.upper < 0 ? ing_range_product(a, between(1 / b.lower, 1 / b.upper)) : everything;
+  return b.upper < 0 ? range_product(a, between(1 / b.lower, 1 / b.upper)) : everything;
 }
 
 // Of a function that never falls, and is defined from `least` up.
@@ -85,12 +85,11 @@ static ing_range binary_range(const ing_expr *x, ing_range a, ing_range b) {
   switch (x->op) {
     case ING_X_ADD: return (ing_range){a.lower + b.lower, a.upper + b.upper};
     case ING_X_SUB: return (ing_range){a.lower - b.upper, a.upper - b.lower};
-    case ING_X_MUL:
-      return x->args[0] == x->args[1] ? ing_range_product(absolute(a), absolute(a)) : ing_range_product(a, b);
+    case ING_X_MUL: return x->args[0] == x->args[1] ? range_product(absolute(a), absolute(a)) : range_product(a, b);
     case ING_X_DIV:
       // An integer quotient lies between 0 and the dividend.
       if (!ing_dtype_is_float(x->dtype)) {
-        return ing_range_product(a, (ing_range){b.lower < 0 ? -1 : 0, 1});
+        return range_product(a, (ing_range){b.lower < 0 ? -1 : 0, 1});
       }
       return quotient(a, b);
     case ING_X_REM: return (ing_range){a.lower < 0 ? -ing_range_magnitude(b) : 0, ing_range_magnitude(b)};
@@ -98,8 +97,8 @@ static ing_range binary_range(const ing_expr *x, ing_range a, ing_range b) {
       if (a.lower < 0 || !ing_dtype_is_float(x->dtype)) {
         return everything;
       }
-      return ing_range_union(between(pow(a.lower, b.lower), pow(a.lower, b.upper)),
-                             between(pow(a.upper, b.lower), pow(a.upper, b.upper)));
+      return range_union(between(pow(a.lower, b.lower), pow(a.lower, b.upper)),
+                         between(pow(a.upper, b.lower), pow(a.upper, b.upper)));
     case ING_X_MIN: return (ing_range){fmin(a.lower, b.lower), fmin(a.upper, b.upper)};
     case ING_X_MAX: return (ing_range){fmax(a.lower, b.lower), fmax(a.upper, b.upper)};
     case ING_X_AND:
@@ -118,7 +117,7 @@ static ing_range cast_range(const ing_expr *x, ing_range a) {
   const ing_range limits = ing_range_of_type(x->target);
   if (ing_dtype_is_float(x->target)) {
     const double slack = x->target == x->dtype ? 0 : 1;  // no narrow type rounds by more than a factor of two
-    return ing_range_product(a, (ing_range){1 - slack, 1 + slack});
+    return range_product(a, (ing_range){1 - slack, 1 + slack});
   }
   if (x->target != ING_BOOL && ing_dtype_is_float(x->args[0]->dtype)) {
     return (ing_range){fmin(0, fmax(trunc(a.lower), limits.lower)), fmax(0, fmin(trunc(a.upper), limits.upper))};
@@ -133,7 +132,7 @@ static ing_range settle(const ing_expr *x, ing_range range) {
     return limits;
   }
   if (ing_dtype_is_float(x->dtype)) {
-    return ing_range_product(range, (ing_range){1 - 0x1p-20, 1 + 0x1p-20});
+    return range_product(range, (ing_range){1 - 0x1p-20, 1 + 0x1p-20});
   }
   return range.lower >= limits.lower && range.upper <= limits.upper ? range : limits;
 }
@@ -156,7 +155,7 @@ ing_range ing_x_range(const ing_expr *x, ing_range (*leaf)(void *state, const in
       case ING_X_RESULT: ranges[i] = leaf ? leaf(state, part) : ing_range_of_type(part->dtype); break;
       case ING_X_CAST: ranges[i] = settle(part, cast_range(part, args[0])); break;
       case ING_X_BITCAST: ranges[i] = ing_range_of_type(part->target); break;
-      case ING_X_SELECT: ranges[i] = ing_range_union(args[1], args[2]); break;
+      case ING_X_SELECT: ranges[i] = range_union(args[1], args[2]); break;
       default:
         ranges[i] =
             settle(part, part->arg_count == 1 ? unary_range(part->op, args[0]) : binary_range(part, args[0], args[1]));

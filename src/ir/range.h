@@ -11,8 +11,6 @@ typedef struct ing_range {
 const ing_expr *ing_x_saturated(const ing_expr *cast);
 
 ing_range ing_range_of_type(ing_dtype dtype);
-ing_range ing_range_union(ing_range a, ing_range b);
-ing_range ing_range_product(ing_range a, ing_range b);
 double ing_range_magnitude(ing_range range);
 
 // `leaf` gives the range of each ING_X_INDEX, ING_X_ARG, ING_X_LOAD and ING_X_RESULT; NULL allows any value.

@@ -58,7 +58,7 @@ static ing_node *rebuild(const ing_node *node, ing_node *const *inputs) {
     case ING_MATMUL: return ing_matmul(inputs[0], inputs[1]);
     case ING_CONV:
     case ING_WINDOW: return rebuild_window(node, &shape, inputs);
-    case ING_ATTENTION: return ing_masked_attention(expr, node->zero_if_masked, node->input_count, inputs);
+    case ING_ATTENTION: return ing_attention(expr, node->zero_if_masked, node->input_count, inputs);
     case ING_SCATTER: return ing_scatter(node->reducer, inputs[0], inputs[1], inputs[2]);
     case ING_SORT: return ing_sort(inputs[0], shape.dims[shape.rank - 1], node->descending);
     case ING_NMS: return ing_nms(inputs[0], inputs[1], inputs[2], inputs[3]);

@@ -32,7 +32,9 @@ static void follow(view *v, int axis, int source_axis) {
 
 static ing_node *finish_view(const view *v) { return ing_view(v->source, &v->shape, v->starts, v->steps); }
 
-bool ing_view_permutes(const ing_node *node, int *out_axes) {
+// Whether a view only reorders the axes of its source, or adds and drops unit ones. If so, `out_axes` gets the source
+// axis of each of its axes, or -1 for those of extent 1.
+static bool view_permutes(const ing_node *node, int *out_axes) {
   const ing_shape *source = &node->inputs[0]->shape;
   uint32_t taken = 0;
   for (int k = 0; k < node->shape.rank; k++) {
@@ -63,7 +65,7 @@ bool ing_view_permutes(const ing_node *node, int *out_axes) {
 bool ing_only_reshapes(const ing_node *node) {
   if (node->prim == ING_RESHAPE) return true;
   int axes[ING_MAX_RANK];
-  if (node->prim != ING_VIEW || !ing_view_permutes(node, axes)) {
+  if (node->prim != ING_VIEW || !view_permutes(node, axes)) {
     return false;
   }
   for (int k = 0, last = -1; k < node->shape.rank; k++) {

@@ -116,8 +116,8 @@ ing_node *ing_attend(ing_op *op, ing_heads *heads, ing_x score) {
   ING_PUSH(op->graph->arena, f.inputs, ing_unsqueeze(heads->k, group_axis));
   ING_PUSH(op->graph->arena, f.inputs, ing_unsqueeze(heads->v, group_axis));
   score = ing_x_rewrite(score, move_to_primitive, &f);
-  ing_node *y = ing_masked_attention(score, ing_x_has(score, ING_X_SELECT) || f.inputs.count > OPERAND_COUNT,
-                                     f.inputs.count, f.inputs.items);
+  ing_node *y = ing_attention(score, ing_x_has(score, ING_X_SELECT) || f.inputs.count > OPERAND_COUNT, f.inputs.count,
+                              f.inputs.items);
   return f.group ? ing_merge_axes(y, HEAD, HEAD + 2) : y;
 }
 

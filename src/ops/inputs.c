@@ -53,7 +53,7 @@ int64_t ing_op_count(ing_op *op, int input) {
   return fixed(op, input, ing_shape_count(op->graph, &any_input(op, input)->shape));
 }
 
-const void *ing_op_data(ing_op *op, int input) {
+static const void *known_data(ing_op *op, int input) {
   ing_node *x = any_input(op, input);
   const void *data = ing_dim_is(ing_shape_count(op->graph, &x->shape), 0) ? "" : ing_node_data(x);
   if (!data) {
@@ -63,12 +63,10 @@ const void *ing_op_data(ing_op *op, int input) {
 }
 
 static const ing_expr *known_scalar(ing_op *op, int input, ing_dtype dtype) {
-  const void *data = ing_op_data(op, input);
+  const void *data = known_data(op, input);
   const ing_dtype stored = ing_op_scalar(op, input)->dtype;
   return ing_x_cast(ing_x_const(op->graph, stored, ing_read_element(stored, data, 0)), dtype);
 }
-
-double ing_op_number(ing_op *op, int input) { return known_scalar(op, input, ING_F64)->constant.f; }
 
 int64_t ing_op_int(ing_op *op, int input) { return known_scalar(op, input, ING_I64)->constant.i; }
 
@@ -85,7 +83,7 @@ ing_ints ing_op_ints(ing_op *op, const char *name, int input) {
   if (!op->in[input]) {
     return name ? ing_attr_ints(op, name) : (ing_ints){0};
   }
-  const void *data = ing_op_data(op, input);
+  const void *data = known_data(op, input);
   const int count = list_length(op, input);
   int64_t *items = ING_NEW(op->graph->arena, int64_t, count);
   for (int i = 0; i < count; i++) {

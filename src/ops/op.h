@@ -91,9 +91,7 @@ ing_node *ing_op_scalar(ing_op *op, int input);  // one element, as rank 0
 _Noreturn void ing_op_wait(ing_op *op, int input, ing_need need);
 int64_t ing_op_extent(ing_op *op, int input, int axis);
 int64_t ing_op_count(ing_op *op, int input);
-const void *ing_op_data(ing_op *op, int input);
-double ing_op_number(ing_op *op, int input);  // of one element
-int64_t ing_op_int(ing_op *op, int input);    // likewise
+int64_t ing_op_int(ing_op *op, int input);  // of one element
 // A list that older opsets give as attribute `name` (which may be NULL), and newer ones as an input. Empty if absent.
 ing_ints ing_op_ints(ing_op *op, const char *name, int input);
 // Likewise, but the values may depend on shapes or data. One below `min` fails the build or the run.

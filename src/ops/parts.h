@@ -43,11 +43,9 @@ ing_node *ing_average_pool(ing_op *op, ing_node *x);  // by the node's attribute
 // reduce.c: reduced axes stay, and results are in the compute type.
 ing_node *ing_sum_of(ing_op *op, const ing_node *like, ing_x value, uint32_t axes);  // over the shape of `like`
 ing_node *ing_mean(ing_op *op, ing_node *x, uint32_t axes);
-ing_node *ing_scan_axis(ing_reducer reducer, ing_node *x, int axis);
 
 // softmax.c
 ing_node *ing_softmax(ing_op *op, ing_node *x, int axis, ing_dtype dtype);
-ing_node *ing_log_softmax(ing_op *op, ing_node *x, int axis, ing_dtype dtype);
 
 // normalize.c
 typedef struct ing_standardized {

@@ -16,7 +16,7 @@ ing_node *ing_mean(ing_op *op, ing_node *x, uint32_t axes) {
   return ing_formula(op, sum->dtype, &sum->shape, ing_x_div(ing_read(op, sum), ing_x_extent(count, sum->dtype)));
 }
 
-ing_node *ing_scan_axis(ing_reducer reducer, ing_node *x, int axis) {
+static ing_node *scan_axis(ing_reducer reducer, ing_node *x, int axis) {
   const int last = x->shape.rank - 1;
   return ing_move_axis(ing_scan(reducer, ing_move_axis(x, axis, last)), last, axis);
 }
@@ -109,7 +109,7 @@ static void lower_running_total(ing_op *op) {
   if (ing_attr_int(op, "exclusive", 0)) {
     x = shift(op, x, axis, 1, op->def->variant == ING_REDUCE_PRODUCT);
   }
-  x = ing_scan_axis(op->def->variant, x, axis);
+  x = scan_axis(op->def->variant, x, axis);
   op->out[0] = backwards ? ing_reverse(x, axis) : x;
 }
 

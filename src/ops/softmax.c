@@ -22,7 +22,7 @@ static ing_x log_of_exponentials(ing_op *op, const ing_node *like, ing_x exponen
   return ing_x_select(ing_x_above(ones, 0), near_one, ing_x_unary(ING_X_LOG, rest));
 }
 
-ing_node *ing_log_softmax(ing_op *op, ing_node *x, int axis, ing_dtype dtype) {
+static ing_node *log_softmax(ing_op *op, ing_node *x, int axis, ing_dtype dtype) {
   const ing_x shifted = below_maximum(op, x, axis);
   return ing_formula(op, dtype, &x->shape, ing_x_sub(shifted, log_of_exponentials(op, x, shifted, 1U << axis)));
 }
@@ -47,7 +47,7 @@ static ing_node *hardmax(ing_op *op, ing_node *x, int axis, ing_dtype dtype) {
 enum { SOFT, LOG_SOFT, HARD };
 
 static void lower_softmax(ing_op *op) {
-  static ing_node *(*const kinds[])(ing_op *, ing_node *, int, ing_dtype) = {ing_softmax, ing_log_softmax, hardmax};
+  static ing_node *(*const kinds[])(ing_op *, ing_node *, int, ing_dtype) = {ing_softmax, log_softmax, hardmax};
   ing_node *x = op->in[0];
   // Before opset 13 it works over all the axes from `axis` on.
   const bool is_old = op->node->opset < 13;
@@ -95,7 +95,7 @@ static void lower_likelihood_loss(ing_op *op) {
 
 static void lower_cross_entropy_loss(ing_op *op) {
   ing_node *x = ing_op_input(op, 0, 2, ING_MAX_RANK);
-  ing_node *scores = ing_log_softmax(op, x, 1, ing_compute_type(x->dtype));
+  ing_node *scores = log_softmax(op, x, 1, ing_compute_type(x->dtype));
   op->out[0] = likelihood_loss(op, scores);
   op->out[1] = ing_cast(scores, x->dtype);
 }

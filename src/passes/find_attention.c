@@ -169,7 +169,7 @@ static ing_node *build_attention(const match *m, const ing_shape *space, ing_nod
     ing_absorb_origin(graph, map->origin);
   }
   ing_absorb_origin(graph, m->product->origin);
-  return ing_masked_attention(ing_x_cast(score, ING_F32), m->zero_if_masked, inputs.count, inputs.items);
+  return ing_attention(ing_x_cast(score, ING_F32), m->zero_if_masked, inputs.count, inputs.items);
 }
 
 static bool is_head(const ing_node *operand, ing_dtype dtype) {

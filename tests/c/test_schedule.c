@@ -97,7 +97,7 @@ static void a_transformer_layer_is_seven_tasks(void **state) {
     ing_node *part = ing_slice(merged, 2, ing_dim_const(g, 64 * i), ing_dim_const(g, 64), 1);
     qkv[i] = ing_transpose(ing_reshape(part, &heads), (int[]){0, 2, 1, 3});
   }
-  ing_node *attended = ing_attention(ing_x_result(g, 0, ING_F32), 3, qkv);
+  ing_node *attended = ing_attention(ing_x_result(g, 0, ING_F32), false, 3, qkv);
   x = add(x, linear(ing_reshape(ing_transpose(attended, (int[]){0, 2, 1, 3}), &x->shape), 64));
   const ing_schedule *schedule = expect_tasks(add(x, linear(gelu(linear(normalise(x, 1 << 2), 256)), 64)), "rMAMrMM");
   for (int i = 0; i < schedule->tasks.count; i++) assert_int_equal(schedule->tasks.items[i].writes.count, 1);
@@ -182,7 +182,8 @@ static void a_mask_is_made_before_the_layers(void **state) {
   ing_graph *g = *state;
   ing_node *x = linear(input(g, SHAPE(9, 16)), 16);
   ing_node *inputs[] = {x, x, x, ing_unary(ING_X_LOG, input(g, SHAPE(9)))};
-  expect_tasks(ing_attention(ing_x_add(ing_x_result(g, 0, ING_F32), ing_x_arg(g, 3, ING_F32)), 4, inputs), "mMA");
+  expect_tasks(ing_attention(ing_x_add(ing_x_result(g, 0, ING_F32), ing_x_arg(g, 3, ING_F32)), false, 4, inputs),
+               "mMA");
 }
 
 static void samples_are_taken_from_channels_last(void **state) {

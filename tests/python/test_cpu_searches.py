@@ -1,4 +1,4 @@
-"""The CPU's vector searches, index arithmetic and powers, on values at their edges: ties, NaN, zeros and huge numbers."""
+"""The CPU's vector searches, index arithmetic and powers, at their edges: ties, NaN, zeros and huge numbers."""
 
 import itertools
 

@@ -1,3 +1,4 @@
+// The operand types of the tensor-core kernels, and the source that those kernels share.
 #include "cuda/gemm/operand.h"
 
 #include "schedule/access.h"
