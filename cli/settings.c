@@ -64,7 +64,7 @@ const flag trtexec_flags[] = {
     {"--fp8", NULL, FLAG_SWITCH, AT(fp8),
      "Allow FP8 (E4M3) where --calib or --calibData gives a scale. With --int8 too, only for the layers that "
      "--layerPrecisions names."},
-    {"--int4", NULL, FLAG_SWITCH, AT(int4), "Accepted: INT4 weights need no flag, and are expanded by the build."},
+    {"--int4", NULL, FLAG_SWITCH, AT(int4), "Accepted: quantised weights need no flag."},
     {"--stronglyTyped", NULL, FLAG_SWITCH, AT(strongly_typed),
      "Use the model's own types, and cancel the precision switches."},
     {"--calib", "FILE", FLAG_PATH, AT(calib), "A calibration cache to read. It is never written."},

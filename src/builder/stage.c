@@ -42,6 +42,7 @@ static ing_pass_options pass_options(ing_arena *arena, const ing_stage_request *
                              .bf16 = values[INGOT_OPTION_BF16],
                              .keeps_floats = is_host,
                              .obey = values[INGOT_OPTION_OBEY_PRECISION],
+                             .packs_weights = request->device->base->traits.packs_weights,
                              .multiplies_fp8 = request->device->base->traits.multiplies_fp8,
                              .scaled_type = values[INGOT_OPTION_INT8] ? ING_I8 : ING_F8E4M3,
                              .scales = values[INGOT_OPTION_INT8] || values[INGOT_OPTION_FP8]

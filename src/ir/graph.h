@@ -105,9 +105,10 @@ typedef struct ing_node {
       const ing_window *window;
       int64_t groups;
     };
-    bool zero_if_masked;  // ING_ATTENTION: a row whose scores are all -infinity gives 0, not NaN
-    bool descending;      // ING_SORT
-    int symbol;           // ING_SIZE
+    int64_t weight_block;  // ING_MATMUL: 0, but see ing_packed_matmul
+    bool zero_if_masked;   // ING_ATTENTION: a row whose scores are all -infinity gives 0, not NaN
+    bool descending;       // ING_SORT
+    int symbol;            // ING_SIZE
   };
 } ing_node;
 
@@ -177,6 +178,9 @@ ing_node *ing_reduce(ing_reducer reducer, ing_node *x, uint32_t axes);
 ing_node *ing_scan(ing_reducer reducer, ing_node *x);
 // Batch axes are broadcast. Products of integers narrower than 32 bits are ING_I32, here and in ing_conv.
 ing_node *ing_matmul(ing_node *a, ing_node *b);
+// For back ends alone, so the evaluator does not know it. The second operand is (codes - zeros) * scales, of ING_U4 or
+// ING_U8 codes [k, n], and ING_F32 scales and zeros [ceil(k / block), n].
+ing_node *ing_packed_matmul(ing_node *a, ing_node *codes, ing_node *scales, ing_node *zeros, int64_t block);
 ing_node *ing_conv(ing_node *x, ing_node *w, const ing_window *window, int64_t groups, const ing_dim *out_spatial);
 ing_node *ing_pool(ing_reducer reducer, ing_node *x, const ing_window *window, const ing_dim *out_spatial);
 ing_node *ing_attention(const ing_expr *score, bool zero_if_masked, int input_count, ing_node *const *inputs);

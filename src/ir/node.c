@@ -56,6 +56,7 @@ static void add_attributes(key *k, const ing_node *node) {
         add_word(k, node->window->dilations[i]);
       }
       break;
+    case ING_MATMUL: add_word(k, node->weight_block); break;
     case ING_ATTENTION: add_word(k, node->zero_if_masked); break;
     case ING_SORT: add_word(k, node->descending); break;
     case ING_SIZE: add_word(k, node->symbol); break;

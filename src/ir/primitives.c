@@ -148,6 +148,15 @@ ing_node *ing_matmul(ing_node *a, ing_node *b) {
   return ing_make_node(&node);
 }
 
+ing_node *ing_packed_matmul(ing_node *a, ing_node *codes, ing_node *scales, ing_node *zeros, int64_t block) {
+  ing_node *inputs[] = {a, codes, scales, zeros};
+  const int columns = ing_broadcast_batches(2, inputs).rank + 1;
+  ing_node node = describe(ING_MATMUL, 4, inputs);
+  node.shape.dims[columns] = inputs[1]->shape.dims[columns];
+  node.weight_block = block;
+  return ing_make_node(&node);
+}
+
 static ing_node describe_window(ing_prim prim, int input_count, ing_node **inputs, const ing_window *window,
                                 const ing_dim *out_spatial) {
   ing_node node = describe(prim, input_count, inputs);

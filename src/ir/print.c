@@ -95,6 +95,11 @@ static void print_attributes(ing_text *text, const ing_node *node) {
         ing_text_add(text, " groups=%" PRId64, node->groups);
       }
       break;
+    case ING_MATMUL:
+      if (node->weight_block) {
+        ing_text_add(text, " block=%" PRId64, node->weight_block);
+      }
+      break;
     case ING_ATTENTION: ing_text_add(text, "%s", node->zero_if_masked ? " zero_if_masked" : ""); break;
     case ING_SORT: ing_text_add(text, node->descending ? " descending" : " ascending"); break;
     case ING_SIZE: ing_text_add(text, " s%d", node->symbol); break;

@@ -102,6 +102,9 @@ static ing_range binary_range(const ing_expr *x, ing_range a, ing_range b) {
     case ING_X_MIN: return (ing_range){fmin(a.lower, b.lower), fmin(a.upper, b.upper)};
     case ING_X_MAX: return (ing_range){fmax(a.lower, b.lower), fmax(a.upper, b.upper)};
     case ING_X_AND:
+      return a.lower >= 0 || b.lower >= 0
+                 ? (ing_range){0, fmin(a.lower >= 0 ? a.upper : INFINITY, b.lower >= 0 ? b.upper : INFINITY)}
+                 : everything;
     case ING_X_OR:
     case ING_X_XOR:
       return a.lower >= 0 && b.lower >= 0 && a.upper <= 1 && b.upper <= 1 ? (ing_range){0, 1} : everything;

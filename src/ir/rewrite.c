@@ -55,7 +55,9 @@ static ing_node *rebuild(const ing_node *node, ing_node *const *inputs) {
     case ING_CONCAT: return ing_concat(node->axis, node->input_count, inputs);
     case ING_REDUCE: return ing_reduce(node->reducer, inputs[0], node->axes);
     case ING_SCAN: return ing_scan(node->reducer, inputs[0]);
-    case ING_MATMUL: return ing_matmul(inputs[0], inputs[1]);
+    case ING_MATMUL:
+      return node->weight_block ? ing_packed_matmul(inputs[0], inputs[1], inputs[2], inputs[3], node->weight_block)
+                                : ing_matmul(inputs[0], inputs[1]);
     case ING_CONV:
     case ING_WINDOW: return rebuild_window(node, &shape, inputs);
     case ING_ATTENTION: return ing_attention(expr, node->zero_if_masked, node->input_count, inputs);

@@ -19,6 +19,7 @@ typedef struct ing_layer_type {
 typedef struct ing_pass_options {
   bool fp16, bf16;      // float32 activations and weights may be narrowed; with both, float16 where its range will do
   bool keeps_floats;    // the device has no use for narrow floats, whatever is asked
+  bool packs_weights;   // else weights that alone are quantised are expanded
   bool multiplies_fp8;  // else float8 operands are dequantised first
   const ing_layer_type *layer_precisions;  // the type that a node multiplies in; the last match wins
   int layer_precision_count;

@@ -99,7 +99,7 @@ static ing_dtype choose_stored(const chooser *c, ing_node *node) {
 
 static ing_dtype choose_multiply_type(const chooser *c, const ing_node *node) {
   bool fits = true;
-  for (int i = 0; i < (node->prim == ING_ATTENTION ? 3 : 2); i++) {
+  for (int i = 0; i < node->input_count && i < 3; i++) {  // the third is an attention's v, or the scales of weights
     if (c->is_position[node->inputs[i]->id]) return ING_F32;
     fits &= fits_float16(c, node->inputs[i]);
   }

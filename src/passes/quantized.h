@@ -27,5 +27,6 @@ const ing_expr *ing_quantizer_expr(const ing_quantizer *q);
 
 void ing_apply_scales(ing_graph *graph, const ing_pass_options *options);
 void ing_make_integer_products(ing_graph *graph, const ing_pass_options *options);
+void ing_keep_weights_packed(ing_graph *graph, const ing_pass_options *options);
 void ing_hoist_quantizers(ing_graph *graph);
 void ing_fold_requantizers(ing_graph *graph, const ing_pass_options *options);

@@ -115,6 +115,7 @@ ing_key ing_task_key(const ing_schedule *schedule, const ing_task *task) {
                            task->reduced_rank, task->batch_rank,     task->multiply_type, task->overflow_fault >= 0,
                            task->groups,       task->reducer,        task->descending,    task->zero_if_masked};
   ing_key key = ing_key_add((ing_key){0}, facts, sizeof facts);
+  if (task->weight_block) key = key_number(key, task->weight_block);
   for (int k = 0; k < task->window.rank; k++) {
     const int64_t window[] = {task->window.kernel[k], task->window.strides[k], task->window.dilations[k]};
     key = key_dim(ing_key_add(key, window, sizeof window), task->window.pad_before[k]);
@@ -175,7 +176,8 @@ ing_task_cost ing_task_estimate(const ing_schedule *schedule, const ing_task *ta
     double count = fmin(whole, distinct_elements(access, symbols));
     // A gather touches no more of its table than it has positions.
     if (i >= task->operands.count && task->kind != ING_TASK_ATTENTION) count = fmin(count, positions);
-    cost.bytes += count * (double)ing_dtype_size(access->dtype);
+    cost.bytes += count * (task->weight_block && i == 1 ? ing_dtype_bits(access->dtype) / 8.0
+                                                        : (double)ing_dtype_size(access->dtype));
   }
   return cost;
 }

@@ -59,6 +59,10 @@ static ing_group *start_matmul(ing_scheduler *s, const ing_node *node) {
       new_anchor(s, node, ING_TASK_MATMUL, batch_count(s, shape), shape->dims[shape->rank - 2], last_axes(shape, 1));
   add_operand(s, group, 0, NULL, ING_COVER_ALL, last_axes(&node->inputs[0]->shape, 1), ING_NEED_LAST_DENSE);
   add_operand(s, group, 1, NULL, ING_COVER_OUTER, last_axes(&node->inputs[1]->shape, 2), ING_NEED_EITHER_DENSE);
+  group->task.weight_block = node->weight_block;
+  for (int i = 2; i < node->input_count; i++) {
+    add_operand(s, group, i, NULL, ING_COVER_NONE, node->inputs[i]->shape, ING_NEED_NOTHING);
+  }
   return group;
 }
 

@@ -40,6 +40,7 @@ static void print_attributes(ing_text *text, const ing_task *task) {
   print_numbers(text, " dilations=", window->rank, window->dilations);
   if (window->rank > 0) print_dims(text, " pad=(", window->rank, window->pad_before, ")");
   if (task->groups > 1) ing_text_add(text, " groups=%" PRId64, task->groups);
+  if (task->weight_block) ing_text_add(text, " block=%" PRId64, task->weight_block);
   if (task->multiply_type) ing_text_add(text, " multiply=%s", ing_dtype_suffix(task->multiply_type));
   if (task->kind == ING_TASK_WINDOW || task->kind == ING_TASK_SCAN || task->kind == ING_TASK_SCATTER) {
     ing_text_add(text, " %s", reducer_names[task->reducer]);

@@ -56,7 +56,8 @@ typedef enum ing_task_kind {
   ING_TASK_ROWS,
   // [batch..., rows..., n], with one or more row axes. Operands: a [batch..., m, k], where m counts through the row
   // axes in order, and b [batch..., k, n]. Usually a's stride along k and each write's along n are 1.
-  // Convolutions that are 1x1 with stride 1 arrive in this form.
+  // Convolutions that are 1x1 with stride 1 arrive in this form. With a `weight_block` there are no batch axes, b holds
+  // codes, and scales and zeros follow it: all constants, as in ing_packed_matmul.
   ING_TASK_MATMUL,
   // [n, spatial..., m], with two or more spatial axes. Operands: x [n, spatial..., c] and w [m, kernel..., c / groups].
   // Usually the strides along c and m are 1; an x of at most 4 channels is read where it lies.
@@ -85,6 +86,7 @@ typedef struct ing_task {
   ING_LIST(ing_reduction) reductions;  // rows
   int reduced_rank;                    // rows
   int batch_rank;                      // matmul, attention
+  int64_t weight_block;                // matmul: 0, a multiple of 16, or k
   // Matmul, conv and attention: the narrowest type that operands may be rounded to, whatever they are stored as.
   // ING_F32 allows TF32 unless the compile options forbid it. Sums are in the compute type.
   ing_dtype multiply_type;
@@ -123,6 +125,7 @@ typedef struct ing_schedule_traits {
   // In bytes: the pitch of a temporary's fastest axis is padded to this where a contraction reads it.
   int row_alignment;
   bool multiplies_fp8;  // a matmul or a convolution may have two ING_F8E4M3 operands
+  bool packs_weights;   // a matmul may have a `weight_block`
 } ing_schedule_traits;
 
 ing_schedule *ing_schedule_graph(ing_graph *graph, const ing_schedule_traits *traits);

@@ -252,7 +252,7 @@ static ing_access with_dense_unit_axes(ing_access access) {
 static void finish_operands(ing_scheduler *s, const ing_group *group, ing_task *task) {
   for (int i = 0; i < group->operands.count; i++) {
     ing_access access = group->uses.items[group->operand_uses[i]].access;
-    if (task->kind == ING_TASK_MATMUL) {
+    if (task->kind == ING_TASK_MATMUL && i < 2) {
       const int first = group->outer_rank;
       const int end = group->lead_rank;
       const ing_dim rows = i == 0 ? ing_dim_product(s->graph, end - first, access.shape + first) : NULL;

@@ -37,7 +37,8 @@ static rating rate_operand(const ing_storer *st, const request *wish, const ing_
                                     ? ing_access_merged_stride(access, fit->outer_rank, fit->lead_rank) != NULL
                                     : ing_axes_merge_when_sorted(access, fit->outer_rank, fit->lead_rank);
   if (is_matmul_a && !has_one_row_axis) {
-    return ing_dim_typical(access->shape[fit->lead_rank - 1]) >= MIN_ROWS ? USABLE : UNFIT;
+    return ing_dim_typical(access->shape[fit->lead_rank - 1]) >= MIN_ROWS && !wish->group->task.weight_block ? USABLE
+                                                                                                             : UNFIT;
   }
   const bool is_aligned =
       ing_dim_is(access->shape[axis], 1) || ing_access_alignment(access, axis) >= row_alignment(st, dtype);
@@ -207,7 +208,7 @@ static void connect_operands(ing_storer *st, ing_group *group) {
   group->operand_uses = ING_NEW(st->s->arena, int, group->operands.count);
   for (int i = group->operands.count - 1; i >= 0; i--) {
     group->operand_uses[i] = connect(st, group, &group->operands.items[i], true);
-    if (group->task.kind != ING_TASK_MATMUL || i == 0) continue;
+    if (group->task.kind != ING_TASK_MATMUL || i != 1) continue;
     // Batch axes that b does not vary along would rather be rows.
     const ing_access *b = &group->uses.items[group->operand_uses[i]].access;
     while (group->outer_rank > 0 && ing_access_is_uniform(b, group->outer_rank - 1)) group->outer_rank--;

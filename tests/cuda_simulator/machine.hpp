@@ -32,7 +32,9 @@ unsigned ing_push_bytes(float low, float high, unsigned word) {
   return word << 16 | byte(high) << 8 | byte(low);
 }
 
-#include "float8.cuh"
+inline unsigned ing_subtract_f16(unsigned a, unsigned b) {
+  return ing_pack_f16(ing_unpack_f16(a, 0) - ing_unpack_f16(b, 0), ing_unpack_f16(a, 1) - ing_unpack_f16(b, 1));
+}
 
 inline float ing_approximate_exp2(float x) { return exp2f(x); }
 inline float ing_approximate_reciprocal(float x) { return 1 / x; }

@@ -2,6 +2,8 @@
 #include "cuda/gemm/gemm.h"
 #include "schedule/access.h"
 
+enum { FEW_ROWS = 8 };  // for which expanding quantised weights takes longer than all of matvec_packed.cuh
+
 bool ing_is_passed_on(const ing_offer *offer, const ing_task *task) {
   if (task->writes.count != 1) return false;
   const ing_buffer *buffer = &offer->schedule->buffers.items[task->writes.items[0].to.buffer];
@@ -82,7 +84,8 @@ ing_gemm *ing_describe_gemm(const ing_offer *offer, const ing_task *task) {
   ing_gemm *gemm = ING_NEW(offer->arena, ing_gemm, 1);
   *gemm = (ing_gemm){.task = task, .a = &task->operands.items[0], .b = &task->operands.items[1], .taps = 1};
   const bool bytes = (gemm->a->dtype == ING_I8 || gemm->a->dtype == ING_U8) && gemm->b->dtype == ING_I8;
-  if (!bytes && (!is_float(gemm->a) || !is_float(gemm->b))) return NULL;
+  if (!bytes && (!is_float(gemm->a) || !(is_float(gemm->b) || task->weight_block))) return NULL;
+  if (task->weight_block && ing_dim_typical(gemm->a->shape[0]) <= FEW_ROWS) return NULL;
   if (task->kind == ING_TASK_MATMUL) {
     describe_matmul(offer->schedule->graph, gemm);
   } else if (!describe_convolution(offer->schedule->graph, gemm)) {
@@ -90,7 +93,8 @@ ing_gemm *ing_describe_gemm(const ing_offer *offer, const ing_task *task) {
   }
   gemm->operand = ing_choose_operand(offer, task);
   gemm->operand_bytes = (int)ing_dtype_size(ing_operand_storage(gemm->operand));
-  gemm->constant_b = is_known_at_build(offer->schedule, gemm->b) && (gemm->spatial_rank || task->batch_rank == 0);
+  gemm->constant_b = !task->weight_block && is_known_at_build(offer->schedule, gemm->b) &&
+                     (gemm->spatial_rank || task->batch_rank == 0);
   if ((bytes || gemm->operand_bytes == 1) && !gemm->constant_b) return NULL;
   describe_epilogue(offer, gemm);
   return gemm;

@@ -182,18 +182,9 @@ static host_packer *new_packer(ing_offer *offer, const ing_gemm *gemm) {
   return packer;
 }
 
-static ing_key add_access(ing_key key, const ing_access *access) {
-  if (!access) return ing_key_add(key, "-", 1);
-  const ing_strided at = ing_access_eval(access, NULL);
-  const int64_t start[] = {access->buffer, at.offset};
-  key = ing_key_add(key, start, sizeof start);
-  key = ing_key_add(key, at.shape, at.rank * sizeof(int64_t));
-  return ing_key_add(key, at.strides, at.rank * sizeof(int64_t));
-}
-
 static ing_key source_key(const ing_gemm *gemm) {
-  const ing_key key = add_access(ing_key_add((ing_key){0}, &gemm->operand, sizeof gemm->operand), gemm->b);
-  return gemm->norm ? add_access(add_access(key, gemm->norm->gain), gemm->norm->bias) : key;
+  const ing_key key = ing_packing_key(ing_operand_name(gemm->operand), gemm->b);
+  return gemm->norm ? ing_key_add_access(ing_key_add_access(key, gemm->norm->gain), gemm->norm->bias) : key;
 }
 
 static ing_dim packed_rows_of(const ing_gemm *gemm) {
@@ -270,7 +261,8 @@ static ing_launch *begin_launch(ing_offer *offer, const ing_gemm *gemm, const in
 
 static void emit_load_b(ing_launch *launch, const ing_gemm *gemm, const ing_packing *packing) {
   const ing_access *b = gemm->b;
-  ing_emit(launch, "ING_DEVICE float load_b(const Params &p, index_t item, index_t column, index_t k) {\n");
+  ing_emit(launch,
+           "ING_DEVICE float load_b(const Params &p, index_t item, index_t column, index_t k, int i) {\n    k += i;\n");
   ing_emit(launch, "    index_t tap = %s;\n", ing_emit_quotient(launch, "k", packing->pitch));
   ing_emit(launch, "    const index_t channel = k - tap * %s;\n", ing_emit_dim(launch, packing->pitch));
   ing_emit(launch, "    if (column >= COLUMNS(p) || tap >= %" PRId64 " || channel >= %s) return 0;\n", gemm->taps,
@@ -285,6 +277,14 @@ static void emit_load_b(ing_launch *launch, const ing_gemm *gemm, const ing_pack
            ing_emit_pointer(launch, b, false), offset, column_stride, channel_stride);
 }
 
+// Quantised weights stay so in memory. They are expanded for each product, into scratch that the next one reuses.
+static void emit_load_codes(ing_launch *launch, const ing_gemm *gemm) {
+  ing_emit_codes(launch, gemm->task);
+  ing_emit(launch,
+           "#include \"codes.cuh\"\n#define load_b(p, item, column, k, i) dequantised(p, column, (k) + (i) / 4 * 4, "
+           "(i) %% 4)\n");
+}
+
 // Returns an access to the start of the packed copy.
 static ing_access pack_on_device(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing,
                                  ing_dim packed_rows) {
@@ -297,7 +297,11 @@ static ing_access pack_on_device(ing_offer *offer, const ing_gemm *gemm, const i
   ing_launch *launch = begin_launch(offer, gemm, packing, packed_rows);
   ing_define_dim(launch, "CHUNKS", chunks);
   ing_emit(launch, "#define PACKED(p) (%s)\n", ing_emit_pointer(launch, &packed, true));
-  emit_load_b(launch, gemm, packing);
+  if (gemm->task->weight_block) {
+    emit_load_codes(launch, gemm);
+  } else {
+    emit_load_b(launch, gemm, packing);
+  }
   ing_emit(launch, "#include \"gemm_pack.cuh\"\n");
   launch->threads = 256;
   launch->grid[0] = ing_blocks_of(chunks, launch->threads);

@@ -69,6 +69,19 @@ ING_DEVICE int ing_round_within(float x, float low, float high) {
   return (int)(ing_f32_bits(fminf(fmaxf(x, low), high) + SHIFTER) - ing_f32_bits(SHIFTER));
 }
 
+// machine.cuh's float8 conversions, for GPUs that have no instruction for them.
+#if __CUDA_ARCH__ < 890
+ING_DEVICE unsigned ing_saturate_f8(float x) {
+  return ing_store_f8e4m3(ing_min_f32(ing_max_f32(x, -ING_F8E4M3_LARGEST), ING_F8E4M3_LARGEST));
+}
+
+ING_DEVICE unsigned ing_pack_f8(float low, float high) { return ing_saturate_f8(low) | ing_saturate_f8(high) << 8; }
+
+ING_DEVICE unsigned ing_widen_f8(unsigned pair) {
+  return ing_pack_f16(ing_load_f8e4m3((unsigned char)pair), ing_load_f8e4m3((unsigned char)(pair >> 8)));
+}
+#endif
+
 // Element types, as arguments of templates.
 
 #define ING_ELEMENT_TYPE(upper, S, storage, C, ...)                              \

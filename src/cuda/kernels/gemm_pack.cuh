@@ -1,7 +1,7 @@
 // Packs a b that is only known at run time into the slabs that the multiply loops read. A thread fills one chunk.
 //
 // The emitter defines ROW_BYTES, CHUNKS(p), SLABS(p), PACKED_ROWS(p), PACKED(p), ON_OVERFLOW(p), and
-// load_b(p, item, column, k), which is 0 outside the matrix.
+// load_b(p, item, column, k, i): element i of the chunk at depth k, or 0 outside the matrix.
 #include "gemm_fragment.cuh"
 
 extern "C" __global__ void __launch_bounds__(256) ing_kernel(const __grid_constant__ Params p) {
@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(256) ing_kernel(const __grid_consta
 #pragma unroll
   for (int i = 0; i < CHUNK_ELEMENTS; i++) {
     values[i] =
-        load_b(p, slab_index / SLABS(p), column_of_packed_row(row), (slab * ROW_CHUNKS + chunk) * CHUNK_ELEMENTS + i);
+        load_b(p, slab_index / SLABS(p), column_of_packed_row(row), (slab * ROW_CHUNKS + chunk) * CHUNK_ELEMENTS, i);
   }
   if (chunk_overflows(values)) ON_OVERFLOW(p);
   char *start = (char *)PACKED(p) + (size_t)(line - row % 8) * ROW_BYTES;

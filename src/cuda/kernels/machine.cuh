@@ -91,6 +91,13 @@ ING_DEVICE unsigned ing_push_bytes(float low, float high, unsigned word) {
   return word;
 }
 
+// Of both halves.
+ING_DEVICE unsigned ing_subtract_f16(unsigned a, unsigned b) {
+  unsigned word;
+  asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(word) : "r"(a), "r"(b));
+  return word;
+}
+
 // Two float8 (E4M3) values in the low half of a word. Packing saturates; widening gives two float16 values.
 #if __CUDA_ARCH__ >= 890
 ING_DEVICE unsigned ing_pack_f8(float low, float high) {
@@ -103,8 +110,6 @@ ING_DEVICE unsigned ing_widen_f8(unsigned pair) {
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(word) : "h"((unsigned short)pair));
   return word;
 }
-#else
-#include "float8.cuh"
 #endif
 
 #define ING_APPROXIMATION(name, instruction)            \

@@ -183,7 +183,7 @@ void ing_offer_direct(ing_offer *offer) {
         ing_dim_typical(ing_space_count(task, 0, task->space.rank)) < INT64_C(1024) * offer->gpu->multiprocessors) {
       add_direct(offer, "window", width / 4, emit_window);
     }
-  } else if (task->kind == ING_TASK_CONV || task->kind == ING_TASK_MATMUL) {
+  } else if (task->kind == ING_TASK_CONV || (task->kind == ING_TASK_MATMUL && !task->weight_block)) {
     const int width = ing_dim_upper(task->space.dims[task->space.rank - 1]) >= 3 ? 4 : 1;
     const bool is_conv = task->kind == ING_TASK_CONV;
     add_direct(offer, is_conv ? "direct_conv" : "direct_matmul", width,

@@ -119,12 +119,19 @@ bool ing_can_pack(const ing_offer *offer, const ing_access *access) {
   return fixed;
 }
 
-ing_key ing_packing_key(const char *packing, const ing_access *source) {
+ing_key ing_key_add_access(ing_key key, const ing_access *source) {
+  if (!source) {
+    return ing_key_add_text(key, "none");
+  }
   const ing_strided fixed = ing_access_eval(source, NULL);
   const int64_t start[] = {source->buffer, fixed.offset, fixed.rank};
-  ing_key key = ing_key_add(ing_key_add_text((ing_key){0}, packing), start, sizeof(start));
+  key = ing_key_add(key, start, sizeof(start));
   key = ing_key_add(key, fixed.shape, (size_t)fixed.rank * sizeof(int64_t));
   return ing_key_add(key, fixed.strides, (size_t)fixed.rank * sizeof(int64_t));
+}
+
+ing_key ing_packing_key(const char *packing, const ing_access *source) {
+  return ing_key_add_access(ing_key_add_text((ing_key){0}, packing), source);
 }
 
 const char *ing_emit_packed_matrix(ing_launch *launch, const ing_access *source, ing_dtype dtype, int64_t rows,
@@ -155,7 +162,8 @@ void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *sou
 }
 
 bool ing_has_fixed_matrix(const ing_offer *offer, const ing_task *task, ing_access *out_columns) {
-  if (task->kind != ING_TASK_MATMUL || ing_compute_type(task->operands.items[0].dtype) != ING_F32) {
+  if (task->kind != ING_TASK_MATMUL || task->weight_block ||
+      ing_compute_type(task->operands.items[0].dtype) != ING_F32) {
     return false;
   }
   const ing_access *b = &task->operands.items[1];

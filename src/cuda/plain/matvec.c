@@ -125,6 +125,10 @@ void ing_offer_matvec(ing_offer *offer) {
   if (task->kind != ING_TASK_MATMUL) {
     return;
   }
+  if (task->weight_block) {
+    ing_offer_packed_matvec(offer);
+    return;
+  }
   const ing_access *a = &task->operands.items[0];
   ing_access columns;
   const bool is_thin = ing_dim_typical(a->shape[task->batch_rank]) <= THIN ||

@@ -62,6 +62,7 @@ ing_task *ing_summary_task(const ing_offer *offer, const ing_task *task);
 
 bool ing_can_pack(const ing_offer *offer, const ing_access *access);  // it is a constant of fixed shape, and not empty
 ing_key ing_packing_key(const char *packing, const ing_access *source);  // for an access that can be packed
+ing_key ing_key_add_access(ing_key key, const ing_access *source);       // likewise, or NULL
 // Emits `name(p)`, which points to the source as a matrix, padded with zeros. Its columns are the source's last axis.
 void ing_emit_matrix(ing_launch *launch, const char *name, const ing_access *source, ing_dtype dtype, int64_t rows,
                      int64_t pitch);
@@ -74,6 +75,11 @@ void ing_emit_taps(ing_launch *launch, const ing_task *conv, int width);
 // Whether the task is a float32 or narrower product with one constant matrix. That is given as [n, k].
 bool ing_has_fixed_matrix(const ing_offer *offer, const ing_task *task, ing_access *out_columns);
 ing_dtype ing_matrix_dtype(const ing_task *task);  // to pack it as
+
+// For a matmul with a `weight_block`.
+void ing_emit_codes(ing_launch *launch, const ing_task *task);           // what kernels/codes.cuh needs
+bool ing_has_whole_zeros(const ing_offer *offer, const ing_task *task);  // each could be a code of 8 bits
+void ing_offer_packed_matvec(ing_offer *offer);
 
 // Stores floats as ING_F32, ING_F16 or ING_BF16.
 void ing_round_floats(ing_dtype dtype, const float *values, int count, void *out);
