@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -37,7 +37,9 @@ def describe(peers: list[str]) -> str:
     return f"{setting} Peers: PyTorch {version('torch')}." if peers else setting
 
 
-def time_ingot(case: Case, command: Path, seconds: float, cache: Path) -> tuple[Timing, float]:
+def time_ingot(
+    case: Case, command: Path, seconds: float, cache: Path, more_flags: Sequence[str] = ()
+) -> tuple[Timing, float]:
     """Also gives the microseconds of an enqueue. The build fills `cache`, which starts empty."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -48,7 +50,9 @@ def time_ingot(case: Case, command: Path, seconds: float, cache: Path) -> tuple[
         flags += ["--inputIOFormats=fp16:chw", "--outputIOFormats=fp16:chw", "--useSpinWait"]
         flags += [f"--loadInputs={folder}", f"--saveOutputs={folder}", f"--exportTimes={folder}/times.json"]
         environment = os.environ | {"INGOT_CACHE_DIR": str(cache)}
-        done = subprocess.run([command, *flags], env=environment, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            [command, *flags, *more_flags], env=environment, capture_output=True, text=True, check=False
+        )
         if done.returncode:
             raise RuntimeError(done.stderr)
         outputs = [np.load(folder / f"output_{index}.npy") for index in range(len(case.expected))]
