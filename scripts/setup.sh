@@ -65,6 +65,19 @@ nvrtc() {
   find "$BUILD/nvrtc" -name 'libnvrtc*.so.*' ! -name '*.alt.*' -exec mv -t "$BUILD" {} +
 }
 
+# The tests also compile with the releases before, which Jetsons and older drivers need.
+older_nvrtc() {
+  local release
+  for release in 11 12; do
+    [ ! -d "$BUILD/nvrtc$release/nvidia" ] || continue
+    [ "$release" != 11 ] || [ "$(uname -m)" = x86_64 ] || continue # NVRTC 11 is tested on x86-64 alone
+    echo "Installing nvidia-cuda-nvrtc-cu$release into $BUILD"
+    make_venv
+    "$VENV/bin/pip" install --quiet --disable-pip-version-check --no-deps --no-compile \
+      --target "$BUILD/nvrtc$release" "nvidia-cuda-nvrtc-cu$release"
+  done
+}
+
 # NVIDIA's wheel of PyTriton holds a whole Triton server, which needs none of the wheel's Python dependencies.
 triton() {
   if [ -n "${TRITON:-}" ] || [ -x "$BUILD/triton/pytriton/tritonserver/bin/tritonserver" ]; then return; fi
@@ -124,6 +137,7 @@ case ${1:-build} in
     python_packages test
     triton
     nvrtc # without a GPU, the tests still compile the device code
+    older_nvrtc
     ;;
   lint)
     system_packages clang-format clang-tidy

@@ -328,3 +328,8 @@ def test_flag_reference_is_current(ingot):
 def test_example_reads_its_digit(build_dir):
     output = subprocess.check_output([build_dir / "examples/classify", ROOT / "examples/digits.onnx"], text=True)
     assert "This is a 7" in output
+
+
+@pytest.mark.parametrize(("value", "complaint"), [("cudnn", "has no sign"), ("+cutlass", "there is no 'cutlass'")])
+def test_a_bad_tactic_source_is_named(ingot, value, complaint):
+    assert complaint in ingot.fails(f"--onnx={ROOT / 'examples/digits.onnx'}", f"--tacticSources={value}")

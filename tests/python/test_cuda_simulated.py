@@ -25,7 +25,9 @@ def test_the_kernel_tests_pass_on_a_simulated_gpu(build_dir, tmp_path):
         "INGOT_CUDA_SKIP": "gemm,attention",
         "INGOT_VARIANTS": os.environ.get("INGOT_VARIANTS", "1"),
     }
-    tests = [Path(__file__).with_name(name) for name in ("test_cuda_kernels.py", "test_triton_host.py")]
+    tests = [
+        Path(__file__).with_name(name) for name in ("test_cuda_kernels.py", "test_cuda_tuner.py", "test_triton_host.py")
+    ]
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "--device=gpu", *tests]
     result = subprocess.run(command, env=os.environ | switches, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -1,12 +1,16 @@
-"""Each family of plain CUDA kernels compiles for GPUs that are not present. INGOT_NVRTC tries another compiler."""
+"""Each family of CUDA kernels compiles for GPUs that are not present, with each release of NVRTC."""
 
+import contextlib
 import logging
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ingotrt
+from command import Command
 from graphs import Graph, random
 
 FAMILIES = {"map", "rows", "window", "depthwise", "diagonal", "excite", "matvec", "scan", "sort", "scatter", "nms"}
@@ -24,6 +28,42 @@ def every_family():
     return g.output(g.NonMaxSuppression(g.input(random(1, 40, 4)), g.Unsqueeze(scores, [0]), [5])).model()
 
 
+def every_tensor_core_kernel():
+    """The layers are large, so that they take the largest tiles that the target has the shared memory for."""
+    g = Graph()
+    half = np.float16
+
+    def given(*shape, dtype=half):
+        return g.input(np.zeros(shape, dtype))
+
+    def image(channels, dtype):
+        return g.Transpose(given(16, 56, 56, channels, dtype=dtype), perm=[0, 3, 1, 2])
+
+    g.output(g.MatMul(given(4096, 512), random(512, 1024, dtype=half)))
+    g.output(g.MatMul(given(4096, 256, dtype=np.float32), random(256, 512)))
+    g.output(g.Conv(image(64, half), random(128, 64, 3, 3, dtype=half), pads=[1] * 4))
+    g.output(g.Conv(given(8, 3, 96, 96), random(32, 3, 3, 3, dtype=half), strides=[2, 2]))
+    g.output(g.ConvInteger(image(64, np.int8), np.ones((64, 64, 3, 3), np.int8)))
+    q, k, v = (given(4, 8, 256, 128) for _ in range(3))
+    return g.output(g.MatMul(g.Softmax(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2]))), v)).model()
+
+
+@pytest.fixture
+def nvrtc(request, build_dir, monkeypatch):
+    """Chooses an older NVRTC by its major release. With None, it is the one that Ingot finds."""
+    if request.param:
+        found = sorted(build_dir.glob(f"nvrtc{request.param}/nvidia/*/lib/libnvrtc.so.*"))
+        if not found:
+            pytest.skip(f"`scripts/setup.sh test` installs NVRTC {request.param}")
+        monkeypatch.setenv("INGOT_NVRTC", str(found[0]))
+
+
+def compilers(**targets):
+    pairs = [(name, f"sm_{sm}") for name, known in targets.items() for sm in known]
+    cases = [pytest.param(name.removeprefix("nvrtc") or None, target, id=f"{name}-{target}") for name, target in pairs]
+    return pytest.mark.parametrize(("nvrtc", "target"), cases, indirect=["nvrtc"])
+
+
 def build_for(target, model, **options):
     try:
         return ingotrt.build(model, target=target, disk_cache=False, **options)
@@ -33,14 +73,28 @@ def build_for(target, model, **options):
         return pytest.skip(str(error))
 
 
-@pytest.mark.parametrize("target", ["sm_75", "sm_86", "sm_90", "sm_120"])
-def test_every_family_compiles(target, monkeypatch, caplog):
+@compilers(nvrtc=[75, 86, 90, 120], nvrtc12=[90], nvrtc11=[75, 87])
+def test_every_family_compiles(nvrtc, target, monkeypatch, caplog):
     monkeypatch.setenv("INGOT_CUDA_KERNEL", "diagonal_expand*")
+    monkeypatch.setenv("INGOT_CUDA_SKIP", "gemm")  # it would take in the product and the softmax
     with caplog.at_level(logging.DEBUG, "ingotrt"):
         engine = build_for(target, every_family(), fp16=True)
     assert "cannot be used" not in caplog.text
     used = {word for step in engine.steps for word in re.split("[_+]", step.kernel)}
     assert used >= FAMILIES, used
+
+
+@compilers(
+    nvrtc=[75, 80, 86, 87, 89, 100, 120], nvrtc12=[75, 80, 86, 87, 89, 90, 100, 120], nvrtc11=[75, 80, 86, 87, 89]
+)
+def test_the_tensor_core_kernels_compile_and_fit(nvrtc, target, caplog):
+    with caplog.at_level(logging.DEBUG, "ingotrt"):
+        engine = build_for(target, every_tensor_core_kernel())
+    assert "cannot be used" not in caplog.text  # as it would be if it took too much shared memory
+    kernels = [step.kernel for step in engine.steps if step.kernel.endswith("mma")]
+    assert sum(name.startswith("gemm") for name in kernels) == 5, kernels
+    assert sum(name.startswith("attention") for name in kernels) == 1, kernels
+    assert any("wgmma" in name for name in kernels) == (target == "sm_90"), kernels
 
 
 def test_sizes_past_32_bits_get_wide_indices():
@@ -83,3 +137,53 @@ def test_an_engine_holds_the_code_of_its_branches_and_loops(monkeypatch):
     monkeypatch.setenv("INGOT_CACHE_DIR", "")
     monkeypatch.setenv("INGOT_NVRTC", "/absent/libnvrtc.so")
     assert not ingotrt.load(saved, device="sm_90").was_rebuilt
+
+
+def many_kernels():
+    g = Graph()
+    for function in "Sin", "Cos", "Exp", "Tanh", "Abs", "Neg", "Floor", "Ceil":
+        g.output(getattr(g, function)(g.input(random(8 + len(g.feeds)))))
+    return g
+
+
+def compiler_processes():
+    lists = Path("/proc/self/task").glob("*/children")
+    children = []
+    with contextlib.suppress(OSError):  # a thread may end meanwhile
+        children = [Path(f"/proc/{child}/comm").read_text() for path in lists for child in path.read_text().split()]
+    return [name for name in children if name.startswith("ingot-nvrtc")]
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_compilers_run_in_processes_that_end_with_the_build(cancels):
+    if not Path("/proc/thread-self/children").exists():
+        pytest.skip("this system does not list a process's children")
+    seen = []
+
+    def progress(phase, done, total):
+        seen.extend(compiler_processes())
+        return not (cancels and seen)
+
+    with pytest.raises(ingotrt.Error, match="cancel") if cancels else contextlib.nullcontext():
+        build_for("sm_80", many_kernels().model(), progress=progress)
+    assert seen
+    assert not compiler_processes()
+
+
+@pytest.mark.parametrize("program", [None, "#!/bin/sh\nexit 1\n"])
+def test_a_missing_or_broken_compiler_program_changes_nothing(ingot, build_dir, tmp_path, monkeypatch, program):
+    build_for("sm_80", many_kernels().model())
+    ingot.save(many_kernels())
+    flags = ["--onnx=model.onnx", "--target=sm_80", "--noBuilderCache"]
+    ingot(*flags, "--saveEngine=usual.engine")
+    for path in [build_dir / "ingot", *build_dir.glob("libingot.so.?")]:
+        shutil.copy(path, tmp_path)
+    for path in build_dir.glob("lib*.so*"):
+        if not path.name.startswith("libingot"):
+            (tmp_path / path.name).symlink_to(path)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=":")
+    if program:
+        (tmp_path / "ingot-nvrtc").write_text(program)
+        (tmp_path / "ingot-nvrtc").chmod(0o755)
+    Command(tmp_path / "ingot", tmp_path)(*flags, "--saveEngine=alone.engine")
+    assert (tmp_path / "alone.engine").read_bytes() == (tmp_path / "usual.engine").read_bytes()
