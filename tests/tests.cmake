@@ -1,6 +1,23 @@
 # One cmocka program for each tests/c/test_*.c. The other sources in that folder are helpers that any of them may call.
+# A program with "simulated" in its name runs on the simulated GPU.
+if(NOT INGOT_TESTS OR SKBUILD)
+  return()
+endif()
+
+add_library(watched_heap OBJECT EXCLUDE_FROM_ALL tests/heap/heap.c)
+target_include_directories(watched_heap PUBLIC tests/heap)
+target_link_options(watched_heap INTERFACE
+                    LINKER:--wrap=ing_calloc,--wrap=ing_realloc,--wrap=ing_aligned_alloc,--wrap=ing_free)
+
+# Puts the simulated driver in a program, where the library then finds it, and names the simulated NVRTC.
+add_library(simulated_gpu INTERFACE)
+target_link_libraries(simulated_gpu INTERFACE simulated_cuda)
+target_include_directories(simulated_gpu INTERFACE tests/cuda_simulator)
+target_compile_definitions(simulated_gpu INTERFACE SIMULATED_NVRTC="$<TARGET_FILE:simulated_nvrtc>")
+add_dependencies(simulated_gpu simulated_nvrtc)
+
 find_library(cmocka_LIBRARY cmocka)
-if(NOT INGOT_TESTS OR SKBUILD OR NOT cmocka_LIBRARY)
+if(NOT cmocka_LIBRARY)
   return()
 endif()
 enable_testing()
@@ -12,6 +29,7 @@ set(test_libraries ingot_static ${cmocka_LIBRARY})
 if(test_helpers)
   add_library(test_helpers STATIC EXCLUDE_FROM_ALL ${test_helpers})
   target_link_libraries(test_helpers PUBLIC ${test_libraries})
+  target_include_directories(test_helpers PRIVATE tests/heap)
   set(test_libraries test_helpers)
 endif()
 
@@ -19,7 +37,10 @@ add_custom_target(c_tests)
 foreach(source ${test_sources})
   cmake_path(GET source STEM name)
   add_executable(${name} EXCLUDE_FROM_ALL ${source})
-  target_link_libraries(${name} PRIVATE ${test_libraries})
+  target_link_libraries(${name} PRIVATE watched_heap ${test_libraries})
+  if(name MATCHES simulated)
+    target_link_libraries(${name} PRIVATE simulated_gpu)
+  endif()
   target_compile_definitions(${name} PRIVATE INGOT_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
   add_test(NAME ${name} COMMAND ${name})

@@ -13,11 +13,19 @@
 // An arena that has grown large moves on to huge pages, where a big graph's scattered reads miss the TLB far less.
 enum { CHUNK_BYTES = 64 * 1024, SMALL_CHUNKS = 128, HUGE_CHUNK_BYTES = 8 * 1024 * 1024 };
 
-// Under AddressSanitizer each allocation gets a block of its own, so that overruns are seen.
-#ifdef __SANITIZE_ADDRESS__
-enum { LARGEST_SHARED = 0 };
-#else
 enum { LARGEST_SHARED = CHUNK_BYTES / 4 };
+
+// Under AddressSanitizer only the bytes that were asked for may be touched, and a gap follows them.
+#ifndef __has_feature
+#define __has_feature(feature) 0  // NOLINT(bugprone-reserved-identifier): GCC has it from release 14
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+enum { GAP_BYTES = 32 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) (void)0
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) (void)0
+enum { GAP_BYTES = 0 };
 #endif
 
 typedef struct block {
@@ -102,23 +110,25 @@ static bool add_chunk(ing_arena *arena) {
   const size_t bytes = arena->chunk_count < SMALL_CHUNKS ? CHUNK_BYTES : HUGE_CHUNK_BYTES - 64;
   arena->next = add_block(arena, bytes);
   arena->left = arena->next ? bytes : 0;
+  ASAN_POISON_MEMORY_REGION(arena->next, arena->left);
   arena->chunk_count++;
   return arena->next != NULL;
 }
 
 static void *try_alloc(ing_arena *arena, size_t bytes) {
   if (bytes == 0) bytes = 1;
-  const bool is_shared = bytes <= LARGEST_SHARED ||
-                         (LARGEST_SHARED && arena->chunk_count >= SMALL_CHUNKS && bytes <= HUGE_CHUNK_BYTES / 2);
+  const bool is_shared =
+      bytes <= LARGEST_SHARED || (arena->chunk_count >= SMALL_CHUNKS && bytes <= HUGE_CHUNK_BYTES / 2);
   if (!is_shared) return add_block(arena, bytes);
   size_t padding = padding_for(arena->next, bytes >= 256 ? 64 : 16);
-  if (padding + bytes > arena->left) {
+  if (padding + bytes + GAP_BYTES > arena->left) {
     if (!add_chunk(arena)) return NULL;
     padding = 0;
   }
   char *start = arena->next + padding;
-  arena->next = start + bytes;
-  arena->left -= padding + bytes;
+  ASAN_UNPOISON_MEMORY_REGION(start, bytes);
+  arena->next = start + bytes + GAP_BYTES;
+  arena->left -= padding + bytes + GAP_BYTES;
   return start;
 }
 

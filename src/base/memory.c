@@ -1,4 +1,4 @@
-// The heap. These four stand alone in this file, so that a test which defines them itself replaces them at link time.
+// The heap. These four stand alone in this file, so that the linker can route every call through tests/heap.
 #include "base/memory.h"
 
 #include <stdbool.h>

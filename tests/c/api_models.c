@@ -63,11 +63,13 @@ static ingot_model *finish(draft d) {
   return model;
 }
 
-ingot_model *scaling_model(float scale, int padding) {
+ingot_model *scaling_model(float scale, int padding) { return scaling_model_of("n 4", scale, padding); }
+
+ingot_model *scaling_model_of(const char *x_dims, float scale, int padding) {
   const draft d = new_graph(NULL);
   const float w[16] = {[0] = scale, [5] = scale, [10] = scale, [15] = scale};
   const int64_t dims[] = {4, 4, padding};
-  input(d, "x", ING_F32, "n 4");
+  input(d, "x", ING_F32, x_dims);
   weight(d, (ing_onnx_tensor){"w", ING_F32, 2, dims, 16, w});
   weight(d, (ing_onnx_tensor){"padding", ING_F32, 1, &dims[2], padding, ING_NEW(d.arena, float, padding)});
   node(d, "product", "MatMul", "x w");

@@ -6,6 +6,7 @@
 // y = Relu(x w), with x [n, 4]. w is `scale` times the identity; `padding` floats of unused weights make the file
 // large.
 ingot_model *scaling_model(float scale, int padding);
+ingot_model *scaling_model_of(const char *x_dims, float scale, int padding);  // "n m 4"
 // y = a + b, both [n, 2].
 ingot_model *sum_model(void);
 // y = [10, 20, 30][index], in a node called "lookup".

@@ -1,40 +1,12 @@
-// Replaces the library's heap, to fail each allocation in turn, to find leaks, and to see that runs allocate nothing.
+// Fails each allocation in turn, looks for leaks, and sees that runs allocate nothing.
 #include <stdlib.h>
 
 #include "api_models.h"
-#include "base/memory.h"
 #include "engine/model.h"
+#include "heap.h"
 #include "ingot_tools.h"
 #include "ingot_trt.h"
 #include "unit.h"
-
-static _Atomic long allocations, live_blocks;
-static long failing_allocation = -1;
-
-static bool fails_now(void) { return allocations++ == failing_allocation; }
-
-static void *counted(void *block) {
-  live_blocks += block != NULL;
-  return block;
-}
-
-void *ing_calloc(size_t count, size_t size) {
-  return fails_now() ? NULL : counted(calloc(count ? count : 1, size ? size : 1));
-}
-
-void *ing_aligned_alloc(size_t bytes) { return fails_now() ? NULL : counted(aligned_alloc(64, bytes / 64 * 64 + 64)); }
-
-void *ing_realloc(void *block, size_t count, size_t size) {
-  if (fails_now()) return NULL;
-  void *moved = reallocarray(block, count ? count : 1, size ? size : 1);
-  live_blocks += !block;
-  return moved;
-}
-
-void ing_free(void *block) {
-  live_blocks -= block != NULL;
-  free(block);
-}
 
 typedef struct life {
   ingot_device *device;
@@ -81,13 +53,13 @@ static ing_status live(life *l, const ingot_model *source, const ingot_value *in
 }
 
 static void fail_each_allocation(ingot_model *source, const ingot_value *inputs) {
-  const long before = live_blocks;
+  const long before = heap.live_blocks;
   for (long nth = 0;; nth++) {
     life l = {0};
-    allocations = 0;
-    failing_allocation = nth;
+    heap.allocations = 0;
+    heap.refused = nth;
     ing_status status = live(&l, source, inputs);
-    failing_allocation = -1;
+    heap.refused = -1;
     if (status) assert_fails(status, ING_OUT_OF_MEMORY, "memory");
     ingot_device_close(l.device);
     ingot_timing_cache_destroy(l.cache);
@@ -99,8 +71,9 @@ static void fail_each_allocation(ingot_model *source, const ingot_value *inputs)
     ingot_engine_destroy(l.loaded);
     ingot_context_destroy(l.context);
     ingot_bytes_free(l.bytes);
-    if (live_blocks != before) fail_msg("%ld blocks leak when allocation %ld fails", live_blocks - before, nth);
-    if (allocations <= nth) break;
+    if (heap.live_blocks != before)
+      fail_msg("%ld blocks leak when allocation %ld fails", heap.live_blocks - before, nth);
+    if (heap.allocations <= nth) break;
   }
   ingot_model_destroy(source);
 }
@@ -149,21 +122,22 @@ static ing_status live_as_tensorrt(trt_life *l, ingot_model *source) {
 TEST(any_allocation_may_fail_under_the_tensorrt_api) {
   setenv("INGOT_DEVICE", "cpu", true);
   ingot_model *source = scaling_model(2, 0);
-  const long before = live_blocks;
+  const long before = heap.live_blocks;
   for (long nth = 0;; nth++) {
     trt_life l = {0};
-    allocations = 0;
-    failing_allocation = nth;
+    heap.allocations = 0;
+    heap.refused = nth;
     ing_status status = live_as_tensorrt(&l, source);
-    failing_allocation = -1;
+    heap.refused = -1;
     if (status) assert_fails(status, ING_OUT_OF_MEMORY, "memory");
     ingot_network_destroy(l.network);
     ingot_network_destroy(l.refitted);
     ingot_trt_engine_destroy(l.engine);
     ingot_trt_context_destroy(l.context);
     ingot_bytes_free(l.text);
-    if (live_blocks != before) fail_msg("%ld blocks leak when allocation %ld fails", live_blocks - before, nth);
-    if (allocations <= nth) break;
+    if (heap.live_blocks != before)
+      fail_msg("%ld blocks leak when allocation %ld fails", heap.live_blocks - before, nth);
+    if (heap.allocations <= nth) break;
   }
   ingot_model_destroy(source);
 }
@@ -173,10 +147,10 @@ static void assert_settles(ingot_model *model, const ingot_value *inputs) {
   const ingot_value *outputs = NULL;
   for (int run = 0; run < 10; run++) {
     // The outputs of two runs are alive at once, so the second still allocates.
-    if (run == 2) allocations = 0;
+    if (run == 2) heap.allocations = 0;
     assert_ok(ingot_context_run(context, inputs, &outputs));
   }
-  assert_int_equal(allocations, 0);
+  assert_int_equal(heap.allocations, 0);
   ingot_context_destroy(context);
 }
 
@@ -193,9 +167,9 @@ TEST(new_shapes_do_not_pile_up) {
   for (int n = 1; n <= 1000; n++) {
     const ingot_value *outputs = NULL;
     assert_ok(ingot_context_run(context, &(ingot_value){INGOT_TENSOR, INGOT_FLOAT32, {1, {n}}, zeros}, &outputs));
-    if (n == 200) settled = live_blocks;
+    if (n == 200) settled = heap.live_blocks;
   }
-  assert_in_range(live_blocks, 0, settled + 50);
+  assert_in_range(heap.live_blocks, 0, settled + 50);
   ingot_context_destroy(context);
 }
 
@@ -206,10 +180,10 @@ TEST(a_growing_output_leaves_no_trail_of_buffers) {
   const ingot_value *outputs = NULL;
   // Enough shapes to fill the cache of bindings.
   for (int i = 0; i < 100; i++, input.shape.dims[0]++) assert_ok(ingot_context_run(context, &input, &outputs));
-  const long before = live_blocks;
+  const long before = heap.live_blocks;
   for (; input.shape.dims[0] < 1 << 20; input.shape.dims[0] += 1 << 14)
     assert_ok(ingot_context_run(context, &input, &outputs));
-  assert_in_range(live_blocks, 0, before + 8);
+  assert_in_range(heap.live_blocks, 0, before + 8);
   ingot_context_destroy(context);
 }
 

@@ -13,9 +13,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "controls.h"
 #include "threads.h"
 
 enum { PAGE = 1 << 16, INVALID_VALUE = 1, MAX_EDGES = 64 };
+#define MEMORY_BYTES ((size_t)4 << 30)
 
 typedef struct module {
   simulated_kernel *kernel;
@@ -39,6 +41,19 @@ typedef struct graph {
 static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local void *context;
 static char the_context;
+simulator_controls simulator = {.refused = -1};
+
+static bool is_granted(void) {
+  const bool granted = simulator.requests++ != simulator.refused;
+  simulator.live_objects += granted;
+  return granted;
+}
+
+static int give_back(void *object) {
+  simulator.live_objects--;
+  free(object);
+  return 0;
+}
 
 #define DECLARE(member, symbol, required, parameters) int symbol parameters;
 ING_CU_FUNCTIONS(DECLARE)
@@ -47,6 +62,11 @@ ING_CU_FUNCTIONS(DECLARE)
   {                      \
     *(out) = (value);    \
     return 0;            \
+  }
+#define CREATE(out, value)                          \
+  {                                                 \
+    if (!is_granted()) return ING_CU_OUT_OF_MEMORY; \
+    GIVE(out, value)                                \
   }
 #define NOTHING \
   { return 0; }
@@ -60,7 +80,7 @@ int cuDriverGetVersion(int *out) GIVE(out, 13000)
 int cuDeviceGetCount(int *out) GIVE(out, 1)
 int cuDeviceGet(int *out, int index) GIVE(out, index)
 int cuDeviceGetName(char *out, int size, UNUSED int device) { return snprintf(out, size, "Simulated GPU") < 0; }
-int cuDeviceTotalMem_v2(size_t *out, UNUSED int device) GIVE(out, (size_t)4 << 30)
+int cuDeviceTotalMem_v2(size_t *out, UNUSED int device) GIVE(out, MEMORY_BYTES)
 int cuDevicePrimaryCtxRetain(void **out, UNUSED int device) GIVE(out, &the_context)
 int cuCtxGetCurrent(void **out) GIVE(out, context)
 int cuCtxGetDevice(int *out) GIVE(out, 0)
@@ -73,27 +93,29 @@ int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t bytes, UNUSED void *
 int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, UNUSED void *stream) { return !memmove(to, from, bytes); }
 int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t bytes, UNUSED void *stream) { return !memmove(to, from, bytes); }
 int cuPointerGetAttributes(UNUSED unsigned count, UNUSED const int *which, UNUSED void *const *out, UNUSED const void *address) { return INVALID_VALUE; }
-int cuStreamCreate(void **out, UNUSED unsigned flags) GIVE(out, &the_context)
-int cuStreamDestroy_v2(UNUSED void *stream) NOTHING
+int cuStreamCreate(void **out, UNUSED unsigned flags) CREATE(out, &the_context)
+int cuStreamDestroy_v2(UNUSED void *stream) { return give_back(NULL); }
 int cuStreamSynchronize(UNUSED void *stream) NOTHING
 int cuStreamWaitEvent(UNUSED void *stream, UNUSED void *event, UNUSED unsigned flags) NOTHING
 int cuStreamIsCapturing(UNUSED void *stream, int *out) GIVE(out, 0)
 int cuThreadExchangeStreamCaptureMode(UNUSED int *mode) NOTHING
-int cuEventCreate(void **out, UNUSED unsigned flags) GIVE(out, calloc(1, sizeof(clock_t)))
-int cuEventDestroy_v2(void *event) { free(event); return 0; }
+int cuEventCreate(void **out, UNUSED unsigned flags) CREATE(out, calloc(1, sizeof(clock_t)))
+int cuEventDestroy_v2(void *event) { return give_back(event); }
 int cuEventRecord(void *event, UNUSED void *stream) GIVE((clock_t *)event, clock())
 int cuEventSynchronize(UNUSED void *event) NOTHING
 int cuEventElapsedTime(float *out, void *start, void *end) GIVE(out, 1e3F * (*(clock_t *)end - *(clock_t *)start) / CLOCKS_PER_SEC)
-int cuModuleUnload(void *loaded) { free(loaded); return 0; }
+int cuModuleUnload(void *loaded) { return give_back(loaded); }
 int cuModuleGetFunction(void **out, void *loaded, UNUSED const char *name) GIVE(out, loaded)
-int cuGraphCreate(void **out, UNUSED unsigned flags) GIVE(out, calloc(1, sizeof(graph)))
+int cuTensorMapEncodeTiled(UNUSED void *map, UNUSED int type, UNUSED uint32_t rank, UNUSED void *address, UNUSED const uint64_t *dims, UNUSED const uint64_t *strides, UNUSED const uint32_t *box, UNUSED const uint32_t *steps, UNUSED int interleave, UNUSED int swizzle, UNUSED int promotion, UNUSED int fill) NOTHING
+int cuTensorMapEncodeIm2col(UNUSED void *map, UNUSED int type, UNUSED uint32_t rank, UNUSED void *address, UNUSED const uint64_t *dims, UNUSED const uint64_t *strides, UNUSED const int *lower, UNUSED const int *upper, UNUSED uint32_t channels, UNUSED uint32_t pixels, UNUSED const uint32_t *steps, UNUSED int interleave, UNUSED int swizzle, UNUSED int promotion, UNUSED int fill) NOTHING
+int cuGraphCreate(void **out, UNUSED unsigned flags) CREATE(out, calloc(1, sizeof(graph)))
 int cuGraphKernelNodeSetAttribute(void *n, UNUSED int id, const void *value) GIVE(&((node *)n)->cluster, *(const unsigned *)value)
-int cuGraphInstantiateWithFlags(void **out, void *g, UNUSED unsigned long long flags) GIVE(out, g)
+int cuGraphInstantiateWithFlags(void **out, void *g, UNUSED unsigned long long flags) CREATE(out, g)
 int cuGraphUpload(UNUSED void *g, UNUSED void *stream) NOTHING
-int cuGraphExecDestroy(UNUSED void *g) NOTHING
-    // clang-format on
+int cuGraphExecDestroy(UNUSED void *g) { return give_back(NULL); }
+// clang-format on
 
-    int cuDeviceGetAttribute(int *out, int which, UNUSED int device) {
+int cuDeviceGetAttribute(int *out, int which, UNUSED int device) {
   static const int values[128] = {[ING_CU_CAPABILITY_MAJOR] = 9,        [ING_CU_SM_COUNT] = 8,
                                   [ING_CU_CLOCK_RATE] = 1000000,        [ING_CU_L2_SIZE] = 1 << 20,
                                   [ING_CU_MEMORY_CLOCK_RATE] = 1000000, [ING_CU_MEMORY_BUS_WIDTH] = 1024,
@@ -102,14 +124,15 @@ int cuGraphExecDestroy(UNUSED void *g) NOTHING
 }
 
 int cuMemAlloc_v2(void **out, size_t bytes) {
+  if (!context) return INVALID_VALUE;
+  if (bytes > MEMORY_BYTES || simulator.live_bytes > MEMORY_BYTES - bytes || !is_granted()) return ING_CU_OUT_OF_MEMORY;
   bytes = (bytes + 255) / 256 * 256;
   const size_t open = (bytes + 2 * sizeof(size_t) + PAGE - 1) / PAGE * PAGE;
   char *start = mmap(NULL, open + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (!context || start == MAP_FAILED) {
-    return context ? ING_CU_OUT_OF_MEMORY : INVALID_VALUE;
-  }
+  if (start == MAP_FAILED) return give_back(NULL) + ING_CU_OUT_OF_MEMORY;
+  simulator.live_bytes += open + PAGE;
   mprotect(start + open, PAGE, PROT_NONE);
-  size_t *memory = memset(start + open - bytes, 0xff, bytes);
+  size_t *memory = memset(start + open - bytes, 0xff, is_hollow() ? 0 : bytes);
   memory[-1] = open - bytes;
   memory[-2] = open + PAGE;
   GIVE(out, memory)
@@ -117,6 +140,8 @@ int cuMemAlloc_v2(void **out, size_t bytes) {
 
 int cuMemFree_v2(void *memory) {
   const size_t *header = memory;
+  simulator.live_objects--;
+  simulator.live_bytes -= header[-2];
   return munmap((char *)memory - header[-1], header[-2]);
 }
 
@@ -129,6 +154,10 @@ int cuMemsetD32Async(void *to, unsigned value, size_t count, UNUSED void *stream
 
 // An image is the size of a shared library, and then its bytes.
 int cuModuleLoadData(void **out, const void *image) {
+  if (!is_granted()) return ING_CU_OUT_OF_MEMORY;
+  module *m = calloc(1, sizeof(*m));
+  m->shared_limit = 48 << 10;
+  if (is_hollow()) GIVE(out, m)
   size_t size = 0;
   memcpy(&size, image, sizeof(size));
   char path[] = "/tmp/ingot-kernel-XXXXXX";
@@ -137,12 +166,9 @@ int cuModuleLoadData(void **out, const void *image) {
   close(file);
   void *library = written ? dlopen(path, RTLD_NOW) : NULL;
   unlink(path);
-  if (!library) {
-    return INVALID_VALUE;
-  }
-  module *m = calloc(1, sizeof(*m));
-  *m = (module){(simulated_kernel *)dlsym(library, "simulated_entry"),
-                *(size_t *)dlsym(library, "simulated_params_size"), 48 << 10};
+  if (!library) return give_back(m) + INVALID_VALUE;
+  m->kernel = (simulated_kernel *)dlsym(library, "simulated_entry");
+  m->params_size = *(size_t *)dlsym(library, "simulated_params_size");
   *(simulated_gpu **)dlsym(library, "gpu") = &the_gpu;
   GIVE(out, m)
 }
@@ -166,6 +192,7 @@ static int run_node(const node *n) {
       n->launch.grid[0] % n->cluster) {
     return INVALID_VALUE;
   }
+  if (!m->kernel) return 0;
   pthread_mutex_lock(&running);
   simulate_launch(m->kernel, n->params, n->launch.grid, n->launch.block[0], n->cluster, n->launch.shared_bytes);
   pthread_mutex_unlock(&running);
@@ -195,7 +222,7 @@ int cuGraphAddDependencies_v2(UNUSED void *g, void *const *from, void *const *to
                               size_t count) {
   for (size_t i = 0; i < count; i++) {
     node *n = to[i];
-    n->before[n->before_count++] = from[i];
+    if (!is_hollow()) n->before[n->before_count++] = from[i];
   }
   return 0;
 }
@@ -239,6 +266,5 @@ int cuGraphDestroy(void *destroyed) {
     g->last = n->previous;
     free(n);
   }
-  free(g);
-  return 0;
+  return give_back(g);
 }

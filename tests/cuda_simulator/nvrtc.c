@@ -11,6 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "controls.h"
+
 #define DECLARE(member, symbol, parameters) int symbol parameters;
 ING_NVRTC_FUNCTIONS(DECLARE)
 #define UNUSED __attribute__((unused))
@@ -32,12 +34,13 @@ static int write_file(const char *folder, const char *name, const char *text, co
 static size_t file_size(const char *folder, const char *name) {
   char path[PATH_BYTES];
   struct stat info;
-  return stat(path_in(folder, name, path), &info) == 0 ? (size_t)info.st_size : 0;
+  return !is_hollow() && stat(path_in(folder, name, path), &info) == 0 ? (size_t)info.st_size : 0;
 }
 
 static int read_file(const char *folder, const char *name, char *out) {
   char path[PATH_BYTES];
   const size_t size = file_size(folder, name);
+  if (!size) return 0;
   const int file = open(path_in(folder, name, path), O_RDONLY);
   const int failed = file < 0 || read(file, out, size) != (ssize_t)size;
   close(file);
@@ -63,6 +66,7 @@ int nvrtcGetSupportedArchs(int *archs) {
 int nvrtcCreateProgram(void **out, const char *source, UNUSED const char *name, int count, const char *const *texts,
                        const char *const *names) {
   char *folder = *out = strdup("/tmp/ingot-nvrtc-XXXXXX");
+  if (is_hollow()) return 0;
   int failed = !mkdtemp(folder) || write_file(folder, "kernel.cc", source, "\nSIMULATED_ENTRY\n");
   for (int i = 0; i < count && !failed; i++) {
     const char *text = strcmp(names[i], "machine.cuh") == 0 ? "#include \"machine.hpp\""
@@ -78,12 +82,13 @@ static int remove_entry(const char *path, UNUSED const struct stat *info, UNUSED
 }
 
 int nvrtcDestroyProgram(void **program) {
-  nftw(*program, remove_entry, 4, FTW_DEPTH);
+  if (!is_hollow()) nftw(*program, remove_entry, 4, FTW_DEPTH);
   free(*program);
   return 0;
 }
 
 int nvrtcCompileProgram(void *program, UNUSED int count, UNUSED const char *const *options) {
+  if (is_hollow()) return 0;
   // A vector access that is not aligned traps, as it does on a GPU.
   char *arguments[] = {"c++",
                        "-std=c++17",

@@ -1,20 +1,15 @@
 // Triton's side of the backend interface, over plain structures that a test fills in. A request has one input and
 // one output. Errors and messages are just text.
+#include "host.h"
+
 #include <stdlib.h>
 #include <string.h>
-
-#include "triton_api.h"
 
 typedef struct piece {
   void *data;
   uint64_t bytes;
   triton_memory memory;
 } piece;
-
-struct TRITONBACKEND_Model {
-  const char *folder, *config;
-  void *state;
-};
 
 struct TRITONBACKEND_ModelInstance {
   triton_model *model;

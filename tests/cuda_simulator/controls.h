@@ -1,0 +1,19 @@
+// What a test that links the simulated driver can see and change.
+//
+// With SIMULATOR_HOLLOW in the environment, nothing is compiled, kernels do nothing and memory starts as zeros. That
+// takes any kernel family through planning, tuning and launching in microseconds, though with no results.
+#pragma once
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+typedef struct simulator_controls {
+  _Atomic long requests;      // for memory, modules, graphs, streams and events, so far
+  _Atomic long live_objects;  // of those kinds
+  _Atomic size_t live_bytes;
+  long refused;  // the request of this number runs out of memory; -1 for none
+} simulator_controls;
+
+extern simulator_controls simulator;
+
+static inline bool is_hollow(void) { return getenv("SIMULATOR_HOLLOW") != NULL; }
