@@ -13,6 +13,7 @@ import pytest
 
 BUILD = Path(os.environ.get("INGOT_BUILD", Path(__file__).resolve().parents[1] / "build"))
 INSTRUCTION_SETS = ("portable", "avx2", "avx512")
+VARIANTS = ("avxvnni", "avx512bw", "amx")  # these differ from the above only for operands narrower than 32 bits
 
 # A package that PYTHONPATH names comes first; the checkout's own build comes before an installed one.
 if "python" not in os.environ.get("PYTHONPATH", ""):
@@ -45,7 +46,9 @@ def pytest_generate_tests(metafunc):
         # "cpu" stands for one run on the CPU; "each_cpu" keeps one for each instruction set.
         on_cpu = [name for name in names if name in (*INSTRUCTION_SETS, "cpu")]
         kept = {*marker.args, *(on_cpu if "each_cpu" in marker.args else on_cpu[-1:] if "cpu" in marker.args else ())}
-        names = [name for name in names if name in kept]
+        names = [name for name in names if name in kept or (name in VARIANTS and "each_variant" in marker.args)]
+        if "each_variant" in marker.args and not chosen:
+            names += filter(is_present, VARIANTS)
     metafunc.parametrize("device", names, indirect=True)
 
 

@@ -33,6 +33,10 @@ def reseed():
 _generator = np.random.default_rng(0)
 
 
+def random_bytes(dtype, *shape):
+    return random(*shape, scale=200).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+
+
 class Graph:
     """`g.Op(*inputs, **attributes)` adds a node and returns its output's name, or a list of them for `outputs=n`.
 

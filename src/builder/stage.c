@@ -33,7 +33,7 @@ static const ing_table *tensor_numbers(ing_arena *arena, const ingot_options *op
   return numbers;
 }
 
-// The CPU has no use for narrow floats, and works in the model's own types.
+// The CPU keeps tensors in the model's own types.
 static ing_pass_options pass_options(ing_arena *arena, const ing_stage_request *request) {
   const ingot_options *options = request->options;
   const int64_t *values = options->values;
@@ -43,6 +43,7 @@ static ing_pass_options pass_options(ing_arena *arena, const ing_stage_request *
                              .keeps_floats = is_host,
                              .obey = values[INGOT_OPTION_OBEY_PRECISION],
                              .packs_weights = request->device->base->traits.packs_weights,
+                             .pads_with_zero_point = request->device->base->traits.pads_with_zero_point,
                              .multiplies_fp8 = request->device->base->traits.multiplies_fp8,
                              .scaled_type = values[INGOT_OPTION_INT8] ? ING_I8 : ING_F8E4M3,
                              .scales = values[INGOT_OPTION_INT8] || values[INGOT_OPTION_FP8]

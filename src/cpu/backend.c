@@ -13,7 +13,7 @@
 
 typedef struct cpu_device {
   ing_device base;
-  const ing_cpu_kernels *kernels;
+  ing_cpu_kernels kernels;
   int threads;
 } cpu_device;
 
@@ -64,7 +64,7 @@ static ing_status open_device(const ing_device_options *options, ing_device **ou
     return ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "cannot run on %d threads", options->threads),
                            "ask for 1 to %d, or for 0 to use every core", MAX_THREADS);
   }
-  const ing_cpu_kernels *kernels = NULL;
+  ing_cpu_kernels kernels;
   ING_TRY(ing_cpu_choose_kernels(options->target, &kernels));
   cpu_device *device = ing_calloc(1, sizeof *device);
   if (!device) {
@@ -76,12 +76,12 @@ static ing_status open_device(const ing_device_options *options, ing_device **ou
                               .is_host = true,
                               .can_run = true,
                               .memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE),
-                              .traits = {.row_alignment = 4}};
+                              .traits = {.row_alignment = 4, .pads_with_zero_point = true, .rounds_operands = true}};
   // Two fused multiply-adds a cycle. A core draws about one cache line from memory in eight cycles, up to a point.
   const double hertz = estimate_hertz();
-  device->base.peak_flops = hertz * 4 * kernels->lanes * device->threads;
+  device->base.peak_flops = hertz * 4 * kernels.lanes * device->threads;
   device->base.peak_bytes_per_second = hertz * 8 * (double)ing_cpu_min(device->threads, 8);
-  snprintf(device->base.name, sizeof device->base.name, "CPU (%s)", kernels->name);
+  snprintf(device->base.name, sizeof device->base.name, "CPU (%s)", kernels.name);
   *out_device = &device->base;
   return ING_OK;
 }
@@ -90,9 +90,9 @@ static void close_device(ing_device *device) { ing_free(device); }
 
 static ing_cpu_step plan_step(ing_cpu_planner *planner, const ing_task *task) {
   // The most specialised come first.
-  static ing_cpu_plan *const planners[] = {ing_cpu_plan_slide,     ing_cpu_plan_winograd, ing_cpu_plan_product,
-                                           ing_cpu_plan_pool,      ing_cpu_plan_map,      ing_cpu_plan_rows,
-                                           ing_cpu_plan_attention, ing_cpu_plan_lines};
+  static ing_cpu_plan *const planners[] = {ing_cpu_plan_byte_slide, ing_cpu_plan_slide,     ing_cpu_plan_winograd,
+                                           ing_cpu_plan_product,    ing_cpu_plan_pool,      ing_cpu_plan_map,
+                                           ing_cpu_plan_rows,       ing_cpu_plan_attention, ing_cpu_plan_lines};
   for (int i = 0; i < ING_COUNT_OF(planners); i++) {
     const ing_cpu_step step = planners[i](planner, task);
     if (step.task_count > 0) {
@@ -106,7 +106,7 @@ static ing_program *compile(ing_device *device, ing_schedule *schedule, const in
   ing_arena *arena = schedule->graph->arena;
   ing_cpu_planner planner = {.arena = arena,
                              .schedule = schedule,
-                             .kernels = ((cpu_device *)device)->kernels,
+                             .kernels = &((cpu_device *)device)->kernels,
                              .threads = ((cpu_device *)device)->threads,
                              // Each task may add one scratch buffer.
                              .constants = ING_NEW(arena, const char *, schedule->buffers.count + schedule->tasks.count),

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "cpu/narrow.h"
+
 int ing_cpu_find_sweeps(const ing_cpu_binder *binder, const ing_task *task, const ing_cpu_view *x,
                         ing_cpu_sweep *sweeps) {
   const ing_window *window = &task->window;
@@ -21,6 +23,15 @@ int ing_cpu_find_sweeps(const ing_cpu_binder *binder, const ing_task *task, cons
 
 ing_cpu_boxes ing_cpu_describe_rows(int64_t rows, int64_t pitch, int64_t depth, int64_t depth_stride, ing_dtype dtype) {
   return (ing_cpu_boxes){1, {{rows, rows, 1, 1, 1, 0, pitch}}, depth, depth_stride, dtype, ing_compute_type(dtype)};
+}
+
+void ing_cpu_narrow_boxes(ing_cpu_boxes *boxes, const ing_cpu_multiplier *multiplier, int32_t pad_value) {
+  const uint32_t value = (uint32_t)(pad_value + multiplier->offset);
+  boxes->multiplier = multiplier;
+  boxes->computed = multiplier->rows;
+  boxes->padding = ing_dtype_size(multiplier->rows) == 1 ? (value & 0xff) * 0x01010101 : (value & 0xffff) * 0x00010001;
+  // The column terms count every tap.
+  boxes->skips_taps = pad_value == 0 && multiplier->offset == 0 && !multiplier->join_segments;
 }
 
 static bool needs_copy(const ing_cpu_boxes *boxes) {
@@ -65,7 +76,8 @@ static void list_segments(ing_arena *arena, ing_cpu_boxes *boxes) {
 void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t most_rows) {
   const ing_cpu_sweep *sweeps = boxes->sweeps;
   const int64_t step = (int64_t)ing_dtype_size(boxes->computed);
-  boxes->size = ing_cpu_max(step, 4);
+  const ing_cpu_multiplier *multiplier = boxes->multiplier;
+  boxes->size = multiplier ? step * 4 / (int64_t)ing_dtype_size(multiplier->weights) : step;
   boxes->elements = ing_cpu_ceil_div(boxes->depth * step, boxes->size);
   boxes->inner_rows = 1;
   for (boxes->cut = boxes->rank - 1; boxes->cut > 0 && boxes->inner_rows * sweeps[boxes->cut].outputs <= most_rows;) {
@@ -73,9 +85,8 @@ void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t mos
   }
   boxes->length = ing_cpu_even_part(sweeps[boxes->cut].outputs, most_rows / boxes->inner_rows);
   boxes->count = boxes->boxes_along = ing_cpu_ceil_div(sweeps[boxes->cut].outputs, boxes->length);
-  boxes->copy = needs_copy(boxes) ? ing_cpu_find_copy(binder->kernels, boxes->computed, boxes->stored) : NULL;
-  if (boxes->copy && step == 1 && boxes->elements == 1 && sweeps[boxes->rank - 1].distance == 1) {
-    boxes->copy = binder->kernels->join_planes;
+  if (needs_copy(boxes)) {
+    boxes->copy = multiplier ? multiplier->convert : ing_cpu_find_copy(binder->kernels, boxes->computed, boxes->stored);
   }
 
   int64_t extents[ING_MAX_RANK], strides[ING_MAX_RANK], bytes = boxes->elements * boxes->size;
@@ -94,6 +105,16 @@ void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t mos
   list_segments(binder->arena, boxes);
 }
 
+static void pad(const ing_cpu_boxes *boxes, char *out, int64_t bytes) {
+  if (boxes->padding == (boxes->padding & 0xff) * 0x01010101) {
+    memset(out, (uint8_t)boxes->padding, (size_t)bytes);
+    return;
+  }
+  for (int64_t at = 0; at < bytes; at += 4) {
+    memcpy(out + at, &boxes->padding, 4);
+  }
+}
+
 static void copy_box(const ing_cpu_boxes *boxes, const ing_cpu_box *box, int axis, const int64_t *starts,
                      const char *input, char *out) {
   const ing_cpu_sweep *sweep = &boxes->sweeps[axis];
@@ -101,8 +122,8 @@ static void copy_box(const ing_cpu_boxes *boxes, const ing_cpu_box *box, int axi
   const int64_t end = boxes->copy_extents[axis] - (sweep->taps - box->end_tap[axis]) * sweep->dilation;
   const int64_t low = ing_cpu_clamp(-starts[axis], first, end);
   const int64_t high = ing_cpu_clamp(sweep->inputs - starts[axis], low, end);
-  memset(out + first * distance, 0, (size_t)((low - first) * distance));
-  memset(out + high * distance, 0, (size_t)((end - high) * distance));
+  pad(boxes, out + first * distance, (low - first) * distance);
+  pad(boxes, out + high * distance, (end - high) * distance);
   input += (starts[axis] + low) * sweep->distance;
   out += low * distance;
   if (axis < boxes->rank - 1) {

@@ -28,7 +28,9 @@ typedef struct ing_cpu_boxes {
   int rank;
   ing_cpu_sweep sweeps[ING_MAX_RANK];
   int64_t depth, depth_stride;
-  ing_dtype stored, computed;  // if the latter is of 8 bits, the kernel takes four at once, as one element
+  ing_dtype stored, computed;
+  const ing_cpu_multiplier *multiplier;  // if not NULL, it says how many depths the kernel takes as one element
+  uint32_t padding;                      // four bytes of it, as the kernel sees them
 
   // The rest is set by ing_cpu_cut_boxes. A box has one position on the axes before `cut`, and all on those after it.
   int cut;
@@ -43,6 +45,8 @@ typedef struct ing_cpu_boxes {
 } ing_cpu_boxes;
 
 ing_cpu_boxes ing_cpu_describe_rows(int64_t rows, int64_t pitch, int64_t depth, int64_t depth_stride, ing_dtype dtype);
+// `pad_value` is as the input would store it.
+void ing_cpu_narrow_boxes(ing_cpu_boxes *boxes, const ing_cpu_multiplier *multiplier, int32_t pad_value);
 void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t most_rows);
 
 typedef struct ing_cpu_box {

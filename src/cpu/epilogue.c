@@ -1,42 +1,16 @@
 // Recognises the epilogues that kernels can do by themselves.
 #include "cpu/epilogue.h"
 
-#include <math.h>
+#include "cpu/patterns.h"
 
 #define LARGEST_LINEAR_FORM 16
-#define LARGEST_FACTOR 1e9F  // of a requantizer: four such multiplied together are still finite
-#define MOST_LISTED_COLUMNS (1 << 20)
-
-// If x is `op` of a number and something else, returns that other operand and sets the number.
-static const ing_expr *beside_number(const ing_expr *x, ing_expr_op op, float *out_number) {
-  for (int k = 0; x && x->op == op && k < 2; k++) {
-    if (x->args[k]->op == ING_X_CONST && !isnan(x->args[k]->constant.f)) {
-      *out_number = (float)x->args[k]->constant.f;
-      return x->args[1 - k];
-    }
-  }
-  return NULL;
-}
-
-// Returns what lies inside a minimum and a maximum with numbers, either of which may be missing.
-static const ing_expr *peel_clamp(const ing_expr *x, float *out_low, float *out_high) {
-  *out_low = -INFINITY;
-  *out_high = INFINITY;
-  const ing_expr *inner = beside_number(x, ING_X_MAX, out_low);
-  const ing_expr *innermost = beside_number(inner ? inner : x, ING_X_MIN, out_high);
-  if (inner) {
-    *out_high = fmaxf(*out_high, *out_low);
-    return innermost ? innermost : inner;
-  }
-  inner = beside_number(innermost, ING_X_MAX, out_low);
-  return inner ? inner : innermost ? innermost : x;
-}
 
 static const ing_expr *peel_hard_swish(const ing_expr *x, float *out_slope) {
   for (int k = 0; x->op == ING_X_MUL && k < 2; k++) {
     float low = 0, high = 0, shift = 0;
-    const ing_expr *scaled = beside_number(peel_clamp(x->args[k], &low, &high), ING_X_ADD, &shift);
-    if (low == 0 && high == 1 && shift == 0.5F && beside_number(scaled, ING_X_MUL, out_slope) == x->args[1 - k]) {
+    const ing_expr *scaled = ing_cpu_beside_number(ing_cpu_peel_clamp(x->args[k], &low, &high), ING_X_ADD, &shift);
+    if (low == 0 && high == 1 && shift == 0.5F &&
+        ing_cpu_beside_number(scaled, ING_X_MUL, out_slope) == x->args[1 - k]) {
       return x->args[1 - k];
     }
   }
@@ -45,7 +19,7 @@ static const ing_expr *peel_hard_swish(const ing_expr *x, float *out_slope) {
 
 static const ing_expr *peel_activation(const ing_expr *x, ing_cpu_output *pattern) {
   if (x->op == ING_X_SELECT && x->args[0]->op == ING_X_LT && x->args[0]->args[0] == x->args[2] &&
-      ing_x_is(x->args[0]->args[1], 0) && beside_number(x->args[1], ING_X_MUL, &pattern->slope) == x->args[2]) {
+      ing_x_is(x->args[0]->args[1], 0) && ing_cpu_beside_number(x->args[1], ING_X_MUL, &pattern->slope) == x->args[2]) {
     pattern->activation = ING_CPU_LEAKY;
     return x->args[2];
   }
@@ -68,37 +42,6 @@ typedef struct linear_form {
   int results;
 } linear_form;
 
-static linear_form start_form(ing_cpu_planner *planner, const ing_task *task, ing_cpu_epilogue_plan *plan) {
-  const ing_dim cols = task->space.dims[task->space.rank - 1];
-  const bool is_listable = ing_dim_is_const(cols) && ing_dim_value(cols) <= MOST_LISTED_COLUMNS;
-  return (linear_form){planner, task, plan, is_listable ? ing_dim_value(cols) : 0};
-}
-
-// The values of x by column, if it is an ING_F32 or ING_I32 constant that varies along nothing else; or NULL.
-static void *read_constant(const linear_form *form, const ing_expr *x) {
-  ing_cpu_view view;
-  const int last = form->task->space.rank - 1;
-  const bool is_stored = x->op == ING_X_ARG &&
-                         ing_cpu_view_constant(form->planner, &form->task->reads.items[x->slot], last, &view) &&
-                         ing_cpu_product(view.shape, last) == 1;
-  if (form->cols == 0 || (!is_stored && x->op != ING_X_CONST)) {
-    return NULL;
-  }
-  union {
-    float f32;
-    int32_t i32;
-  } number = {.i32 = (int32_t)x->constant.i};
-  if (x->dtype == ING_F32) {
-    number.f32 = (float)x->constant.f;
-  }
-  void *values = ING_NEW(form->planner->arena, float, form->cols);
-  const ing_cpu_block from = is_stored ? (ing_cpu_block){(char *)view.constant + view.offset, 0, view.strides[last]}
-                                       : (ing_cpu_block){(char *)&number};
-  ing_cpu_copy(ing_cpu_plain_copy(x->dtype, is_stored ? view.dtype : x->dtype), (ing_cpu_block){values, 0, 4}, from, 1,
-               form->cols);
-  return values;
-}
-
 // Adds x * factor to the form. No factor means 1.
 static bool add_term(linear_form *form, const ing_expr *x, float *factor) {
   if (x->op == ING_X_RESULT) {
@@ -109,12 +52,12 @@ static bool add_term(linear_form *form, const ing_expr *x, float *factor) {
     return add_term(form, x->args[0], factor) && add_term(form, x->args[1], factor);
   }
   for (int k = 0; x->op == ING_X_MUL && !factor && k < 2; k++) {
-    float *values = read_constant(form, x->args[k]);
+    float *values = ing_cpu_read_columns(form->planner, form->task, x->args[k]);
     if (values) {
       return add_term(form, x->args[1 - k], values);
     }
   }
-  float *values = read_constant(form, x);
+  float *values = ing_cpu_read_columns(form->planner, form->task, x);
   for (int64_t col = 0; values && col < form->cols; col++) {
     values[col] = values[col] * (factor ? factor[col] : 1) + (form->bias ? form->bias[col] : 0);
   }
@@ -136,9 +79,9 @@ static bool match_usual(ing_cpu_planner *planner, const ing_task *task, ing_cpu_
     return false;
   }
   const ing_expr *clamped = peel_activation(write->value, &plan->pattern);
-  const ing_expr *x = peel_clamp(clamped, &plan->pattern.low, &plan->pattern.high);
+  const ing_expr *x = ing_cpu_peel_clamp(clamped, &plan->pattern.low, &plan->pattern.high);
   plan->pattern.clamps = x != clamped;
-  linear_form form = start_form(planner, task, plan);
+  linear_form form = {planner, task, plan, ing_cpu_listed_columns(task)};
   if (x->size > LARGEST_LINEAR_FORM || !add_term(&form, x, NULL) || form.results != 1) {
     return false;
   }
@@ -147,141 +90,10 @@ static bool match_usual(ing_cpu_planner *planner, const ing_task *task, ing_cpu_
   return true;
 }
 
-// From here on, a function that peels returns NULL if x is NULL or has another form.
-static const ing_expr *peel(const ing_expr *x, ing_expr_op op) { return x && x->op == op ? x->args[0] : NULL; }
-
-static const ing_expr *peel_cast(const ing_expr *x, ing_dtype target, ing_dtype source) {
-  return peel(x, ING_X_CAST) && x->target == target && x->args[0]->dtype == source ? x->args[0] : NULL;
-}
-
-static const ing_expr *peel_number(const ing_expr *x, ing_expr_op op, float *out_number) {
-  const ing_expr *inner = beside_number(x, op, out_number);
-  return fabsf(*out_number) < LARGEST_FACTOR ? inner : NULL;
-}
-
-static const ing_expr *peel_grid(const ing_expr *x, ing_cpu_grid *grid) {
-  x = peel_number(x, ING_X_MUL, &grid->step);
-  x = x ? peel(peel_clamp(x, &grid->low, &grid->high), ING_X_ROUND) : NULL;
-  return -LARGEST_FACTOR < grid->low && grid->low <= grid->high && grid->high < LARGEST_FACTOR ? x : NULL;
-}
-
-static bool read_term(const linear_form *form, const ing_expr *x, ing_cpu_term *out_term) {
-  const char *values = read_constant(form, x);
-  const ing_access *read = x->op == ING_X_ARG ? &form->task->reads.items[x->slot] : NULL;
-  const bool is_read = !values && read && read->dtype == x->dtype;
-  *out_term = (ing_cpu_term){values, is_read ? x : NULL};
-  return values || is_read;
-}
-
-// Returns x itself if it does not apply `op` to a term.
-static const ing_expr *peel_term(const linear_form *form, const ing_expr *x, ing_expr_op op, ing_cpu_term *out_term) {
-  for (int k = 1; x && x->op == op && k >= (op == ING_X_SUB); k--) {
-    if (read_term(form, x->args[k], out_term)) {
-      return x->args[1 - k];
-    }
-  }
-  return x;
-}
-
-static bool is_moderate(const linear_form *form, ing_cpu_term term) {
-  for (int64_t col = 0; term.values && col < form->cols; col++) {
-    if (!(fabsf(((const float *)term.values)[col]) < LARGEST_FACTOR)) {
-      return false;
-    }
-  }
-  return !term.read;
-}
-
-// Of two addends, the outer one is the residual.
-static const ing_expr *peel_dequantizing(const linear_form *form, const ing_expr *x, ing_cpu_requantizer *how) {
-  *how = (ing_cpu_requantizer){ING_CPU_DEQUANTIZES, .ends_in_gelu = x->op == ING_X_GELU, .dtype = ING_F32};
-  x = how->ends_in_gelu ? x->args[0] : x;
-  for (int k = 0; x->op == ING_X_ADD && k < 2; k++) {
-    const ing_expr *addend = x->args[k];
-    if (x->args[1 - k]->op == ING_X_ADD && addend->op == ING_X_ARG &&
-        form->task->reads.items[addend->slot].dtype == ING_F32) {
-      form->plan->residual = addend;
-      return x->args[1 - k];
-    }
-  }
-  return x;
-}
-
-static const ing_expr *peel_saturation(const ing_expr *x, ing_cpu_requantizer *how) {
-  float zero = 0;
-  x = peel_cast(x, how->dtype, ING_F32);
-  x = x && x->op == ING_X_ADD ? peel_number(x, ING_X_ADD, &zero) : x;
-  if (fabsf(zero) > UINT8_MAX || zero != rintf(zero)) {
-    return NULL;
-  }
-  how->zero = (int32_t)zero;
-  how->last.low = (how->dtype == ING_I8 ? INT8_MIN : 0) - zero;
-  how->last.high = how->last.low + UINT8_MAX;
-  return peel(x, ING_X_ROUND);
-}
-
-static bool match_residual(const linear_form *form, const ing_expr *x, ing_cpu_requantizer *how) {
-  x = peel_cast(peel_number(x, ING_X_MUL, &how->factor), ING_F32, ING_I32);
-  if (peel(x, ING_X_SUB) && x->args[1]->op == ING_X_CONST &&
-      ing_cpu_clamp(x->args[1]->constant.i, INT8_MIN, UINT8_MAX) == x->args[1]->constant.i) {
-    how->residual_zero = (int32_t)x->args[1]->constant.i;
-    x = x->args[0];
-  }
-  if (!x || x->op != ING_X_ARG) {
-    return false;
-  }
-  const ing_dtype dtype = form->task->reads.items[x->slot].dtype;
-  if (dtype != ING_U8 && dtype != ING_I8) {
-    return false;
-  }
-  form->plan->residual = x;
-  how->has_signed_residual = dtype == ING_I8;
-  return true;
-}
-
-// Returns x itself if it has no middle.
-static const ing_expr *peel_middle(const linear_form *form, const ing_expr *x, ing_cpu_requantizer *how) {
-  for (int k = 0; x && (x->op == ING_X_ADD || x->op == ING_X_MUL) && k < 2; k++) {
-    const ing_expr *inner = peel_grid(x->args[k], &how->first), *other = x->args[1 - k];
-    if (inner && x->op == ING_X_ADD && match_residual(form, other, how)) {
-      how->middle = ING_CPU_ADDS_RESIDUAL;
-      return inner;
-    }
-    if (inner && x->op == ING_X_MUL &&
-        peel_number(peel_number(peel_grid(other, &how->gate), ING_X_ADD, &how->shift), ING_X_MUL, &how->factor) ==
-            x->args[k]) {
-      how->middle = ING_CPU_GATES;
-      return inner;
-    }
-  }
-  return x;
-}
-
-static const ing_cpu_requantizer *match_requantizer(const linear_form *form) {
-  const ing_write *write = &form->task->writes.items[0];
-  ing_cpu_requantizer how = {.dtype = write->to.dtype};
-  const bool gives_floats = how.dtype == ING_F32 && write->value->dtype == ING_F32;
-  if (form->task->writes.count != 1 || (!gives_floats && how.dtype != ING_U8 && how.dtype != ING_I8)) {
-    return NULL;
-  }
-  const ing_expr *x = gives_floats ? peel_grid(write->value, &how.last) : peel_saturation(write->value, &how);
-  x = gives_floats && !x ? peel_dequantizing(form, write->value, &how) : peel_middle(form, x, &how);
-  ing_cpu_epilogue_plan *plan = form->plan;
-  x = peel_term(form, peel_term(form, x, ING_X_ADD, &plan->biases), ING_X_MUL, &plan->scales);
-  x = peel_term(form, peel_cast(x, ING_F32, ING_I32), ING_X_SUB, &plan->offsets);
-  const bool is_safe =
-      how.middle == ING_CPU_DEQUANTIZES || (is_moderate(form, plan->scales) && is_moderate(form, plan->biases));
-  const bool matches = x && x->op == ING_X_RESULT && (plan->scales.values || plan->scales.read) && is_safe;
-  return matches ? ing_arena_copy(form->planner->arena, &how, 1, sizeof how) : NULL;
-}
-
 ing_cpu_epilogue_plan ing_cpu_plan_epilogue(ing_cpu_planner *planner, const ing_task *task, bool is_fused) {
   ing_cpu_epilogue_plan plan = {.code = ing_cpu_plan_code(planner, task)};
   plan.is_usual = is_fused && match_usual(planner, task, &plan);
-  if (!is_fused) {
-    const linear_form form = start_form(planner, task, &plan);
-    plan.requantizer = match_requantizer(&form);
-  }
+  plan.requantizer = is_fused ? NULL : ing_cpu_plan_requantizer(planner, task);
   return plan;
 }
 
@@ -315,18 +127,16 @@ static bool bind_usual(ing_cpu_binder *binder, const ing_cpu_epilogue_plan *plan
   return true;
 }
 
-static void bind_requantizer(ing_cpu_binder *binder, const ing_cpu_epilogue_plan *plan, const ing_cpu_axes *axes,
+static void bind_requantizer(ing_cpu_binder *binder, const ing_cpu_requantizer_plan *plan, const ing_cpu_axes *axes,
                              ing_cpu_epilogue *epilogue) {
-  const ing_task *task = plan->code->task;
-  ing_cpu_epilogue bound = {epilogue->vm, epilogue->size, .requantizer = plan->requantizer, .kernels = binder->kernels,
-                            .plan = plan};
-  const ing_expr *reads[] = {plan->residual, plan->offsets.read, plan->scales.read, plan->biases.read};
-  ing_cpu_matrix *matrices[] = {&bound.residual, &bound.offsets, &bound.scales, &bound.biases};
-  bool fits = plan->requantizer && axes->rank == 2 && bind_matrix(binder, &task->writes.items[0].to, axes, &bound.out);
-  for (int i = 0; fits && i < ING_COUNT_OF(reads); i++) {
-    fits = !reads[i] || bind_matrix(binder, &task->reads.items[reads[i]->slot], axes, matrices[i]);
+  ing_cpu_epilogue bound = {epilogue->vm, epilogue->size, .requantizer = plan, .kernels = binder->kernels};
+  bool fits = plan && axes->rank == 2 && bind_matrix(binder, plan->out, axes, &bound.out) &&
+              (!plan->second || bind_matrix(binder, plan->second, axes, &bound.second)) &&
+              (!plan->residual || bind_matrix(binder, plan->residual, axes, &bound.residual));
+  for (int term = 0; fits && term < ING_CPU_TERMS; term++) {
+    fits = !plan->terms[term].read || bind_matrix(binder, plan->terms[term].read, axes, &bound.terms[term]);
   }
-  if (fits && bound.offsets.pitch == 0 && bound.scales.pitch == 0 && bound.biases.pitch == 0) {
+  if (fits) {
     *epilogue = bound;
   }
 }
@@ -364,7 +174,7 @@ ing_cpu_epilogue ing_cpu_bind_epilogue(ing_cpu_binder *binder, const ing_cpu_epi
     epilogue.vm = ing_cpu_bind_vm(binder, plan->code, &axes, (ing_cpu_vm_options){.result_form = ING_CPU_FULL});
     epilogue.out = find_matrix(binder, space, &plan->code->task->writes.items[0].to);
     epilogue.residual = ing_cpu_find_read_matrix(binder, plan->code->task);
-    bind_requantizer(binder, plan, &axes, &epilogue);
+    bind_requantizer(binder, plan->requantizer, &axes, &epilogue);
   }
   return epilogue;
 }
@@ -388,20 +198,30 @@ ing_cpu_output ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_c
   return out;
 }
 
-static const void *find_term(const ing_cpu_worker *worker, ing_cpu_term term, ing_cpu_matrix read, int64_t col) {
-  return term.values ? term.values + col * 4 : element_of(worker, read, 0, col);
+static const void *find_term(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, int term, int64_t col) {
+  const char *values = epilogue->requantizer->terms[term].values;
+  return values ? values + col * 4 : element_of(worker, epilogue->terms[term], 0, col);
+}
+
+static ing_cpu_block find_block(const ing_cpu_worker *worker, ing_cpu_matrix matrix, ing_cpu_region region) {
+  return (ing_cpu_block){element_of(worker, matrix, region.row, region.col), matrix.pitch,
+                         matrix.view ? matrix.view->size : 0};
 }
 
 ing_cpu_requantizing ing_cpu_start_requantizing(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker,
                                                 ing_cpu_region region) {
-  return (ing_cpu_requantizing){epilogue->requantizer,
-                                element_of(worker, epilogue->out, region.row, region.col),
-                                element_of(worker, epilogue->residual, region.row, region.col),
-                                epilogue->out.pitch,
-                                epilogue->residual.pitch,
-                                find_term(worker, epilogue->plan->offsets, epilogue->offsets, region.col),
-                                find_term(worker, epilogue->plan->scales, epilogue->scales, region.col),
-                                find_term(worker, epilogue->plan->biases, epilogue->biases, region.col)};
+  if (!epilogue->requantizer) {
+    return (ing_cpu_requantizing){0};
+  }
+  return (ing_cpu_requantizing){&epilogue->requantizer->how,
+                                find_block(worker, epilogue->out, region),
+                                find_block(worker, epilogue->second, region),
+                                find_block(worker, epilogue->residual, region),
+                                find_term(epilogue, worker, ING_CPU_OFFSETS, region.col),
+                                find_term(epilogue, worker, ING_CPU_SCALES, region.col),
+                                find_term(epilogue, worker, ING_CPU_BIASES, region.col),
+                                find_term(epilogue, worker, ING_CPU_SHIFT_TERMS, region.col),
+                                find_term(epilogue, worker, ING_CPU_STRETCH_TERMS, region.col)};
 }
 
 void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, ing_cpu_region region,

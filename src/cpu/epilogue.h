@@ -2,22 +2,15 @@
 // leaves the sums in scratch memory and a vector program takes them from there.
 #pragma once
 
+#include "cpu/requantizer.h"
 #include "cpu/vm.h"
-
-// One of a requantizer's terms, which go by column. Both are NULL if it has no such term.
-typedef struct ing_cpu_term {
-  const char *values;
-  const ing_expr *read;  // where they are not known before the run
-} ing_cpu_term;
 
 typedef struct ing_cpu_epilogue_plan {
   const ing_cpu_code *code;
   bool is_usual;           // it is one write of activation(clamp(sum * scale + bias + addends))
   ing_cpu_output pattern;  // has the clamp, the activation, and the scale and the bias if they are constants
   int addend_count, addends[2];
-  const ing_cpu_requantizer *requantizer;  // or NULL
-  const ing_expr *residual;                // the read that it adds, or NULL
-  ing_cpu_term offsets, scales, biases;
+  const ing_cpu_requantizer_plan *requantizer;  // or NULL
 } ing_cpu_epilogue_plan;
 
 // `is_fused` says that the kernel gives ING_F32 sums and can do the usual epilogues.
@@ -36,11 +29,10 @@ typedef struct ing_cpu_epilogue {
   const ing_cpu_vm *vm;  // NULL if the kernel does it all
   int64_t size;          // of a sum
   ing_cpu_output pattern;
-  ing_cpu_matrix out, bias, residual;      // with a program, the first and the last are only for fetching
-  const ing_cpu_requantizer *requantizer;  // if not NULL, it stands in for the program, and uses those two
+  ing_cpu_matrix out, bias, residual;           // with a program, the first and the last are only for fetching
+  const ing_cpu_requantizer_plan *requantizer;  // if not NULL, it stands in for the program, and uses those two
   const ing_cpu_kernels *kernels;
-  const ing_cpu_epilogue_plan *plan;
-  ing_cpu_matrix offsets, scales, biases;  // the terms that are read
+  ing_cpu_matrix second, terms[ING_CPU_TERMS];  // its second output, and the terms that it reads
 } ing_cpu_epilogue;
 
 // Rows count through all the task's axes but the last.
@@ -53,6 +45,7 @@ ing_cpu_output ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_c
 void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, ing_cpu_region region,
                           ing_cpu_fetcher *fetcher);
 
+// All NULL where there is no requantizer.
 ing_cpu_requantizing ing_cpu_start_requantizing(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker,
                                                 ing_cpu_region region);
 
@@ -61,7 +54,7 @@ static inline void ing_cpu_close_output(const ing_cpu_epilogue *epilogue, ing_cp
                                         const ing_cpu_output *out, ing_cpu_region region) {
   if (epilogue->requantizer) {
     const ing_cpu_requantizing job = ing_cpu_start_requantizing(epilogue, worker, region);
-    epilogue->kernels->requantize(&job, out->data, out->pitch, 0, region.rows, region.cols);
+    epilogue->kernels->narrow->requantize(&job, (ing_cpu_block){out->data, out->pitch}, region.rows, region.cols);
   } else if (epilogue->vm) {
     ing_cpu_run_region(epilogue->vm, worker, region, (ing_cpu_block){out->data, out->pitch, epilogue->size});
   }

@@ -66,39 +66,11 @@ typedef struct ing_cpu_output {
   ing_cpu_activation activation;
 } ing_cpu_output;
 
-// Rounds, clamps, and multiplies by the step.
-typedef struct ing_cpu_grid {
-  float low, high, step;
-} ing_cpu_grid;
-
-typedef enum ing_cpu_middle {
-  ING_CPU_NO_MIDDLE,
-  ING_CPU_ADDS_RESIDUAL,  // x = first(x) + (residual - residual_zero) * factor
-  ING_CPU_GATES,          // x = first(x), then x *= gate(x * factor + shift): a quantised hard swish
-  ING_CPU_DEQUANTIZES,    // stores x, plus a residual of ING_F32 if there is one; any numbers will do
-} ing_cpu_middle;
-
-// The usual endings of a quantised layer. They start from x = (sum - offset) * scale + bias, and store last(x) as
-// ING_F32, or else round(x) + zero as saturated bytes. Where x is rounded, the numbers are too small for it to
-// overflow.
-typedef struct ing_cpu_requantizer {
-  ing_cpu_middle middle;
-  ing_cpu_grid first, gate, last;  // for bytes, the last has the type's range less the zero
-  float factor, shift;
-  int32_t zero, residual_zero;
-  bool has_signed_residual, ends_in_gelu;
-  ing_dtype dtype;
-} ing_cpu_requantizer;
-
-// A requantizer at work on a part of an output.
-typedef struct ing_cpu_requantizing {
-  const ing_cpu_requantizer *how;
-  char *data;
-  const char *residual;
-  int64_t pitch, residual_pitch;
-  const int32_t *offsets;  // these go by column; only the scales are never NULL
-  const float *scales, *biases;
-} ing_cpu_requantizing;
+// These are in cpu/narrow.h.
+typedef struct ing_cpu_multiplier ing_cpu_multiplier;
+typedef struct ing_cpu_requantizer ing_cpu_requantizer;
+typedef struct ing_cpu_requantizing ing_cpu_requantizing;
+typedef struct ing_cpu_narrow_kernels ing_cpu_narrow_kernels;
 
 // What a product in pairs (see cpu/pairs.h) adds to a row's sums, and then multiplies them by.
 typedef struct ing_cpu_row_terms {
@@ -121,10 +93,10 @@ typedef struct ing_cpu_gemm {
   int64_t upcoming_bytes;
   ing_cpu_fetcher *fetcher;
   ing_cpu_output out;
-  // For a product in pairs, or of quads. The scales are NULL unless this call ends the sums.
+  // For a product in pairs, or of bytes. The scales are NULL unless this call ends the sums.
   const ing_cpu_row_terms *row_terms;
   const float *col_terms, *col_scales;
-  const ing_cpu_requantizing *requantizing;  // for quads: if not NULL, it takes the sums instead of `out`
+  const ing_cpu_requantizing *requantizing;  // for bytes: if not NULL, it takes the sums instead of `out`
 } ing_cpu_gemm;
 typedef void ing_cpu_gemm_kernel(const ing_cpu_gemm *gemm);
 
@@ -166,8 +138,18 @@ typedef struct ing_cpu_winograd_output {
   ing_cpu_output out;
 } ing_cpu_winograd_output;
 
+// Instructions that some processors add to their instruction set.
+enum {
+  ING_CPU_DOT = 1 << 0,  // products of four bytes: VNNI, or Arm's SDOT
+  ING_CPU_BF16 = 1 << 1,
+  ING_CPU_BYTE_PERMUTES = 1 << 2,  // VBMI
+  ING_CPU_TILES = 1 << 3,          // AMX
+};
+
 typedef struct ing_cpu_kernels {
   const char *name;
+  unsigned extensions;  // those that may be used
+  const ing_cpu_narrow_kernels *narrow;
   int lanes;                // of 32 bits, in a vector
   int panel_vectors;        // the width of the widest panel
   const int *tile_heights;  // the rows that a product does at once, by its panel's width in vectors
@@ -200,7 +182,7 @@ typedef struct ing_cpu_kernels {
   // `others`.
   bool (*overlaps)(const float *others, int64_t pitch, int64_t count, const float *box, float limit);
 
-  // For a compute type; or for rows of ING_U8 or ING_I8 and weights in quads, where it may return NULL.
+  // For a compute type.
   ing_cpu_gemm_kernel *(*find_gemm)(ing_dtype dtype);
   // Of ING_F32. The first has its lanes along the depth: b holds at most ING_CPU_DOT_COLUMNS columns, `b_pitch` apart.
   // The second takes one segment, and any number of columns of b where they lie, in rows `b_pitch` apart.
@@ -211,11 +193,6 @@ typedef struct ing_cpu_kernels {
                        float *scales);
   void (*pair_rows)(const ing_cpu_gemm *from, const float *factors, ing_cpu_block to, ing_cpu_row_terms *terms);
   ing_cpu_gemm_kernel *paired_gemm;
-  // The sums are those of the job's rows from `row` on.
-  void (*requantize)(const ing_cpu_requantizing *job, char *sums, int64_t pitch, int64_t row, int64_t rows,
-                     int64_t cols);
-  // Makes a quad of each row of at most four bytes, whose columns are planes. The spare bytes become 0.
-  ing_cpu_op *join_planes;
   void (*slide)(const ing_cpu_slide *slide);
   // For tiles of m by m outputs. `taps` holds nine matrices of `bytes` each, and `points` receives one for each point.
   void (*winograd_weights)(int m, const char *taps, int64_t bytes, char *points);
@@ -228,7 +205,11 @@ typedef struct ing_cpu_kernels {
 extern const ing_cpu_kernels ing_cpu_kernels_portable, ing_cpu_kernels_avx2, ing_cpu_kernels_avx512;
 
 // The best kernels that this processor can run, or those that `name` asks for.
-ing_status ing_cpu_choose_kernels(const char *name, const ing_cpu_kernels **out_kernels);
+ing_status ing_cpu_choose_kernels(const char *name, ing_cpu_kernels *out_kernels);
+
+// Asks the system to let this process use AMX. From then on, a stack for signals needs room for the tiles, so this
+// waits until a model wants them. It fails if the process already has a stack that is too small.
+bool ing_cpu_claim_tiles(void);
 
 // Whether this processor can add vectors while all its multipliers are busy.
 bool ing_cpu_has_spare_adders(void);

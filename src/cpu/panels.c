@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "cpu/narrow_panels.h"
+
 ing_cpu_weights ing_cpu_describe_weights(const ing_task *task, const ing_cpu_view *view) {
   const int last = view->rank - 1;
   ing_cpu_weights weights;
@@ -35,8 +37,8 @@ ing_cpu_panels ing_cpu_lay_out_panels(const ing_cpu_kernels *kernels, ing_dtype 
 
 ing_cpu_panels ing_cpu_lay_out_narrow_panels(const ing_cpu_kernels *kernels, ing_dtype dtype, int64_t rows,
                                              int64_t cols, int64_t widest) {
-  ing_cpu_panels panels = {dtype, dtype == ING_I8 ? 4 : (int64_t)ing_dtype_size(dtype), kernels->lanes, rows, cols};
-  rows += dtype == ING_I8;
+  ing_cpu_panels panels = {dtype, (int64_t)ing_dtype_size(dtype), kernels->lanes, rows, cols};
+
   const int64_t vectors = ing_cpu_ceil_div(cols, panels.lanes);
   panels.width = ing_cpu_even_part(ing_cpu_max(vectors, 1), widest) * panels.lanes;
   panels.count = ing_cpu_ceil_div(cols, panels.width);
@@ -52,35 +54,21 @@ ing_cpu_panels ing_cpu_lay_out_columns(const ing_cpu_kernels *kernels, int64_t r
   return panels;
 }
 
-static void pack_quads(const ing_cpu_weights *weights, const char *from, int64_t cols, int64_t pitch, char *out,
-                       uint32_t *terms) {
-  for (int64_t k = 0; k < weights->depth; k++) {
-    char *to = out + k / 4 * pitch + k % 4;
-    for (int64_t col = 0; col < cols; col++) {
-      const int8_t weight = (int8_t)from[k * weights->depth_stride + col * weights->col_stride];
-      to[col * 4] = (char)weight;
-      terms[col] -= (uint32_t)(128 * weight);
-    }
-  }
-}
-
 void ing_cpu_pack_panel(const ing_cpu_kernels *kernels, const ing_cpu_weights *weights, const ing_cpu_panels *panels,
                         const char *matrix, int64_t panel, char *out) {
   const int64_t cols = ing_cpu_panel_cols(panels, panel), pitch = ing_cpu_panel_pitch(panels, panel);
-  const bool has_quads = panels->dtype == ING_I8;
-  if (has_quads || cols * panels->size < pitch) {
-    memset(out, 0, (size_t)((panels->rows + has_quads) * pitch));
+  if (panels->multiplier) {
+    ing_cpu_pack_for_multiplier(weights, panels, matrix + panel * panels->width * weights->col_stride, panel, out);
+    return;
+  }
+  if (cols * panels->size < pitch) {
+    memset(out, 0, (size_t)(panels->rows * pitch));
   }
   ing_cpu_op *copy = ing_cpu_find_copy(kernels, panels->dtype, weights->dtype);
   const int64_t taps = ing_cpu_product(weights->tap_extents, weights->tap_rank);
   for (int64_t tap = 0; tap < taps; tap++) {
     const int64_t offset = panel * panels->width * weights->col_stride +
                            ing_cpu_offset(tap, weights->tap_extents, weights->tap_strides, weights->tap_rank);
-    if (has_quads) {
-      pack_quads(weights, matrix + offset, cols, pitch, out + tap * (panels->rows / taps) * pitch,
-                 (uint32_t *)(out + panels->rows * pitch));
-      continue;
-    }
     ing_cpu_copy(copy,
                  (ing_cpu_block){out + tap * weights->depth * pitch, pitch,
                                  (panels->is_by_column ? panels->rows : 1) * panels->size},
@@ -90,7 +78,7 @@ void ing_cpu_pack_panel(const ing_cpu_kernels *kernels, const ing_cpu_weights *w
 }
 
 void **ing_cpu_packed_slot(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
-                           int way) {
+                           intptr_t way) {
   struct {
     int64_t buffer, offset, way;
     ing_cpu_weights weights;
@@ -101,7 +89,7 @@ void **ing_cpu_packed_slot(ing_cpu_planner *planner, const ing_cpu_view *view, c
 
 const char *ing_cpu_pack_constant(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
                                   const ing_cpu_panels *panels) {
-  void **slot = ing_cpu_packed_slot(planner, view, weights, panels->is_by_column ? -2 : panels->dtype == ING_I8);
+  void **slot = ing_cpu_packed_slot(planner, view, weights, panels->is_by_column ? -2 : (intptr_t)panels->multiplier);
   if (*slot) {
     return *slot;
   }

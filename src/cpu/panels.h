@@ -17,14 +17,13 @@ typedef struct ing_cpu_weights {
 ing_cpu_weights ing_cpu_describe_weights(const ing_task *task, const ing_cpu_view *view);
 
 typedef struct ing_cpu_panels {
-  // A compute type; or ING_I8, for quads: each 32-bit element holds four depths, and an extra row at the end of each
-  // panel holds -128 times the sums of its columns.
-  ing_dtype dtype;
+  ing_dtype dtype;  // a compute type
   int64_t size, lanes;
   int64_t rows, cols;
   int64_t width, count;  // only the last panel may be narrower
   int64_t panel_bytes, matrix_bytes;
-  bool is_by_column;  // there is one panel, in which each column's elements are adjacent
+  bool is_by_column;                     // there is one panel, in which each column's elements are adjacent
+  const ing_cpu_multiplier *multiplier;  // if not NULL, the elements hold its narrower weights
 } ing_cpu_panels;
 
 ing_cpu_panels ing_cpu_lay_out_panels(const ing_cpu_kernels *kernels, ing_dtype dtype, int64_t rows, int64_t cols);
@@ -46,9 +45,10 @@ static inline int64_t ing_cpu_panel_pitch(const ing_cpu_panels *panels, int64_t 
 void ing_cpu_pack_panel(const ing_cpu_kernels *kernels, const ing_cpu_weights *weights, const ing_cpu_panels *panels,
                         const char *matrix, int64_t panel, char *out);
 
-// The slot where the planner remembers weights of this view that were packed in this way: 0 as usual, 1 in quads, -1
-// in pairs, -2 by column, or the side of a Winograd tile times its panels' width.
-void **ing_cpu_packed_slot(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights, int way);
+// The slot where the planner remembers weights of this view that were packed in this way: 0 as usual, -1 in pairs, -2
+// by column, a multiplier's address, or the side of a Winograd tile times its panels' width.
+void **ing_cpu_packed_slot(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
+                           intptr_t way);
 // Packs every matrix of a constant.
 const char *ing_cpu_pack_constant(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
                                   const ing_cpu_panels *panels);

@@ -6,6 +6,7 @@
 
 #include "cpu/boxes.h"
 #include "cpu/epilogue.h"
+#include "cpu/narrow_panels.h"
 #include "cpu/neighbours.h"
 #include "cpu/pairs.h"
 #include "schedule/access.h"
@@ -18,8 +19,8 @@
 #define ALTERNATING_BYTES (2 << 20)
 
 typedef struct product_plan {
-  ing_dtype dtype;  // of the sums
-  ing_dtype packed_type;
+  ing_dtype dtype;                       // of the sums
+  const ing_cpu_multiplier *multiplier;  // for narrower operands; or NULL
   ing_cpu_epilogue_plan epilogue;
   const char *packed;  // NULL if the weights are packed during the run
   ing_cpu_view packed_view;
@@ -38,7 +39,7 @@ typedef struct bound_product {
   const char *packed;
   const ing_cpu_pairs *pairs;
   const ing_cpu_vm *prologue;
-  // Rows that are computed or scaled go to scratch.
+  // Rows that are computed, scaled or joined go to scratch.
   ing_cpu_boxes own;
   // A batch is a matmul's position on its batch axes, or a convolution's group.
   int64_t a_batch_strides[ING_MAX_RANK], batch_rows, batch_cols;
@@ -55,6 +56,10 @@ typedef struct bound_product {
   bool is_panel_major;    // neighbouring jobs share their weights, rather than their rows
   int64_t box_at, own_at, terms_at, sums_at, panel_at;  // in scratch
 } bound_product;
+
+static bool uses_tiles(const bound_product *product) {
+  return product->panels.multiplier && product->panels.multiplier->join_segments;
+}
 
 static int64_t skip_idle(const ing_cpu_boxes *boxes, const ing_cpu_box *box, int64_t segment) {
   while (segment < boxes->segments && ing_cpu_is_idle(boxes, box, segment)) {
@@ -161,6 +166,9 @@ static ing_cpu_gemm prepare_rows(const bound_product *product, ing_cpu_worker *w
   if (product->pairs && !is_prepared) {
     product->kernels->pair_rows(product->prologue ? &made : &given, product->pairs->factors, own, terms);
   }
+  if (uses_tiles(product) && !is_prepared) {
+    product->panels.multiplier->join_segments(&given, own);
+  }
   return product->own.row_offsets ? made : given;
 }
 
@@ -246,9 +254,10 @@ static void describe_input(const ing_cpu_binder *binder, const ing_task *task, b
   const int last = a->rank - 1;
   *boxes = ing_cpu_describe_rows(a->shape[last - 1], a->strides[last - 1], product->weights.depth, a->strides[last],
                                  a->dtype);
-  boxes->computed = product->panels.dtype == ING_I8 ? a->dtype : boxes->computed;
-  // The others' column terms count every tap.
-  boxes->skips_taps = !product->pairs && boxes->computed != ING_I8;
+  boxes->skips_taps = !product->pairs;  // whose column terms count every tap
+  if (product->panels.multiplier) {
+    ing_cpu_narrow_boxes(boxes, product->panels.multiplier, task->window.pad_value);
+  }
   if (task->kind == ING_TASK_CONV) {
     boxes->rank = ing_cpu_find_sweeps(binder, task, a, boxes->sweeps);
     if (is_planar(task)) {
@@ -266,9 +275,13 @@ static void describe_input(const ing_cpu_binder *binder, const ing_task *task, b
   }
 }
 
-static ing_cpu_panels lay_out(const ing_cpu_kernels *kernels, ing_dtype dtype, const ing_cpu_weights *weights) {
-  const int64_t rows = ing_cpu_product(weights->tap_extents, weights->tap_rank) *
-                       (dtype == ING_I8 ? ing_cpu_ceil_div(weights->depth, 4) : weights->depth);
+static ing_cpu_panels lay_out(const ing_cpu_kernels *kernels, const product_plan *plan,
+                              const ing_cpu_weights *weights) {
+  if (plan->multiplier) {
+    return ing_cpu_lay_out_for_multiplier(kernels, plan->multiplier, weights);
+  }
+  const ing_dtype dtype = plan->dtype;
+  const int64_t rows = ing_cpu_product(weights->tap_extents, weights->tap_rank) * weights->depth;
   const bool is_thin = dtype == ING_F32 && weights->cols <= ing_cpu_min(kernels->lanes / 4, ING_CPU_DOT_COLUMNS) &&
                        weights->depth >= kernels->lanes && rows >= 4 * kernels->lanes;
   return is_thin ? ing_cpu_lay_out_columns(kernels, rows, weights->cols)
@@ -280,7 +293,7 @@ static void describe_weights(const ing_cpu_binder *binder, const product_plan *p
   ing_cpu_weights *weights = &product->weights;
   *weights = describe_taps(task, &product->b);
   product->pairs = plan->pairs;
-  product->panels = plan->pairs ? plan->pairs->panels : lay_out(binder->kernels, plan->packed_type, weights);
+  product->panels = plan->pairs ? plan->pairs->panels : lay_out(binder->kernels, plan, weights);
   product->packed = plan->packed;
   if (plan->packed) {
     const ing_cpu_weights packed = ing_cpu_describe_weights(task, &plan->packed_view);
@@ -295,12 +308,17 @@ static void describe_weights(const ing_cpu_binder *binder, const product_plan *p
 static int64_t cut_jobs(ing_cpu_binder *binder, bound_product *product, int64_t rows, int64_t wanted) {
   const ing_cpu_panels *panels = &product->panels;
   const int64_t row_bytes =
-      (product->pairs ? panels->rows : product->boxes.depth) * (int64_t)ing_dtype_size(panels->dtype) +
+      (product->pairs ? panels->rows : product->boxes.depth) * (int64_t)ing_dtype_size(product->boxes.computed) +
       panels->width * panels->size;
   // Weights that do not fit the cache are fetched again for each box, so boxes are then as large as is useful.
   const bool is_heavy = panels->matrix_bytes > 2 * BLOCK_BYTES || !product->packed;
   int64_t most_rows = is_heavy ? (product->pairs && panels->rows > 4096 ? 128 : 256)
                                : ing_cpu_clamp(BOX_BYTES / 8 / row_bytes, 48, 240);
+  if (uses_tiles(product)) {
+    const int64_t block = 2 * ING_CPU_TILE_SIDE;
+    most_rows =
+        ing_cpu_clamp((is_heavy ? 2 * BOX_BYTES : BOX_BYTES / 8) / (panels->rows * 4 + 64) / block, 2, 8) * block;
+  }
   // Threads divide the larger operand between them.
   product->is_panel_major = wanted > 1 && rows * product->boxes.depth < panels->rows * panels->cols;
   const int64_t wanted_boxes = product->is_panel_major ? wanted / 2 / panels->count : wanted;
@@ -312,6 +330,7 @@ static int64_t cut_jobs(ing_cpu_binder *binder, bound_product *product, int64_t 
   const int64_t depth = product->pairs ? panels->rows : ing_cpu_max(product->boxes.segment_depth, 1);
   const int64_t deepest = BLOCK_BYTES / (panels->width * panels->size) / 16 * 16;
   product->block_depth = depth > deepest ? ing_cpu_round_up(ing_cpu_even_part(depth, deepest), 16) : deepest;
+  product->block_depth = uses_tiles(product) ? ing_cpu_max(panels->rows, 1) : product->block_depth;
   return product->boxes.count * product->panel_ranges;
 }
 
@@ -321,16 +340,19 @@ static void lay_out_scratch(ing_cpu_binder *binder, bound_product *product) {
   int64_t used = 0;
   product->box_at = ing_cpu_reserve(binder, &used, product->boxes.copy_bytes);
   const int64_t sum_bytes = product->epilogue.vm ? rows * panels->width * panels->size : 0;
-  product->requantizes = product->epilogue.requantizer && panels->dtype == ING_I8;
+  product->requantizes = product->epilogue.requantizer && panels->multiplier;
   product->finishes_at_once =
       !product->requantizes && rows < FEWEST_BOX_ROWS && sum_bytes * product->job_panels <= BLOCK_BYTES;
   product->sums_at = ing_cpu_reserve(binder, &used, sum_bytes * (product->finishes_at_once ? product->job_panels : 1));
   product->panel_at = ing_cpu_reserve(binder, &used, product->packed ? 0 : panels->panel_bytes);
-  if (product->pairs || product->prologue) {
-    const int64_t pitch = panels->rows * 4 + (panels->rows % 256 == 0 ? 64 : 0);
-    product->own = ing_cpu_describe_rows(rows, pitch, panels->rows, 4, ING_F32);
-    ing_cpu_cut_boxes(binder, &product->own, rows);
-    product->own_at = ing_cpu_reserve(binder, &used, rows * product->own.distances[0]);
+  if (product->pairs || product->prologue || uses_tiles(product)) {
+    // Rows that lie a power of two apart would compete for one set of the cache.
+    const int64_t pitch =
+        uses_tiles(product) ? (panels->rows * 4 + 64) | 64 : panels->rows * 4 + (panels->rows % 256 == 0 ? 64 : 0);
+    const int64_t room = ing_cpu_round_up(rows, uses_tiles(product) ? ING_CPU_TILE_SIDE : 1);
+    product->own = ing_cpu_describe_rows(room, pitch, panels->rows, 4, ING_F32);
+    ing_cpu_cut_boxes(binder, &product->own, room);
+    product->own_at = ing_cpu_reserve(binder, &used, room * product->own.distances[0]);
     product->terms_at = ing_cpu_reserve(binder, &used, rows * (int64_t)sizeof(ing_cpu_row_terms));
   }
 }
@@ -342,7 +364,7 @@ static void choose_kernel(const ing_cpu_binder *binder, const ing_task *task, bo
   product->alternates =
       has_few_rows && product->packed && panels->matrix_bytes <= (int64_t)binder->threads * ALTERNATING_BYTES;
   product->is_unpacked = has_few_rows && !product->packed && !panels->is_by_column && product->b.dtype == ING_F32 &&
-                         product->weights.col_stride == 4;
+                         !panels->multiplier && product->weights.col_stride == 4;
   if (product->is_unpacked) {
     panels->width = ing_cpu_round_up(ing_cpu_min(ing_cpu_ceil_div(panels->cols, binder->threads), WIDEST_UNPACKED), 64);
     panels->count = ing_cpu_ceil_div(panels->cols, panels->width);
@@ -351,7 +373,7 @@ static void choose_kernel(const ing_cpu_binder *binder, const ing_task *task, bo
   } else if (product->pairs || panels->is_by_column) {
     product->gemm = product->pairs ? kernels->paired_gemm : kernels->dot_gemm;
   } else {
-    product->gemm = kernels->find_gemm(product->boxes.computed);
+    product->gemm = panels->multiplier ? panels->multiplier->gemm : kernels->find_gemm(product->boxes.computed);
   }
 }
 
@@ -360,7 +382,9 @@ static void set_up_fetching(bound_product *product, int64_t outputs) {
   const int64_t rows = product->boxes.length * product->boxes.inner_rows,
                 row_bytes = product->boxes.elements * panels->size;
   const int64_t height =
-      product->kernels->tile_heights[ing_cpu_min(panels->width / panels->lanes, product->kernels->panel_vectors)];
+      uses_tiles(product)
+          ? 2 * ING_CPU_TILE_SIDE
+          : product->kernels->tile_heights[ing_cpu_min(panels->width / panels->lanes, product->kernels->panel_vectors)];
   product->is_large =
       !product->is_unpacked && outputs * panels->size + outputs / panels->cols * row_bytes > ING_CPU_FETCH_THRESHOLD;
   product->fetches_rows = rows * row_bytes <= BOX_BYTES;
@@ -414,32 +438,32 @@ static void plan_weights(ing_cpu_planner *planner, const ing_task *task, product
     return;
   }
   const ing_cpu_weights weights = describe_taps(task, &plan->packed_view);
-  const ing_cpu_panels panels = lay_out(planner->kernels, plan->packed_type, &weights);
-  plan->pairs = ing_cpu_plan_pairs(planner, task, &plan->packed_view);
+  const ing_cpu_panels panels = lay_out(planner->kernels, plan, &weights);
+  plan->pairs = plan->multiplier ? NULL : ing_cpu_plan_pairs(planner, task, &plan->packed_view);
   plan->packed =
       plan->pairs ? plan->pairs->packed : ing_cpu_pack_constant(planner, &plan->packed_view, &weights, &panels);
 }
 
 static ing_cpu_step plan_product(ing_cpu_planner *planner, const ing_task *task, const ing_cpu_code *prologue) {
   product_plan *plan = ING_NEW(planner->arena, product_plan, 1);
-  const ing_dtype a = task->operands.items[0].dtype, b = task->operands.items[1].dtype;
-  const bool has_quads = (a == ING_U8 || a == ING_I8) && b == ING_I8 && planner->kernels->find_gemm(a);
-  plan->dtype = ing_compute_type(a);
-  plan->packed_type = has_quads ? ING_I8 : plan->dtype;
+  plan->dtype = ing_compute_type(task->operands.items[0].dtype);
+  plan->multiplier = ing_cpu_choose_multiplier(planner, task);
   plan->epilogue = ing_cpu_plan_epilogue(planner, task, plan->dtype == ING_F32);
   plan->prologue = prologue;
   ing_cpu_use(planner, &task->operands.items[0]);
   plan_weights(planner, task, plan);
   const char *kernel = ing_arena_format(
       planner->arena, "%s%s_%s%s%s", prologue ? "map_" : "", task->kind == ING_TASK_CONV ? "conv" : "gemm",
-      ing_dtype_suffix(plan->packed_type), plan->pairs ? "_paired" : "", plan->epilogue.is_usual ? "" : "_program");
+      plan->multiplier ? plan->multiplier->name : ing_dtype_suffix(plan->dtype), plan->pairs ? "_paired" : "",
+      plan->epilogue.is_usual || plan->epilogue.requantizer ? "" : "_program");
   return ing_cpu_make_step(planner, bind_product, plan, kernel);
 }
 
 // Threads that share a box each compute its rows, so the map has to be cheap: a gate, or a scale and a shift.
 static bool is_prologue(const ing_task *task, const ing_task *next) {
-  return next && next->kind == ING_TASK_MATMUL && task->writes.items[0].value->dtype == ING_F32 &&
-         task->writes.items[0].value->size <= LARGEST_PROLOGUE && !ing_x_has(task->writes.items[0].value, ING_X_CHECK);
+  return next && next->kind == ING_TASK_MATMUL && next->multiply_type != ING_BF16 &&
+         task->writes.items[0].value->dtype == ING_F32 && task->writes.items[0].value->size <= LARGEST_PROLOGUE &&
+         !ing_x_has(task->writes.items[0].value, ING_X_CHECK);
 }
 
 ing_cpu_step ing_cpu_plan_product(ing_cpu_planner *planner, const ing_task *task) {

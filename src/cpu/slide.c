@@ -1,5 +1,4 @@
-// Depthwise convolutions and pools on two spatial axes, of floats and of 8-bit integers, whose sums are exact as
-// floats.
+// Depthwise convolutions of floats, on two spatial axes. Pools too, also of 8-bit integers, which are exact as floats.
 //
 // A job takes one block of channels down a patch of the image. The input rows under the window are kept, padded and
 // dense, in a ring. Where a 1x1 convolution makes the input, it makes each row straight into the ring.
@@ -315,8 +314,9 @@ static bool can_slide(const ing_cpu_planner *planner, const ing_task *task) {
     return false;
   }
   const ing_access *x = &task->operands.items[0];
-  const ing_dtype w = task->operands.items[task->operands.count - 1].dtype;
-  const bool is_exact = is_byte(x->dtype) && is_byte(w) && window->kernel[0] * window->kernel[1] <= MOST_EXACT_TAPS;
+
+  const bool is_exact =
+      is_byte(x->dtype) && task->kind == ING_TASK_WINDOW && window->kernel[0] * window->kernel[1] <= MOST_EXACT_TAPS;
   if ((ing_compute_type(x->dtype) != ING_F32 && !is_exact) || !ing_dim_is_const(x->shape[3]) ||
       window->strides[1] > MAX_HEIGHT || window->kernel[0] > MAX_HEIGHT || window->dilations[0] > MAX_SPAN ||
       window->kernel[1] > MAX_SPAN || window->dilations[1] > MAX_SPAN) {

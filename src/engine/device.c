@@ -15,7 +15,8 @@ enum { MOST_THREADS = 4096 };
 static bool is_index(const char *name) { return strlen(name) <= 6 && name[strspn(name, "0123456789")] == '\0'; }
 
 static ing_status choose_backend(const char *name, ing_device_options *options, const ing_backend **out_backend) {
-  static const char *const instruction_sets[] = {"avx512", "avx2", "portable"};
+  static const char *const instruction_sets[] = {"amx",  "avx512",  "avx512bw", "avxvnni",
+                                                 "avx2", "neondot", "neon",     "portable"};
   *out_backend = &ing_cpu_backend;
   if (!strcasecmp(name, "cpu") || !strcasecmp(name, "reference")) return ING_OK;
   for (int i = 0; i < ING_COUNT_OF(instruction_sets); i++) {

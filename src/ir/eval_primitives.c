@@ -231,7 +231,7 @@ static void eval_conv(const ing_evaluation *e) {
   for (int64_t position = 0; position < w.out_plane; position++) {
     move_window(e, &w, position);
     for (int64_t g = 0; g < e->result.shape[0] * groups; g++) {
-      gather_patch(&w, x + g * channels * w.in_plane, channels, (ing_scalar){0}, patch);
+      gather_patch(&w, x + g * channels * w.in_plane, channels, (ing_scalar){.i = e->node->window->pad_value}, patch);
       for (int64_t f = 0; f < filters; f++) {
         const ing_scalar *filter = weights + (g % groups * filters + f) * depth;
         put(e, (g * filters + f) * w.out_plane + position, dot(e->result.dtype, patch, filter, depth));

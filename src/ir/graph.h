@@ -26,7 +26,7 @@ typedef enum ing_prim {
   ING_REDUCE,     // reduced axes stay, with extent 1
   ING_SCAN,       // inclusive running sum or product along the last axis
   ING_MATMUL,     // [batch..., m, k] x [batch..., k, n], with equal batch axes
-  ING_CONV,       // x [n, c, spatial...] and w [m, c / groups, kernel...]; padding is 0
+  ING_CONV,       // x [n, c, spatial...] and w [m, c / groups, kernel...]; padding is `pad_value`
   ING_WINDOW,     // maximum or sum over sliding windows of x [n, c, spatial...]; padding is skipped
   ING_ATTENTION,  // softmax(expr(q k^T)) v, of q [batch..., m, d], k [batch..., n, d] and v [batch..., n, e]
   ING_SCATTER,    // data [r, w] with rows [u] (ING_I64; skipped if out of range) taking updates [u, w], in order
@@ -50,6 +50,7 @@ typedef struct ing_window {
   int rank;
   int64_t kernel[ING_MAX_SPATIAL], strides[ING_MAX_SPATIAL], dilations[ING_MAX_SPATIAL];
   ing_dim pad_before[ING_MAX_SPATIAL];  // padding after follows from the output's extent
+  int32_t pad_value;  // of a convolution of bytes; always 0 unless the back end's traits allow another
 } ing_window;
 
 // Where in the model a node came from. Many nodes share one.

@@ -49,6 +49,7 @@ static void add_attributes(key *k, const ing_node *node) {
     case ING_CONV:
     case ING_WINDOW:
       add_word(k, node->groups);
+      add_word(k, node->window->pad_value);
       add_dims(k, node->window->rank, node->window->pad_before);
       for (int i = 0; i < node->window->rank; i++) {
         add_word(k, node->window->kernel[i]);

@@ -91,6 +91,9 @@ static void print_attributes(ing_text *text, const ing_node *node) {
       print_numbers(text, "strides", node->window->rank, node->window->strides);
       print_numbers(text, "dilations", node->window->rank, node->window->dilations);
       print_dims(text, "before", node->window->rank, node->window->pad_before);
+      if (node->window->pad_value) {
+        ing_text_add(text, " pad_value=%d", node->window->pad_value);
+      }
       if (node->groups > 1) {
         ing_text_add(text, " groups=%" PRId64, node->groups);
       }

@@ -63,10 +63,14 @@ static bool fits_int8(ing_node *values) {
 }
 
 // A convolution pads with 0, but the padding stands for x's zero point.
-static ing_node *convolve(const ing_node *conv, const operand *x, ing_node *weights) {
+static ing_node *convolve(const ing_pass_options *options, const ing_node *conv, const operand *x, ing_node *weights) {
   ing_window window = *conv->window;
   ing_node *image = x->bytes;
-  if (!is_zero(x->zero)) {
+  const ing_expr *padding = ing_uniform_value(x->zero);
+  if (options->pads_with_zero_point && padding && padding->op == ING_X_CONST && ing_is_byte(image->dtype) &&
+      ing_x_cast(padding, image->dtype) == padding) {
+    window.pad_value = (int32_t)padding->constant.i;
+  } else if (!is_zero(x->zero)) {
     ing_dim zero = ing_dim_const(conv->graph, 0);
     ing_dim before[ING_MAX_RANK] = {zero, zero};
     ing_dim after[ING_MAX_RANK] = {zero, zero};
@@ -87,16 +91,17 @@ static ing_node *by_channel(const ing_node *node, ing_node *values) {
   return node->prim == ING_CONV ? ing_move_axis(values, 0, 1) : values;
 }
 
-static ing_node *multiply(const ing_node *node, const operand *x, const operand *w, uint32_t depth_axes) {
+static ing_node *multiply(const ing_pass_options *options, const ing_node *node, const operand *x, const operand *w,
+                          uint32_t depth_axes) {
   if (x->bytes->dtype == ING_F8E4M3)
-    return node->prim == ING_CONV ? convolve(node, x, w->bytes) : ing_matmul(x->bytes, w->bytes);
+    return node->prim == ING_CONV ? convolve(options, node, x, w->bytes) : ing_matmul(x->bytes, w->bytes);
   ing_node *centered = minus(w->bytes, w->zero);
   const bool is_plain = w->bytes->dtype == ING_I8 && is_zero(w->zero);
   const bool fits = is_plain || fits_int8(centered);
   if (!fits && node->prim == ING_CONV) return NULL;
   ing_node *offset = fits ? w->zero : ing_number(node->graph, ING_I32, w->bytes->dtype == ING_U8 ? 128 : 0);
   ing_node *weights = is_plain ? w->bytes : ing_cast(minus(w->bytes, offset), ING_I8);
-  ing_node *sum = node->prim == ING_CONV ? convolve(node, x, weights) : ing_matmul(x->bytes, weights);
+  ing_node *sum = node->prim == ING_CONV ? convolve(options, node, x, weights) : ing_matmul(x->bytes, weights);
   if (!is_zero(x->zero)) {
     ing_node *totals = by_channel(node, ing_reduce(ING_REDUCE_SUM, centered, depth_axes));
     sum = minus(sum, ing_binary(ING_X_MUL, totals, x->zero));
@@ -130,7 +135,7 @@ static ing_node *make_product(void *state, ing_node *node, const ing_node *old) 
   if (!ing_is_constant(w.bytes) || !ing_is_constant(w.zero)) return node;
   const int64_t channels = ing_dim_value(w.bytes->shape.dims[node->prim == ING_CONV ? 0 : node->shape.rank - 1]);
   if (ing_dim_value(ing_shape_count(node->graph, &w.bytes->shape)) / MAX_DEPTH > channels) return node;
-  ing_node *sum = multiply(node, &x, &w, depth_axes);
+  ing_node *sum = multiply(options, node, &x, &w, depth_axes);
   if (!sum || !x.scale || !w.scale) return sum && node->dtype == ING_I32 ? sum : node;
   ing_node *factors = ing_binary(ING_X_MUL, by_channel(node, w.scale), x.scale);
   const ing_expr *product =

@@ -82,7 +82,7 @@ static bool fits_float16(const chooser *c, ing_node *node) {
 }
 
 static ing_dtype narrow_type(const chooser *c, bool fits) {
-  if (c->options->fp16 && fits) return ING_F16;
+  if (c->options->fp16 && fits && !c->options->keeps_floats) return ING_F16;
   return c->options->bf16 ? ING_BF16 : ING_F32;
 }
 
@@ -120,10 +120,14 @@ static void choose(const chooser *c, ing_node *node) {
   node->stored = ing_is_wide_request(output) ? output : precision == ING_F32 ? ING_F32 : choose_stored(c, node);
   if (node->multiply_type == ING_F32)
     node->multiply_type = ing_is_wide_request(precision) ? precision : choose_multiply_type(c, node);
+  if (options->keeps_floats) {
+    node->stored = ING_F32;
+    if (node->multiply_type == ING_F16 || node->prim == ING_ATTENTION) node->multiply_type = ING_F32;
+  }
 }
 
 void ing_choose_precision(ing_graph *graph, const ing_pass_options *options) {
-  if (options->keeps_floats ||
+  if ((options->keeps_floats && !options->bf16) ||
       !(options->fp16 || options->bf16 || options->layer_precision_count || options->layer_output_type_count)) {
     return;
   }

@@ -109,7 +109,8 @@ static ing_window with_two_axes(ing_graph *graph, const ing_window *window) {
                       .kernel = {1, window->kernel[0]},
                       .strides = {1, window->strides[0]},
                       .dilations = {1, window->dilations[0]},
-                      .pad_before = {ing_dim_const(graph, 0), window->pad_before[0]}};
+                      .pad_before = {ing_dim_const(graph, 0), window->pad_before[0]},
+                      .pad_value = window->pad_value};
 }
 
 static bool is_pointwise(const ing_node *node) {

@@ -124,8 +124,10 @@ typedef struct ing_schedule {
 typedef struct ing_schedule_traits {
   // In bytes: the pitch of a temporary's fastest axis is padded to this where a contraction reads it.
   int row_alignment;
-  bool multiplies_fp8;  // a matmul or a convolution may have two ING_F8E4M3 operands
-  bool packs_weights;   // a matmul may have a `weight_block`
+  bool multiplies_fp8;        // a matmul or a convolution may have two ING_F8E4M3 operands
+  bool packs_weights;         // a matmul may have a `weight_block`
+  bool pads_with_zero_point;  // a convolution of bytes may have a `pad_value`
+  bool rounds_operands;       // to their multiply type as it reads them, keeping finite ones finite
 } ing_schedule_traits;
 
 ing_schedule *ing_schedule_graph(ing_graph *graph, const ing_schedule_traits *traits);

@@ -184,7 +184,8 @@ static int multiply_fault(ing_storer *st, const ing_group *group) {
 // Adds the group's access to a leaf, and returns its index among the uses.
 static int connect(ing_storer *st, ing_group *group, const ing_leaf *leaf, bool is_operand) {
   request wish = {group, leaf, ING_I64, -1};
-  const bool narrows = is_operand && narrows_operands(group) && leaf->base->node->prim != ING_CONSTANT;
+  const bool narrows = is_operand && !st->s->traits->rounds_operands && narrows_operands(group) &&
+                       leaf->base->node->prim != ING_CONSTANT;
   if (leaf->base) {
     const ing_node *node = leaf->base->node;
     wish.dtype = narrows ? group->task.multiply_type : ing_is_produced(leaf->base) ? node->stored : node->dtype;

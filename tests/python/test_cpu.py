@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from graphs import Graph, assert_close, build, check, random
+from graphs import Graph, assert_close, build, check, random, random_bytes
 
 pytestmark = pytest.mark.devices("each_cpu")
 
@@ -193,68 +193,6 @@ def test_weights_that_select_are_exact(device):
     g = Graph()
     g.output(g.MatMul(g.input(a), np.eye(256, dtype=np.float32)[::-1].copy()), name="y")
     np.testing.assert_array_equal(build(g, device).run(g.feeds)["y"], a[:, ::-1])
-
-
-def random_bytes(dtype, *shape):
-    return random(*shape, scale=200).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
-
-
-@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-@pytest.mark.parametrize(("rows", "depth", "cols"), [(1, 3, 5), (13, 64, 33), (29, 3111, 70)])
-def test_byte_matmul_is_exact(device, dtype, rows, depth, cols):
-    a, b = random_bytes(dtype, rows, depth), random_bytes(np.int8, depth, cols)
-    g = Graph()
-    g.output(g.MatMulInteger(g.input(a), b), g.MatMulInteger(g.input(a), g.input(b)))
-    for got in build(g, device).run(g.feeds).values():
-        np.testing.assert_array_equal(got, a.astype(np.int32) @ b.astype(np.int32))
-
-
-@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-@pytest.mark.parametrize(("channels", "groups", "dilation"), [(3, 1, 1), (20, 1, 6), (20, 2, 1), (20, 20, 1)])
-def test_byte_convolution_is_exact(device, dtype, channels, groups, dilation):
-    x, w = random_bytes(dtype, 2, channels, 5, 11), random_bytes(np.int8, 20, channels // groups, 3, 3)
-    g = Graph()
-    g.output(g.ConvInteger(g.input(x), w, group=groups, pads=[dilation] * 4, dilations=[dilation] * 2))
-    assert_close(build(g, device).run(g.feeds), build(g, "reference").run(g.feeds))
-
-
-@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-@pytest.mark.parametrize("middle", ["nothing", "residual", "hard_swish"])
-@pytest.mark.parametrize(("channels", "filters", "groups"), [(3, 64, 1), (20, 150, 1), (70, 70, 70), (5600, 64, 1)])
-def test_quantized_layer_is_exact(device, dtype, middle, channels, filters, groups):
-    """The scales are powers of two, so many values are ties; the largest ones saturate."""
-    g = Graph()
-    zero = dtype(np.iinfo(dtype).min + 101)
-
-    def snap(y, scale):
-        return g.DequantizeLinear(g.QuantizeLinear(y, scale, zero), scale, zero)
-
-    x = g.DequantizeLinear(g.input(random_bytes(dtype, 2, channels, 3, 7)), 0.125, zero)
-    scales = (2.0 ** -(np.arange(filters) % 9)).astype(np.float32)
-    w = np.sign(random_bytes(np.int8, filters, channels // groups, 3, 3))
-    y = g.Conv(x, g.DequantizeLinear(w, scales, np.zeros(filters, np.int8), axis=0), group=groups, pads=[1, 1, 1, 1])
-    if middle == "residual":
-        residual = g.Transpose(g.input(random_bytes(dtype, 2, 3, 7, filters)), perm=[0, 3, 1, 2])
-        y = g.Add(snap(y, 0.25), g.DequantizeLinear(residual, 0.125, zero))
-    elif middle == "hard_swish":
-        y = snap(y, 0.25)
-        y = g.Mul(y, snap(g.HardSigmoid(y, alpha=0.125), 2.0**-7))
-    g.output(g.Transpose(g.QuantizeLinear(y, 0.25, zero), perm=[0, 2, 3, 1]), name="y")
-    want = build(g, "reference").run(g.feeds)["y"]
-    np.testing.assert_array_equal(build(g, device).run(g.feeds)["y"], want)
-
-
-@pytest.mark.parametrize("ending", ["nothing", "bias", "residual", "bias_residual", "bias_gelu"])
-@pytest.mark.parametrize(("rows", "depth", "cols"), [(1, 9, 5), (131, 300, 150)])
-def test_dynamically_quantized_layer(device, ending, rows, depth, cols):
-    g = Graph()
-    x, scale, zero = g.DynamicQuantizeLinear(g.input(random(rows, depth)), outputs=3)
-    sums = g.Cast(g.MatMulInteger(x, random_bytes(np.int8, depth, cols), zero), to=1)
-    y = g.Mul(sums, g.Mul(scale, random(cols, scale=0.001)))
-    y = g.Add(random(cols), y) if "bias" in ending else y
-    y = g.Add(y, g.input(random(rows, cols))) if "residual" in ending else y
-    g.output(g.Gelu(y) if "gelu" in ending else y)
-    check(g, device)
 
 
 @pytest.mark.parametrize("pads", [(0, 1, 2, 0, 0, 3, 0, 0), (1, 0, 0, 2, 0, 0, 1, 1), (0, -1, 2, 0, 0, 1, -2, 0)])

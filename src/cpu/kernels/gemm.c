@@ -4,14 +4,7 @@
 const int KERNEL(tile_heights)[] = {USUAL_HEIGHTS};
 
 INLINE void float_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors) {
-  vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
-  if (gemm->resumes) {
-    resume_tile(gemm, row, sums, height, vectors);
-  } else {
-    EACH_SUM { sums[i][j] = splat(0); }
-  }
-  multiply_tile(gemm, row, upcoming, sums, height, vectors, fused);
-  store_tile(gemm, row, sums, height, vectors);
+  real_tile(gemm, row, upcoming, height, vectors, fused);
 }
 DEFINE_TILES(float_tile, USUAL_SHAPES)
 
@@ -46,8 +39,6 @@ ing_cpu_gemm_kernel *KERNEL(find_gemm)(ing_dtype dtype) {
     case ING_F32: return gemm_f32;
     case ING_F64: return gemm_f64;
     case ING_I32: return gemm_i32;
-    case ING_U8:
-    case ING_I8: return KERNEL(find_quad_gemm)(dtype);
     default: return gemm_i64;
   }
 }

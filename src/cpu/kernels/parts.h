@@ -21,7 +21,7 @@ void KERNEL(pair_weights)(float *packed, int64_t depth, int64_t cols, int64_t wi
                           float *scales);
 void KERNEL(pair_rows)(const ing_cpu_gemm *from, const float *factors, ing_cpu_block to, ing_cpu_row_terms *terms);
 ing_cpu_gemm_kernel KERNEL(paired_gemm), KERNEL(dot_gemm), KERNEL(unpacked_gemm);
-ing_cpu_gemm_kernel *KERNEL(find_quad_gemm)(ing_dtype dtype);
+extern const ing_cpu_narrow_kernels KERNEL(narrow_kernels);
 void KERNEL(locate)(int32_t *offsets, const int64_t *indices, int64_t count, int64_t extent, int32_t stride);
 void KERNEL(gather)(char *to, const char *from, const int32_t *offsets, int64_t count);
 void KERNEL(gather_rows)(ing_cpu_block to, const char *const *from, int64_t rows, int64_t cols, int64_t low,
@@ -32,9 +32,6 @@ void KERNEL(search)(const ing_cpu_block *blocks, int64_t rows, int64_t cols, boo
 int64_t KERNEL(sift)(const char *x, int64_t count, float bar, bool wants_large, int32_t *positions);
 bool KERNEL(overlaps)(const float *others, int64_t pitch, int64_t count, const float *box, float limit);
 void KERNEL(chain)(const ing_cpu_link *links, const ing_cpu_block *blocks, int64_t rows, int64_t cols);
-void KERNEL(requantize)(const ing_cpu_requantizing *job, char *sums, int64_t pitch, int64_t row, int64_t rows,
-                        int64_t cols);
-ing_cpu_op KERNEL(join_planes);
 void KERNEL(slide)(const ing_cpu_slide *slide);
 void KERNEL(winograd_weights)(int m, const char *taps, int64_t bytes, char *points);
 void KERNEL(winograd_input)(int m, const ing_cpu_winograd_input *input);

@@ -1,127 +1,119 @@
-// Takes the integer sums of a quantised layer to its outputs in one pass. Every step rounds as it would on its own.
-#include "cpu/kernels/parts.h"
+// Takes the integer sums of a quantised layer from memory to its outputs, in one pass.
+#include "cpu/kernels/requantize.h"
 
-#define GROUP PANEL_VECTORS
-#define MOST_ROWS 4
-#define EACH_ROW UNROLL for (int i = 0; i < height; i++)
-#define EACH UNROLL for (int j = 0; j < vectors; j++)
+#include "cpu/kernels/functions.h"
 
-INLINE vf snap(vf x, ing_cpu_grid grid) {
-  return at_most(at_least(round_to_even(x), splat(grid.low)), splat(grid.high)) * grid.step;
+#define HEIGHT 2  // rows that go through a step together, so that the test for the step costs little
+#define EACH UNROLL for (int i = 0; i < HEIGHT; i++) EACH_VECTOR
+#define TERM(terms) load_part((terms) + j * LANES, LANES_OF(j, cols))
+
+INLINE void read_sums(ing_cpu_block sums, int64_t row, const vf *first, vf *x, int vectors, int64_t cols) {
+  EACH_VECTOR {
+    x[j] = (vf)((vu)load_part(sums.data + row * sums.pitch + j * VECTOR_BYTES, LANES_OF(j, cols)) + (vu)first[j]);
+  }
 }
 
-INLINE void store_quantized(const ing_cpu_requantizer *how, char *to, const vf *x, int vectors, int64_t count) {
-  const vf low = splat(how->last.low), high = splat(how->last.high);
-#if LANES == 16
-  if (vectors == GROUP) {
-    // Packing saturates, and so does the conversion of what is too far below zero.
-    __m512i whole[GROUP];
-    EACH { whole[j] = _mm512_cvtps_epi32(at_most(x[j], high)); }
-    const __m512i zero = _mm512_set1_epi16((int16_t)how->zero);
-    const __m512i left = _mm512_adds_epi16(_mm512_packs_epi32(whole[0], whole[1]), zero);
-    const __m512i right = _mm512_adds_epi16(_mm512_packs_epi32(whole[2], whole[3]), zero);
-    const __m512i bytes = how->dtype == ING_I8 ? _mm512_packs_epi16(left, right) : _mm512_packus_epi16(left, right);
-    const vi order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    store(to, (vf)_mm512_permutexvar_epi32((__m512i)order, bytes));
+// Takes the rows `at` from scaled sums to outputs.
+INLINE void run_steps(const ing_cpu_requantizer *how, const ing_cpu_requantizing *job, vf x[][PANEL_VECTORS],
+                      const int64_t *at, int vectors, int64_t cols) {
+  const ing_cpu_block residual = job->residual;
+#define STEP(step, value)     \
+  if (how->steps & (step)) {  \
+    EACH { x[i][j] = value; } \
+  }
+#define BYTES(is_signed) \
+  read_residual(how, residual.data + at[i] * residual.pitch + j * LANES, LANES_OF(j, cols), is_signed)
+  STEP(ING_CPU_SNAPS, snap(x[i][j], how->first))
+  STEP(ING_CPU_SHIFTS, x[i][j] + TERM(job->shifts))
+  STEP(ING_CPU_APPLIES_GELU, vector_gelu(x[i][j]))
+  STEP(ING_CPU_STRETCHES, x[i][j] * TERM(job->stretches))
+  STEP(how->has_signed_residual ? ING_CPU_ADDS_BYTES : 0, x[i][j] + BYTES(true))
+  STEP(how->has_signed_residual ? 0 : ING_CPU_ADDS_BYTES, x[i][j] + BYTES(false))
+  STEP(ING_CPU_ADDS_FLOATS, x[i][j] + TERM((const float *)(residual.data + at[i] * residual.pitch)))
+  STEP(ING_CPU_MULTIPLIES, x[i][j] * how->factor)
+  STEP(ING_CPU_DIVIDES, x[i][j] / how->factor)
+  STEP(ING_CPU_SNAPS_LAST, snap(x[i][j], how->last))
+  if (how->steps & ING_CPU_GIVES_FLOATS) {
+    EACH { store_part(job->out.data + at[i] * job->out.pitch + j * VECTOR_BYTES, x[i][j], LANES_OF(j, cols)); }
     return;
   }
-#endif
-  EACH {
-    const vi whole = __builtin_convertvector(round_to_even(at_most(at_least(x[j], low), high)), vi);
-    store_bytes(to + j * LANES, (vf)(whole + how->zero), count);
+  UNROLL for (int i = 0; i < HEIGHT; i++) {
+    store_run(job->out.data + at[i] * job->out.pitch, make_codes(how, x[i], vectors), cols);
   }
 }
 
-typedef struct column_terms {
-  vf offsets[GROUP], scales[GROUP], biases[GROUP];
-} column_terms;
-
-// Each step goes through several rows before the next begins, since one row's steps would wait on one another.
-INLINE void run_block(const ing_cpu_requantizer *how, const ing_cpu_requantizing *at, const column_terms *terms,
-                      ing_cpu_block sums, int height, int vectors, int64_t count, ing_cpu_middle middle) {
-  vf x[MOST_ROWS][GROUP];
-  EACH_ROW EACH {
-    const vi sum = (vi)((vu)load_part(sums.data + i * sums.pitch + j * VECTOR_BYTES, count) - (vu)terms->offsets[j]);
-    x[i][j] = __builtin_convertvector(sum, vf) * terms->scales[j] + terms->biases[j];
+INLINE void run_common_rows(const ing_cpu_requantizing *requantizing, unsigned steps, const vf *first,
+                            ing_cpu_block sums, int64_t row, int64_t rows, int vectors, int64_t cols) {
+  const ing_cpu_requantizing job = *requantizing;
+  const ing_cpu_requantizer how = *job.how;
+  for (int64_t i = 0; i < rows; i++) {
+    vf x[PANEL_VECTORS];
+    read_sums(sums, i, first, x, vectors, cols);
+    requantize_row(&how, &job, steps, x, vectors, row + i, cols);
   }
-  if (middle == ING_CPU_ADDS_RESIDUAL) {
-    const uint32_t flip = how->has_signed_residual ? 0x80 : 0;  // makes them unsigned, and 128 too large
-    EACH_ROW EACH {
-      const vu bytes = (vu)load_bytes(at->residual + i * at->residual_pitch + j * LANES, count, false) ^ flip;
-      const vi residual = (vi)bytes - (how->residual_zero + (int32_t)flip);
-      x[i][j] = snap(x[i][j], how->first) + __builtin_convertvector(residual, vf) * how->factor;
+}
+
+INLINE void run_rows(const ing_cpu_requantizing *job, const int32_t *offsets, ing_cpu_block sums, int64_t row,
+                     int64_t rows, int vectors, int64_t cols) {
+  vf first[PANEL_VECTORS];
+  EACH_VECTOR { first[j] = offsets ? (vf)(0 - (vu)TERM(offsets)) : splat(0); }
+  if (job->how->steps == 0) {
+    run_common_rows(job, 0, first, sums, row, rows, vectors, cols);
+    return;
+  }
+  if (adds_unsigned_residual(job->how)) {
+    run_common_rows(job, RESIDUAL_STEPS, first, sums, row, rows, vectors, cols);
+    return;
+  }
+  for (int64_t top = 0; top < rows; top += HEIGHT) {
+    vf x[HEIGHT][PANEL_VECTORS];
+    int64_t at[HEIGHT];
+    UNROLL for (int i = 0; i < HEIGHT; i++) {
+      at[i] = row + smaller(top + i, rows - 1);  // the last row may be done twice
+      read_sums(sums, at[i] - row, first, x[i], vectors, cols);
     }
-  } else if (middle == ING_CPU_GATES) {
-    EACH_ROW EACH { x[i][j] = snap(x[i][j], how->first); }
-    EACH_ROW EACH { x[i][j] *= snap(x[i][j] * how->factor + how->shift, how->gate); }
-  } else if (middle == ING_CPU_DEQUANTIZES && at->residual) {
-    EACH_ROW EACH { x[i][j] += load_part(at->residual + i * at->residual_pitch + j * VECTOR_BYTES, count); }
-  }
-  if (middle == ING_CPU_DEQUANTIZES || how->dtype == ING_F32) {
-    EACH_ROW EACH {
-      store_part(at->data + i * at->pitch + j * VECTOR_BYTES,
-                 middle == ING_CPU_DEQUANTIZES ? x[i][j] : snap(x[i][j], how->last), count);
+    EACH { x[i][j] = to_floats(x[i][j]) * TERM(job->scales); }
+    if (job->biases) {
+      EACH { x[i][j] += TERM(job->biases); }
     }
-  } else {
-    EACH_ROW { store_quantized(how, at->data + i * at->pitch, x[i], vectors, count); }
+    run_steps(job->how, job, x, at, vectors, cols);
   }
 }
 
-INLINE void go_down(ing_cpu_requantizing *at, ing_cpu_block *sums, int64_t rows, ing_cpu_middle middle) {
-  at->data += rows * at->pitch;
-  if (middle == ING_CPU_ADDS_RESIDUAL || (middle == ING_CPU_DEQUANTIZES && at->residual)) {
-    at->residual += rows * at->residual_pitch;
-  }
-  sums->data += rows * sums->pitch;
+// For at most a panel of columns.
+void KERNEL(requantize_rows)(const ing_cpu_requantizing *job, const int32_t *offsets, ing_cpu_block sums, int64_t row,
+                             int64_t rows, int64_t cols) {
+  WITH_VECTORS(cols, run_rows(job, offsets, sums, row, rows, vectors, cols))
 }
 
-// Goes down `vectors` vectors of `count` lanes from `col` on.
-INLINE void run_columns(const ing_cpu_requantizing *job, ing_cpu_block sums, int64_t row, int64_t rows, int64_t col,
-                        int vectors, int64_t count, ing_cpu_middle middle) {
-  const ing_cpu_requantizer how = *job->how;
-  ing_cpu_requantizing at = *job;
-  column_terms terms;
-  EACH {
-    terms.offsets[j] = at.offsets ? load_part(at.offsets + col + j * LANES, count) : splat(0);
-    terms.scales[j] = load_part(at.scales + col + j * LANES, count);
-    terms.biases[j] = at.biases ? load_part(at.biases + col + j * LANES, count) : splat(-0.0F);  // changes no bit
+void KERNEL(look_up_codes)(const ing_cpu_requantizing *job, int64_t rows, int64_t cols) {
+  const ing_cpu_requantizer *how = job->how;
+  if (how->second_table) {
+    how->look_up(how->second_table, job->second, job->out, rows, cols);
   }
-  at.data += row * at.pitch + col * (how.dtype == ING_F32 ? 4 : 1);
-  if (middle == ING_CPU_ADDS_RESIDUAL || (middle == ING_CPU_DEQUANTIZES && at.residual)) {
-    at.residual += row * at.residual_pitch + col * (middle == ING_CPU_DEQUANTIZES ? 4 : 1);
-  }
-  sums.data += col * 4;
-  const int height = vectors == 1 ? MOST_ROWS : 2;
-  for (; rows >= height; rows -= height, go_down(&at, &sums, height, middle)) {
-    run_block(&how, &at, &terms, sums, height, vectors, count, middle);
-  }
-  for (; rows > 0; rows--, go_down(&at, &sums, 1, middle)) {
-    run_block(&how, &at, &terms, sums, 1, vectors, count, middle);
+  if (how->table) {
+    how->look_up(how->table, job->out, job->out, rows, cols);
   }
 }
 
-INLINE void run_rows(const ing_cpu_requantizing *job, ing_cpu_block sums, int64_t row, int64_t rows, int64_t cols,
-                     ing_cpu_middle middle) {
-  int64_t col = 0;
-  for (; col + GROUP * LANES <= cols; col += GROUP * LANES) {
-    run_columns(job, sums, row, rows, col, GROUP, LANES, middle);
-  }
-  for (; col < cols; col += LANES) {
-    run_columns(job, sums, row, rows, col, 1, smaller(cols - col, LANES), middle);
-  }
-}
+#define ADVANCE(pointer, count) ((pointer) = (pointer) ? (pointer) + (count) : NULL)
 
-void KERNEL(requantize)(const ing_cpu_requantizing *job, char *sums, int64_t pitch, int64_t row, int64_t rows,
-                        int64_t cols) {
-  const ing_cpu_block block = {sums, pitch, 4};
-  switch (job->how->middle) {
-    case ING_CPU_NO_MIDDLE: run_rows(job, block, row, rows, cols, ING_CPU_NO_MIDDLE); break;
-    case ING_CPU_ADDS_RESIDUAL: run_rows(job, block, row, rows, cols, ING_CPU_ADDS_RESIDUAL); break;
-    case ING_CPU_GATES: run_rows(job, block, row, rows, cols, ING_CPU_GATES); break;
-    case ING_CPU_DEQUANTIZES: run_rows(job, block, row, rows, cols, ING_CPU_DEQUANTIZES); break;
+void KERNEL(requantize)(const ing_cpu_requantizing *job, ing_cpu_block sums, int64_t rows, int64_t cols) {
+  const int64_t width = PANEL_VECTORS * LANES;
+  ing_cpu_requantizing panel = *job;
+  for (int64_t left = cols;; left -= width) {
+    KERNEL(requantize_rows)(&panel, panel.offsets, sums, 0, rows, smaller(left, width));
+    if (left <= width) {
+      break;
+    }
+    sums.data += width * 4;
+    panel.out.data += width * panel.out.step;
+    panel.scales += width;
+    ADVANCE(panel.residual.data, width * panel.residual.step);
+    ADVANCE(panel.offsets, width);
+    ADVANCE(panel.biases, width);
+    ADVANCE(panel.shifts, width);
+    ADVANCE(panel.stretches, width);
   }
-  if (job->how->ends_in_gelu) {
-    KERNEL(activate)
-    (&(ing_cpu_output){.activation = ING_CPU_GELU}, job->data + row * job->pitch, job->pitch, rows, cols);
-  }
+  KERNEL(look_up_codes)(job, rows, cols);
 }

@@ -1,11 +1,8 @@
 // Gathers one instruction set's kernels.
 #include "cpu/kernels/parts.h"
 
-#define QUOTE(name) #name
-#define NAME_OF(isa) QUOTE(isa)
-
 const ing_cpu_kernels KERNEL(kernels) = {
-    .name = NAME_OF(ING_ISA),
+    .narrow = &KERNEL(narrow_kernels),
     .lanes = LANES,
     .panel_vectors = PANEL_VECTORS,
     .find_op = KERNEL(find_op),
@@ -28,8 +25,6 @@ const ing_cpu_kernels KERNEL(kernels) = {
     .chain = KERNEL(chain),
     .dot_gemm = KERNEL(dot_gemm),
     .unpacked_gemm = KERNEL(unpacked_gemm),
-    .requantize = KERNEL(requantize),
-    .join_planes = KERNEL(join_planes),
     .slide = KERNEL(slide),
     .exponentiate = KERNEL(exponentiate),
 #if HAS_PAIRS

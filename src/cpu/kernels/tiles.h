@@ -77,6 +77,19 @@ INLINE void multiply_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcom
   upcoming->at = ahead;
 }
 
+// A whole tile of ING_F32 sums.
+INLINE void real_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors,
+                      vf (*multiply_add)(vf, vf, vf)) {
+  vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
+  if (gemm->resumes) {
+    resume_tile(gemm, row, sums, height, vectors);
+  } else {
+    EACH_SUM { sums[i][j] = splat(0); }
+  }
+  multiply_tile(gemm, row, upcoming, sums, height, vectors, multiply_add);
+  store_tile(gemm, row, sums, height, vectors);
+}
+
 typedef void tile_kernel(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming);
 typedef tile_kernel *const tile_table[PANEL_VECTORS + 1][MAX_TILE_ROWS + 1];  // by vectors, then height
 

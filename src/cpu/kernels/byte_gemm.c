@@ -1,0 +1,153 @@
+// Exact products of 8-bit integers. The weights are signed, and four of them make one 32-bit element.
+//
+// Without an instruction that multiplies bytes into 32-bit sums, both operands are widened to 16 bits: the rows once,
+// as they are copied, and the weights as they are loaded. No sum saturates.
+#include "cpu/kernels/requantize.h"
+#include "cpu/kernels/tiles.h"
+
+INLINE void multiply_widened(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, vf sums[][PANEL_VECTORS],
+                             int height, int vectors) {
+  const char *a[MAX_TILE_ROWS], *b = gemm->b, *ahead = upcoming->at;
+  UNROLL for (int i = 0; i < height; i++) { a[i] = gemm->a + gemm->row_offsets[row + i]; }
+  const int64_t step = upcoming->step;
+  for (int64_t segment = 0; segment < gemm->segments; segment++) {
+    for (int64_t k = gemm->segment_offsets[segment], end = k + gemm->depth * 8; k < end; ahead += step) {
+      __builtin_prefetch(ahead, 0, 2);
+      UNROLL for (int run = 0; run < 2; run++, k += 4, b += vectors * VECTOR_BYTES / 2) {
+        vf weights[PANEL_VECTORS];
+        EACH_VECTOR { weights[j] = load_halves(b + j * VECTOR_BYTES / 2, true); }
+        EACH_SUM { sums[i][j] = dot_halves(load_splat(a[i] + k), weights[j], sums[i][j]); }
+      }
+    }
+  }
+  upcoming->at = ahead;
+}
+
+INLINE void start_tile(const ing_cpu_gemm *gemm, int64_t row, vf sums[][PANEL_VECTORS], int height, int vectors) {
+  if (gemm->resumes) {
+    resume_tile(gemm, row, sums, height, vectors);
+    EACH_SUM { sums[i][j] = (vf)((vu)sums[i][j] + (vu)load(gemm->col_terms + j * LANES)); }
+  } else {
+    EACH_SUM { sums[i][j] = load(gemm->col_terms + j * LANES); }
+  }
+}
+
+INLINE void end_tile(const ing_cpu_gemm *gemm, int64_t row, vf sums[][PANEL_VECTORS], int height, int vectors) {
+  finish_integers(gemm->requantizing, (ing_cpu_block){gemm->out.data, gemm->out.pitch}, sums, height, vectors, row,
+                  gemm->cols, height == (const int[]){USUAL_HEIGHTS}[vectors]);
+}
+
+INLINE void multiply(const ing_cpu_gemm *given, tile_table tiles, int64_t turns) {
+  vf first[PANEL_VECTORS];
+  find_first_sums(given->resumes ? NULL : (const char *)given->col_terms, given->requantizing, given->cols, first);
+  ing_cpu_gemm gemm = *given;
+  gemm.col_terms = (const float *)first;
+  const int64_t vectors = (gemm.cols + LANES - 1) / LANES;
+  walk_tiles(&gemm, tiles[vectors], KERNEL(tile_heights)[vectors], turns);
+  if (gemm.requantizing) {
+    KERNEL(look_up_codes)(gemm.requantizing, gemm.rows, gemm.cols);
+  }
+}
+
+INLINE void widened_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors) {
+  vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
+  start_tile(gemm, row, sums, height, vectors);
+  multiply_widened(gemm, row, upcoming, sums, height, vectors);
+  end_tile(gemm, row, sums, height, vectors);
+}
+DEFINE_TILES(widened_tile, USUAL_SHAPES)
+static void widened_gemm(const ing_cpu_gemm *gemm) { multiply(gemm, widened_tiles, gemm->segments * gemm->depth); }
+
+// Copies an image of at most four planes, where the rows are adjacent and the columns are not. `bits` are of a result.
+INLINE void join_planes(ing_cpu_block to, ing_cpu_block from, int64_t rows, int64_t cols, int bits, bool is_signed,
+                        uint32_t flip) {
+  for (int64_t row = 0; row < rows; row += LANES) {
+    const int64_t count = smaller(rows - row, LANES);
+    vu x[4] = {0};
+    UNROLL for (int col = 0; col < 4; col++) {
+      if (col < cols) {
+        x[col] = (vu)load_bytes(from.data + col * from.step + row, count, is_signed) & ((1U << bits) - 1);
+      }
+    }
+    char *y = to.data + row * to.pitch;
+    if (bits == 8) {
+      store_part(y, (vf)((x[0] | x[1] << 8 | x[2] << 16 | x[3] << 24) ^ flip), count);
+      continue;
+    }
+    const vf low = (vf)(x[0] | x[1] << 16), high = (vf)(x[2] | x[3] << 16);
+    store_part(y, zip_low(low, high), smaller(2 * count, LANES));
+    if (2 * count > LANES) {
+      store_part(y + VECTOR_BYTES, zip_high(low, high), 2 * count - LANES);
+    }
+  }
+}
+
+// Makes rows of `bits` each from bytes. They are widened as `is_signed` says, or have their top bits changed by `flip`.
+INLINE void convert(const ing_cpu_block *blocks, int64_t rows, int64_t cols, int bits, bool is_signed, uint32_t flip) {
+  const ing_cpu_block to = blocks[0], from = blocks[1];
+  if (cols <= 4 && from.pitch == 1 && to.pitch == bits / 2) {
+    join_planes(to, from, rows, cols, bits, is_signed, flip);
+    return;
+  }
+  const int64_t size = bits / 8, width = VECTOR_BYTES / size;
+  for (int64_t row = 0; row < rows; row++) {
+    const char *x = from.data + row * from.pitch;
+    char *y = to.data + row * to.pitch;
+    for (int64_t at = 0; from.step == 1 && cols >= width && at < cols; at += width) {
+      const int64_t col = smaller(at, cols - width);
+      store(y + col * size, bits == 8 ? (vf)((vu)load(x + col) ^ flip) : load_halves(x + col, is_signed));
+    }
+    for (int64_t col = 0; (from.step != 1 || cols < width) && col < cols; col++) {
+      const uint8_t byte = (uint8_t)(x[col * from.step] ^ flip);
+      const int16_t half = (int16_t)(is_signed ? (int8_t)byte : byte);
+      memcpy(y + col * size, bits == 8 ? (const void *)&byte : &half, (size_t)size);
+    }
+  }
+}
+
+#define CONVERTER(name, ...)                                                  \
+  static void name(const ing_cpu_block *blocks, int64_t rows, int64_t cols) { \
+    convert(blocks, rows, cols, __VA_ARGS__);                                 \
+  }
+CONVERTER(widen_unsigned, 16, false, 0)
+CONVERTER(widen_signed, 16, true, 0)
+
+#if CAN_DOT
+CONVERTER(copy_bytes, 8, false, 0)
+CONVERTER(flip_bytes, 8, false, 0x80808080U)
+
+INLINE void dot_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors) {
+  vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
+  start_tile(gemm, row, sums, height, vectors);
+  multiply_tile(gemm, row, upcoming, sums, height, vectors, dot_bytes);
+  end_tile(gemm, row, sums, height, vectors);
+}
+DEFINE_TILES(dot_tile, USUAL_SHAPES)
+static void dot_gemm(const ing_cpu_gemm *gemm) {
+  multiply(gemm, dot_tiles, gemm->segments * gemm->depth / DEPTHS_A_TURN);
+}
+#endif
+
+// Each pair is for rows that are stored as the kernel wants them, or as unsigned bytes; then for the other kind.
+const ing_cpu_multiplier *KERNEL(find_byte_multiplier)(unsigned extensions, ing_dtype stored) {
+#if LANES == 16
+  static const ing_cpu_multiplier by_tiles[] = {
+      {"i8_tiles", ING_U8, ING_I8, 4, 0, copy_bytes, KERNEL(amx_byte_gemm), KERNEL(join_segments)},
+      {"i8_tiles", ING_U8, ING_I8, 4, 128, flip_bytes, KERNEL(amx_byte_gemm), KERNEL(join_segments)}};
+  if (extensions & ING_CPU_TILES) {
+    return &by_tiles[stored != ING_U8];
+  }
+#endif
+#if CAN_DOT
+  static const ing_cpu_multiplier by_dots[] = {
+      {"i8", DOT_ROWS, ING_I8, 4, 0, copy_bytes, dot_gemm},
+      {"i8", DOT_ROWS, ING_I8, 4, DOT_ROWS == ING_U8 ? 128 : -128, flip_bytes, dot_gemm}};
+  if (extensions & ING_CPU_DOT) {
+    return &by_dots[stored != DOT_ROWS];
+  }
+#endif
+  (void)extensions;
+  static const ing_cpu_multiplier widened[] = {{"i8", ING_I16, ING_I8, 2, 0, widen_unsigned, widened_gemm},
+                                               {"i8", ING_I16, ING_I8, 2, 0, widen_signed, widened_gemm}};
+  return &widened[stored != ING_U8];
+}

@@ -1,0 +1,14 @@
+// Gathers one instruction set's kernels for narrow operands.
+#include "cpu/kernels/narrow_parts.h"
+
+static const ing_cpu_multiplier *find_multiplier(unsigned extensions, ing_dtype stored) {
+  return stored == ING_F32 ? KERNEL(find_bf16_multiplier)(extensions)
+                           : KERNEL(find_byte_multiplier)(extensions, stored);
+}
+
+const ing_cpu_narrow_kernels KERNEL(narrow_kernels) = {
+    .find_multiplier = find_multiplier,
+    .find_slider = KERNEL(find_slider),
+    .find_look_up = KERNEL(find_look_up),
+    .requantize = KERNEL(requantize),
+};

@@ -1,0 +1,97 @@
+// The kernels for operands narrower than 32 bits, and the arguments that they take. All distances are in bytes.
+#pragma once
+
+#include "cpu/kernels.h"
+
+#define ING_CPU_CODES 256     // the values of a byte
+#define ING_CPU_TILE_SIDE 16  // of an AMX tile, in 32-bit elements
+
+// A way to multiply rows by narrow weights. An element of the weights is 32 bits, and holds several depths.
+struct ing_cpu_multiplier {
+  const char *name;
+  ing_dtype rows, weights;  // as the kernel reads them
+  int run;                  // this many depths of a column are adjacent; an element's other runs follow all the columns
+  int offset;               // what `convert` adds to each integer, which the column terms make up for
+  ing_cpu_op *convert;      // makes such rows from stored ones, with any steps
+  ing_cpu_gemm_kernel *gemm;
+  // If not NULL, the kernel wants the segments of each row joined by this, and whole tiles of rows and of depth.
+  void (*join_segments)(const ing_cpu_gemm *from, ing_cpu_block to);
+};
+
+// Replaces each byte by that entry of a table of ING_CPU_CODES. Columns are adjacent, and `to` may be `from`.
+typedef void ing_cpu_look_up(const uint8_t *table, ing_cpu_block to, ing_cpu_block from, int64_t rows, int64_t cols);
+
+// Rounds, clamps, and multiplies by the step.
+typedef struct ing_cpu_grid {
+  float low, high, step;
+} ing_cpu_grid;
+
+// What a requantizer may do to x = (sum - offset) * scale + bias, in order.
+enum {
+  ING_CPU_SNAPS = 1 << 0,         // x = first(x)
+  ING_CPU_SHIFTS = 1 << 1,        // x += shift
+  ING_CPU_APPLIES_GELU = 1 << 2,  //
+  ING_CPU_STRETCHES = 1 << 3,     // x *= stretch
+  ING_CPU_ADDS_BYTES = 1 << 4,    // x += (residual - residual_zero) * residual_step
+  ING_CPU_ADDS_FLOATS = 1 << 5,   // x += residual
+  ING_CPU_MULTIPLIES = 1 << 6,    // x *= factor
+  ING_CPU_DIVIDES = 1 << 7,       // x /= factor
+  ING_CPU_SNAPS_LAST = 1 << 8,    // x = last(x)
+  // Stores x. Otherwise it stores a code: round(x) - last.low as a saturated unsigned byte, exclusive-or `flip`.
+  ING_CPU_GIVES_FLOATS = 1 << 9,
+};
+
+// The usual endings of a quantised layer. Where x is rounded, the numbers are too small for it to overflow.
+struct ing_cpu_requantizer {
+  unsigned steps;
+  ing_cpu_grid first, last;
+  float residual_step, factor;
+  int32_t residual_zero;
+  bool has_signed_residual;
+  uint8_t flip;
+  // Whatever else depends on the code alone, such as an activation, is looked up. Each table may be NULL.
+  const uint8_t *table, *second_table;
+  ing_cpu_look_up *look_up;
+};
+
+// A requantizer at work on a part of an output.
+struct ing_cpu_requantizing {
+  const ing_cpu_requantizer *how;
+  ing_cpu_block out, second, residual;
+  // These go by column. Those that a rounding follows can be read in whole vectors.
+  const int32_t *offsets;  // or NULL
+  const float *scales, *biases, *shifts, *stretches;
+};
+
+// One input row of a depthwise convolution, for a panel of channels. Each element of `to` receives one position's byte
+// in its lowest part, under those of the positions that are 1, 2 and 3 dilations earlier, as far as they fit.
+typedef struct ing_cpu_byte_row {
+  char *to;                                       // positions are whole vectors apart
+  const char *from;                               // at position `low`
+  int64_t distance, ahead;                        // between positions; to the bytes that will be wanted next
+  int64_t low, high, length, dilation, channels;  // positions outside low..high-1 are padding
+  uint8_t padding, flip;                          // every byte is stored exclusive-or `flip`
+} ing_cpu_byte_row;
+
+// One output row of that convolution.
+typedef struct ing_cpu_byte_slide {
+  const char *const *taps;  // for each row of `weights`, the elements that the first position multiplies it by
+  const char *weights;      // [tap_count + 1, channels rounded up to whole vectors]; the sums start from the last row
+  int64_t tap_count, distance, positions, channels;
+  const ing_cpu_requantizing *requantizing;  // if not NULL, it takes the sums instead of `out`
+  ing_cpu_block out;
+} ing_cpu_byte_slide;
+
+typedef struct ing_cpu_byte_slider {
+  ing_dtype rows;  // what the parts of an element are: ING_U8, ING_I8 or ING_I16
+  void (*spread)(const ing_cpu_byte_row *row);
+  void (*slide)(const ing_cpu_byte_slide *slide);
+} ing_cpu_byte_slider;
+
+struct ing_cpu_narrow_kernels {
+  // For rows that are stored as ING_U8 or ING_I8; or as ING_F32, which are rounded to ING_BF16. It may return NULL.
+  const ing_cpu_multiplier *(*find_multiplier)(unsigned extensions, ing_dtype stored);
+  const ing_cpu_byte_slider *(*find_slider)(unsigned extensions);
+  ing_cpu_look_up *(*find_look_up)(unsigned extensions);
+  void (*requantize)(const ing_cpu_requantizing *job, ing_cpu_block sums, int64_t rows, int64_t cols);
+};

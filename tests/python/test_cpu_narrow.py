@@ -1,0 +1,180 @@
+"""The CPU's kernels for bytes and bfloat16, at the edges of their tiles, with each kind of instruction."""
+
+import numpy as np
+import pytest
+
+from graphs import Graph, assert_close, build, check, random, random_bytes
+
+pytestmark = pytest.mark.devices("each_cpu", "each_variant")
+
+
+def kernels(engine):
+    return [step.kernel.split("__")[0].replace("_tiles", "") for step in engine.steps]
+
+
+def assert_exact(g, device, **options):
+    engine = build(g, device, **options)
+    got, want = engine.run(g.feeds), build(g, "reference").run(g.feeds)
+    for name in want:
+        np.testing.assert_array_equal(got[name], want[name])
+    return engine
+
+
+def image(g, dtype, n, channels, height, width):
+    return g.Transpose(g.input(random_bytes(dtype, n, height, width, channels)), perm=[0, 3, 1, 2])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(("rows", "depth", "cols"), [(1, 3, 5), (13, 64, 33), (29, 3111, 70), (300, 130, 48)])
+def test_byte_matmul_is_exact(device, dtype, rows, depth, cols):
+    a, b = random_bytes(dtype, rows, depth), random_bytes(np.int8, depth, cols)
+    g = Graph()
+    g.output(g.MatMulInteger(g.input(a), b), g.MatMulInteger(g.input(a), g.input(b)))
+    for got in build(g, device).run(g.feeds).values():
+        np.testing.assert_array_equal(got, a.astype(np.int32) @ b.astype(np.int32))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(("channels", "groups", "dilation"), [(3, 1, 1), (20, 1, 6), (20, 2, 1), (20, 20, 1)])
+def test_byte_convolution_is_exact(device, dtype, channels, groups, dilation):
+    x, w = random_bytes(dtype, 2, channels, 5, 11), random_bytes(np.int8, 20, channels // groups, 3, 3)
+    g = Graph()
+    g.output(g.ConvInteger(g.input(x), w, group=groups, pads=[dilation] * 4, dilations=[dilation] * 2))
+    assert_close(build(g, device).run(g.feeds), build(g, "reference").run(g.feeds))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("middle", ["nothing", "residual", "hard_swish"])
+@pytest.mark.parametrize(("channels", "filters", "groups"), [(3, 64, 1), (20, 150, 1), (70, 70, 70), (5600, 64, 1)])
+def test_quantized_layer_is_exact(device, dtype, middle, channels, filters, groups):
+    """The scales are powers of two, so many values are ties; the largest ones saturate."""
+    g = Graph()
+    zero = dtype(np.iinfo(dtype).min + 101)
+
+    def snap(y, scale):
+        return g.DequantizeLinear(g.QuantizeLinear(y, scale, zero), scale, zero)
+
+    x = g.DequantizeLinear(g.input(random_bytes(dtype, 2, channels, 3, 7)), 0.125, zero)
+    scales = (2.0 ** -(np.arange(filters) % 9)).astype(np.float32)
+    w = np.sign(random_bytes(np.int8, filters, channels // groups, 3, 3))
+    y = g.Conv(x, g.DequantizeLinear(w, scales, np.zeros(filters, np.int8), axis=0), group=groups, pads=[1, 1, 1, 1])
+    if middle == "residual":
+        residual = g.Transpose(g.input(random_bytes(dtype, 2, 3, 7, filters)), perm=[0, 3, 1, 2])
+        y = g.Add(snap(y, 0.25), g.DequantizeLinear(residual, 0.125, zero))
+    elif middle == "hard_swish":
+        y = snap(y, 0.25)
+        y = g.Mul(y, snap(g.HardSigmoid(y, alpha=0.125), 2.0**-7))
+    g.output(g.Transpose(g.QuantizeLinear(y, 0.25, zero), perm=[0, 2, 3, 1]), name="y")
+    want = build(g, "reference").run(g.feeds)["y"]
+    np.testing.assert_array_equal(build(g, device).run(g.feeds)["y"], want)
+
+
+@pytest.mark.parametrize("ending", ["nothing", "bias", "residual", "bias_residual", "bias_gelu"])
+@pytest.mark.parametrize(("rows", "depth", "cols"), [(1, 9, 5), (131, 300, 150)])
+def test_dynamically_quantized_layer(device, ending, rows, depth, cols):
+    g = Graph()
+    x, scale, zero = g.DynamicQuantizeLinear(g.input(random(rows, depth)), outputs=3)
+    sums = g.Cast(g.MatMulInteger(x, random_bytes(np.int8, depth, cols), zero), to=1)
+    y = g.Mul(sums, g.Mul(scale, random(cols, scale=0.001)))
+    y = g.Add(random(cols), y) if "bias" in ending else y
+    y = g.Add(y, g.input(random(rows, cols))) if "residual" in ending else y
+    g.output(g.Gelu(y) if "gelu" in ending else y)
+    check(g, device)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_extreme_bytes_do_not_saturate(device, dtype):
+    a = np.resize(np.array([np.iinfo(dtype).max, np.iinfo(dtype).min], dtype), (64, 6)).T.copy()
+    b = np.resize(np.array([-128, 127], np.int8), (64, 20))
+    g = Graph()
+    g.output(g.MatMulInteger(g.input(a), b), name="y")
+    np.testing.assert_array_equal(build(g, device).run(g.feeds)["y"], a.astype(np.int32) @ b.astype(np.int32))
+
+
+@pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(77), np.int8(-3)], ids=repr)
+@pytest.mark.parametrize(
+    ("channels", "kernel", "stride", "dilation"),
+    [(19, (3, 3), 1, 1), (72, (5, 5), 2, 1), (40, (7, 7), 1, 1), (32, (2, 9), 3, 2), (130, (1, 4), 1, 3)],
+)
+def test_depthwise_bytes(device, zero, channels, kernel, stride, dilation):
+    g = Graph()
+    x, w = image(g, zero.dtype, 2, channels, 19, 45), random_bytes(np.int8, channels, 1, *kernel)
+    g.output(
+        g.ConvInteger(x, w, zero, group=channels, pads=[2, 3, 1, 4], strides=[stride] * 2, dilations=[dilation] * 2)
+    )
+    assert "depthwise_i8_program" in kernels(assert_exact(g, device, threads=2))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("groups", [1, 90])
+def test_activation_and_second_scale_are_looked_up(device, dtype, groups):
+    g = Graph()
+    zero = dtype(np.iinfo(dtype).min + 120)
+
+    def snap(y, scale):
+        return g.DequantizeLinear(g.QuantizeLinear(y, scale, zero), scale, zero)
+
+    w = g.DequantizeLinear(random_bytes(np.int8, 90, 90 // groups, 3, 3), 2.0**-9 if groups == 1 else 2.0**-6)
+    y = snap(g.Conv(g.DequantizeLinear(image(g, dtype, 1, 90, 6, 9), 2.0**-4, zero), w, group=groups), 0.5)
+    y = g.QuantizeLinear(g.Mul(y, snap(g.Sigmoid(y), 2.0**-7)), 0.25, zero)
+    for each in y, g.QuantizeLinear(g.DequantizeLinear(y, 0.25, zero), 0.5, dtype(3)):
+        g.output(g.Transpose(each, perm=[0, 2, 3, 1]))
+    assert kernels(assert_exact(g, device)) == ["conv_i8" if groups == 1 else "depthwise_i8"]
+
+
+@pytest.mark.parametrize("ending", ["gelu", "residual", "stretched", "snapped"])
+def test_bias_after_a_quantized_product(device, ending):
+    g = Graph()
+    zero = np.uint8(99)
+    x = g.DequantizeLinear(g.input(random_bytes(np.uint8, 37, 70)), 2.0**-4, zero)
+    y = g.MatMul(x, g.DequantizeLinear(random_bytes(np.int8, 70, 100), 2.0**-9))
+    y = g.Add(random(100), g.DequantizeLinear(g.QuantizeLinear(y, 0.25, zero), 0.25, zero))
+    y = g.Gelu(y) if ending == "gelu" else g.Mul(y, random(100)) if ending == "stretched" else y
+    if ending == "snapped":
+        y = g.DequantizeLinear(g.QuantizeLinear(g.Mul(y, 0.5), 0.125, zero), 0.125, zero)
+    elif ending != "gelu":
+        y = g.Add(y, g.DequantizeLinear(g.input(random_bytes(np.int8, 37, 100)), 0.3, np.int8(5)))
+    g.output(y)
+    check(g, device)
+    assert kernels(build(g, device)) == ["gemm_i8"]
+
+
+def to_bf16(x):
+    bits = x.view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+
+
+def build_bf16(g, device):
+    engine = build(g, device, bf16=True)
+    if not any("bf16" in kernel for kernel in kernels(engine)):
+        assert_close(engine.run(g.feeds), build(g, device).run(g.feeds))
+        assert device != "amx"
+        pytest.skip("this instruction set has no bfloat16, and computes in float32")
+    return engine
+
+
+@pytest.mark.parametrize(("rows", "depth", "cols"), [(1, 17, 5), (13, 64, 33), (50, 3111, 70), (300, 131, 48)])
+def test_bf16_product_rounds_only_its_operands(device, rows, depth, cols):
+    a, b, bias, residual = random(rows, depth), random(depth, cols), random(cols), random(rows, cols)
+    g = Graph()
+    g.output(g.Relu(g.Add(g.Add(g.MatMul(g.input(a), b), bias), g.input(residual))), name="y")
+    want = np.maximum(to_bf16(a).astype(float) @ to_bf16(b) + bias + residual, 0)
+    np.testing.assert_allclose(build_bf16(g, device).run(g.feeds)["y"], want, atol=1e-5 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_bf16_convolution(device, channels_last):
+    g = Graph()
+    x = to_bf16(random(2, 9, 11, 19) if channels_last else random(2, 19, 9, 11))
+    x = g.Transpose(g.input(x), perm=[0, 3, 1, 2]) if channels_last else g.input(x)
+    g.output(g.Conv(x, to_bf16(random(21, 19, 3, 2)), random(21), pads=[1, 1, 1, 1], strides=[2, 1]))
+    assert_close(build_bf16(g, device).run(g.feeds), build(g, "reference").run(g.feeds))
+
+
+def test_bf16_keeps_finite_values_finite_and_others_in_their_rows(device):
+    a = np.zeros((20, 33), np.float32)
+    a[:4, 0] = np.finfo(np.float32).max, -np.inf, np.nan, np.finfo(np.float32).min
+    g = Graph()
+    g.output(g.MatMul(g.input(a), np.full((33, 7), 0.5, np.float32)), name="y")
+    got = build_bf16(g, device).run(g.feeds)["y"]
+    np.testing.assert_allclose(got, np.repeat(a[:, :1] / 2, 7, axis=1), rtol=2.0**-7)
