@@ -55,7 +55,7 @@ void *ing_cpu_read_columns(ing_cpu_planner *planner, const ing_task *task, const
     return NULL;
   }
   uint32_t number = is_stored ? 0 : bits_of(x);
-  void *values = ING_NEW(planner->arena, float, cols + ING_CPU_MAX_LANES);
+  void *values = ING_NEW(planner->arena, float, cols + planner->kernels->lanes);
   const ing_cpu_block from = is_stored ? (ing_cpu_block){(char *)view.constant + view.offset, 0, view.strides[last]}
                                        : (ing_cpu_block){(char *)&number};
   ing_cpu_copy(ing_cpu_plain_copy(x->dtype, is_stored ? view.dtype : x->dtype), (ing_cpu_block){values, 0, 4}, from, 1,
