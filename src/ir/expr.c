@@ -1,6 +1,7 @@
 // The constructors of expressions: type checks, folding, identities that hold exactly, and interning.
 #include "ir/expr.h"
 
+#include <math.h>
 #include <stddef.h>
 
 #include "ir/apply.h"
@@ -304,6 +305,23 @@ const ing_expr *ing_x_binary(ing_expr_op op, const ing_expr *a, const ing_expr *
   const ing_expr *args[] = {a, b};
   const ing_dtype dtype = operations[op].domain == DOMAIN_TEST ? ING_I32 : a->dtype;
   return fold((ing_expr){.graph = a->graph, .op = op, .dtype = dtype, .arg_count = 2, .args = args});
+}
+
+// A square root differs from the power at -infinity, where it is NaN, and at -0, whose sign it keeps.
+static const ing_expr *power_of_a_half(const ing_expr *x) {
+  const ing_expr *is_lowest = ing_x_binary(ING_X_EQ, x, ing_x_like(x, -INFINITY));
+  return ing_x_unary(ING_X_SQRT, ing_x_select(is_lowest, ing_x_like(x, INFINITY), ing_x_add(x, ing_x_like(x, 0))));
+}
+
+const ing_expr *ing_x_power(const ing_expr *x, const ing_expr *exponent) {
+  const double n = exponent->op == ING_X_CONST && ing_dtype_is_float(x->dtype) ? exponent->constant.f : NAN;
+  if (n == 2 || n == 3) {
+    return n == 2 ? ing_x_mul(x, x) : ing_x_mul(ing_x_mul(x, x), x);
+  }
+  if (n == -1 || n == -0.5) {
+    return ing_x_div(ing_x_like(x, 1), n == -1 ? x : power_of_a_half(x));
+  }
+  return n == 0.5 ? power_of_a_half(x) : ing_x_binary(ING_X_POW, x, exponent);
 }
 
 const ing_expr *ing_x_with_args(const ing_expr *x, const ing_expr *const *args) {

@@ -86,6 +86,8 @@ const ing_expr *ing_x_select(const ing_expr *condition, const ing_expr *yes, con
 const ing_expr *ing_x_check(const ing_expr *index, const ing_expr *bound, int fault);
 const ing_expr *ing_x_unary(ing_expr_op op, const ing_expr *x);
 const ing_expr *ing_x_binary(ing_expr_op op, const ing_expr *a, const ing_expr *b);
+// ING_X_POW, or for the common constant exponents something cheaper, with the same infinities, NaNs and zeros.
+const ing_expr *ing_x_power(const ing_expr *x, const ing_expr *exponent);
 
 static inline const ing_expr *ing_x_add(const ing_expr *a, const ing_expr *b) { return ing_x_binary(ING_X_ADD, a, b); }
 static inline const ing_expr *ing_x_sub(const ing_expr *a, const ing_expr *b) { return ing_x_binary(ING_X_SUB, a, b); }

@@ -127,17 +127,3 @@ ing_x ing_x_saturate(ing_x x, ing_dtype dtype) {
   }
   return ing_x_cast(largest[dtype] > 0 ? ing_x_clamp(x, -largest[dtype], largest[dtype]) : x, dtype);
 }
-
-ing_x ing_x_power(ing_x x, ing_x exponent) {
-  const double n = exponent->op == ING_X_CONST && ing_dtype_is_float(x->dtype) ? exponent->constant.f : NAN;
-  if (n == 1 || n == 2) {
-    return n == 1 ? x : ing_x_square(x);
-  }
-  if (n == 3) {
-    return ing_x_mul(ing_x_square(x), x);
-  }
-  if (n == -1) {
-    return ing_x_inverse(x);
-  }
-  return n == 0.5 ? ing_x_unary(ING_X_SQRT, x) : ing_x_binary(ING_X_POW, x, exponent);
-}

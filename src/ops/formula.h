@@ -65,4 +65,3 @@ static inline ing_x ing_x_from_end(ing_x index, ing_dim extent) {
 
 ing_x ing_x_modulo(ing_x a, ing_x b);            // with the sign of b
 ing_x ing_x_saturate(ing_x x, ing_dtype dtype);  // a float, clamped to the finite range; rounded for an integer type
-ing_x ing_x_power(ing_x x, ing_x exponent);      // cheaper for the common constant exponents

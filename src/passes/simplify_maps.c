@@ -75,22 +75,12 @@ static const ing_expr *simplify_quotient(const ing_expr *x, bool must_be_exact) 
   return x;
 }
 
-static const ing_expr *simplify_power(const ing_expr *x) {
-  const ing_expr *base = x->args[0];
-  const ing_expr *exponent = x->args[1];
-  if (ing_x_is(exponent, 2)) return ing_x_mul(base, base);
-  if (ing_x_is(exponent, 3)) return ing_x_mul(ing_x_mul(base, base), base);
-  if (ing_x_is(exponent, -1)) return ing_x_div(ing_x_like(base, 1), base);
-  if (ing_x_is(exponent, 0.5)) return ing_x_unary(ING_X_SQRT, base);
-  return ing_x_is(exponent, -0.5) ? ing_x_div(ing_x_like(base, 1), ing_x_unary(ING_X_SQRT, base)) : x;
-}
-
 static const ing_expr *simplify_part(void *must_be_exact, const ing_expr *x) {
   if (!ing_dtype_is_float(x->dtype)) return x;
   switch (x->op) {
     case ING_X_MUL: return simplify_product(x);
     case ING_X_DIV: return simplify_quotient(x, *(bool *)must_be_exact);
-    case ING_X_POW: return simplify_power(x);
+    case ING_X_POW: return ing_x_power(x->args[0], x->args[1]);
     default: return x;
   }
 }
