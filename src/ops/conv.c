@@ -1,4 +1,6 @@
 // Convolutions, and the geometry of sliding windows.
+#include <stdlib.h>
+
 #include "ops/parts.h"
 
 typedef enum auto_pad { NOTSET, SAME_UPPER, SAME_LOWER, VALID } auto_pad;
@@ -152,80 +154,186 @@ static ing_geometry read_transposed_geometry(ing_op *op, const ing_node *x, cons
   return geometry;
 }
 
-// The weight [groups * filters * phases, channels a group, taps...] of the plain convolution `plain`, whose filters
-// give the outputs at each remainder (phase) modulo the strides. Its taps run backwards through the original kernel.
-static ing_node *phase_weight(ing_op *op, ing_node *w, int64_t groups, const ing_window *window,
-                              const ing_window *plain) {
-  const int rank = window->rank;
-  const ing_dim group_channels = ing_dim_divi(w->shape.dims[0], groups);
-  ing_shape filter = *ING_DIMS(ing_op_dim(op, groups), w->shape.dims[1]);
-  for (int k = 0; k < rank; k++) {
-    ing_push_dim(&filter, ing_op_dim(op, window->strides[k]));
+// The outputs at one remainder modulo the stride, a *phase*, are a plain convolution of the input. Neighbouring phases
+// whose taps lie alike make a run, and share one. No tap is made up: a weight of 0 would spread a NaN.
+typedef struct phase_run {
+  int64_t first, count;
+  int64_t taps;       // may be 0
+  int64_t first_tap;  // of the first phase; the others' follow it
+  int64_t delay;      // how many steps back that tap reads
+} phase_run;
+
+typedef struct phased_axis {
+  ING_LIST(phase_run) runs;
+  int64_t tap_step, dilation;  // between a phase's taps: in the kernel, and in the input
+  ing_dim skipped, steps;      // the steps that are cropped whole, and those that are computed
+} phased_axis;
+
+typedef struct phased_conv {
+  ing_op *op;
+  ing_node *x, *bias;
+  int64_t groups;
+  ing_dim filters;
+  int rank;
+  phased_axis axes[ING_MAX_SPATIAL];
+  phase_run chosen[ING_MAX_SPATIAL];
+} phased_conv;
+
+static int64_t farthest_back(const phased_axis *axis, const phase_run *run) {
+  return run->delay + (run->taps - 1) * axis->dilation;
+}
+
+static int by_phase(const void *a, const void *b) {
+  const int64_t difference = ((const phase_run *)a)->first - ((const phase_run *)b)->first;
+  return (difference > 0) - (difference < 0);
+}
+
+static phased_axis find_runs(ing_arena *arena, int64_t kernel, int64_t stride, int64_t dilation) {
+  ING_LIST(phase_run) phases = {0};
+  int64_t period = 1;
+  while (period < kernel && period * dilation % stride != 0) {
+    period++;
   }
+  for (int64_t tap = 0; tap < period; tap++) {
+    ING_PUSH(
+        arena, phases,
+        (phase_run){tap * dilation % stride, 1, (kernel - tap + period - 1) / period, tap, tap * dilation / stride});
+  }
+  qsort(phases.items, phases.count, sizeof(phase_run), by_phase);
+  phased_axis axis = {.tap_step = period, .dilation = period < kernel ? period * dilation / stride : 1};
+  ING_PUSH(arena, axis.runs, phases.items[0]);
+  for (int i = 1; i <= phases.count; i++) {
+    phase_run *last = &axis.runs.items[axis.runs.count - 1];
+    const phase_run next = i < phases.count ? phases.items[i] : (phase_run){stride};
+    const int64_t end = last->first + last->count;
+    if (dilation == 1 && next.taps == last->taps) {
+      last->count++;
+      continue;
+    }
+    if (next.first > end) {
+      ING_PUSH(arena, axis.runs, (phase_run){end, next.first - end});
+    }
+    if (next.count > 0) {
+      ING_PUSH(arena, axis.runs, next);
+    }
+  }
+  return axis;
+}
+
+// Adds the axes that the plain convolution's filters count through, and returns where the phases start among them.
+// They come first unless there are groups, so that with the channels last, whole pixels are interleaved.
+static int push_filter_axes(const phased_conv *conv, ing_shape *shape) {
+  if (conv->groups > 1) {
+    ing_push_dim(shape, conv->filters);
+  }
+  for (int k = 0; k < conv->rank; k++) {
+    ing_push_dim(shape, ing_op_dim(conv->op, conv->chosen[k].count));
+  }
+  if (conv->groups == 1) {
+    ing_push_dim(shape, conv->filters);
+  }
+  return conv->groups > 1;
+}
+
+// The weight [filters * phases, channels a group, taps...] for the chosen runs. Its taps go backwards.
+static ing_node *phase_weight(const phased_conv *conv) {
+  ing_op *op = conv->op;
+  ing_node *w = op->in[1];
+  const ing_dim group_channels = ing_dim_divi(w->shape.dims[0], conv->groups);
+  ing_shape filter = {0};
+  const int first_phase = push_filter_axes(conv, &filter);
   ing_shape shape = *ING_DIMS(ing_shape_count(op->graph, &filter), group_channels);
   const ing_position here = ing_here(op);
   ing_position parts;
   ing_unravel(here.at[0], filter.rank, filter.dims, parts.at);
-  ing_position source = {{ing_x_add(ing_x_mul(parts.at[0], ing_x_dim(group_channels)), here.at[1]), parts.at[1]}};
-  for (int k = 0; k < rank; k++) {
-    ing_push_dim(&shape, ing_op_dim(op, plain->kernel[k]));
-    const ing_x back = ing_x_muln(ing_x_from(plain->kernel[k] - 1, here.at[2 + k]), plain->dilations[k]);
-    const ing_x offset = ing_x_add(ing_x_muln(back, window->strides[k]), parts.at[2 + k]);
-    const ing_x dilation = ing_x_int(op->graph, window->dilations[k]);
-    const ing_x is_tap = ing_x_equals(ing_x_binary(ING_X_REM, offset, dilation), 0);
-    source.at[2 + k] = ing_x_or_else(is_tap, ing_x_div(offset, dilation), -1);
+  const ing_x index = parts.at[first_phase ? 0 : conv->rank], group_filters = ing_x_dim(w->shape.dims[1]);
+  ing_position source = {{ing_x_add(ing_x_mul(ing_x_div(index, group_filters), ing_x_dim(group_channels)), here.at[1]),
+                          ing_x_binary(ING_X_REM, index, group_filters)}};
+  for (int k = 0; k < conv->rank; k++) {
+    const phase_run *run = &conv->chosen[k];
+    ing_push_dim(&shape, ing_op_dim(op, run->taps));
+    const ing_x back = ing_x_muln(ing_x_from(run->taps - 1, here.at[2 + k]), conv->axes[k].tap_step);
+    source.at[2 + k] = ing_x_addn(ing_x_add(back, parts.at[first_phase + k]), run->first_tap);
   }
   return ing_formula(op, w->dtype, &shape, ing_read_at(op, w, source.at));
 }
 
-// [n, channels * phases, spatial...] becomes [n, channels, spatial * stride...].
-static ing_node *interleave_phases(ing_op *op, ing_node *y, ing_dim channels, const ing_window *window) {
-  ing_shape split = *ING_DIMS(y->shape.dims[0], channels);
-  ing_shape merged = split;
-  for (int k = 0; k < window->rank; k++) {
-    ing_push_dim(&split, ing_op_dim(op, window->strides[k]));
-    ing_push_dim(&merged, ing_dim_muli(y->shape.dims[2 + k], window->strides[k]));
+// Gives [n, steps, phases, steps, phases..., filters] for the chosen runs.
+static ing_node *convolve_runs(const phased_conv *conv) {
+  ing_op *op = conv->op;
+  ing_window plain = {.rank = conv->rank};
+  ing_shape split = *ING_DIMS(conv->x->shape.dims[0]), flat = *ING_DIMS(split.dims[0], conv->filters);
+  const int first_phase = 1 + push_filter_axes(conv, &split), filter_axis = first_phase == 1 ? 1 + conv->rank : 1;
+  int perm[ING_MAX_RANK] = {0};
+  perm[1 + 2 * conv->rank] = filter_axis;
+  bool has_taps = true;
+  for (int k = 0; k < conv->rank; k++) {
+    const phase_run *run = &conv->chosen[k];
+    has_taps &= run->taps > 0;
+    plain.kernel[k] = run->taps;
+    plain.strides[k] = 1;
+    plain.dilations[k] = conv->axes[k].dilation;
+    plain.pad_before[k] = ing_dim_sub(ing_op_dim(op, farthest_back(&conv->axes[k], run)), conv->axes[k].skipped);
+    flat.dims[1] = ing_dim_muli(flat.dims[1], run->count);
+    ing_push_dim(&flat, conv->axes[k].steps);
+
+    perm[1 + 2 * k] = 2 + conv->rank + k;
+    perm[2 + 2 * k] = first_phase + k;
+  }
+  ing_node *y = has_taps ? ing_conv(conv->x, phase_weight(conv), &plain, conv->groups, flat.dims + 2)
+                         : ing_full(op, conv->x->dtype, &flat, 0);
+  if (conv->bias) {
+    ing_shape axes = split;
+    axes.dims[0] = ing_op_dim(op, 1);
+    ing_node *spread = ing_broadcast(ing_place(conv->bias, filter_axis, split.rank), &axes);
+    y = ing_add_bias(op, y, ing_reshape(spread, ING_DIMS(flat.dims[1])));
   }
   ing_push_dims(&split, y, 2, y->shape.rank);
-  int perm[ING_MAX_RANK] = {0, 1};
-  for (int k = 0; k < window->rank; k++) {
-    perm[2 + 2 * k] = 2 + window->rank + k;
-    perm[3 + 2 * k] = 2 + k;
-  }
-  return ing_reshape(ing_transpose(ing_reshape(y, &split), perm), &merged);
+  return ing_transpose(ing_reshape(y, &split), perm);
 }
 
-// Each phase of the output is a plain convolution of the input, so no work is spent on inserted zeros.
+// Joins all the phases of the axes from `k` on.
+static ing_node *join_runs(phased_conv *conv, int k) {
+  if (k == conv->rank) {
+    return convolve_runs(conv);
+  }
+  const int count = conv->axes[k].runs.count;
+  ing_node **parts = ING_NEW(conv->op->graph->arena, ing_node *, count);
+  for (int i = 0; i < count; i++) {
+    conv->chosen[k] = conv->axes[k].runs.items[i];
+    parts[i] = join_runs(conv, k + 1);
+  }
+  return count == 1 ? parts[0] : ing_concat(2 + 2 * k, count, parts);
+}
+
 static void lower_conv_transpose(ing_op *op) {
   int64_t kernel[ING_MAX_SPATIAL];
   read_kernel(op, 1, kernel);
-  const int64_t groups = read_groups(op, 1);
-  const ing_dim filters = ing_dim_muli(ing_op_dim(op, ing_op_extent(op, 1, 1)), groups);
-  ing_node *x = expect_channels(op, op->in[0], op->in[1]->shape.dims[0], 1);
-  const ing_geometry geometry = read_transposed_geometry(op, x, kernel);
+  phased_conv conv = {op, .groups = read_groups(op, 1)};
+  conv.filters = ing_dim_muli(ing_op_dim(op, ing_op_extent(op, 1, 1)), conv.groups);
+  conv.x = expect_channels(op, op->in[0], op->in[1]->shape.dims[0], 1);
+  conv.bias = op->in[2] ? ing_expect_shape(op, op->in[2], ING_DIMS(conv.filters), "the bias") : NULL;
+  const ing_geometry geometry = read_transposed_geometry(op, conv.x, kernel);
   const ing_window *window = &geometry.window;
-  ing_window plain = {.rank = window->rank};
+  conv.rank = window->rank;
+  ing_shape merged = *ING_DIMS(conv.x->shape.dims[0]);
   ing_dim crop[ING_MAX_SPATIAL];
-  ing_dim steps[ING_MAX_SPATIAL];
-  for (int k = 0; k < plain.rank; k++) {
+  for (int k = 0; k < conv.rank; k++) {
     const int64_t stride = window->strides[k];
-    plain.strides[k] = 1;
-    plain.dilations[k] = stride == 1 ? window->dilations[k] : 1;
-    plain.kernel[k] = stride == 1 ? kernel[k] : (reach(window, k) + stride - 1) / stride;
+    phased_axis *axis = &conv.axes[k];
+    *axis = find_runs(op->graph->arena, kernel[k], stride, window->dilations[k]);
     // Steps that would be cropped whole are not computed, as far as the padding allows.
-    const ing_dim full_pad = ing_op_dim(op, reach(&plain, k) - 1);
-    const ing_dim skipped = ing_dim_min(ing_dim_divi(window->pad_before[k], stride), full_pad);
-    plain.pad_before[k] = ing_dim_sub(full_pad, skipped);
-    crop[k] = ing_dim_sub(window->pad_before[k], ing_dim_muli(skipped, stride));
-    steps[k] = ing_dim_divi(ing_dim_addi(ing_dim_add(crop[k], geometry.out[k]), stride - 1), stride);
+    axis->skipped = ing_dim_divi(window->pad_before[k], stride);
+    for (const phase_run *run = axis->runs.items; run < axis->runs.items + axis->runs.count; run++) {
+      axis->skipped = run->taps ? ing_dim_min(axis->skipped, ing_op_dim(op, farthest_back(axis, run))) : axis->skipped;
+    }
+    crop[k] = ing_dim_sub(window->pad_before[k], ing_dim_muli(axis->skipped, stride));
+    axis->steps = ing_dim_divi(ing_dim_addi(ing_dim_add(crop[k], geometry.out[k]), stride - 1), stride);
+    ing_push_dim(&merged, ing_dim_muli(axis->steps, stride));
   }
-  ing_node *y = ing_conv(x, phase_weight(op, op->in[1], groups, window, &plain), &plain, groups, steps);
-  if (op->in[2]) {
-    ing_node *bias = ing_expect_shape(op, op->in[2], ING_DIMS(filters), "the bias");
-    y = ing_add_bias(op, y, ing_repeat(bias, 0, ing_dim_div(y->shape.dims[1], filters)));
-  }
-  y = interleave_phases(op, y, filters, window);
-  for (int k = 0; k < plain.rank; k++) {
+  ing_push_dim(&merged, conv.filters);
+  ing_node *y = ing_move_axis(ing_reshape(join_runs(&conv, 0), &merged), 1 + conv.rank, 1);
+  for (int k = 0; k < conv.rank; k++) {
     y = ing_slice(y, 2 + k, crop[k], geometry.out[k], 1);
   }
   op->out[0] = y;
