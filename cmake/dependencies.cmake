@@ -32,7 +32,6 @@ function(ingot_install_dependencies component library_folder licence_folder)
 endfunction()
 
 ingot_require(protobuf-nanopb pb_decode.h libnanopb-dev)
-ingot_require(pthreadpool pthreadpool.h libpthreadpool-dev)
 ingot_require(jansson jansson.h libjansson-dev)
 ingot_require(xxhash xxhash.h libxxhash-dev)
 ingot_require(stb stb/stb_image.h libstb-dev)

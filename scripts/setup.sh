@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 BUILD=${BUILD:-build}
 VENV=${VENV:-.venv}
-LIBRARIES=(libjansson-dev libnanopb-dev libpthreadpool-dev libpcre2-dev libstb-dev libxxhash-dev libcmocka-dev)
+LIBRARIES=(libjansson-dev libnanopb-dev libpcre2-dev libstb-dev libxxhash-dev libcmocka-dev)
 
 system_packages() {
   if ! command -v apt-get >/dev/null; then

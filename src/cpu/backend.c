@@ -9,6 +9,7 @@
 #include "cpu/team.h"
 
 #define MAX_THREADS 1024
+#define SLOT_BYTES (8 << 20)
 #define CYCLES_WORTH_WAKING 300000  // sleeping threads take tens of microseconds to join in
 
 typedef struct cpu_device {
@@ -111,6 +112,7 @@ static ing_program *compile(ing_device *device, ing_schedule *schedule, const in
                              // Each task may add one scratch buffer.
                              .constants = ING_NEW(arena, const char *, schedule->buffers.count + schedule->tasks.count),
                              .packed = {.arena = arena}};
+  schedule->slot_bytes = planner.threads > 1 ? SLOT_BYTES : 0;
   ing_program *program = ING_NEW(arena, ing_program, 1);
   *program = (ing_program){.schedule = schedule, .kernels = planner.kernels, .constants = planner.constants};
   for (int task = 0; task < schedule->tasks.count;) {
@@ -121,6 +123,7 @@ static ing_program *compile(ing_device *device, ing_schedule *schedule, const in
     ING_PUSH(arena, program->plans, step);
     ING_PUSH(arena, program->steps, (ing_step){task, task + step.task_count, step.kernel});
     task += step.task_count;
+    ing_cpu_do_chores(&planner, task == schedule->tasks.count);
   }
   return program;
 }
@@ -185,7 +188,8 @@ static void bind_steps(void *state) {
   binding->end_times = ING_NEW(binder->arena, double, binder->phases.count);
   binding->work = (ing_cpu_work){.phases = binder->phases.items,
                                  .phase_count = binder->phases.count,
-                                 .is_shared = binder->threads > 1 && binder->shared_cycles > CYCLES_WORTH_WAKING,
+                                 .is_shared = binder->threads > 1 && binder->shared_cycles > 0,
+                                 .is_worth_waking = binder->shared_cycles > CYCLES_WORTH_WAKING,
                                  .register_bytes = binder->register_bytes};
   ing_raise_if(binder->arena, ing_cpu_team_reserve(request->queue->team, binding->work.is_shared ? binder->threads : 1,
                                                    binder->scratch_bytes, binder->register_bytes));

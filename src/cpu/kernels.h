@@ -72,7 +72,8 @@ typedef struct ing_cpu_requantizer ing_cpu_requantizer;
 typedef struct ing_cpu_requantizing ing_cpu_requantizing;
 typedef struct ing_cpu_narrow_kernels ing_cpu_narrow_kernels;
 
-// What a product in pairs (see cpu/pairs.h) adds to a row's sums, and then multiplies them by.
+// What a product in pairs (see cpu/pairs.h) adds to a row's sums, and then multiplies them by. A term of NaN marks a
+// row with a wild value.
 typedef struct ing_cpu_row_terms {
   float term, scale;
 } ing_cpu_row_terms;
@@ -116,12 +117,15 @@ typedef struct ing_cpu_slide {
   ing_cpu_output out;
 } ing_cpu_slide;
 
+// The methods that save multiplications mix values that a sum would keep apart. So a *wild* value, one that is not
+// finite or whose square passes this, would spoil results that do not depend on it, and is multiplied as usual instead.
+#define ING_CPU_WILD_SQUARE 0x1p64F
+
 // A run of Winograd tiles in their transformed form. Points are numbered column by column.
 typedef struct ing_cpu_winograd_tiles {
   char *points;
   int64_t count, channels;
   int64_t tile_stride, point_stride;
-
 } ing_cpu_winograd_tiles;
 
 typedef struct ing_cpu_winograd_input {
@@ -129,6 +133,7 @@ typedef struct ing_cpu_winograd_input {
   const char *image;
   int64_t row_stride, col_stride, height, width;
   int64_t top, left;  // of the first tile; whatever lies outside the image is 0
+  bool *is_wild;      // by tile: receives whether it holds a wild value
 } ing_cpu_winograd_input;
 
 typedef struct ing_cpu_winograd_output {
@@ -194,8 +199,9 @@ typedef struct ing_cpu_kernels {
   void (*pair_rows)(const ing_cpu_gemm *from, const float *factors, ing_cpu_block to, ing_cpu_row_terms *terms);
   ing_cpu_gemm_kernel *paired_gemm;
   void (*slide)(const ing_cpu_slide *slide);
-  // For tiles of m by m outputs. `taps` holds nine matrices of `bytes` each, and `points` receives one for each point.
-  void (*winograd_weights)(int m, const char *taps, int64_t bytes, char *points);
+  bool (*has_wild_value)(const char *vectors, int64_t bytes);
+  // For tiles of m by m outputs. Makes a row of `points` for each point from nine rows of `taps`, of `bytes` each.
+  void (*winograd_weights)(int m, ing_cpu_block points, ing_cpu_block taps, int64_t bytes);
   void (*winograd_input)(int m, const ing_cpu_winograd_input *input);
   void (*winograd_output)(int m, const ing_cpu_winograd_output *output);
   // Replaces x by exp(x - its maximum), and returns the sum of that. If all of x is -infinity, it becomes 0.

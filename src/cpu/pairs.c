@@ -45,6 +45,29 @@ static bool is_dense(const ing_cpu_planner *planner, const ing_cpu_view *view, c
   return zeros < SAMPLES / 4;
 }
 
+typedef struct pairing {
+  const ing_cpu_kernels *kernels;
+  ing_cpu_weights weights;
+  const char *from;
+  ing_cpu_pairs *pairs;
+} pairing;
+
+static void pack_in_pairs(const void *state, int64_t part) {
+  (void)part;
+  const pairing *job = state;
+  ing_cpu_pairs *pairs = job->pairs;
+  const ing_cpu_panels *panels = &pairs->panels;
+  for (int64_t panel = 0; panel < panels->count; panel++) {
+    char *to = (char *)pairs->packed + panel * panels->panel_bytes;
+    ing_cpu_pack_panel(job->kernels, &job->weights, panels, job->from, panel, to);
+    pairs->is_wild |= job->kernels->has_wild_value(to, panels->rows * ing_cpu_panel_pitch(panels, panel));
+  }
+  if (!pairs->is_wild) {
+    job->kernels->pair_weights((float *)pairs->packed, panels->rows, panels->cols, panels->width,
+                               (float *)pairs->factors, (float *)pairs->col_terms, (float *)pairs->col_scales);
+  }
+}
+
 const ing_cpu_pairs *ing_cpu_plan_pairs(ing_cpu_planner *planner, const ing_task *task, const ing_cpu_view *view) {
   const ing_cpu_weights weights = ing_cpu_describe_weights(task, view);
   if (!is_worth_pairing(planner, task, &weights) || !is_dense(planner, view, &weights)) {
@@ -65,10 +88,8 @@ const ing_cpu_pairs *ing_cpu_plan_pairs(ing_cpu_planner *planner, const ing_task
   float *terms = ing_cpu_allocate_weights(planner, 2 * padded * 4), *scales = terms + padded;
   *pairs = (ing_cpu_pairs){panels, packed, factors, terms, scales};
 
-  for (int64_t panel = 0; panel < panels.count; panel++) {
-    ing_cpu_pack_panel(planner->kernels, &weights, &panels, view->constant + view->offset, panel,
-                       packed + panel * panels.panel_bytes);
-  }
-  planner->kernels->pair_weights((float *)packed, panels.rows, panels.cols, panels.width, factors, terms, scales);
+  pairing *job = ING_NEW(planner->arena, pairing, 1);
+  *job = (pairing){planner->kernels, weights, view->constant + view->offset, pairs};
+  ing_cpu_postpone(planner, pack_in_pairs, job, 1);
   return pairs;
 }

@@ -5,6 +5,9 @@
 
 #include "cpu/narrow_panels.h"
 
+#define SORTED_COLUMNS 64
+#define PART_BYTES (1 << 20)
+
 ing_cpu_weights ing_cpu_describe_weights(const ing_task *task, const ing_cpu_view *view) {
   const int last = view->rank - 1;
   ing_cpu_weights weights;
@@ -54,6 +57,35 @@ ing_cpu_panels ing_cpu_lay_out_columns(const ing_cpu_kernels *kernels, int64_t r
   return panels;
 }
 
+// As in an ONNX file: each depth's taps lie side by side.
+static bool has_inner_taps(const ing_cpu_weights *weights) {
+  int64_t stride = 4;
+  for (int axis = weights->tap_rank - 1; axis >= 0; stride *= weights->tap_extents[axis--]) {
+    if (weights->tap_extents[axis] > 1 && weights->tap_strides[axis] != stride) {
+      return false;
+    }
+  }
+  return weights->dtype == ING_F32 && stride > 4 && weights->depth_stride == stride;
+}
+
+// Tap by tap, such weights would be gathered one at a time. This transposes them whole, and then sorts the rows.
+static void pack_inner_taps(ing_cpu_op *copy, const ing_cpu_weights *weights, ing_cpu_block to, const char *from,
+                            int64_t cols) {
+  enum { ROWS = 64, PITCH = SORTED_COLUMNS * 4 };
+  _Alignas(64) char rows[ROWS * PITCH];
+  const int64_t taps = weights->depth_stride / 4, count = taps * weights->depth;
+  for (int64_t first = 0, tap = 0, depth = 0; first < count; first += ROWS) {
+    const int64_t height = ing_cpu_min(count - first, ROWS);
+    ing_cpu_copy(copy, (ing_cpu_block){rows, PITCH, 4},
+                 (ing_cpu_block){(char *)from + first * 4, 4, weights->col_stride}, height, cols);
+    for (int64_t row = 0; row < height; row++) {
+      memcpy(to.data + (tap * weights->depth + depth) * to.pitch, rows + row * PITCH, (size_t)cols * 4);
+      tap = tap + 1 < taps ? tap + 1 : 0;
+      depth += tap == 0;
+    }
+  }
+}
+
 void ing_cpu_pack_panel(const ing_cpu_kernels *kernels, const ing_cpu_weights *weights, const ing_cpu_panels *panels,
                         const char *matrix, int64_t panel, char *out) {
   const int64_t cols = ing_cpu_panel_cols(panels, panel), pitch = ing_cpu_panel_pitch(panels, panel);
@@ -65,6 +97,14 @@ void ing_cpu_pack_panel(const ing_cpu_kernels *kernels, const ing_cpu_weights *w
     memset(out, 0, (size_t)(panels->rows * pitch));
   }
   ing_cpu_op *copy = ing_cpu_find_copy(kernels, panels->dtype, weights->dtype);
+  if (panels->dtype == ING_F32 && !panels->is_by_column && has_inner_taps(weights)) {
+    for (int64_t col = 0; col < cols; col += SORTED_COLUMNS) {
+      pack_inner_taps(copy, weights, (ing_cpu_block){out + col * 4, pitch},
+                      matrix + (panel * panels->width + col) * weights->col_stride,
+                      ing_cpu_min(cols - col, SORTED_COLUMNS));
+    }
+    return;
+  }
   const int64_t taps = ing_cpu_product(weights->tap_extents, weights->tap_rank);
   for (int64_t tap = 0; tap < taps; tap++) {
     const int64_t offset = panel * panels->width * weights->col_stride +
@@ -87,6 +127,26 @@ void **ing_cpu_packed_slot(ing_cpu_planner *planner, const ing_cpu_view *view, c
   return ing_table_slot(&planner->packed, &key, sizeof key);
 }
 
+typedef struct packing {
+  const ing_cpu_kernels *kernels;
+  ing_cpu_weights weights;
+  ing_cpu_panels panels;
+  const char *from;
+  char *to;
+  int64_t count, together;  // of the panels of all the matrices: in all, and in one part
+} packing;
+
+static void pack_part(const void *state, int64_t part) {
+  const packing *job = state;
+  const ing_cpu_weights *weights = &job->weights;
+  for (int64_t i = part * job->together; i < ing_cpu_min((part + 1) * job->together, job->count); i++) {
+    const int64_t matrix = i / job->panels.count, panel = i % job->panels.count;
+    const int64_t offset = ing_cpu_offset(matrix, weights->batch_extents, weights->batch_strides, weights->batch_rank);
+    ing_cpu_pack_panel(job->kernels, weights, &job->panels, job->from + offset, panel,
+                       job->to + matrix * job->panels.matrix_bytes + panel * job->panels.panel_bytes);
+  }
+}
+
 const char *ing_cpu_pack_constant(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
                                   const ing_cpu_panels *panels) {
   void **slot = ing_cpu_packed_slot(planner, view, weights, panels->is_by_column ? -2 : (intptr_t)panels->multiplier);
@@ -95,13 +155,16 @@ const char *ing_cpu_pack_constant(ing_cpu_planner *planner, const ing_cpu_view *
   }
   const int64_t matrices = ing_cpu_product(weights->batch_extents, weights->batch_rank);
   char *packed = *slot = ing_cpu_allocate_weights(planner, matrices * panels->matrix_bytes);
-  for (int64_t i = 0; i < matrices && panels->rows > 0; i++) {
-    const char *matrix = view->constant + view->offset +
-                         ing_cpu_offset(i, weights->batch_extents, weights->batch_strides, weights->batch_rank);
-    for (int64_t panel = 0; panel < panels->count; panel++) {
-      ing_cpu_pack_panel(planner->kernels, weights, panels, matrix, panel,
-                         packed + i * panels->matrix_bytes + panel * panels->panel_bytes);
-    }
+  if (panels->rows > 0) {
+    packing *job = ING_NEW(planner->arena, packing, 1);
+    *job = (packing){planner->kernels,
+                     *weights,
+                     *panels,
+                     view->constant + view->offset,
+                     packed,
+                     matrices * panels->count,
+                     ing_cpu_ceil_div(PART_BYTES, ing_cpu_max(panels->panel_bytes, 1))};
+    ing_cpu_postpone(planner, pack_part, job, ing_cpu_ceil_div(job->count, job->together));
   }
   return packed;
 }

@@ -236,6 +236,12 @@ static void cut_patches(ing_cpu_binder *binder, bound_slide *slide, int64_t want
   const int64_t bands = ing_cpu_ceil_div(wanted, slide->patches_across * slide->plan->blocks.count);
   slide->patch_height =
       ing_cpu_max(ing_cpu_ceil_div(down->outputs, bands), slide->plan->producer ? 3 * slide->ring_rows : 4);
+  // Products divide their rows between the threads, and to take rows from another core costs more than a few made
+  // twice.
+  const int64_t share = ing_cpu_ceil_div(down->outputs, binder->threads);
+  if (share * down->stride >= slide->ring_rows + 2) {
+    slide->patch_height = ing_cpu_ceil_div(share, ing_cpu_max(share / slide->patch_height, 1));
+  }
   slide->patches_down = ing_cpu_ceil_div(down->outputs, slide->patch_height);
   slide->version_bytes = ing_cpu_span(across, slide->patch_width) * pitch;
   slide->row_bytes = slide->plan->versions * slide->version_bytes;

@@ -5,9 +5,11 @@
 #include <sys/mman.h>
 
 #include "base/memory.h"
+#include "base/parallel.h"
 
 #define HUGE_PAGE ((size_t)2 << 20)
 #define LARGEST_SHARED_BLOCK (8 * HUGE_PAGE)
+#define MOST_PACKING_THREADS 8   // more would only wait for memory
 #define CYCLES_WORTH_A_JOB 8000  // handing a job to another core costs about a tenth of this
 #define JOBS_A_THREAD 4          // so that a slow core can leave some of its share to the others
 
@@ -62,17 +64,63 @@ void *ing_cpu_allocate_weights(ing_cpu_planner *planner, int64_t bytes) {
   return memory;
 }
 
+void ing_cpu_postpone(ing_cpu_planner *planner, void (*run)(const void *state, int64_t part), const void *state,
+                      int64_t parts) {
+  for (int64_t part = 0; part < parts; part++) {
+    ING_PUSH(planner->arena, planner->chores, (ing_cpu_chore){run, state, part});
+  }
+}
+
+typedef struct chore_list {
+  const ing_cpu_chore *items;
+  int count, threads;
+} chore_list;
+
+// Threads that start far apart do not fault on the same pages.
+static ing_status do_chore(void *state, int turn) {
+  const chore_list *chores = state;
+  const int64_t index =
+      turn % chores->threads * ing_cpu_ceil_div(chores->count, chores->threads) + turn / chores->threads;
+  if (index < chores->count) {
+    chores->items[index].run(chores->items[index].state, chores->items[index].part);
+  }
+  return ING_OK;
+}
+
+void ing_cpu_do_chores(ing_cpu_planner *planner, bool are_last) {
+  const int64_t pages = (int64_t)((planner->weight_bytes - planner->filled_bytes) / HUGE_PAGE);
+  const int64_t most = ing_cpu_min(planner->threads, MOST_PACKING_THREADS);
+  if (are_last || most == 1 || pages >= 3 * most) {
+    chore_list chores = {planner->chores.items, planner->chores.count, (int)ing_cpu_clamp(pages, 1, most)};
+    const int turns = (int)ing_cpu_round_up(chores.count, chores.threads);
+    ing_raise_if(planner->arena, ing_parallel_for(chores.threads, turns, do_chore, &chores));
+    planner->chores.count = 0;
+    planner->filled_bytes = planner->weight_bytes;
+  }
+}
+
+typedef struct constant_copy {
+  char *to;
+  const char *from;
+  size_t bytes;
+} constant_copy;
+
+static void copy_page(const void *state, int64_t page) {
+  const constant_copy *copy = state;
+  const size_t start = (size_t)page * HUGE_PAGE;
+  memcpy(copy->to + start, copy->from + start, (size_t)ing_cpu_min((int64_t)(copy->bytes - start), HUGE_PAGE));
+}
+
 void ing_cpu_use(ing_cpu_planner *planner, const ing_access *access) {
   const ing_buffer *buffer = &planner->schedule->buffers.items[access->buffer];
   if (buffer->kind != ING_BUFFER_CONSTANT || planner->constants[access->buffer]) {
     return;
   }
   const int64_t bytes = ing_dim_value(buffer->count) * (int64_t)ing_dtype_size(buffer->dtype);
-  char *copy = ing_cpu_allocate_weights(planner, bytes);
-  if (bytes > 0) {
-    memcpy(copy, buffer->data, (size_t)bytes);
-  }
-  planner->constants[access->buffer] = copy;
+  constant_copy *copy = ING_NEW(planner->arena, constant_copy, 1);
+  *copy = (constant_copy){ing_cpu_allocate_weights(planner, bytes), buffer->data, (size_t)bytes};
+  ing_cpu_postpone(planner, copy_page, copy, ing_cpu_ceil_div(bytes, HUGE_PAGE));
+  planner->constants[access->buffer] = copy->to;
 }
 
 void ing_cpu_use_operands(ing_cpu_planner *planner, const ing_task *task) {

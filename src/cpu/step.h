@@ -27,6 +27,13 @@ typedef struct ing_cpu_phase {
   int64_t jobs;
 } ing_cpu_phase;
 
+// One of the independent parts of the work of filling weight memory.
+typedef struct ing_cpu_chore {
+  void (*run)(const void *state, int64_t part);
+  const void *state;
+  int64_t part;
+} ing_cpu_chore;
+
 typedef struct ing_cpu_planner {
   ing_arena *arena;
   ing_schedule *schedule;
@@ -36,6 +43,8 @@ typedef struct ing_cpu_planner {
   ing_table packed;        // weights that several tasks use are packed once
   char *spare;             // what is left of the last block of weight memory
   size_t spare_bytes, weight_bytes;
+  ING_LIST(ing_cpu_chore) chores;
+  size_t filled_bytes;  // what weight_bytes was when chores were last done
 } ing_cpu_planner;
 
 typedef struct ing_cpu_binder {
@@ -106,6 +115,11 @@ void ing_cpu_use(ing_cpu_planner *planner, const ing_access *access);
 void ing_cpu_use_operands(ing_cpu_planner *planner, const ing_task *task);
 // Memory for weights: aligned to 64 bytes, cleared, and owned by the program.
 void *ing_cpu_allocate_weights(ing_cpu_planner *planner, int64_t bytes);
+// Leaves the parts to be done later, on any thread, but before anything is bound. `state` must outlive the call.
+void ing_cpu_postpone(ing_cpu_planner *planner, void (*run)(const void *state, int64_t part), const void *state,
+                      int64_t parts);
+// Unless they are the last, chores wait until there are enough to share between the threads.
+void ing_cpu_do_chores(ing_cpu_planner *planner, bool are_last);
 // The view of a constant, if all of it is known now. Axes that only repeat it get an extent of 1.
 bool ing_cpu_view_constant(const ing_cpu_planner *planner, const ing_access *access, int repeatable_axes,
                            ing_cpu_view *out_view);

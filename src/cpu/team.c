@@ -1,33 +1,54 @@
-// Runs phases on several threads.
+// Runs phases on several threads: the caller's, and helpers that come and go.
 //
-// A whole run is one call into pthreadpool, after which the threads sleep. Within it, each worker takes jobs from its
-// own share of a phase and then from the others' shares. A phase ends when its jobs are done, whichever threads did
-// them, so a thread that the system has set aside holds nobody up unless it is in the middle of a job.
+// Each worker takes jobs from its own share of a phase, and then from the others' shares. Whoever ends a phase opens
+// the next. Nobody waits for a thread, only for jobs, so a helper that sleeps or that the system has set aside holds
+// nothing up unless it is in the middle of one. (A pool whose calls end when all its threads have reported loses a
+// scheduler's tick on each call, once the machine is busy.)
+//
+// Jobs are numbered through all the runs. A helper that has fallen behind finds its numbers taken, and reads nothing of
+// a run until it holds a job, which keeps that run alive.
 #include "cpu/team.h"
 
-#include <pthreadpool.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
 #include <sched.h>
+#include <signal.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 
-#define JOB_BITS 40
-#define SPINS_BEFORE_YIELDING 2000
+#define SPINS_BEFORE_YIELDING 1000
+// How long a helper waits for work before it sleeps, in milliseconds. The second covers the gap between the steps of a
+// loop, or between calls made one after another.
+#define PATIENCE_IN_A_RUN 2.0
+#define PATIENCE_AFTER_A_RUN 0.2
+#define TIME_BETWEEN_MOVES 2.0
 
 typedef struct member {
-  // The phase that this share was last taken from, above JOB_BITS, and how many of its jobs have been taken.
-  _Alignas(64) atomic_uint_least64_t cursor;
+  _Alignas(64) atomic_int_least64_t cursor;  // the phase's first number, plus the jobs taken from this share
   _Alignas(64) char *memory;
   int64_t bytes;
+  ing_cpu_team *team;
+  pthread_t thread;
 } member;
 
 struct ing_cpu_team {
-  _Alignas(64) atomic_int_least64_t jobs_done;  // in all the phases of this run
+  _Alignas(64) atomic_int_least64_t done;
+  atomic_int_least64_t first, end;  // the numbers of the open phase's jobs
+  int phase;
+  atomic_bool is_running;
+  atomic_int callers_core;
+  _Alignas(64) atomic_int sleepers, alarms;
+  atomic_bool is_closing;
   _Alignas(64) int threads;
-  pthreadpool_t pool;
-  pid_t pool_owner;
   const ing_cpu_work *work;
+  bool may_wake;
+  _Alignas(64) int helpers;  // started by `owner`
+  pid_t owner;
+  double last_end;
   member members[];
 };
 
@@ -40,18 +61,27 @@ ing_status ing_cpu_team_create(int threads, ing_cpu_team **out_team) {
   }
   *team = (ing_cpu_team){.threads = threads};
   for (int i = 0; i < threads; i++) {
-    team->members[i] = (member){.memory = NULL};
+    team->members[i] = (member){.team = team};
   }
   *out_team = team;
   return ING_OK;
+}
+
+static void wake_helpers(ing_cpu_team *team) {
+  team->alarms++;
+  syscall(SYS_futex, &team->alarms, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
 void ing_cpu_team_destroy(ing_cpu_team *team) {
   if (!team) {
     return;
   }
-  if (team->pool && team->pool_owner == getpid()) {
-    pthreadpool_destroy(team->pool);
+  if (team->helpers > 0 && team->owner == getpid()) {
+    team->is_closing = true;
+    wake_helpers(team);
+    for (int i = 1; i <= team->helpers; i++) {
+      pthread_join(team->members[i].thread, NULL);
+    }
   }
   for (int i = 0; i < team->threads; i++) {
     ing_free(team->members[i].memory);
@@ -82,72 +112,130 @@ static ing_cpu_worker make_worker(const ing_cpu_team *team, const ing_cpu_work *
                           .registers = memory,
                           .scratch = memory + ing_cpu_round_up(work->register_bytes, 64),
                           .fault = work->fault,
-                          .is_odd_run = work->is_odd_run};
+                          .is_odd_run = work->is_odd_run,
+                          .prepared = -1};
 }
 
 // Returns the next of a share's `count` jobs, or -1.
-static int64_t take_job(member *share, uint64_t phase, int64_t count) {
-  const uint64_t start = phase << JOB_BITS;
-  uint64_t seen = atomic_load_explicit(&share->cursor, memory_order_relaxed);
+static int64_t take_job(member *share, int64_t first, int64_t count) {
+  int64_t seen = atomic_load_explicit(&share->cursor, memory_order_relaxed);
   for (;;) {
-    const uint64_t next = seen < start ? start : seen;
-    if (next - start >= (uint64_t)count) {
+    const int64_t next = ing_cpu_max(seen, first);
+    if (next - first >= count) {
       return -1;
     }
     if (atomic_compare_exchange_weak_explicit(&share->cursor, &seen, next + 1, memory_order_relaxed,
                                               memory_order_relaxed)) {
-      return (int64_t)(next - start);
+      return next - first;
     }
   }
 }
 
-static void wait_for_jobs(ing_cpu_team *team, int64_t count) {
-  for (int spins = 0; atomic_load_explicit(&team->jobs_done, memory_order_acquire) < count;) {
-    if (spins == SPINS_BEFORE_YIELDING) {
-      sched_yield();
-      continue;
-    }
-    spins++;
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("isb");
-#endif
+static void open_phase(ing_cpu_team *team, int number, int64_t first) {
+  if (number == team->work->phase_count) {
+    atomic_store_explicit(&team->is_running, false, memory_order_release);
+    return;
+  }
+  const int64_t jobs = team->work->phases[number].jobs;
+  const bool may_wake = jobs > 1 && team->may_wake;
+  team->phase = number;
+  atomic_store_explicit(&team->first, first, memory_order_release);
+  team->end = first + jobs;
+  if (may_wake && team->sleepers > 0) {
+    wake_helpers(team);
   }
 }
 
-// Works through the shares of a phase, its own first, until `end` jobs of the run are done or none is left to take.
-static void take_part(ing_cpu_team *team, int index, ing_cpu_worker *worker, int number, int64_t end) {
-  const ing_cpu_phase *phase = &team->work->phases[number];
-  const int64_t shares = ing_cpu_min(team->threads, phase->jobs);
-  worker->prepared = -1;
+// Works through the shares of the open phase, its own first, unless that phase ends at `*seen` too.
+static bool take_part(ing_cpu_team *team, int index, int64_t *seen) {
+  const int64_t end = atomic_load_explicit(&team->end, memory_order_acquire);
+  if (end == *seen) {
+    return false;
+  }
+  *seen = end;
+  // This is not positive if a later phase has opened meanwhile.
+  const int64_t first = atomic_load_explicit(&team->first, memory_order_acquire), jobs = end - first;
+  const int64_t shares = ing_cpu_min(team->threads, jobs);
+  ing_cpu_worker worker = {0};
   // Workers without a share leave a small phase to those whose caches hold its data; the first is always there.
   for (int64_t turn = 0; turn < shares && index < shares; turn++) {
     const int64_t share = (index + turn) % shares;
-    const int64_t first = phase->jobs * share / shares, count = phase->jobs * (share + 1) / shares - first;
+    const int64_t start = jobs * share / shares, count = jobs * (share + 1) / shares - start;
     int64_t done = 0;
-    for (int64_t job; (job = take_job(&team->members[share], (uint64_t)number, count)) >= 0; done++) {
-      phase->run(phase->state, worker, first + job);
+    for (int64_t job; (job = take_job(&team->members[share], first, count)) >= 0; done++) {
+      const ing_cpu_phase *phase = &team->work->phases[team->phase];
+      worker = worker.scratch ? worker : make_worker(team, team->work, (size_t)index);
+      phase->run(phase->state, &worker, start + job);
     }
-    if (done > 0 && atomic_fetch_add_explicit(&team->jobs_done, done, memory_order_acq_rel) + done == end) {
+    if (done > 0 && atomic_fetch_add_explicit(&team->done, done, memory_order_acq_rel) + done == end) {
       if (team->work->end_times) {
-        team->work->end_times[number] = ing_cpu_now();
+        team->work->end_times[team->phase] = ing_cpu_now();
       }
-      return;
+      open_phase(team, team->phase + 1, end);
+      break;
+    }
+  }
+  return index < shares;
+}
+
+// `idle` counts the calls since there was work.
+static void relax(int64_t idle) {
+  if (idle >= SPINS_BEFORE_YIELDING) {
+    sched_yield();
+    return;
+  }
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb");
+#endif
+}
+
+static void sleep_until_woken(ing_cpu_team *team, int64_t seen) {
+  const int alarms = team->alarms;
+  team->sleepers++;
+  if (team->end == seen && !team->is_closing) {
+    syscall(SYS_futex, &team->alarms, FUTEX_WAIT_PRIVATE, alarms, NULL, NULL, 0);
+  }
+  team->sleepers--;
+}
+
+// The system often wakes a thread on its waker's core, and is slow to part two that never sleep.
+static void leave_core(int core) {
+  cpu_set_t allowed;
+  if (core >= 0 && core < CPU_SETSIZE && sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    cpu_set_t others = allowed;
+    CPU_CLR(core, &others);
+    if (CPU_COUNT(&others) > 0 && sched_setaffinity(0, sizeof others, &others) == 0) {
+      sched_setaffinity(0, sizeof allowed, &allowed);
     }
   }
 }
 
-static void work_as_member(void *state, size_t index) {
-  ing_cpu_team *team = state;
-  const ing_cpu_work *work = team->work;
-  ing_cpu_worker worker = make_worker(team, work, index);
-  int64_t end = 0;
-  for (int number = 0; number < work->phase_count; number++) {
-    wait_for_jobs(team, end);
-    end += work->phases[number].jobs;
-    take_part(team, (int)index, &worker, number, end);
+static void *help(void *state) {
+  ing_cpu_team *team = ((member *)state)->team;
+  const int index = (int)((member *)state - team->members);
+  double idle_since = 0, last_move = 0;
+  for (int64_t seen = 0, idle = 0; !atomic_load_explicit(&team->is_closing, memory_order_relaxed); idle++) {
+    const int core = atomic_load_explicit(&team->callers_core, memory_order_relaxed);
+    if (core == sched_getcpu() && ing_cpu_now() - last_move > TIME_BETWEEN_MOVES) {
+      leave_core(core);
+      last_move = ing_cpu_now();
+    }
+    if (take_part(team, index, &seen)) {
+      idle = 0;
+      continue;
+    }
+    relax(idle);
+    if (idle == SPINS_BEFORE_YIELDING) {
+      idle_since = ing_cpu_now();
+    } else if (idle > SPINS_BEFORE_YIELDING &&
+               ing_cpu_now() - idle_since > (team->is_running ? PATIENCE_IN_A_RUN : PATIENCE_AFTER_A_RUN)) {
+      sleep_until_woken(team, seen);
+      idle = 0;
+    }
   }
+  return NULL;
 }
 
 static void work_alone(const ing_cpu_team *team, const ing_cpu_work *work) {
@@ -164,25 +252,45 @@ static void work_alone(const ing_cpu_team *team, const ing_cpu_work *work) {
   }
 }
 
-// A child of fork has none of the pool's threads, so it leaves that pool alone and makes another.
-static bool start_pool(ing_cpu_team *team) {
+// A child of fork has none of its parent's helpers. Where a thread cannot be had, the others take its share.
+static void start_helpers(ing_cpu_team *team) {
   const pid_t process = getpid();
-  if (!team->pool || team->pool_owner != process) {
-    team->pool = pthreadpool_create((size_t)team->threads);
-    team->pool_owner = process;
+  if (team->owner == process) {
+    return;
   }
-  return team->pool;
+  team->owner = process;
+  team->sleepers = team->helpers = 0;
+  sigset_t all, usual;  // the program's signals are for its own threads
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &usual);
+  for (member *next = team->members + 1; team->helpers + 1 < team->threads; next++, team->helpers++) {
+    if (pthread_create(&next->thread, NULL, help, next) != 0) {
+      break;
+    }
+  }
+  pthread_sigmask(SIG_SETMASK, &usual, NULL);
 }
 
 void ing_cpu_team_run(ing_cpu_team *team, const ing_cpu_work *work) {
-  if (!work->is_shared || !start_pool(team)) {
+  if (!work->is_shared) {
     work_alone(team, work);
     return;
   }
   team->work = work;
-  atomic_store_explicit(&team->jobs_done, 0, memory_order_relaxed);
-  for (int i = 0; i < team->threads; i++) {
-    atomic_store_explicit(&team->members[i].cursor, 0, memory_order_relaxed);
+  team->may_wake = work->is_worth_waking || ing_cpu_now() - team->last_end < PATIENCE_AFTER_A_RUN;
+  if (team->may_wake) {
+    start_helpers(team);
   }
-  pthreadpool_parallelize_1d(team->pool, work_as_member, team, (size_t)team->threads, PTHREADPOOL_FLAG_YIELD_WORKERS);
+  atomic_store_explicit(&team->callers_core, sched_getcpu(), memory_order_relaxed);
+  int64_t seen = team->end;
+  atomic_store_explicit(&team->is_running, true, memory_order_relaxed);
+  open_phase(team, 0, seen);
+  for (int64_t idle = 0; atomic_load_explicit(&team->is_running, memory_order_acquire); idle++) {
+    if (take_part(team, 0, &seen)) {
+      idle = 0;
+    } else {
+      relax(idle);
+    }
+  }
+  team->last_end = ing_cpu_now();
 }

@@ -15,7 +15,8 @@ ing_status ing_cpu_team_reserve(ing_cpu_team *team, int threads, int64_t scratch
 typedef struct ing_cpu_work {
   const ing_cpu_phase *phases;
   int phase_count;
-  bool is_shared;  // else the calling thread does it all
+  bool is_shared;        // else the calling thread does it all
+  bool is_worth_waking;  // else sleeping threads are woken only if this run follows closely on another
   int64_t register_bytes;
   void *const *buffers;
   atomic_int *fault;

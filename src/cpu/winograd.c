@@ -2,7 +2,12 @@
 //
 // A job transforms a block of tiles, multiplies each of their points by that point's weights, and transforms the sums
 // back, a panel at a time. All of that stays in the L2 cache; only the weights stream through.
-#include "base/memory.h"
+//
+// Transformed weights are up to seven times larger. Where few tiles share them, fetching them would take longer than
+// making them, so they are made *late*: during the run, a chunk of channels at a time. A tile with a wild value is
+// convolved directly.
+#include <string.h>
+
 #include "cpu/boxes.h"
 #include "cpu/epilogue.h"
 #include "cpu/panels.h"
@@ -11,14 +16,32 @@
 #define FEWEST_CHANNELS 16
 #define FEWEST_HEAVY_TILES 24
 #define BLOCK_BYTES (400 << 10)
-#define BYTES_A_CYCLE 8  // from memory, to one core
+#define LATE_CHANNELS 64
+#define CYCLES_TO_MAKE 5.0      // a vector of late weights
+#define BYTES_WORTH_A_CYCLE 12  // of memory kept: what a heavy layer must save to earn its transformed weights
+#define BYTES_A_CYCLE 8         // from memory, to one core
+
+typedef struct method {
+  int side;  // of a tile's outputs; 1 stands for the direct convolution
+  bool is_late;
+} method;
+
+typedef struct winograd_weights {
+  const ing_cpu_kernels *kernels;
+  method method;
+  ing_cpu_weights layout;
+  const char *source;
+  ing_cpu_panels direct, panels;  // rows count through the taps or the points, then the channels
+  char *taps, *points;            // the latter are NULL if they are made late
+  atomic_bool is_wild;
+} winograd_weights;
 
 typedef struct winograd_plan {
   ing_cpu_epilogue_plan epilogue;
-  int side;  // of a tile's outputs
+  int side;
   int64_t points, channels;
-  ing_cpu_panels panels;  // rows count through the points, then the channels
-  const char *weights;
+  ing_cpu_panels panels;
+  const winograd_weights *weights;
 } winograd_plan;
 
 typedef struct bound_winograd {
@@ -32,7 +55,8 @@ typedef struct bound_winograd {
   int64_t job_panels, panel_ranges;
   ing_cpu_winograd_tiles inputs, sums;  // with no addresses
   const int64_t *tile_offsets;
-  int64_t sums_at, spare_at;
+  int64_t chunk_channels, chunk_pitch;
+  int64_t sums_at, spare_at, wild_at, patch_at, chunk_at;
   bool is_large;  // what it reads and writes is worth fetching ahead
 } bound_winograd;
 
@@ -59,6 +83,7 @@ static void transform_inputs(const bound_winograd *conv, const ing_cpu_worker *w
     const tile_run run = find_run(conv, tile, end);
     input.tiles.points = worker->scratch + (tile - first) * input.tiles.tile_stride;
     input.tiles.count = run.count;
+    input.is_wild = (bool *)worker->scratch + conv->wild_at + (tile - first);
     input.image = find_image(conv, worker, run.item);
     input.top = run.top - conv->down.padding;
     input.left = run.left - conv->across.padding;
@@ -66,28 +91,101 @@ static void transform_inputs(const bound_winograd *conv, const ing_cpu_worker *w
   }
 }
 
-static void multiply_points(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t tiles, int64_t panel,
-                            ing_cpu_fetcher *fetcher) {
+static ing_cpu_block find_taps(const winograd_weights *weights, int64_t panel, int64_t channel) {
+  const int64_t pitch = ing_cpu_panel_pitch(&weights->direct, panel);
+  return (ing_cpu_block){weights->taps + panel * weights->direct.panel_bytes + channel * pitch,
+                         weights->layout.depth * pitch};
+}
+
+static void multiply_point(const bound_winograd *conv, ing_cpu_gemm *gemm, int64_t weights_distance) {
+  conv->gemm(gemm);
+  gemm->a += conv->inputs.point_stride;
+  gemm->b += weights_distance;
+  gemm->out.data += conv->sums.point_stride;
+}
+
+// While one chunk is multiplied, the next one's taps are fetched.
+static void multiply_late(const bound_winograd *conv, const ing_cpu_worker *worker, const ing_cpu_gemm *whole,
+                          int64_t panel) {
+  const winograd_plan *plan = conv->plan;
+  const ing_cpu_block chunk = {worker->scratch + conv->chunk_at, conv->chunk_pitch};
+  const int64_t parts = plan->points / 9, part_bytes = ing_cpu_ceil_div(conv->chunk_channels * whole->cols * 4, parts);
+  for (int64_t channel = 0, next = 0; channel < plan->channels; channel = next) {
+    next = ing_cpu_min(channel + conv->chunk_channels, plan->channels);
+    ing_cpu_gemm gemm = *whole;
+    gemm.a += channel * 4;
+    gemm.b = chunk.data;
+    gemm.depth = next - channel;
+    gemm.resumes = channel > 0;
+    conv->kernels->winograd_weights(plan->side, chunk, find_taps(plan->weights, panel, channel),
+                                    gemm.depth * gemm.cols * 4);
+    const int64_t next_panel = (panel + next / plan->channels) % plan->panels.count;
+    const ing_cpu_block taps = find_taps(plan->weights, next_panel, next % plan->channels);
+    for (int64_t point = 0; point < plan->points; point++) {
+      gemm.upcoming = taps.data + point / parts * taps.pitch + point % parts * part_bytes;
+      gemm.upcoming_bytes = point < 9 * parts ? part_bytes : 0;
+      multiply_point(conv, &gemm, chunk.pitch);
+    }
+  }
+}
+
+static void multiply_panel(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t tiles, int64_t panel,
+                           ing_cpu_fetcher *fetcher) {
   static const int64_t whole_row = 0;
   const winograd_plan *plan = conv->plan;
   const int64_t pitch = ing_cpu_panel_pitch(&plan->panels, panel), bytes = plan->channels * pitch;
+  const int64_t height = conv->kernels->tile_heights[pitch / 4 / plan->panels.lanes];
   ing_cpu_gemm gemm = {.a = worker->scratch,
                        .row_offsets = conv->tile_offsets,
                        .segment_offsets = &whole_row,
                        .rows = tiles,
                        .segments = 1,
                        .depth = plan->channels,
-                       .b = plan->weights + panel * plan->panels.panel_bytes,
                        .cols = pitch / 4,
                        .fetcher = fetcher,
                        .upcoming_bytes = plan->panels.matrix_bytes > BLOCK_BYTES ? bytes : 0,
                        .out = {worker->scratch + conv->sums_at, conv->sums.tile_stride}};
+  const int64_t chunks = plan->weights->points ? 1 : ing_cpu_ceil_div(plan->channels, conv->chunk_channels);
+  ing_cpu_pace_fetcher(fetcher, chunks * plan->points * ing_cpu_ceil_div(tiles, height));
+  if (!plan->weights->points) {
+    multiply_late(conv, worker, &gemm, panel);
+    return;
+  }
+  gemm.b = plan->weights->points + panel * plan->panels.panel_bytes;
   for (int64_t point = 0; point < plan->points; point++) {
     gemm.upcoming = gemm.b + bytes;
+    multiply_point(conv, &gemm, bytes);
+  }
+}
+
+// Does what the output transform would, for a run of one tile, straight from the image.
+static void convolve_directly(const bound_winograd *conv, const ing_cpu_worker *worker, tile_run run, int64_t panel,
+                              const ing_cpu_winograd_output *output) {
+  const int64_t pixel = conv->plan->channels * 4, side = conv->plan->side + 2;
+  const char *image = find_image(conv, worker, run.item);
+  char *patch = worker->scratch + conv->patch_at;
+  memset(patch, 0, (size_t)(side * side * pixel));
+  for (int64_t at = 0; at < side * side; at++) {
+    const int64_t y = run.top - conv->down.padding + at / side, x = run.left - conv->across.padding + at % side;
+    if (y >= 0 && y < conv->down.inputs && x >= 0 && x < conv->across.inputs) {
+      memcpy(patch + at * pixel, image + y * conv->down.distance + x * conv->across.distance, (size_t)pixel);
+    }
+  }
+  const int64_t columns[] = {0, pixel, 2 * pixel, 3 * pixel, 4 * pixel, 5 * pixel};
+  const int64_t rows[] = {0, side * pixel, 2 * side * pixel};
+  ing_cpu_gemm gemm = {patch,
+                       columns,
+                       rows,
+                       output->width,
+                       3,
+                       3 * conv->plan->channels,
+                       .b = find_taps(conv->plan->weights, panel, 0).data,
+                       .cols = output->tiles.channels,
+                       .out = output->out};
+  for (int64_t y = 0; y < output->height; y++, gemm.a += side * pixel) {
+    gemm.out.data = output->out.data + y * output->line * gemm.out.pitch;
+    gemm.out.residual = output->out.residual ? output->out.residual + y * output->line * gemm.out.residual_pitch : NULL;
     conv->gemm(&gemm);
-    gemm.a += conv->inputs.point_stride;
-    gemm.b += bytes;
-    gemm.out.data += conv->sums.point_stride;
   }
 }
 
@@ -99,7 +197,10 @@ static void transform_sums(const bound_winograd *conv, ing_cpu_worker *worker, i
   output.tiles.channels = cols;
 
   for (int64_t tile = first; tile < end; tile += output.tiles.count) {
-    const tile_run run = find_run(conv, tile, end);
+    tile_run run = find_run(conv, tile, end);
+    const char *flags = worker->scratch + conv->wild_at + (tile - first);
+    const char *wild = plan->weights->is_wild ? flags : memchr(flags, true, (size_t)run.count);
+    run.count = wild ? ing_cpu_max(wild - flags, 1) : run.count;
     output.tiles.points = worker->scratch + conv->sums_at + (tile - first) * output.tiles.tile_stride;
     output.tiles.count = run.count;
     output.height = ing_cpu_min(conv->down.outputs - run.top, plan->side);
@@ -109,7 +210,11 @@ static void transform_sums(const bound_winograd *conv, ing_cpu_worker *worker, i
                              panel * plan->panels.width, cols};
     output.out = ing_cpu_open_output(&conv->epilogue, worker, region.row, region.col, worker->scratch + conv->spare_at,
                                      cols * 4);
-    conv->kernels->winograd_output(plan->side, &output);
+    if (wild == flags) {
+      convolve_directly(conv, worker, run, panel, &output);
+    } else {
+      conv->kernels->winograd_output(plan->side, &output);
+    }
     for (int64_t row = 0; row < output.height; row++, region.row += line) {
       ing_cpu_close_output(&conv->epilogue, worker, &output.out, region);
       output.out.data += output.line * output.out.pitch;
@@ -144,8 +249,6 @@ static void run_winograd(const void *state, ing_cpu_worker *worker, int64_t job)
   const int64_t block = job / conv->panel_ranges, first_panel = job % conv->panel_ranges * conv->job_panels;
   const int64_t first = block * conv->block_tiles, end = ing_cpu_min(first + conv->block_tiles, conv->tiles);
   const int64_t end_panel = ing_cpu_min(first_panel + conv->job_panels, panels->count);
-  const int64_t vectors = panels->width / panels->lanes;
-  const int64_t turns = conv->plan->points * ing_cpu_ceil_div(end - first, conv->kernels->tile_heights[vectors]);
   ing_cpu_fetcher fetcher;
   if (worker->prepared != block) {
     transform_inputs(conv, worker, first, end);
@@ -159,8 +262,7 @@ static void run_winograd(const void *state, ing_cpu_worker *worker, int64_t job)
     if (conv->is_large && panel + 1 == panels->count) {
       add_fetches(conv, worker, end, ing_cpu_min(end + conv->block_tiles, conv->tiles), -1, &fetcher);
     }
-    ing_cpu_pace_fetcher(&fetcher, turns);
-    multiply_points(conv, worker, end - first, panel, &fetcher);
+    multiply_panel(conv, worker, end - first, panel, &fetcher);
     transform_sums(conv, worker, first, end, panel);
   }
 }
@@ -197,13 +299,21 @@ static void cut_blocks(ing_cpu_binder *binder, bound_winograd *conv, int64_t wan
   ing_cpu_reserve(binder, &used, plan->points * conv->inputs.point_stride);
   conv->sums_at = ing_cpu_reserve(binder, &used, plan->points * conv->sums.point_stride);
   conv->spare_at = ing_cpu_reserve(binder, &used, conv->epilogue.vm ? plan->points * conv->sums.point_stride : 0);
+  conv->wild_at = ing_cpu_reserve(binder, &used, conv->block_tiles);
+  conv->patch_at = ing_cpu_reserve(binder, &used, plan->points * plan->channels * 4);
+  conv->chunk_channels = ing_cpu_even_part(plan->channels, LATE_CHANNELS);
+  conv->chunk_pitch = ing_cpu_round_up(conv->chunk_channels * panels->width * 4, 64) | 64;
+  conv->chunk_at = ing_cpu_reserve(binder, &used, plan->weights->points ? 0 : plan->points * conv->chunk_pitch);
 }
 
-// For a side of 1, this is the direct convolution.
-static double estimate_cycles(int lanes, int side, const int64_t *extents, int64_t channels) {
+static double estimate_cycles(int lanes, method how, const int64_t *extents, int64_t channels) {
+  const int side = how.side;
   const double tiles = (double)(extents[0] * ing_cpu_ceil_div(extents[1], side) * ing_cpu_ceil_div(extents[2], side));
-  const double points = (side + 2) * (side + 2), weights = points * (double)(channels * extents[3]);
-  const double multiplying = tiles * weights / (2 * lanes), fetching = weights * 4 / BYTES_A_CYCLE;
+  const double points = (side + 2) * (side + 2), filters = (double)(channels * extents[3]);
+  const double making =
+      how.is_late ? (tiles <= 64 ? 1 : tiles / FEWEST_HEAVY_TILES) * CYCLES_TO_MAKE * points * filters / lanes : 0;
+  const double multiplying = tiles * points * filters / (2 * lanes) + making;
+  const double fetching = (how.is_late ? 9 : points) * filters * 4 / BYTES_A_CYCLE;
   const double transforming =
       side == 1 ? 0 : tiles * points * (double)(channels + extents[3]) / lanes * (2 + side / 2.0);
   return (multiplying > fetching ? multiplying + fetching / 4 : fetching + multiplying / 4) + transforming;
@@ -242,7 +352,7 @@ static void bind_winograd(ing_cpu_binder *binder, const void *state) {
   conv->tiles_across = ing_cpu_ceil_div(extents[2], plan->side);
   conv->tiles = extents[0] * conv->tiles_down * conv->tiles_across;
 
-  const double cycles = estimate_cycles(binder->kernels->lanes, plan->side, extents, plan->channels);
+  const double cycles = estimate_cycles(binder->kernels->lanes, plan->weights->method, extents, plan->channels);
   cut_blocks(binder, conv, ing_cpu_min(ing_cpu_job_target(binder, cycles), 2 * binder->threads - 1));
   const int64_t jobs = ing_cpu_ceil_div(conv->tiles, conv->block_tiles) * conv->panel_ranges;
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_winograd, conv, jobs}, cycles);
@@ -268,15 +378,22 @@ static bool suits_winograd(const ing_task *task) {
          ing_dim_lower(task->space.dims[last]) >= FEWEST_CHANNELS;
 }
 
-static int choose_side(const ing_cpu_planner *planner, const ing_task *task, int64_t channels) {
+static method choose_method(const ing_cpu_planner *planner, const ing_task *task, int64_t channels) {
   int64_t extents[4];
   find_extents(task, NULL, extents);
-  // Larger tiles take more memory and round more, so each has to win clearly.
-  int best = 1;
+  const int lanes = planner->kernels->lanes;
+  method best = {1};
+  double least = estimate_cycles(lanes, best, extents, channels);
   for (int side = 2; side <= 6; side += 2) {
-    const int lanes = planner->kernels->lanes;
-    if (estimate_cycles(lanes, side, extents, channels) < 0.9 * estimate_cycles(lanes, best, extents, channels)) {
-      best = side;
+    const double bytes = 4.0 * (side + 2) * (side + 2) * (double)(channels * extents[3]);
+    const bool is_heavy = bytes > 8 * BLOCK_BYTES;
+    const double early =
+        estimate_cycles(lanes, (method){side}, extents, channels) + (is_heavy ? bytes / BYTES_WORTH_A_CYCLE : 0);
+    const double late = is_heavy ? estimate_cycles(lanes, (method){side, true}, extents, channels) : early;
+    // Larger tiles round more and, made early, take more memory, so they have to win clearly.
+    if (late < early ? late < least : early < 0.9 * least) {
+      best = (method){side, late < early};
+      least = late < early ? late : early;
     }
   }
   return best;
@@ -295,26 +412,40 @@ static int64_t choose_panel_vectors(const ing_cpu_planner *planner, const ing_ta
   return ing_cpu_clamp(vectors / panels, 1, planner->kernels->panel_vectors);
 }
 
-static const char *transform_weights(ing_cpu_planner *planner, const winograd_plan *plan, const ing_cpu_view *w,
-                                     const ing_cpu_weights *weights) {
-  void **slot = ing_cpu_packed_slot(planner, w, weights, plan->side * (int)plan->panels.width);
+static void pack_panel(const void *state, int64_t panel) {
+  winograd_weights *weights = (winograd_weights *)state;
+  const ing_cpu_block taps = find_taps(weights, panel, 0);
+  ing_cpu_pack_panel(weights->kernels, &weights->layout, &weights->direct, weights->source, panel, taps.data);
+  if (weights->kernels->has_wild_value(taps.data, 9 * taps.pitch)) {
+    weights->is_wild = true;
+  }
+  if (weights->points) {
+    const ing_cpu_block points = {weights->points + panel * weights->panels.panel_bytes, taps.pitch};
+    weights->kernels->winograd_weights(weights->method.side, points, taps, taps.pitch);
+  }
+}
+
+static const winograd_weights *plan_weights(ing_cpu_planner *planner, const ing_task *task, const ing_cpu_view *w,
+                                            method how) {
+  const ing_cpu_weights layout = ing_cpu_describe_weights(task, w);
+  const int64_t vectors = choose_panel_vectors(planner, task, how.side),
+                points = (int64_t)(how.side + 2) * (how.side + 2);
+  void **slot = ing_cpu_packed_slot(planner, w, &layout, (int)(100 * points + 10 * vectors + how.is_late));
   if (*slot) {
     return *slot;
   }
-  char *packed = *slot = ing_cpu_allocate_weights(planner, plan->panels.matrix_bytes);
-  const ing_cpu_panels direct = ing_cpu_lay_out_narrow_panels(planner->kernels, ING_F32, 9 * plan->channels,
-                                                              weights->cols, plan->panels.width / plan->panels.lanes);
-  char *taps = ing_aligned_alloc((size_t)direct.panel_bytes);
-  if (!taps) {
-    ing_raise(planner->arena, ing_out_of_memory());
-  }
-  for (int64_t panel = 0; panel < direct.count; panel++) {
-    ing_cpu_pack_panel(planner->kernels, weights, &direct, w->constant + w->offset, panel, taps);
-    planner->kernels->winograd_weights(plan->side, taps, plan->channels * ing_cpu_panel_pitch(&direct, panel),
-                                       packed + panel * plan->panels.panel_bytes);
-  }
-  ing_free(taps);
-  return packed;
+  winograd_weights *weights = *slot = ING_NEW(planner->arena, winograd_weights, 1);
+  *weights = (winograd_weights){
+      planner->kernels,
+      how,
+      layout,
+      w->constant + w->offset,
+      .direct = ing_cpu_lay_out_narrow_panels(planner->kernels, ING_F32, 9 * layout.depth, layout.cols, vectors),
+      .panels = ing_cpu_lay_out_narrow_panels(planner->kernels, ING_F32, points * layout.depth, layout.cols, vectors)};
+  weights->taps = ing_cpu_allocate_weights(planner, weights->direct.matrix_bytes);
+  weights->points = how.is_late ? NULL : ing_cpu_allocate_weights(planner, weights->panels.matrix_bytes);
+  ing_cpu_postpone(planner, pack_panel, weights, weights->panels.count);
+  return weights;
 }
 
 ing_cpu_step ing_cpu_plan_winograd(ing_cpu_planner *planner, const ing_task *task) {
@@ -322,18 +453,22 @@ ing_cpu_step ing_cpu_plan_winograd(ing_cpu_planner *planner, const ing_task *tas
   if (!suits_winograd(task) || !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &w)) {
     return (ing_cpu_step){0};
   }
-  const ing_cpu_weights weights = ing_cpu_describe_weights(task, &w);
-  const int side = choose_side(planner, task, weights.depth);
+  const int64_t channels = w.shape[w.rank - 1];
+  const method how = choose_method(planner, task, channels);
+  const int side = how.side;
   if (side == 1) {
     return (ing_cpu_step){0};
   }
+  const winograd_weights *weights = plan_weights(planner, task, &w, how);
   winograd_plan *plan = ING_NEW(planner->arena, winograd_plan, 1);
-  *plan = (winograd_plan){ing_cpu_plan_epilogue(planner, task, true), side, (side + 2) * (side + 2), weights.depth};
-  plan->panels = ing_cpu_lay_out_narrow_panels(planner->kernels, ING_F32, plan->points * plan->channels, weights.cols,
-                                               choose_panel_vectors(planner, task, side));
-  plan->weights = transform_weights(planner, plan, &w, &weights);
+  *plan = (winograd_plan){ing_cpu_plan_epilogue(planner, task, true),
+                          side,
+                          (int64_t)(side + 2) * (side + 2),
+                          channels,
+                          weights->panels,
+                          weights};
   ing_cpu_use(planner, &task->operands.items[0]);
-  return ing_cpu_make_step(
-      planner, bind_winograd, plan,
-      ing_arena_format(planner->arena, "winograd_f32_%dx%d%s", side, side, plan->epilogue.is_usual ? "" : "_program"));
+  return ing_cpu_make_step(planner, bind_winograd, plan,
+                           ing_arena_format(planner->arena, "winograd_f32_%dx%d%s%s", side, side,
+                                            how.is_late ? "_late" : "", plan->epilogue.is_usual ? "" : "_program"));
 }

@@ -172,25 +172,29 @@ static int size_class(size_t *bytes) {
   return octave * CLASSES_PER_OCTAVE + (int)units;
 }
 
-static void place_in_slots(planner *p) {
+// Returns false if that would take more than `most` bytes.
+static bool place_in_slots(planner *p, size_t most) {
   block *free_slots[CLASS_COUNT] = {0};
   sort_blocks(p, by_last_task);
   size_t end = 0;
   int released = 0;
   for (block *b = p->blocks; b < p->blocks + p->count; b++) {
     for (; p->sorted[released]->last < b->first; released++) {
-      block **slots = &free_slots[size_class(&p->sorted[released]->bytes)];
+      size_t bytes = p->sorted[released]->bytes;
+      block **slots = &free_slots[size_class(&bytes)];
       p->sorted[released]->next_free = *slots;
       *slots = p->sorted[released];
     }
-    block **slots = &free_slots[size_class(&b->bytes)];
+    size_t bytes = b->bytes;
+    block **slots = &free_slots[size_class(&bytes)];
     b->offset = *slots ? (*slots)->offset : end;
     if (*slots) {
       *slots = (*slots)->next_free;
     } else {
-      end += b->bytes;
+      end += bytes;
     }
   }
+  return end <= most;
 }
 
 static bool starts_in(const ing_buffer *buffer, const ing_segment *segment) {
@@ -226,8 +230,9 @@ static ing_status plan(planner *p, const ing_schedule *schedule, int segment, co
   ING_TRY(list_blocks(p, schedule, segment, symbols));
   p->nearby = p->sorted + p->count;
   size_t pairs = 0;
+  if (schedule->slot_bytes > 0 && place_in_slots(p, schedule->slot_bytes)) return ING_OK;
   if (pair_up(p, NULL, &pairs)) return place_in_gaps(p, pairs);
-  place_in_slots(p);
+  place_in_slots(p, SIZE_MAX);
   return ING_OK;
 }
 

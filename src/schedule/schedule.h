@@ -118,6 +118,9 @@ typedef struct ing_schedule {
   ING_LIST(ing_buffer) buffers;
   ING_LIST(ing_task) tasks;  // in an order that can be run
   ING_LIST(ing_segment) segments;
+  // A back end may set this. While a segment then needs no more, only temporaries of like sizes share memory, so that
+  // threads which divide each tensor alike keep writing the same cache lines.
+  size_t slot_bytes;
 } ing_schedule;
 
 // What a back end asks of its schedules.

@@ -67,6 +67,17 @@ ing_cpu_op *KERNEL(find_fold)(ing_reducer reducer, ing_dtype dtype) {
   return dtype == ING_F32 ? folds[reducer] : dtype == ING_I32 && reducer == ING_REDUCE_SUM ? fold_sum_i32 : NULL;
 }
 
+INLINE vf larger_bits(vf a, vf b) { return blend((vi)a > (vi)b, a, b); }
+
+bool KERNEL(has_wild_value)(const char *vectors, int64_t bytes) {
+  vf largest = splat(0);  // as integers, NaNs are larger still than infinity
+  for (int64_t at = 0; at < bytes; at += VECTOR_BYTES) {
+    largest = larger_bits(largest, magnitude(load(vectors + at)));
+  }
+  const float size = fold_lanes(largest, larger_bits);
+  return !(size * size < ING_CPU_WILD_SQUARE);
+}
+
 float KERNEL(exponentiate)(float *x, int64_t count) {
   // A NaN that the maximum misses still reaches the sum.
   const float peak = fold_line((const char *)x, count, -FLT_MAX, at_least, -INFINITY);

@@ -95,8 +95,8 @@ INLINE ing_cpu_row_terms normalize_row(float *y, int64_t depth, ing_cpu_row_term
   return (ing_cpu_row_terms){sums.term * reciprocal * reciprocal * -0.5F, sums.scale == 0 ? 0 : scale};
 }
 
-// A row whose squares overflow or vanish is first scaled by its largest element.
-static ing_cpu_row_terms normalize_extreme_row(float *y, int64_t depth) {
+// A row whose squares vanish is first scaled by its largest element.
+static ing_cpu_row_terms normalize_faint_row(float *y, int64_t depth) {
   vf largest = splat(0), squares = splat(0), products = splat(0);
   for (int64_t k = 0; k < depth; k += LANES) {
     largest = at_least(largest, magnitude(load_part(y + k, smaller(depth - k, LANES))));
@@ -123,20 +123,23 @@ void KERNEL(pair_rows)(const ing_cpu_gemm *from, const float *factors, ing_cpu_b
     }
     for (int64_t row = first; row < end; row++) {
       float *y = (float *)(to.data + row * to.pitch);
-      const bool is_moderate = terms[row].scale > 1e-25F && terms[row].scale < 1e30F;
-      terms[row] = is_moderate ? normalize_row(y, depth, terms[row]) : normalize_extreme_row(y, depth);
+      const float squares = terms[row].scale;
+      terms[row] = !(squares < ING_CPU_WILD_SQUARE) ? (ing_cpu_row_terms){NAN, 1}
+                   : squares > 1e-25F               ? normalize_row(y, depth, terms[row])
+                                                    : normalize_faint_row(y, depth);
     }
   }
 }
 
-// The last vector of columns is multiplied as usual: that evens out the work of the adders and the multipliers.
-INLINE void paired_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors) {
+// The vectors of columns after the first `paired` are multiplied as usual.
+INLINE void multiply_pairs(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors,
+                           int paired) {
   const ing_cpu_row_terms *terms = gemm->row_terms + row;
   vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
   if (gemm->resumes) {
     resume_tile(gemm, row, sums, height, vectors);
   } else {
-    EACH_SUM { sums[i][j] = j < vectors - 1 ? load(gemm->col_terms + j * LANES) + terms[i].term : splat(0); }
+    EACH_SUM { sums[i][j] = j < paired ? load(gemm->col_terms + j * LANES) + terms[i].term : splat(0); }
   }
   const float *a[MAX_TILE_ROWS];
   UNROLL for (int i = 0; i < height; i++) { a[i] = (const float *)(gemm->a + gemm->row_offsets[row + i]); }
@@ -152,8 +155,8 @@ INLINE void paired_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcomin
     UNROLL for (int i = 0; i < height; i++) {
       const vf x = splat(a[i][k]), y = splat(a[i][k + 1]);
       UNROLL for (int j = 0; j < vectors; j++) {
-        sums[i][j] = j < vectors - 1 ? fused(x + odd[j], y + even[j], sums[i][j])
-                                     : fused(y, odd[j], fused(x, even[j], sums[i][j]));
+        sums[i][j] =
+            j < paired ? fused(x + odd[j], y + even[j], sums[i][j]) : fused(y, odd[j], fused(x, even[j], sums[i][j]));
       }
     }
   }
@@ -164,8 +167,30 @@ INLINE void paired_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcomin
   store_tile(gemm, row, sums, height, vectors);
 }
 
+static void multiply_rows_apart(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors);
+
+// Leaving the last vector out evens out the work of the adders and the multipliers.
+INLINE void paired_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors) {
+  float terms = 0;
+  UNROLL for (int i = 0; i < height; i++) { terms += gemm->row_terms[row + i].term; }
+  if (!isnan(terms)) {
+    multiply_pairs(gemm, row, upcoming, height, vectors, vectors - 1);
+  } else if (height == 1) {
+    multiply_pairs(gemm, row, upcoming, 1, vectors, 0);
+  } else {
+    multiply_rows_apart(gemm, row, upcoming, height, vectors);
+  }
+}
+
 #define PAIRED_SHAPES(X, f) UP_TO_6(X, f, 1) X(f, 8, 1) UP_TO_6(X, f, 2) X(f, 8, 2) UP_TO_6(X, f, 3) X(f, 7, 3)
 DEFINE_TILES(paired_tile, PAIRED_SHAPES)
+
+// A wild row's neighbours keep the bits that they would have without it.
+static void multiply_rows_apart(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors) {
+  for (int i = 0; i < height; i++) {
+    paired_tiles[vectors][1](gemm, row + i, upcoming);
+  }
+}
 
 void KERNEL(paired_gemm)(const ing_cpu_gemm *gemm) {
   const int64_t vectors = (gemm->cols + LANES - 1) / LANES;

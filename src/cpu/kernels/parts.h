@@ -33,7 +33,8 @@ int64_t KERNEL(sift)(const char *x, int64_t count, float bar, bool wants_large, 
 bool KERNEL(overlaps)(const float *others, int64_t pitch, int64_t count, const float *box, float limit);
 void KERNEL(chain)(const ing_cpu_link *links, const ing_cpu_block *blocks, int64_t rows, int64_t cols);
 void KERNEL(slide)(const ing_cpu_slide *slide);
-void KERNEL(winograd_weights)(int m, const char *taps, int64_t bytes, char *points);
+bool KERNEL(has_wild_value)(const char *vectors, int64_t bytes);
+void KERNEL(winograd_weights)(int m, ing_cpu_block points, ing_cpu_block taps, int64_t bytes);
 void KERNEL(winograd_input)(int m, const ing_cpu_winograd_input *input);
 void KERNEL(winograd_output)(int m, const ing_cpu_winograd_output *output);
 extern const int KERNEL(tile_heights)[PANEL_VECTORS + 1];

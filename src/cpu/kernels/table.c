@@ -11,6 +11,7 @@ const ing_cpu_kernels KERNEL(kernels) = {
     .find_fold = KERNEL(find_fold),
     .find_gemm = KERNEL(find_gemm),
     .tile_heights = KERNEL(tile_heights),
+    .has_wild_value = KERNEL(has_wild_value),
     .winograd_weights = KERNEL(winograd_weights),
     .winograd_input = KERNEL(winograd_input),
     .winograd_output = KERNEL(winograd_output),

@@ -77,32 +77,37 @@ INLINE void transform_weights(int m, const vf *x, vf *y) {
     UNROLL for (int other = 0; other < m / 2; other++) {
       scale *= other == pair ? 1 : p * p - point(m, other) * point(m, other);
     }
-    const vf even = fused(x[2], splat(p * p), x[0]);
-    y[2 * pair + 1] = fused(x[1], splat(p), even) / (float)scale;
-    y[2 * pair + 2] = fused(x[1], splat(-p), even) / (float)scale;
+    const vf even = fused(x[2], splat((float)(p * p / scale)), x[0] * (float)(1 / scale));
+    y[2 * pair + 1] = fused(x[1], splat((float)(p / scale)), even);
+    y[2 * pair + 2] = fused(x[1], splat((float)(-p / scale)), even);
     at_zero *= -p * p;
   }
-  y[0] = x[0] / (float)at_zero;
+  y[0] = x[0] * (float)(1 / at_zero);
   y[m + 1] = x[2];
 }
 
-INLINE void spread_weights(int m, const char *taps, int64_t bytes, char *points) {
+INLINE void spread_weights(int m, ing_cpu_block points, ing_cpu_block taps, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += VECTOR_BYTES) {
     vf half[3][MAX_SIDE], x[3], y[MAX_SIDE];
-    for (int col = 0; col < 3; col++) {
-      UNROLL for (int row = 0; row < 3; row++) { x[row] = load(taps + (row * 3 + col) * bytes + at); }
-      transform_weights(m, x, half[col]);
+    UNROLL for (int row = 0; row < 3; row++) {
+      UNROLL for (int col = 0; col < 3; col++) { x[col] = load(taps.data + (row * 3 + col) * taps.pitch + at); }
+      transform_weights(m, x, half[row]);
     }
-    for (int row = 0; row < m + 2; row++) {
-      transform_weights(m, (vf[]){half[0][row], half[1][row], half[2][row]}, y);
-      UNROLL for (int col = 0; col < m + 2; col++) { store(points + (col * (m + 2) + row) * bytes + at, y[col]); }
+    char *to = points.data + at;
+    UNROLL for (int col = 0; col < m + 2; col++) {
+      transform_weights(m, (vf[]){half[0][col], half[1][col], half[2][col]}, y);
+      UNROLL for (int row = 0; row < m + 2; row++, to += points.pitch) { store(to, y[row]); }
     }
   }
 }
 
-// One vector of channels of one tile. `is_inside` says that the tile touches no padding.
-INLINE void spread_tile(int m, const ing_cpu_winograd_input *in, const char *image, int64_t left, int64_t count,
-                        char *points, bool is_inside) {
+// Between them, these points depend on all of a line's values.
+INLINE bool is_witness(int m, int point) { return point <= 1 || point == m + 1; }
+
+// One vector of channels of one tile. `is_inside` says that the tile touches no padding. Returns a sum of squares that
+// is as wild as the tile.
+INLINE vf spread_tile(int m, const ing_cpu_winograd_input *in, const char *image, int64_t left, int64_t count,
+                      char *points, bool is_inside) {
   const int64_t row_stride = in->row_stride, col_stride = in->col_stride, point_stride = in->tiles.point_stride;
   vf half[MAX_SIDE][MAX_SIDE], x[MAX_SIDE], y[MAX_SIDE];
   UNROLL for (int row = 0; row < m + 2; row++) {
@@ -114,14 +119,17 @@ INLINE void spread_tile(int m, const ing_cpu_winograd_input *in, const char *ima
     }
     transform_input(m, x, half[row]);
   }
+  vf squares = splat(0);
   UNROLL for (int col = 0; col < m + 2; col++) {
     UNROLL for (int row = 0; row < m + 2; row++) { x[row] = half[row][col]; }
     transform_input(m, x, y);
     UNROLL for (int row = 0; row < m + 2; row++) {
       store(points, y[row]);
       points += point_stride;
+      squares = is_witness(m, row) && is_witness(m, col) ? fused(y[row], y[row], squares) : squares;
     }
   }
+  return squares;
 }
 
 INLINE void spread_input(int m, const ing_cpu_winograd_input *input) {
@@ -131,14 +139,16 @@ INLINE void spread_input(int m, const ing_cpu_winograd_input *input) {
     const bool is_inside = in.top >= 0 && in.top + m + 2 <= in.height && left >= 0 && left + m + 2 <= in.width;
     const char *image = in.image + in.top * in.row_stride + left * in.col_stride;
     char *points = in.tiles.points + tile * in.tiles.tile_stride;
+    vf squares = splat(0);
     for (int64_t channel = 0; channel < in.tiles.channels; channel += LANES) {
       const int64_t count = smaller(in.tiles.channels - channel, LANES);
       if (is_inside && count == LANES) {
-        spread_tile(m, &in, image + channel * 4, left, LANES, points + channel * 4, true);
+        squares += spread_tile(m, &in, image + channel * 4, left, LANES, points + channel * 4, true);
       } else {
-        spread_tile(m, &in, image + channel * 4, left, count, points + channel * 4, false);
+        squares += spread_tile(m, &in, image + channel * 4, left, count, points + channel * 4, false);
       }
     }
+    in.is_wild[tile] = !(fold_lanes(squares, add) < ING_CPU_WILD_SQUARE);
   }
 }
 
@@ -176,8 +186,8 @@ INLINE void gather_output(int m, const ing_cpu_winograd_output *output) {
     default: function(6, __VA_ARGS__); break; \
   }
 
-void KERNEL(winograd_weights)(int m, const char *taps, int64_t bytes, char *points) {
-  FOR_SIDE(m, spread_weights, taps, bytes, points)
+void KERNEL(winograd_weights)(int m, ing_cpu_block points, ing_cpu_block taps, int64_t bytes) {
+  FOR_SIDE(m, spread_weights, points, taps, bytes)
 }
 
 void KERNEL(winograd_input)(int m, const ing_cpu_winograd_input *input) { FOR_SIDE(m, spread_input, input) }
