@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-
 KEPT: list[object] = []  # tearing down is not part of the time
 
 
