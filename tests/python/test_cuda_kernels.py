@@ -186,6 +186,18 @@ def test_depthwise_on_tensor_cores(check_variants, depth, channels, kernel, stri
     check_variants(g, "diagonal_expand*" if depth else "diagonal*", fp16=True)
 
 
+@pytest.mark.parametrize(("kernel", "stride", "dilation"), [(3, 1, 2), (5, 2, 1)])
+def test_infinities_stay_in_their_channels_on_tensor_cores(check_variants, kernel, stride, dilation):
+    g = Graph()
+    x, marks = random(2, 13, 18, 40), np.zeros((2, 13, 18, 40), np.float32)
+    marks[0, 0, 0, 0], marks[0, 6, 9, 13], marks[1, 12, 17, 38], marks[1, 3, 4, 21] = np.inf, -np.inf, np.inf, np.nan
+    x = g.Transpose(g.Add(g.input(x), g.input(marks)), perm=[0, 3, 1, 2])
+    window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [kernel // 2] * 4}
+    y = g.Conv(x, random(40, 1, kernel, kernel, scale=1 / kernel), random(40), group=40, **window)
+    g.output(g.Neg(y), g.GlobalAveragePool(y))
+    check_variants(g, "diagonal*", fp16=True)
+
+
 def squeeze_and_excite(images, channels, hidden, depthwise):
     g = Graph()
     x = g.Relu(g.Conv(g.input(random(images, 2, 9, 11)), random(8, 2, 1, 1, scale=0.7)))

@@ -291,6 +291,19 @@ def test_long_fp8_sums_lose_nothing(device, monkeypatch, kernel):
     assert np.abs(got / (x.astype(np.float64) @ w.astype(np.float64)) - 1).max() < 4e-3  # one long sum loses 3e-2
 
 
+@pytest.mark.compile_gpu
+@pytest.mark.parametrize(
+    ("precision", "channels", "kernel", "stride"), [("f16", 3, 7, 2), ("f16", 3, 3, 1), ("tf32", 1, 3, 2)]
+)
+def test_an_infinite_pixel_reaches_only_its_windows(device, monkeypatch, precision, channels, kernel, stride):
+    monkeypatch.setenv("INGOT_CUDA_CANDIDATE", "*cells*")
+    dtype, options, tolerance = PRECISIONS[precision]
+    g = conv(dtype, (2, channels, 45, 38), 72, kernel=(kernel, kernel), strides=[stride] * 2, planar=True)
+    (image,) = g.feeds.values()
+    image[0, 0, 20, 17], image[1, -1, 3, 37], image[1, 0, 44, 8] = np.inf, -np.inf, np.nan
+    assert_close(build(g, device, **options).run(g.feeds), expected(g, g.feeds), tolerance)
+
+
 @pytest.mark.parametrize("kernel", ["*wgmma", "*_mma"])
 def test_tf32_operands_are_rounded_not_truncated(device, monkeypatch, kernel):
     monkeypatch.setenv("INGOT_CUDA_CANDIDATE", kernel)

@@ -9,6 +9,9 @@
 // channels 4t and 4t + 1 in word t of the first and 4t + 2 and 4t + 3 in the second, so a thread gets 4 neighbours.
 // With a stride of 2, even columns are stored before odd ones, which keeps a tap's 8 rows in different banks.
 //
+// An infinity or a NaN times the zeros off the diagonal spoils all 8 channels. A warp that sees one does its share of
+// the chunk again, channel by channel.
+//
 // The emitter defines those, Out, TILE_*, the window's constants, CHANNELS, THREADS, POOLS, the clipped size of a patch
 // as INSIDE_H and INSIDE_W, DEPTH (0 if there is no 1x1 convolution, whose epilogue is Expanded), and functions of `p`.
 #pragma once
@@ -235,11 +238,22 @@ struct Slider {
   Out::Columns constants;
   int column;
   float pooled[4];
+  float telltale;  // is not finite once any sum has not been
   OverflowWatch watch;
 
   static ING_DEVICE int half() { return threadIdx.x / 32 % 2; }
+  static ING_DEVICE int tap_index(int ky, int kx) { return kx < PAIRED ? ky * PAIRED + kx : KERNEL_H * PAIRED + ky; }
+  static ING_DEVICE const Words<16> *diagonal(const Params &p, int chunk, int vector, int row) {
+    return diagonals(p) + ((chunk * 2 + half()) * 2 * TAP_VECTORS + vector) * 8 + row;
+  }
+  // Where in the patch the windows of one of the tile's columns begin.
+  static ING_DEVICE unsigned corner_of(int item) {
+    const unsigned real = ing_min(item, STRIPS * TILE_W - 1);
+    return real / TILE_W * (STRIP_H * STRIDE_H * ROW_BYTES) + real % TILE_W * PIXEL_BYTES + half() * 32;
+  }
+
   ING_DEVICE unsigned tap(int group, int ky, int kx) const {
-    const int index = kx < PAIRED ? ky * PAIRED + kx : KERNEL_H * PAIRED + ky;
+    const int index = tap_index(ky, kx);
     return taps[group][index / 4].word[index % 4];
   }
 
@@ -250,8 +264,7 @@ struct Slider {
 #pragma unroll
     for (int k = 0; k < 2 * TAP_VECTORS; k++) {
       if (lane() / 8 == lane() % 4) {
-        ing_load_early(taps[k / TAP_VECTORS][k % TAP_VECTORS].word,
-                       diagonals(p) + ((chunk * 2 + half()) * 2 * TAP_VECTORS + k) * 8 + lane() / 4);
+        ing_load_early(taps[k / TAP_VECTORS][k % TAP_VECTORS].word, diagonal(p, chunk, k, lane() / 4));
       }
     }
   }
@@ -291,6 +304,7 @@ struct Slider {
         const Out::Row row =
             Out::row(p, (tile.image * output_height(p) + top) * output_width(p) + x + y * output_width(p));
         float values[4] = {sums[0][2 * side], sums[0][2 * side + 1], sums[1][2 * side], sums[1][2 * side + 1]};
+        telltale = fmaf(values[0], values[2], telltale);
         Out::write(p, row, column, constants, Out::reads(p, row, column), values, &watch);
 #pragma unroll
         for (int i = 0; i < 4; i++) {
@@ -301,9 +315,7 @@ struct Slider {
   }
 
   ING_DEVICE void slide(const Params &p, const Tile &tile, unsigned first) {
-    const unsigned item = ing_min((int)first + lane() % 16, STRIPS * TILE_W - 1);
-    const unsigned corner = shared_address(patch()) + item / TILE_W * (STRIP_H * STRIDE_H * ROW_BYTES) +
-                            item % TILE_W * PIXEL_BYTES + half() * 32;
+    const unsigned corner = shared_address(patch()) + corner_of((int)first + lane() % 16);
     float sums[STRIP_H][2][4] = {};
 #pragma unroll
     for (int r = 0; r <= STRIP_ROWS; r++) {
@@ -319,13 +331,41 @@ struct Slider {
     }
   }
 
-  ING_DEVICE void run(const Params &p, const Tile &tile, int chunk) {
-    pooled[0] = pooled[1] = pooled[2] = pooled[3] = 0;
+  ING_DEVICE void slide_by_channel(const Params &p, const Tile &tile, int chunk, unsigned first) {
+#pragma unroll 1
+    for (int y = 0; y < STRIP_H; y++) {
+      float sums[2][4] = {};
+#pragma unroll 1
+      for (int k = 0; k < KERNEL_H * KERNEL_W; k++) {
+        const int ky = k / KERNEL_W, kx = k % KERNEL_W, index = tap_index(ky, kx);
+        const char *at = patch() + (y * STRIDE_H + ky * DILATION_H) * ROW_BYTES + column_offset(kx * DILATION_W);
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+          const int group = i / 4, side = i / 2 % 2, row = lane() % 4 * 2 + i % 2;
+          const char *pixel = at + corner_of((int)first + side * 8 + lane() / 4) + group * 16;
+          const unsigned weight = diagonal(p, chunk, group * TAP_VECTORS + index / 4, row)->word[index % 4];
+          sums[group][i % 4] += ing_load_f16(((const ing_storage_f16 *)pixel)[row]) * ing_unpack_f16(weight, i % 2);
+        }
+      }
+      write_row(p, tile, first, y, sums);
+    }
+  }
+
+  template <class Slide>
+  ING_DEVICE void cover_tile(int chunk, Slide slide_from) {
+    pooled[0] = pooled[1] = pooled[2] = pooled[3] = telltale = 0;
     if (CHANNELS % 32 == 0 || chunk * 32 + half() * 16 < CHANNELS) {
 #pragma unroll 1
       for (unsigned first = threadIdx.x / 64 * 16; first < STRIPS * TILE_W; first += TEAMS * 16) {
-        slide(p, tile, first);
+        slide_from(first);
       }
+    }
+  }
+
+  ING_DEVICE void run(const Params &p, const Tile &tile, int chunk) {
+    cover_tile(chunk, [&](unsigned first) { slide(p, tile, first); });
+    if (__builtin_expect(__ballot_sync(~0U, telltale - telltale != 0) != 0, 0)) {
+      cover_tile(chunk, [&](unsigned first) { slide_by_channel(p, tile, chunk, first); });
     }
 #pragma unroll
     for (int i = 0; i < 4 && POOLS; i++) {

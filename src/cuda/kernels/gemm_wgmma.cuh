@@ -19,6 +19,9 @@ constexpr int SHARERS = SHARES_A ? ABREAST : PAIR;  // the blocks that fill each
 #include "gemm_finishers.cuh"
 #include "gemm_prologue.cuh"
 #include "ring.cuh"
+#ifdef LOADER_CELLS
+#include "gemm_cells_mend.cuh"
+#endif
 
 // Where things lie in shared memory, and which tiles and steps are this block's.
 struct Work {
@@ -189,6 +192,9 @@ ING_DEVICE void consume(const Params &p, const Work &work, int warpgroup) {
     if (TEAMS > 1 && index + work.tile_stride < work.tiles)
       named_barrier_arrive(1 + (team + 1) % TEAMS, 2 * TEAM_THREADS);
     wait_for_sums(fragment);
+#ifdef LOADER_CELLS
+    mend_sums(fragment, work.a(last), work.b(0), warpgroup % TEAM_GROUPS * BLOCKS);
+#endif
     release_stage(work, last);
     carry.move<true>(fragment);
     prologue.after_multiply(p, fragment);
