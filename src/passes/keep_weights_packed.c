@@ -82,9 +82,8 @@ static ing_node *sample_blocks(const piece *p, const ing_expr *x) {
 }
 
 static bool match_piece(ing_node *matrix, piece *p) {
-  int axes[ING_MAX_RANK];
-  const bool is_transposed = matrix->prim == ING_VIEW && ing_view_permutes(matrix, axes) && axes[0] == 1;
-  const ing_node *map = is_transposed ? matrix->inputs[0] : matrix;
+  const bool is_transposed = matrix->prim != ING_MAP;
+  const ing_node *map = is_transposed ? ing_move_axis(matrix, 0, 1) : matrix;
   if (map->prim != ING_MAP || map->shape.rank != 2) return false;
   *p = (piece){map, is_transposed};
   const ing_expr *product = skip_float_casts(map->expr);
