@@ -128,7 +128,7 @@ static bool parse_switch(const char *name, const char *value) {
   fail(FORMAT("write %s alone, or %s=false", name, name), "%s is a switch, and cannot be '%s'", name, value);
 }
 
-static const char *expand_home(const char *path) {
+const char *expand_home(const char *path) {
   const char *home = getenv("HOME");
   return home && strncmp(path, "~/", 2) == 0 ? FORMAT("%s%s", home, path + 1) : path;
 }

@@ -53,6 +53,7 @@ void require_choice(const char *what, const char *text, const char *choices);  /
 // Without empty items, or spaces around each. `text` may be NULL.
 strings split(const char *text, char separator);
 const char *join(strings items, const char *separator);
-ing_table name_set(strings names);  // for ing_find_name
+ing_table name_set(strings names);          // for ing_find_name
+const char *expand_home(const char *path);  // a shell leaves the ~ in --flag=~/file
 // The candidate that `word` is most likely a slip for, or NULL.
 const char *closest(const char *word, strings candidates);

@@ -44,8 +44,10 @@ static ingot_shape typical_shape(const ingot_engine *engine, int profile, int in
   if (range.opt.rank < 0) fail("give it with --shapes", "the model does not state the rank of input '%s'", info->name);
   for (int axis = 0; axis < range.max.rank; axis++) {
     if (range.max.dims[axis] >= 0) continue;
-    log_warning("Dynamic dimensions required for input: %s, but no shapes were provided. Running with: %s", info->name,
-                shape_text(&range.opt, "x"));
+    log_warning(
+        "Dynamic dimensions required for input: %s, but no shapes were provided. Running with: %s\n"
+        "  to choose, write --shapes=%s:DIMS",
+        info->name, shape_text(&range.opt, "x"), info->name);
     break;
   }
   return range.opt;
@@ -103,13 +105,19 @@ static pairs files_in_folder(const char *folder, strings names) {
   return files;
 }
 
+static pairs named_files(const char *spec) {
+  const pairs files = parse_pairs("--loadInputs", spec);
+  for (int i = 0; i < files.count; i++) files.items[i].value = expand_home(files.items[i].value);
+  return files;
+}
+
 static pairs input_files(const char *spec, strings names) {
   if (spec && is_folder(spec)) return files_in_folder(spec, names);
   if (spec && !strchr(spec, ':')) {
     if (names.count == 1 && is_tensor_file(spec)) return parse_pairs("--loadInputs", FORMAT("*:%s", spec));
     fail("write --loadInputs=NAME:FILE,... or name a folder that exists", "--loadInputs: '%s' is not a folder", spec);
   }
-  return parse_pairs("--loadInputs", spec);
+  return named_files(spec);
 }
 
 strings input_paths(const char *spec) {
@@ -119,7 +127,7 @@ strings input_paths(const char *spec) {
   } else if (spec && !strchr(spec, ':')) {
     PUSH(paths, spec);
   } else {
-    const pairs files = parse_pairs("--loadInputs", spec);
+    const pairs files = named_files(spec);
     for (int i = 0; i < files.count; i++) PUSH(paths, files.items[i].value);
   }
   return paths;
