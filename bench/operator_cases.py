@@ -1,5 +1,6 @@
 """Small models that stand for each family of operators, at any scale."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -84,6 +85,11 @@ def regions(n: int) -> dict[str, Any]:
 
 def recurrent(gates: int) -> Callable[[int], dict[str, Any]]:
     return lambda n: dict(x=real(20 * n, 4, 64), W=real(1, gates * 128, 64) / 8, R=real(1, gates * 128, 128) / 11)
+
+
+@functools.cache
+def on_gpu(layer: type[torch.nn.Module]) -> torch.nn.Module:
+    return layer(64, 128).cuda().requires_grad_(False)
 
 
 def numbered(r: torch.Tensor) -> torch.Tensor:
@@ -251,8 +257,9 @@ FAMILIES: dict[str, list[Case]] = {
              lambda n: dict(x=real(n, 1024), W=index(255, 1024, 32, 16, dtype="u1"), S=unit(1024 * 32))),
     ],
     "sequences": [
-        Case("LSTM", "y = LSTM<hidden_size=128>(x, W, R)", recurrent(4)),
-        Case("GRU", "y = GRU<hidden_size=128, linear_before_reset=1>(x, W, R)", recurrent(3)),
+        Case("LSTM", "y = LSTM<hidden_size=128>(x, W, R)", recurrent(4), lambda x: on_gpu(torch.nn.LSTM)(x)),
+        Case("GRU", "y = GRU<hidden_size=128, linear_before_reset=1>(x, W, R)", recurrent(3),
+             lambda x: on_gpu(torch.nn.GRU)(x)),
         Case("DFT", "y = DFT(x)", lambda n: dict(x=real(20 * n, 1024, 1)), lambda x: torch.fft.fft(x[..., 0])),
         Case("STFT", "y = STFT(x, S, W)", lambda n: dict(x=real(1, 16000 * n, 1), S=160, W=unit(400)),
              lambda x, _, w: torch.stft(x[..., 0], 400, 160, window=w, center=False, return_complex=True)),

@@ -101,7 +101,11 @@ def main() -> int:
     torch.backends.cuda.matmul.allow_tf32 = True  # as Ingot does
     pattern = re.compile(arguments.pattern, re.IGNORECASE)
     summary, is_right = [["Family", "Cases", "Geometric mean", "Lowest", "Which"]], True
-    print(f"{'':26}", *(f"{f'at scale {scale}: Ingot':>22} {'peer, us':>10} {'speed-up':>8}" for scale in scales))
+    print(
+        f"{'':26}",
+        *(f"{f'at scale {scale}: Ingot':>22} {'peer, us':>10} {'speed-up':>8}" for scale in scales),
+        flush=True,
+    )
     for family, cases in FAMILIES.items():
         chosen = [case for case in cases if pattern.search(f"{family}: {case.name}")]
         chosen = [case for case in chosen if not (on_gpu and case.name.startswith("String"))]

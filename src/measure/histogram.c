@@ -34,15 +34,26 @@ void ing_histogram_add(ing_histogram *h, const double *values, int count) {
   }
 }
 
-// Of rounding what lies in the first `kept` bins, and clipping the rest; in bin widths, squared.
-static double squared_error(const ing_histogram *h, int kept) {
-  const double step = (double)kept / (LEVELS - 1);
-  double error = 0;
-  for (int i = 0; i < BINS; i++) {
-    const double excess = i + 0.5 - kept;
-    error += (double)h->bins[i] * (excess > 0 ? excess * excess : step * step / 12);
+// The cut with the least squared error, of rounding what lies in the kept bins and clipping the rest.
+static int least_squares_cut(const ing_histogram *h, int used) {
+  double inside = 0;
+  for (int i = 0; i < used; i++) inside += (double)h->bins[i];
+  double clipped = 0, excess = 0, squared_excess = 0, least = INFINITY;  // in bin widths
+  int best = used;
+  for (int kept = used; kept == used || kept >= LEVELS; kept--) {
+    const double step = (double)kept / (LEVELS - 1), error = squared_excess + inside * step * step / 12;
+    if ((used - kept) % CANDIDATE_STEP == 0 && error < least) {
+      least = error;
+      best = kept;
+    }
+    // Moving the cut down adds 1 to each excess, and clips a bin by 1/2.
+    const double count = (double)h->bins[kept - 1];
+    squared_excess += 2 * excess + clipped + count / 4;
+    excess += clipped + count / 2;
+    clipped += count;
+    inside -= count;
   }
-  return error;
+  return best;
 }
 
 // The Kullback-Leibler divergence of the first `kept` bins, merged into INT8's levels, from the same bins with all that
@@ -69,11 +80,11 @@ static double divergence(const ing_histogram *h, int kept) {
   return sum;
 }
 
-static int best_cut(const ing_histogram *h, int used, double (*loss)(const ing_histogram *h, int kept)) {
+static int least_divergent_cut(const ing_histogram *h, int used) {
   int best = used;
-  double least = loss(h, used);
+  double least = divergence(h, used);
   for (int kept = used - CANDIDATE_STEP; kept >= LEVELS; kept -= CANDIDATE_STEP) {
-    const double candidate = loss(h, kept);
+    const double candidate = divergence(h, kept);
     if (candidate < least) {
       least = candidate;
       best = kept;
@@ -93,8 +104,8 @@ static int percentile_cut(const ing_histogram *h, int used, double percentile) {
 double ing_histogram_range(const ing_histogram *h, ingot_calibration method, double percentile) {
   if (h->largest == 0 || method == INGOT_CALIBRATE_MIN_MAX) return h->largest;
   const int used = (int)(h->largest * (BINS / h->span)) + 1;
-  const int kept = method == INGOT_CALIBRATE_PERCENTILE
-                       ? percentile_cut(h, used, percentile)
-                       : best_cut(h, used, method == INGOT_CALIBRATE_ENTROPY ? divergence : squared_error);
+  const int kept = method == INGOT_CALIBRATE_PERCENTILE ? percentile_cut(h, used, percentile)
+                   : method == INGOT_CALIBRATE_ENTROPY  ? least_divergent_cut(h, used)
+                                                        : least_squares_cut(h, used);
   return fmin(kept * (h->span / BINS), h->largest);
 }

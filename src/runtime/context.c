@@ -15,10 +15,15 @@ static ing_port *output_port(const ingot_context *context, int output) {
   return &context->ports[context->engine->signature.input_count + output];
 }
 
+static void forget_shapes(ingot_context *context) {
+  context->shapes_agree = context->has_run = false;
+  context->settled = NULL;
+}
+
 // Shapes that the profile fixes need not be set.
 static void choose_profile(ingot_context *context, int profile) {
   context->profile = &context->engine->profiles[profile];
-  context->shapes_agree = context->has_run = false;
+  forget_shapes(context);
   for (int i = 0; i < context->engine->signature.input_count; i++) {
     const ingot_range *range = &context->profile->inputs[i].shapes;
     if (range->min.rank < 0 || !ing_sizes_equal(&range->min, &range->max)) continue;
@@ -112,7 +117,7 @@ ingot_error *ingot_context_set_shape(ingot_context *context, int index, const in
   ing_port *port = &context->ports[index];
   if (context->shapes_agree && ing_sizes_equal(&port->shape, shape)) return ING_OK;
   ING_TRY(ing_check_input_shape(context, index, shape));
-  if (!ing_sizes_equal(&port->shape, shape)) context->shapes_agree = context->has_run = false;
+  if (!ing_sizes_equal(&port->shape, shape)) forget_shapes(context);
   port->shape = *shape;
   port->has_shape = true;
   return ING_OK;

@@ -48,6 +48,7 @@ struct ingot_context {
   ing_port *ports;
   bool shapes_agree;    // the inputs' shapes have been checked since they last changed
   bool has_run;         // since then, so that the outputs' shapes are current
+  ing_runner *settled;  // the first stage's, if its symbols follow from the inputs' shapes as they are now
   bool places_outputs;  // the current run writes to the caller's buffers
   ingot_output_allocator *allocate;
   void *allocator_user;

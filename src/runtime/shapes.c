@@ -22,6 +22,16 @@ static ing_status settle_first_stage(ingot_context *context, ing_runner **out_ru
   return status || !*out_runner ? status : ing_runner_settle(*out_runner, (*out_runner)->first_read);
 }
 
+// A caller asks for each output in turn, which must not cost a look at every input each time.
+static void remember_runner(ingot_context *context, ing_runner *runner) {
+  bool is_lasting = runner->stage == context->profile->first_stage;
+  for (int i = 0; i < context->engine->signature.input_count; i++) {
+    const ingot_tensor_info *tensor = &context->engine->signature.tensors[i];
+    is_lasting &= tensor->kind == INGOT_TENSOR && !tensor->is_shape_tensor && !tensor->is_optional;
+  }
+  context->settled = is_lasting ? runner : NULL;
+}
+
 static bool is_known(const ing_runner *runner, ing_dim dim) {
   return runner && dim && ing_dim_last_symbol(dim) < runner->first_read;
 }
@@ -52,10 +62,11 @@ static ing_status find_output_shape(ingot_context *context, int output, bool as_
   }
   if (!is_forecast) return ING_OK;
 
-  ing_runner *runner = NULL;
-  if (inputs_are_set(context)) {
+  ing_runner *runner = context->settled;
+  if (!runner && inputs_are_set(context)) {
     ING_TRY(settle_first_stage(context, &runner));
     if (!runner) return ING_OK;
+    remember_runner(context, runner);
     if (runner->stage != context->profile->first_stage) {
       read_export(runner, context->engine->flow->main->outputs.items[output], shape);
       return ING_OK;
