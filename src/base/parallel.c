@@ -64,6 +64,11 @@ int ing_usable_cores(void) {
   return cores > 0 ? cores : 1;
 }
 
+int ing_threads_for(size_t work, size_t share) {
+  const size_t shares = work / share;
+  return shares < 2 ? 1 : smaller(shares < INT_MAX ? (int)shares : INT_MAX, ing_usable_cores());
+}
+
 typedef struct loop {
   ing_status (*task)(void *state, int index);
   void *state;

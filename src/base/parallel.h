@@ -1,10 +1,15 @@
 // Spreads one batch of build-time work over threads. Runs use a pool that stays alive instead.
 #pragma once
 
+#include <stddef.h>
+
 #include "base/status.h"
 
 // The cores that this process may use: its affinity mask, cut down to its container's quota. At least 1.
 int ing_usable_cores(void);
+
+// As many threads as can each have `share` of the work, or more; from 1 up to the usable cores.
+int ing_threads_for(size_t work, size_t share);
 
 // Calls task(state, i) for each i below `count`, on up to `threads` threads (0: every usable core), the caller's among
 // them. Items start in order, and none starts after one has failed. Returns the failure with the lowest index.

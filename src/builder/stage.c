@@ -116,7 +116,8 @@ static void compile(void *state) {
       .requires_timings = request->started && values[INGOT_OPTION_REQUIRE_TIMINGS],
       .tactic_sources = (unsigned)values[INGOT_OPTION_TACTIC_SOURCES],
       .started = request->started,
-      .more_stages_follow = request->block != request->flow->main || stage->end < request->block->ops.count,
+      .is_one_of_stages =
+          request->block != request->flow->main || request->start > 0 || stage->end < request->block->ops.count,
       .store = request->store,
       .log = request->log,
   };

@@ -354,3 +354,26 @@ ing_status ing_cuda_repeat(ing_cuda_device *device, char *to, size_t bytes, cons
   }
   return ING_OK;
 }
+
+static ing_status pin_or_unpin(ing_device *device, void *memory, size_t bytes) {
+  if (bytes) {
+    RETURN_CALL(device, "pinning host memory", host_pin, memory, bytes, 0);
+  }
+  RETURN_CALL(device, "unpinning host memory", host_unpin, memory);
+}
+
+static bool set_pinning(ing_cuda_device *device, void *memory, size_t bytes) {
+  int mode = ING_CU_CAPTURE_RELAXED;
+  swap_capture_mode(&device->base, &mode);
+  const ing_status status = pin_or_unpin(&device->base, memory, bytes);
+  swap_capture_mode(&device->base, &mode);
+  const bool is_done = !status;
+  ing_status_free(status);
+  return is_done;
+}
+
+bool ing_cuda_pin(ing_cuda_device *device, void *memory, size_t bytes) {
+  return device->driver.host_pin && bytes && set_pinning(device, memory, bytes);
+}
+
+void ing_cuda_unpin(ing_cuda_device *device, void *memory) { set_pinning(device, memory, 0); }

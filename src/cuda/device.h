@@ -57,3 +57,7 @@ ing_status ing_cuda_upload(ing_cuda_device *device, void *to, const void *from, 
 // the memory's own first bytes that are copied.
 ing_status ing_cuda_repeat(ing_cuda_device *device, char *to, size_t bytes, const void *pattern, size_t pattern_bytes,
                            void *stream);
+// Locks host memory in place, so that the GPU can read it without the driver's copying it first; and undoes that.
+// Returns false where that cannot be done, which only costs time.
+bool ing_cuda_pin(ing_cuda_device *device, void *memory, size_t bytes);
+void ing_cuda_unpin(ing_cuda_device *device, void *memory);

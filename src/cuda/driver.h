@@ -94,6 +94,8 @@ typedef struct ing_cu_edge {  // CUgraphEdgeData
   X(release, cuMemFree_v2, true, (void *))                                                                            \
   X(host_allocate, cuMemHostAlloc, true, (void **, size_t, unsigned))                                                 \
   X(host_release, cuMemFreeHost, true, (void *))                                                                      \
+  X(host_pin, cuMemHostRegister_v2, false, (void *, size_t, unsigned))                                                \
+  X(host_unpin, cuMemHostUnregister, false, (void *))                                                                 \
   X(host_address, cuMemHostGetDevicePointer_v2, true, (void **, void *, unsigned))                                    \
   X(pointer_attributes, cuPointerGetAttributes, true, (unsigned, const int *, void *const *, const void *))           \
   X(copy_to_device, cuMemcpyHtoDAsync_v2, true, (void *, const void *, size_t, void *))                               \

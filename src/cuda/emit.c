@@ -7,7 +7,6 @@
 
 #include "cuda/launch.h"
 
-enum { COPY_PART_BYTES = 1 << 20 };
 #define MEMBER_PREFIX "p.m"
 
 const char *ing_format(ing_launch *launch, const char *format, ...) {
@@ -84,32 +83,15 @@ const char *ing_emit_quotient(ing_launch *launch, const char *value, ing_dim div
   return ing_format(launch, "ing_quotient(%s, %s)", value, member_name(launch, member));
 }
 
-typedef struct constant_copy {
-  const char *data;
-  size_t bytes;
-} constant_copy;
-
-static void copy_part(const void *state, int part, void *out) {
-  const constant_copy *copy = state;
-  const size_t start = (size_t)part * COPY_PART_BYTES;
-  const size_t left = copy->bytes - start;
-  memcpy((char *)out + start, copy->data + start, left < COPY_PART_BYTES ? left : COPY_PART_BYTES);
-}
-
 static ing_memory memory_of(const ing_offer *offer, int index, bool written) {
   const ing_buffer *buffer = &offer->schedule->buffers.items[index];
   if (buffer->kind != ING_BUFFER_CONSTANT) {
     return (ing_memory){.buffer = index, .dtype = buffer->dtype, .count = buffer->count, .written = written};
   }
-  constant_copy *copy = ING_NEW(offer->arena, constant_copy, 1);
-  *copy = (constant_copy){buffer->data, (size_t)ing_dim_value(buffer->count) * ing_dtype_size(buffer->dtype)};
   ing_weights *weights = ING_NEW(offer->arena, ing_weights, 1);
   *weights = (ing_weights){.key = ing_key_add(ing_key_add((ing_key){0}, "as it is", 8), &index, sizeof(index)),
-                           .bytes = copy->bytes,
+                           .bytes = (size_t)ing_dim_value(buffer->count) * ing_dtype_size(buffer->dtype),
                            .dtype = buffer->dtype,
-                           .part_count = (int)((copy->bytes + COPY_PART_BYTES - 1) / COPY_PART_BYTES),
-                           .pack = copy_part,
-                           .state = copy,
                            .as_is = buffer->data};
   return (ing_memory){.buffer = -1, .dtype = buffer->dtype, .weights = weights};
 }

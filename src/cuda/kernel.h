@@ -26,7 +26,7 @@ typedef struct ing_weights {
   int part_count;
   void (*pack)(const void *state, int part, void *out);
   const void *state;
-  const void *as_is;  // or NULL: where the same bytes lie already
+  const void *as_is;  // or NULL: where the bytes lie already. The three above are then of no use
 } ing_weights;
 
 // A TMA descriptor over a buffer. Axes are listed fastest first, as in cuTensorMapEncodeTiled and ...Im2col.

@@ -28,9 +28,17 @@ static ing_status load_plans(void *state) {
   return ING_OK;
 }
 
+typedef struct code_loading {
+  ing_cuda_program *program;
+  double seconds;
+} code_loading;
+
 static ing_status load_code(void *state) {
-  const ing_cuda_program *program = state;
-  return ing_cuda_call_within(&program->device->base, load_plans, state);
+  code_loading *job = state;
+  const double start = ing_seconds();
+  const ing_status status = ing_cuda_call_within(&job->program->device->base, load_plans, job->program);
+  job->seconds = ing_seconds() - start;
+  return status;
 }
 
 static void note_plan(const ing_modules *modules, const ing_plan *plan, ing_weight_block *weights) {
@@ -99,9 +107,11 @@ ing_program *ing_cuda_compile(ing_device *base, ing_schedule *schedule, const in
   if (base->can_run) {
     const double start = ing_seconds();
     ing_arena_defer(arena, release_weights, &program->weights);
-    ing_raise_if(arena, ing_upload_weights(&program->weights, load_code, program));
-    ing_log_message(options->log, ING_LOG_VERBOSE, "loaded the code and %.1f MB of weights in %.1f ms",
-                    1e-6 * (double)program->weights.bytes, 1e3 * (ing_seconds() - start));
+    code_loading code = {program};
+    ing_raise_if(arena, ing_upload_weights(&program->weights, load_code, &code));
+    ing_log_message(options->log, ING_LOG_VERBOSE,
+                    "loaded %.1f MB of weights in %.1f ms, and meanwhile the code in %.1f ms",
+                    1e-6 * (double)program->weights.bytes, 1e3 * (ing_seconds() - start), 1e3 * code.seconds);
   }
   return (ing_program *)program;
 }

@@ -5,7 +5,7 @@
 
 // What a candidate's lone time may be off by, beside its real neighbours and at another clock rate.
 #define DOUBT_SHARE 0.15
-#define DOUBT_US 0.5
+#define DOUBT_US 1.5
 
 static const char *task_name(const ing_tuner *t, int task) { return t->base->schedule->tasks.items[task].name; }
 

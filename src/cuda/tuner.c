@@ -17,8 +17,8 @@ static const struct {
   double per_site, least, most;
 } budgets[] = {{0, 0, 0}, {0.04, 0.3, 3}, {0.07, 0.6, 6}, {0.105, 0.8, 10}, {0.8, 5, 60}, {10, 60, 1200}};
 
-#define CONFIRMING_SHARE 0.25  // of a budget
-#define PART_SHARE 0.6         // of what is left, for a stage that others follow
+#define CONFIRMING_SHARE 0.33  // of a budget
+#define PART_SHARE 0.6         // of what is left, for one of several stages
 #define LEAST_CONFIRMING_EFFORT 2
 
 static ing_key site_key(const ing_tuner *t, int task, const ing_key *task_keys) {
@@ -98,7 +98,7 @@ static double budget_seconds(const ing_tuner *t, int site_count) {
   // A smaller machine gets longer, but not in proportion.
   const double scale = sqrt(fmax(1, 16.0 / ing_usable_cores()));
   const double spent = options->started ? (ing_seconds() - options->started) / scale : 0;
-  const double left = (budgets[options->effort].most - spent) * (options->more_stages_follow ? PART_SHARE : 1);
+  const double left = (budgets[options->effort].most - spent) * (options->is_one_of_stages ? PART_SHARE : 1);
   const double wanted = budgets[options->effort].per_site * (site_count + t->task_count / 2.0 - 4);
   return scale * fmin(fmax(wanted, budgets[options->effort].least), fmax(left, 0));
 }

@@ -64,7 +64,7 @@ ing_variants ing_tune_variants(const ing_offer *base, ing_modules *modules, ing_
   if (variants.size && base->options->effort > 0) {
     ing_compile_options *options = ing_arena_copy(base->arena, base->options, 1, sizeof *options);
     options->effort -= options->effort > OTHER_EFFORT;
-    options->started = 0;  // each size has time of its own
+    options->started = options->is_one_of_stages ? options->started : 0;  // else each size has time of its own
     ing_offer other = *base;
     other.options = options;
     add_variants(&other, modules, stamp, -1, &variants);

@@ -11,7 +11,11 @@
 
 enum {
   ALIGNMENT = 1024,
-  SLOTS = 4,
+  PAGE = 4096,
+  MOST_RING_BYTES = 128 << 20,  // unless two slots take more
+  SLOTS = 6,
+  COPY_BYTES = 512 << 10,
+  LEAST_PINNED_BYTES = 16 << 20,  // pinning the ring takes as long as the driver does to copy about half of this
   BATCH_BYTES = 4 << 20,
   BYTES_PER_THREAD = 1 << 19,  // less than this does not repay starting one
 };
@@ -40,7 +44,7 @@ typedef struct batch {
   int parts_left;
 } batch;
 
-// One part of some weights; or, with no batch, all of a large constant that needs no packing.
+// One part of some weights; or, if they go as they are, the `part`th stretch of COPY_BYTES.
 typedef struct piece {
   const ing_memory *memory;
   int part, batch;
@@ -54,6 +58,7 @@ typedef struct upload {
   ING_LIST(batch) batches;
   ING_LIST(piece) pieces;
   size_t slot_bytes;
+  int slots;
   char *ring;
 
   pthread_mutex_t lock;
@@ -62,42 +67,53 @@ typedef struct upload {
   bool has_failed;
 } upload;
 
-static bool goes_as_is(const ing_weights *weights) { return weights->as_is && weights->bytes >= BATCH_BYTES; }
-
-// What goes as it is comes first, since it keeps a thread for long.
-static void divide(upload *u) {
-  const ing_weight_block *block = u->block;
-  for (int i = 0; i < block->items.count; i++) {
-    if (goes_as_is(block->items.items[i]->weights))
-      ING_PUSH(u->arena, u->pieces, (piece){block->items.items[i], 0, -1});
+// Has the last batch take in these bytes of the block, or starts another for them.
+static int add_to_batch(upload *u, size_t offset, size_t bytes, int parts) {
+  if (u->batches.count == 0 || offset + bytes - u->batches.items[u->batches.count - 1].offset > BATCH_BYTES) {
+    ING_PUSH(u->arena, u->batches, (batch){offset});
   }
-  batch *open = NULL;
-  for (int i = 0; i < block->items.count; i++) {
-    const ing_memory *memory = block->items.items[i];
-    const size_t end = memory->offset + memory->weights->bytes;
-    if (goes_as_is(memory->weights)) open = NULL;
-    if (goes_as_is(memory->weights) || memory->weights->part_count == 0) continue;
-    if (!open || end - open->offset > BATCH_BYTES) {
-      ING_PUSH(u->arena, u->batches, (batch){memory->offset});
-      open = &u->batches.items[u->batches.count - 1];
+  batch *last = &u->batches.items[u->batches.count - 1];
+  last->bytes = offset + bytes - last->offset;
+  last->parts_left += parts;
+  if (aligned(last->bytes) > u->slot_bytes) u->slot_bytes = aligned(last->bytes);
+  return u->batches.count - 1;
+}
+
+static size_t stretch_bytes(const ing_weights *weights, int part) {
+  const size_t left = weights->bytes - (size_t)part * COPY_BYTES;
+  return left < COPY_BYTES ? left : COPY_BYTES;
+}
+
+// Packed weights must lie whole in one batch. Those that go as they are may span several.
+static void divide(upload *u) {
+  for (int i = 0; i < u->block->items.count; i++) {
+    const ing_memory *memory = u->block->items.items[i];
+    const ing_weights *weights = memory->weights;
+    for (int part = 0; weights->as_is && (size_t)part * COPY_BYTES < weights->bytes; part++) {
+      const int index = add_to_batch(u, memory->offset + (size_t)part * COPY_BYTES, stretch_bytes(weights, part), 1);
+      ING_PUSH(u->arena, u->pieces, (piece){memory, part, index});
     }
-    open->bytes = end - open->offset;
-    open->parts_left += memory->weights->part_count;
-    if (aligned(open->bytes) > u->slot_bytes) u->slot_bytes = aligned(open->bytes);
-    for (int part = 0; part < memory->weights->part_count; part++) {
-      ING_PUSH(u->arena, u->pieces, (piece){memory, part, u->batches.count - 1});
-    }
+    if (weights->as_is || weights->part_count == 0) continue;
+    const int index = add_to_batch(u, memory->offset, weights->bytes, weights->part_count);
+    for (int part = 0; part < weights->part_count; part++) ING_PUSH(u->arena, u->pieces, (piece){memory, part, index});
   }
 }
 
-static ing_status send(const upload *u, size_t offset, const void *from, size_t bytes) {
-  return ing_cuda_upload(u->block->device, u->block->start + offset, from, bytes);
+static void fill_piece(const piece *item, const batch *b, char *staging) {
+  const ing_weights *weights = item->memory->weights;
+  if (weights->as_is) {
+    const size_t start = (size_t)item->part * COPY_BYTES;
+    memcpy(staging + (item->memory->offset + start - b->offset), (const char *)weights->as_is + start,
+           stretch_bytes(weights, item->part));
+  } else {
+    weights->pack(weights->state, item->part, staging + (item->memory->offset - b->offset));
+  }
 }
 
 // Pieces start in order, so the batch that holds a slot has all its pieces under way, and this wait ends.
 static ing_status pack_piece(upload *u, const piece *item) {
   batch *b = &u->batches.items[item->batch];
-  const int slot = item->batch % SLOTS;
+  const int slot = item->batch % u->slots;
   char *staging = u->ring + slot * u->slot_bytes;
   pthread_mutex_lock(&u->lock);
   while (u->holders[slot] != item->batch && !u->has_failed) pthread_cond_wait(&u->slot_is_free, &u->lock);
@@ -105,16 +121,15 @@ static ing_status pack_piece(upload *u, const piece *item) {
   pthread_mutex_unlock(&u->lock);
   if (has_failed) return ING_OK;
 
-  const ing_weights *weights = item->memory->weights;
-  weights->pack(weights->state, item->part, staging + (item->memory->offset - b->offset));
+  fill_piece(item, b, staging);
   pthread_mutex_lock(&u->lock);
   const bool is_last = --b->parts_left == 0;
   pthread_mutex_unlock(&u->lock);
   if (!is_last) return ING_OK;
 
-  const ing_status status = send(u, b->offset, staging, b->bytes);
+  const ing_status status = ing_cuda_upload(u->block->device, u->block->start + b->offset, staging, b->bytes);
   pthread_mutex_lock(&u->lock);
-  u->holders[slot] += SLOTS;
+  u->holders[slot] += u->slots;
   u->has_failed |= status != ING_OK;
   pthread_cond_broadcast(&u->slot_is_free);
   pthread_mutex_unlock(&u->lock);
@@ -124,9 +139,13 @@ static ing_status pack_piece(upload *u, const piece *item) {
 static ing_status do_item(void *state, int index) {
   upload *u = state;
   if (index == 0) return u->beside ? u->beside(u->beside_state) : ING_OK;
-  const piece *item = &u->pieces.items[index - 1];
-  const ing_weights *weights = item->memory->weights;
-  return item->batch < 0 ? send(u, item->memory->offset, weights->as_is, weights->bytes) : pack_piece(u, item);
+  return pack_piece(u, &u->pieces.items[index - 1]);
+}
+
+static ing_status touch_pages(void *state, int index) {
+  const upload *u = state;
+  for (size_t at = 0; at < u->slot_bytes; at += PAGE) u->ring[index * u->slot_bytes + at] = 0;
+  return ING_OK;
 }
 
 static void upload_all(void *state) {
@@ -135,10 +154,19 @@ static void upload_all(void *state) {
   divide(u);
   ing_raise_if(u->arena, ing_cuda_allocate(&block->device->base, block->bytes + ALIGNMENT, false, &block->allocation));
   block->start = (char *)block->allocation + (0 - (uintptr_t)block->allocation) % ALIGNMENT;
-  u->ring = ing_arena_alloc_data(u->arena, u->batches.count < SLOTS ? u->batches.count : SLOTS, u->slot_bytes);
+  const size_t fit = MOST_RING_BYTES / (u->slot_bytes + 1), most = fit < 2 ? 2 : fit < SLOTS ? fit : SLOTS;
+  u->slots = (size_t)u->batches.count < most ? u->batches.count : (int)most;
+  u->ring = ing_arena_alloc_data(u->arena, u->slots, u->slot_bytes);
   for (int slot = 0; slot < SLOTS; slot++) u->holders[slot] = slot;
-  const size_t useful = 2 + block->bytes / BYTES_PER_THREAD, cores = (size_t)ing_usable_cores();
-  ing_raise_if(u->arena, ing_parallel_for((int)(useful < cores ? useful : cores), 1 + u->pieces.count, do_item, u));
+  bool is_pinned = false;
+  if (block->bytes >= LEAST_PINNED_BYTES) {
+    ing_raise_if(u->arena, ing_parallel_for(0, u->slots, touch_pages, u));
+    is_pinned = ing_cuda_pin(block->device, u->ring, u->slots * u->slot_bytes);
+  }
+  const int threads = ing_threads_for(block->bytes + 2 * BYTES_PER_THREAD, BYTES_PER_THREAD);
+  const ing_status status = ing_parallel_for(threads, 1 + u->pieces.count, do_item, u);
+  if (is_pinned) ing_cuda_unpin(block->device, u->ring);
+  ing_raise_if(u->arena, status);
 }
 
 ing_status ing_upload_weights(ing_weight_block *block, ing_status (*beside)(void *state), void *state) {

@@ -116,7 +116,7 @@ static ing_status measure_piece(void *state, int index) {
 
 // This reads every weight, also when an engine is loaded, so all cores share the work.
 static void measure_constants(const ing_graph *graph, double *magnitudes) {
-  enum { PIECE = 1 << 20 };
+  enum { PIECE = 1 << 18 };
   ING_LIST(piece) pieces = {0};
   int64_t total = 0;
   for (int id = 0; id < graph->nodes.count; id++) {
@@ -128,7 +128,8 @@ static void measure_constants(const ing_graph *graph, double *magnitudes) {
     }
     total += count;
   }
-  ing_raise_if(graph->arena, ing_parallel_for(total > 4 * PIECE ? 0 : 1, pieces.count, measure_piece, pieces.items));
+  ing_raise_if(graph->arena,
+               ing_parallel_for(ing_threads_for((size_t)total, 2 * PIECE), pieces.count, measure_piece, pieces.items));
   for (int i = 0; i < pieces.count; i++) {
     const int id = pieces.items[i].node->id;
     magnitudes[id] = fmax(magnitudes[id], pieces.items[i].largest);

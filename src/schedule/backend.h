@@ -40,7 +40,7 @@ typedef struct ing_compile_options {
   bool requires_timings;    // what the store has no times for is an error
   unsigned tactic_sources;  // ingot_tactic_source bits
   double started;  // when the build began, by ing_seconds, if the time for tuning is shared with other stages; or 0
-  bool more_stages_follow;
+  bool is_one_of_stages;
   ing_store *store;
   const ing_log *log;
 } ing_compile_options;

@@ -16,4 +16,7 @@ typedef struct simulator_controls {
 
 extern simulator_controls simulator;
 
+// For stand-ins of libraries: does the work now, or records it with a copy of its state if this thread is capturing.
+int simulator_enqueue(void (*work)(const void *state), const void *state, size_t size);
+
 static inline bool is_hollow(void) { return getenv("SIMULATOR_HOLLOW") != NULL; }

@@ -31,6 +31,7 @@ typedef struct node {
   _Alignas(64) char params[4096];
   struct node *before[MAX_EDGES], *previous;
   int before_count;
+  void (*work)(const void *params);  // a library's, in place of the launch
   bool done;
 } node;
 
@@ -39,7 +40,7 @@ typedef struct graph {
 } graph;
 
 static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER;
-static _Thread_local void *context;
+static _Thread_local void *context, *capture;
 static char the_context;
 simulator_controls simulator = {.refused = -1};
 
@@ -187,6 +188,10 @@ int cuGraphExecKernelNodeSetParams(UNUSED void *g, void *patched, const ing_cu_k
 }
 
 static int run_node(const node *n) {
+  if (n->work) {
+    n->work(n->params);
+    return 0;
+  }
   const module *m = n->launch.function;
   if (!context || n->launch.block[0] > 1024 || n->launch.shared_bytes > m->shared_limit ||
       n->launch.grid[0] % n->cluster) {
@@ -227,15 +232,46 @@ int cuGraphAddDependencies_v2(UNUSED void *g, void *const *from, void *const *to
   return 0;
 }
 
-int cuGraphAddKernelNode(void **out, void *owner, void *const *before, size_t count, const ing_cu_kernel_node *launch) {
-  graph *g = owner;
-  node *n = aligned_alloc(_Alignof(node), sizeof(node));
-  *n = (node){.cluster = 1, .previous = g->last};
-  *out = g->last = n;
+static node *add_node(graph *g, void *const *before, size_t count) {
+  void *added = aligned_alloc(_Alignof(node), sizeof(node));
+  *(node *)added = (node){.cluster = 1, .previous = g->last};
   for (size_t i = 0; i < count; i++) {
-    cuGraphAddDependencies_v2(g, &before[i], out, NULL, 1);
+    cuGraphAddDependencies_v2(g, &before[i], &added, NULL, 1);
   }
-  return cuGraphExecKernelNodeSetParams(g, n, launch);
+  return g->last = added;
+}
+
+int cuGraphAddKernelNode(void **out, void *g, void *const *before, size_t count, const ing_cu_kernel_node *launch) {
+  *out = add_node(g, before, count);
+  return cuGraphExecKernelNodeSetParams(g, *out, launch);
+}
+
+// A capture holds one piece of a library's work.
+int cuStreamBeginCapture_v2(UNUSED void *stream, UNUSED int mode) { return cuGraphCreate(&capture, 0); }
+
+int cuStreamEndCapture(UNUSED void *stream, void **out) {
+  *out = capture;
+  GIVE(&capture, NULL)
+}
+
+static node *add_work(graph *g, void *const *before, size_t count, void (*work)(const void *), const void *state,
+                      size_t size) {
+  node *n = add_node(g, before, count);
+  n->work = work;
+  memcpy(n->params, state, size);
+  return n;
+}
+
+int simulator_enqueue(void (*work)(const void *state), const void *state, size_t size) {
+  if (!context) return INVALID_VALUE;
+  if (capture) return !add_work(capture, NULL, 0, work, state, size);
+  work(state);
+  return 0;
+}
+
+int cuGraphAddChildGraphNode(void **out, void *g, void *const *before, size_t count, void *child) {
+  const node *only = ((graph *)child)->last;
+  GIVE(out, add_work(g, before, count, only->work, only->params, sizeof only->params))
 }
 
 static int run_after_predecessors(node *n) {

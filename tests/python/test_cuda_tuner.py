@@ -42,7 +42,7 @@ def test_close_candidates_are_timed_as_often_as_asked_and_then_raced(tune, ingot
     log = tune("--builderOptimizationLevel=5", "--avgTiming=11", "--saveEngine=raced.engine")
     assert re.findall(r"timed \d+ candidates (\d+) times each", log)[-1] == "11"
     close = re.findall(r"([\d.]+) us \(at first", log)
-    assert "runs; alone" in log or len(set(close)) == 1  # an exact tie is not raced
+    assert "runs, turn 1" in log or len(set(close)) == 1  # an exact tie is not raced
     got = ingot.outputs("--loadEngine=raced.engine", "--loadInputs=inputs")
     assert_close(got, list(expected(tune.graph, tune.graph.feeds).values()))
 

@@ -13,6 +13,7 @@ enum {
   COLUMN_GROUP = 32,
   WIDEST_TILE = 256,  // a tile at the end reads on past the last column, so this many rows follow the last slab
   LONGEST_ROW = 128,
+  TERM_GROUP = 256,
 };
 
 static int row_elements(const ing_gemm *gemm, const ing_packing *packing) {
@@ -213,32 +214,32 @@ const ing_weights *ing_packed_b(ing_offer *offer, const ing_gemm *gemm, const in
 static void pack_terms(const void *state, int part, void *out) {
   const host_packer *packer = state;
   const ing_gemm *gemm = packer->gemm;
-  const int64_t first = (int64_t)part * COLUMN_GROUP, count = packer->columns - first;
-  double sums[COLUMN_GROUP] = {0}, biases[COLUMN_GROUP] = {0};
-  const bool is_plain = gemm->b->dtype == ING_F32 && packer->b.strides[1] == 1 && count >= COLUMN_GROUP;
+  const int64_t first = (int64_t)part * TERM_GROUP, count = packer->columns - first;
+  double sums[TERM_GROUP] = {0}, biases[TERM_GROUP] = {0};
+  const bool is_plain = gemm->b->dtype == ING_F32 && packer->b.strides[1] == 1 && count >= TERM_GROUP;
   for (int64_t k = 0; count > 0 && k < packer->b.shape[0]; k++) {
     const float gain = read_channel(packer, gemm->norm->gain, k, 1),
                 bias = read_channel(packer, gemm->norm->bias, k, 0);
     const int64_t start = packer->b.offset + k * packer->b.strides[0] + first * packer->b.strides[1];
-    float row[COLUMN_GROUP] = {0};
+    float row[TERM_GROUP] = {0};
     if (is_plain) memcpy(row, packer->data + start * (int64_t)sizeof(float), sizeof row);
-    for (int i = 0; !is_plain && i < COLUMN_GROUP && i < count; i++)
+    for (int i = 0; !is_plain && i < TERM_GROUP && i < count; i++)
       row[i] = read_weight(packer, start + i * packer->b.strides[1]);
-    for (int i = 0; i < COLUMN_GROUP; i++) {
+    for (int i = 0; i < TERM_GROUP; i++) {
       biases[i] += bias * row[i];
       row[i] *= gain;
     }
-    ing_round_in_place(ing_operand_storage(gemm->operand), row, COLUMN_GROUP);
-    for (int i = 0; i < COLUMN_GROUP; i++) sums[i] += row[i];
+    ing_round_in_place(ing_operand_storage(gemm->operand), row, TERM_GROUP);
+    for (int i = 0; i < TERM_GROUP; i++) sums[i] += row[i];
   }
-  for (int i = 0; i < 2 * COLUMN_GROUP; i++) ((float *)out)[2 * first + i] = (float)(i % 2 ? biases : sums)[i / 2];
+  for (int i = 0; i < 2 * TERM_GROUP; i++) ((float *)out)[2 * first + i] = (float)(i % 2 ? biases : sums)[i / 2];
 }
 
 const ing_weights *ing_norm_terms(ing_offer *offer, const ing_gemm *gemm) {
-  const int groups = (int)ing_divide_up(ing_dim_value(gemm->columns) + WIDEST_TILE, COLUMN_GROUP);
+  const int groups = (int)ing_divide_up(ing_dim_value(gemm->columns) + WIDEST_TILE, TERM_GROUP);
   const ing_weights weights = {
       .key = ing_key_add(source_key(gemm), "terms", 5),
-      .bytes = (size_t)groups * COLUMN_GROUP * 2 * sizeof(float),
+      .bytes = (size_t)groups * TERM_GROUP * 2 * sizeof(float),
       .dtype = ING_F32,
       .part_count = groups,
       .pack = pack_terms,
