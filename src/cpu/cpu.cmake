@@ -10,7 +10,7 @@ endfunction()
 
 ingot_add_cpu_kernels(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2_flags -mavx2 -mfma -mf16c -mbmi2)
+  set(avx2_flags -mavx2 -mprfchw -mfma -mf16c -mbmi2)
   ingot_add_cpu_kernels(avx2 ${avx2_flags})
   ingot_add_cpu_kernels(avx512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
 endif()

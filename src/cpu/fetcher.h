@@ -3,6 +3,7 @@
 // Kernels read and write many short rows at once, which the processor's own prefetcher follows badly.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -13,6 +14,7 @@
 typedef struct ing_cpu_fetch {
   const char *row;
   int64_t rows, pitch, bytes;
+  bool is_output;
 } ing_cpu_fetch;
 
 typedef struct ing_cpu_fetcher {
@@ -20,6 +22,7 @@ typedef struct ing_cpu_fetcher {
   int64_t lines;         // in all
   int64_t pace;          // lines for each turn
   int next, count;
+  bool is_output;  // the current row is asked for as this core's own, which spares a second request
   ing_cpu_fetch fetches[ING_CPU_MAX_FETCHES];
 } ing_cpu_fetcher;
 
@@ -60,10 +63,14 @@ static inline void ing_cpu_take_turn(ing_cpu_fetcher *fetcher) {
       at = fetch->row - (uintptr_t)fetch->row % 64;
       end = fetch->row + fetch->bytes;
       fetch->row += fetch->pitch;
+      fetcher->is_output = fetch->is_output;
       fetcher->next += --fetch->rows == 0;
     }
     const char *stop = end - at < left ? end : at + left;
     left -= stop - at;
+    for (; fetcher->is_output && at < stop; at += 64) {
+      __builtin_prefetch(at, 1);
+    }
     for (; at < stop; at += 64) {
       __builtin_prefetch(at);
     }

@@ -2,7 +2,8 @@
 #include "cpu/pairs.h"
 
 #define FEWEST_ROWS 14
-#define SHALLOWEST 128
+#include <stdlib.h>
+#define SHALLOWEST atoi(getenv("SH")?:"128")
 #define NARROWEST 96
 #define PACKING_WAY (-1)
 

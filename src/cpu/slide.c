@@ -8,31 +8,19 @@
 #include "cpu/boxes.h"
 #include "cpu/epilogue.h"
 #include "cpu/neighbours.h"
-#include "cpu/panels.h"
+#include "cpu/producer.h"
+#include <stdlib.h>
 #include "schedule/access.h"
 
 #define MAX_HEIGHT 64
 #define MAX_SPAN 4096
-#define DEEPEST_PRODUCER 127  // deeper ones are bound by arithmetic, and gain more from their own blocking
+#define PRODUCER_BYTES (atoi(getenv("PB")?:"448") << 10)  // of its rows, which every block of a patch reads
+#define CROSSING_CYCLES atoi(getenv("CC")?:"44")  // for a vector that another core wrote, and will write again
 #define MOST_EXACT_TAPS 256
 #define RING_BYTES (96 << 10)
 
-// The matmul that makes the input.
-typedef struct producer_plan {
-  ing_cpu_epilogue_plan epilogue;
-  ing_cpu_panels panels;  // as wide as the blocks
-  const char *weights;
-} producer_plan;
-
-typedef struct bound_producer {
-  ing_cpu_gemm_kernel *gemm;
-  ing_cpu_epilogue epilogue;
-  ing_cpu_view a;
-  const int64_t *row_offsets;
-} bound_producer;
-
 typedef struct slide_plan {
-  const producer_plan *producer;  // or NULL
+  const ing_cpu_producer_plan *producer;  // or NULL; its panels are the blocks
   ing_cpu_epilogue_plan epilogue;
   ing_cpu_panels blocks;  // of channels; a panel holds one block's weights
   const char *weights;    // NULL for a pool
@@ -49,7 +37,7 @@ typedef struct bound_slide {
   const ing_cpu_kernels *kernels;
   ing_cpu_view x;
   ing_cpu_view y, totals;  // only where there are totals
-  bound_producer producer;
+  ing_cpu_producer producer;
   ing_cpu_op *read, *fill, *sum;
   ing_cpu_epilogue epilogue;
   ing_cpu_sweep down, across;
@@ -62,32 +50,12 @@ typedef struct bound_slide {
 typedef struct patch {
   int64_t item, block, top, bottom, left, width;
   int64_t channels, pitch;
+  bool is_prepared;  // the worker's last job was another block of this patch
   ing_cpu_fetcher *fetcher;
 } patch;
 
 static void fill(const bound_slide *slide, char *to, int64_t bytes) {
   ing_cpu_copy(slide->fill, (ing_cpu_block){to, 0, 4}, (ing_cpu_block){(char *)&slide->padding, 0, 0}, 1, bytes / 4);
-}
-
-static void produce(const bound_slide *slide, ing_cpu_worker *worker, const patch *at, ing_cpu_region region,
-                    ing_cpu_block to) {
-  static const int64_t whole_row = 0;
-  const producer_plan *plan = slide->plan->producer;
-  const bound_producer *producer = &slide->producer;
-  ing_cpu_gemm gemm = {.a = ing_cpu_address(worker, &producer->a) + region.row * producer->a.strides[0],
-                       .row_offsets = producer->row_offsets,
-                       .segment_offsets = &whole_row,
-                       .rows = region.rows,
-                       .segments = 1,
-                       .depth = plan->panels.rows,
-                       .fetcher = at->fetcher,
-                       .b = plan->weights + at->block * plan->panels.panel_bytes,
-                       .cols = region.cols,
-                       .out = ing_cpu_open_output(&producer->epilogue, worker, region.row, region.col, NULL, 0)};
-  gemm.out.data = to.data;
-  gemm.out.pitch = to.pitch;
-  producer->gemm(&gemm);
-  ing_cpu_close_output(&producer->epilogue, worker, &gemm.out, region);
 }
 
 static char *find_input(const bound_slide *slide, const ing_cpu_worker *worker, const patch *at, int64_t y, int64_t x) {
@@ -104,8 +72,9 @@ static void make_row(const bound_slide *slide, ing_cpu_worker *worker, const pat
   const ing_cpu_block to = {row + low * at->pitch, at->pitch, 4};
   if (slide->plan->producer) {
     const int64_t position = (at->item * slide->down.inputs + y) * slide->across.inputs + start + low;
-    produce(slide, worker, at,
-            (ing_cpu_region){position, high - low, at->block * slide->plan->blocks.width, at->channels}, to);
+    const int64_t top = ing_cpu_max(at->top * slide->down.stride - slide->down.padding, 0);
+    const ing_cpu_produced_line line = {y - top, at->block, position, high - low, at->is_prepared, at->fetcher};
+    ing_cpu_produce(&slide->producer, worker, &line, to);
     return;
   }
   char *from = find_input(slide, worker, at, y, start + low);
@@ -151,7 +120,7 @@ static void plan_fetches(const bound_slide *slide, const ing_cpu_worker *worker,
     const ing_cpu_view *x = slide->plan->producer ? &slide->producer.a : &slide->x;
     if (slide->plan->producer) {
       const int64_t position = (at->item * down->inputs + row) * across->inputs + left;
-      ing_cpu_add_fetch(fetcher, ing_cpu_address(worker, x) + position * x->strides[0], length, x->strides[0],
+      ing_cpu_add_fetch(fetcher, ing_cpu_address(worker, x) + position * x->strides[0], at->is_prepared ? 0 : length, x->strides[0],
                         x->shape[1] * 4);
       turns += length / slide->kernels->tile_heights[vectors];
     } else if (x->strides[3] == x->size && !slide->plan->sources) {
@@ -172,6 +141,24 @@ static void sum_row(const bound_slide *slide, const ing_cpu_worker *worker, ing_
   slide->sum((ing_cpu_block[]){{totals, 0, 4}, {row, pitch, 4}}, region.rows, region.cols);
 }
 
+// Sets the rows of the window that starts at input row `start`, and their weights. Those in the padding are left out.
+static void choose_rows(const bound_slide *slide, const patch *at, const char *ring, int64_t start, const char **rows, ing_cpu_slide *line) {
+  const slide_plan *plan = slide->plan;
+  const ing_cpu_sweep *down = &slide->down;
+  int64_t tap = 0, row = start;
+  for (; tap < down->taps && row < 0; tap++) {
+    row += down->dilation;
+  }
+  line->weights = plan->weights ? plan->weights + at->block * plan->blocks.panel_bytes + tap * plan->versions * slide->across.taps * at->pitch : NULL;
+  line->height = 0;
+  for (int64_t place = tap < down->taps ? row % slide->ring_rows : 0; tap < down->taps && row < down->inputs; tap++, row += down->dilation) {
+    for (int64_t version = 0; version < plan->versions; version++) {
+      rows[line->height++] = ring + place * slide->row_bytes + version * slide->version_bytes;
+    }
+    place += down->dilation - (place + down->dilation < slide->ring_rows ? 0 : slide->ring_rows);
+  }
+}
+
 static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_slide *slide = state;
   const slide_plan *plan = slide->plan;
@@ -179,20 +166,20 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
   ing_cpu_fetcher fetcher;
   patch at = find_patch(slide, job);
   at.fetcher = slide->is_large ? &fetcher : NULL;
+  char *ring = worker->scratch;
+  const patch last = find_patch(slide, ing_cpu_max(worker->prepared, 0));
   // The padding lies in the same places for all the patches of a column that are equally wide in channels.
-  const int64_t layout = at.left * (plan->blocks.width + 1) + at.channels;
-  char *ring = worker->scratch, *outside = ring + slide->ring_rows * slide->row_bytes;
-  if (worker->prepared != layout) {
-    fill(slide, ring, (slide->ring_rows + 1) * slide->row_bytes);
-    worker->prepared = layout;
+  if (worker->prepared < 0 || last.left != at.left || last.pitch != at.pitch) {
+    fill(slide, ring, slide->ring_rows * slide->row_bytes);
   }
+  at.is_prepared = worker->prepared >= 0 && worker->prepared - last.block == job - at.block;
+  worker->prepared = job;
   const char *rows[MAX_HEIGHT];
   ing_cpu_slide line = {.rows = rows,
                         .pitch = at.pitch,
-                        .weights = plan->weights ? plan->weights + at.block * plan->blocks.panel_bytes : NULL,
                         .takes_maximum = slide->padding < 0,
                         .gives_integers = !ing_dtype_is_float(slide->x.dtype),
-                        .height = down->taps * plan->versions,
+                        
                         .width = across->taps,
                         .stride = across->stride,
                         .dilation = across->dilation,
@@ -208,12 +195,7 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
     for (made = ing_cpu_max(made, start); made < end; made++) {
       make_row(slide, worker, &at, made, ring + made % slide->ring_rows * slide->row_bytes);
     }
-    for (int64_t tap = 0, row = start; tap < down->taps; tap++, row += down->dilation) {
-      const char *first = row >= 0 && row < end ? ring + row % slide->ring_rows * slide->row_bytes : outside;
-      for (int64_t version = 0; version < plan->versions; version++) {
-        rows[tap * plan->versions + version] = first + version * slide->version_bytes;
-      }
-    }
+    choose_rows(slide, &at, ring, start, rows, &line);
     const ing_cpu_region region = {(at.item * down->outputs + y) * across->outputs + at.left, at.width,
                                    at.block * plan->blocks.width, at.channels};
     line.out = ing_cpu_open_output(&slide->epilogue, worker, region.row, region.col, worker->scratch + slide->sums_at,
@@ -227,38 +209,40 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
   }
 }
 
+// Each patch has its producer make the rows that it shares with its neighbours again.
+static int64_t choose_patch_height(const ing_cpu_binder *binder, const bound_slide *slide, int64_t wanted) {
+  const ing_cpu_sweep *down = &slide->down;
+  const int64_t depth = slide->plan->producer ? slide->plan->producer->panels.rows : 0;
+  const int64_t least = slide->plan->producer ? 3 * slide->ring_rows : 4;
+  const int64_t fitting = PRODUCER_BYTES / (ing_cpu_span(&slide->across, slide->patch_width) * down->stride * depth * 4 + 1);
+  const int64_t bands = ing_cpu_ceil_div(wanted, slide->patches_across * slide->plan->blocks.count);
+  const int64_t height = ing_cpu_max(ing_cpu_min(ing_cpu_ceil_div(down->outputs, bands), fitting), least);
+  // Products divide their rows between the threads. To take rows from another core can cost more than to make a few twice.
+  const int64_t share = ing_cpu_ceil_div(down->outputs, binder->threads);
+  const int64_t repeated_cycles = (slide->ring_rows - down->stride) * slide->across.stride * (depth + 16) / 2;
+  return repeated_cycles < share * CROSSING_CYCLES ? ing_cpu_ceil_div(share, ing_cpu_max((share + height / 2) / height, 1))
+                                                   : ing_cpu_even_part(down->outputs, height);
+}
+
 static void cut_patches(ing_cpu_binder *binder, bound_slide *slide, int64_t wanted) {
   const ing_cpu_sweep *down = &slide->down, *across = &slide->across;
   const int64_t pitch = slide->plan->blocks.width * 4;
   slide->ring_rows = ing_cpu_span(down, 1);
   slide->patch_width = ing_cpu_round_up(ing_cpu_even_part(across->outputs, slide->plan->widest), ING_CPU_SLIDE_WIDTH);
   slide->patches_across = ing_cpu_ceil_div(across->outputs, slide->patch_width);
-  const int64_t bands = ing_cpu_ceil_div(wanted, slide->patches_across * slide->plan->blocks.count);
-  slide->patch_height =
-      ing_cpu_max(ing_cpu_ceil_div(down->outputs, bands), slide->plan->producer ? 3 * slide->ring_rows : 4);
-  // Products divide their rows between the threads, and to take rows from another core costs more than a few made
-  // twice.
-  const int64_t share = ing_cpu_ceil_div(down->outputs, binder->threads);
-  if (share * down->stride >= slide->ring_rows + 2) {
-    slide->patch_height = ing_cpu_ceil_div(share, ing_cpu_max(share / slide->patch_height, 1));
-  }
+  slide->patch_height = choose_patch_height(binder, slide, wanted);
   slide->patches_down = ing_cpu_ceil_div(down->outputs, slide->patch_height);
   slide->version_bytes = ing_cpu_span(across, slide->patch_width) * pitch;
   slide->row_bytes = slide->plan->versions * slide->version_bytes;
 
   int64_t used = 0;
-  ing_cpu_reserve(binder, &used, (slide->ring_rows + 1) * slide->row_bytes);
+  ing_cpu_reserve(binder, &used, slide->ring_rows * slide->row_bytes);
   slide->sums_at = ing_cpu_reserve(binder, &used, slide->patch_width * pitch);
-}
-
-static void bind_producer(ing_cpu_binder *binder, bound_slide *slide) {
-  const producer_plan *plan = slide->plan->producer;
-  bound_producer *producer = &slide->producer;
-  producer->gemm = binder->kernels->find_gemm(ING_F32);
-  producer->epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, ING_F32);
-  producer->a = ing_cpu_bind_view(binder, &plan->epilogue.code->task->operands.items[0]);
-  const int64_t longest = ing_cpu_span(&slide->across, slide->patch_width);
-  producer->row_offsets = ing_cpu_list_offsets(binder->arena, &longest, producer->a.strides, 1);
+  if (slide->plan->producer) {
+    const int64_t lines = ing_cpu_clamp(down->inputs, 1, ing_cpu_span(down, slide->patch_height));
+    const int64_t length = ing_cpu_clamp(across->inputs, 1, ing_cpu_span(across, slide->patch_width));
+    slide->producer = ing_cpu_bind_producer(binder, slide->plan->producer, lines, length, &used);
+  }
 }
 
 static void bind_slide(ing_cpu_binder *binder, const void *state) {
@@ -292,9 +276,6 @@ static void bind_slide(ing_cpu_binder *binder, const void *state) {
   const int64_t produced = plan->producer ? plan->producer->panels.rows * slide->down.stride * slide->across.stride : 0;
   const double cycles = (double)count * (0.5 + (double)(plan->blocks.rows + produced) / (2.0 * binder->kernels->lanes));
   cut_patches(binder, slide, ing_cpu_ceil_div(ing_cpu_job_target(binder, cycles), extents[0]));
-  if (plan->producer) {
-    bind_producer(binder, slide);
-  }
   const int64_t jobs = extents[0] * slide->patches_down * slide->patches_across * plan->blocks.count;
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_slide, slide, jobs}, cycles);
 }
@@ -331,25 +312,6 @@ static bool can_slide(const ing_cpu_planner *planner, const ing_task *task) {
   const int64_t area = ((window->kernel[0] - 1) * window->dilations[0] + 1) * window->kernel[1] * window->dilations[1];
   return area <= MAX_SPAN && (task->kind == ING_TASK_WINDOW ||
                               (task->groups > 1 && (is_depthwise(task) || has_small_groups(planner, task))));
-}
-
-// Returns NULL unless the task is a matmul that can make the next one's input.
-static const producer_plan *plan_producer(ing_cpu_planner *planner, const ing_task *task) {
-  const ing_access *a = &task->operands.items[0];
-  ing_cpu_view b;
-  if (task->batch_rank > 0 || a->dtype != ING_F32 || !ing_access_is_dense(a, 1) ||
-      task->writes.items[0].value->dtype != ING_F32 ||
-      !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &b) || b.shape[0] > DEEPEST_PRODUCER) {
-    return NULL;
-  }
-  producer_plan *plan = ING_NEW(planner->arena, producer_plan, 1);
-  const ing_cpu_weights weights = ing_cpu_describe_weights(task, &b);
-  plan->epilogue = ing_cpu_plan_epilogue(planner, task, true);
-  plan->epilogue.code = ing_cpu_plan_value(planner, task, task->writes.items[0].value);
-  plan->panels = ing_cpu_lay_out_panels(planner->kernels, ING_F32, weights.depth, weights.cols);
-  plan->weights = ing_cpu_pack_constant(planner, &b, &weights, &plan->panels);
-  ing_cpu_use(planner, a);
-  return plan;
 }
 
 static int64_t find_widest_patch(const ing_window *window, int64_t pitch) {
@@ -389,7 +351,7 @@ ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *first)
     return (ing_cpu_step){0};
   }
   const bool is_grouped = is_conv && !is_depthwise(task);
-  const producer_plan *producer = task == first || is_grouped ? NULL : plan_producer(planner, first);
+  const ing_cpu_producer_plan *producer = task == first || is_grouped ? NULL : ing_cpu_plan_producer(planner, first);
   if (task != first && !producer) {
     return (ing_cpu_step){0};
   }
@@ -398,9 +360,9 @@ ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *first)
   const bool is_float = ing_dtype_is_float(task->operands.items[0].dtype);
   plan->epilogue = ing_cpu_plan_epilogue(planner, task, is_float);
   plan->versions = is_conv ? w.shape[3] : 1;
-  plan->blocks =
-      ing_cpu_lay_out_panels(planner->kernels, ING_F32, ing_cpu_product(task->window.kernel, 2) * plan->versions,
-                             is_conv ? w.shape[0] : ing_dim_value(task->operands.items[0].shape[3]));
+  const int64_t vectors = producer ? producer->panels.width / producer->panels.lanes : planner->kernels->panel_vectors;
+  plan->blocks = ing_cpu_lay_out_narrow_panels(planner->kernels, ING_F32, ing_cpu_product(task->window.kernel, 2) * plan->versions,
+                             is_conv ? w.shape[0] : ing_dim_value(task->operands.items[0].shape[3]), vectors);
   plan->widest = find_widest_patch(&task->window, plan->versions * plan->blocks.width * 4);
   const ing_dim *extents = task->space.dims;
   if (ing_dim_typical(extents[2]) >= 2 * ING_CPU_SLIDE_WIDTH) {
@@ -412,8 +374,7 @@ ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *first)
   }
   ing_cpu_use(planner, &task->operands.items[0]);
   const char *kernel =
-      ing_arena_format(planner->arena, "%s%s_%s%s", producer ? "gemm_" : "", is_conv ? "depthwise" : "pool",
-                       is_float ? "f32" : "i8", plan->epilogue.is_usual ? "" : "_program");
+      ing_arena_format(planner->arena, "%s%s_%s%s%s", producer ? "gemm_" : "", is_conv ? "depthwise" : "pool", is_float ? "f32" : "i8", producer && producer->pairs ? "_paired" : "", plan->epilogue.is_usual ? "" : "_program");
   const ing_cpu_step step = ing_cpu_make_step(planner, bind_slide, plan, kernel);
   return producer ? ing_cpu_absorb(planner, first, step) : step;
 }

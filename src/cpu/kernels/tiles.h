@@ -56,7 +56,15 @@ INLINE void multiply_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcom
   UNROLL for (int i = 0; i < height; i++) { a[i] = gemm->a + gemm->row_offsets[row + i]; }
   const char *b = gemm->b, *ahead = upcoming->at;
   const int64_t step = upcoming->step;
-  for (int64_t segment = 0; segment < gemm->segments; segment++) {
+  int64_t segment = 0;
+  // The rows of a first layer's window are too short for a loop of their own.
+  for (; gemm->depth == 3 && segment < gemm->segments; segment++) {
+    const int64_t first = gemm->segment_offsets[segment];
+    UNROLL for (int i = 0; i < 3; i++, b += vectors * VECTOR_BYTES) {
+      multiply_once(a, first + 4 * i, b, sums, height, vectors, multiply_add);
+    }
+  }
+  for (; segment < gemm->segments; segment++) {
     const int64_t first = gemm->segment_offsets[segment], end = first + gemm->depth * 4;
     int64_t k = first;
     // With narrow vectors, a core would spend too many of its instructions on the loop itself.
