@@ -9,8 +9,8 @@
 #include "base/parallel.h"
 #include "cuda/compiler_process.h"
 
-// A process takes some 200 MB, and a twentieth of a second to start, which a few sources do not repay.
-enum { MOST_WORKERS = 32, LEAST_JOBS_FOR_PROCESSES = 6 };
+// A process takes some 50 MB, and a twentieth of a second to start, which a few sources do not repay.
+enum { MOST_WORKERS = 64, LEAST_JOBS_FOR_PROCESSES = 6 };
 
 typedef struct worker {
   struct ing_compilers *pool;
@@ -127,10 +127,10 @@ static void destroy_compilers(void *resource) {
   pthread_mutex_destroy(&pool->lock);
 }
 
-ing_compilers *ing_create_compilers(ing_arena *arena, const ing_nvrtc *nvrtc) {
+ing_compilers *ing_create_compilers(ing_arena *arena, const ing_nvrtc *nvrtc, bool starts_processes) {
   ing_compilers *pool = ING_NEW(arena, ing_compilers, 1);
   pool->nvrtc = nvrtc;
-  pool->program = ing_find_compiler_program(arena);
+  pool->program = starts_processes ? ing_find_compiler_program(arena) : NULL;
   pool->cores = ing_usable_cores();
   pthread_condattr_t monotonic;
   pthread_condattr_init(&monotonic);

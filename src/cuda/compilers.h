@@ -19,7 +19,7 @@ typedef struct ing_compile_job {
 typedef struct ing_compilers ing_compilers;
 
 // They are stopped when the arena is destroyed, if not before.
-ing_compilers *ing_create_compilers(ing_arena *arena, const ing_nvrtc *nvrtc);
+ing_compilers *ing_create_compilers(ing_arena *arena, const ing_nvrtc *nvrtc, bool starts_processes);
 // Replaces the jobs that are waiting. Those that have started go on. The array must last until the next call.
 void ing_queue_jobs(ing_compilers *compilers, ing_compile_job *const *jobs, int count);
 // A job that has ended, or NULL if none has within this time.

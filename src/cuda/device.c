@@ -45,6 +45,7 @@ static void derive_features(ing_cuda_device *device, double hertz) {
   gpu->bytes_per_second = device->base.peak_bytes_per_second;
   device->overlaps_launches = gpu->has_dependent_launch && !switch_is_on("INGOT_CUDA_SERIAL");
   device->forks = !switch_is_on("INGOT_CUDA_SERIAL");
+  device->starts_processes = !switch_is_on("INGOT_NO_PROCESSES");
   device->base.peak_flops = 2.0 * nearest_target(gpu->sm)->products * gpu->multiprocessors * hertz;
   device->base.traits =
       (ing_schedule_traits){.row_alignment = 16, .multiplies_fp8 = gpu->sm >= 89, .packs_weights = true};

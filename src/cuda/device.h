@@ -16,6 +16,7 @@ typedef struct ing_cuda_device {
 
   bool overlaps_launches;  // programmatic dependent launch is in use
   bool forks;              // independent launches are branches of a graph
+  bool starts_processes;   // to compile in
 } ing_cuda_device;
 
 static inline ing_cuda_device *ing_cuda_device_of(ing_device *device) { return (ing_cuda_device *)device; }

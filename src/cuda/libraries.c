@@ -2,14 +2,21 @@
 #include "cuda/libraries.h"
 
 #include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 
 static const char wheel[] = "/lib/python3*/*-packages/nvidia/*/lib";
 
+// A library's name may be relative to a folder that the process has left since. The loader knows its origin.
 const char *ing_own_folder(ing_arena *arena) {
   Dl_info info;
-  const char *slash = dladdr(wheel, &info) && info.dli_fname ? strrchr(info.dli_fname, '/') : NULL;
+  struct link_map *library = NULL;
+  if (!dladdr1(wheel, &info, (void **)&library, RTLD_DL_LINKMAP) || !info.dli_fname) return NULL;
+  char *origin = ING_NEW(arena, char, PATH_MAX);
+  if (library->l_name[0] && dlinfo(library, RTLD_DI_ORIGIN, origin) == 0) return origin;
+  const char *slash = strrchr(info.dli_fname, '/');  // of a program that has Ingot linked in
   return slash ? ing_arena_format(arena, "%.*s", (int)(slash - info.dli_fname), info.dli_fname) : NULL;
 }
 

@@ -73,7 +73,8 @@ static ing_compilers *compilers_of(ing_modules *modules) {
   const ing_cuda_device *device = modules->device;
   if (!modules->compilers) {
     modules->compilers = ing_create_compilers(
-        modules->arena, ing_open_nvrtc(modules->arena, getenv("INGOT_NVRTC"), device->gpu.sm, device->driver_version));
+        modules->arena, ing_open_nvrtc(modules->arena, getenv("INGOT_NVRTC"), device->gpu.sm, device->driver_version),
+        device->starts_processes);
   }
   return modules->compilers;
 }

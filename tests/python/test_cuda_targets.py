@@ -187,3 +187,11 @@ def test_a_missing_or_broken_compiler_program_changes_nothing(ingot, build_dir, 
         (tmp_path / "ingot-nvrtc").chmod(0o755)
     Command(tmp_path / "ingot", tmp_path)(*flags, "--saveEngine=alone.engine")
     assert (tmp_path / "alone.engine").read_bytes() == (tmp_path / "usual.engine").read_bytes()
+
+
+def test_processes_can_be_turned_off(monkeypatch):
+    monkeypatch.setenv("INGOT_NO_PROCESSES", "1")
+    seen = []
+    build_for("sm_80", many_kernels().model(), progress=lambda *_: seen.append(compiler_processes()))
+    assert seen
+    assert not any(seen)
