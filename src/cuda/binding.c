@@ -167,11 +167,10 @@ ing_status ing_cuda_bind(ing_queue *base, const ing_program *compiled, int segme
   if (!b) {
     return ing_out_of_memory();
   }
-  *b =
-      (cuda_binding){.queue = queue,
-                     .program = program,
-                     .segment = segment,
-                     .context = {queue->device, symbols, queue->fault_word, program->fault_sites, address_of, b, true}};
+  *b = (cuda_binding){.queue = queue,
+                      .program = program,
+                      .segment = segment,
+                      .context = {queue->device, symbols, queue->fault_word, program->fault_sites, address_of, b}};
   ing_status status = ing_arena_create(&b->arena);
   status = status ? status : ing_catch(b->arena, prepare_calls, b);
   if (status) {

@@ -25,10 +25,6 @@ static uint64_t prepare_divisor(int64_t divisor) {
   return (((UINT64_C(1) << (31 + shift)) + d - 1) / d) | (uint64_t)shift << 32;
 }
 
-static char *upcoming_address(const ing_call_context *context, const ing_params *params) {
-  return context->is_whole_model && params->upcoming ? context->address(context->state, params->upcoming) : NULL;
-}
-
 static void set_value(const ing_call_context *context, const ing_launch *launch, const ing_member *member,
                       char *params) {
   uint64_t value = 0;
@@ -36,10 +32,6 @@ static void set_value(const ing_call_context *context, const ing_launch *launch,
     case ING_MEMBER_FAULT: value = (uintptr_t)context->fault_word; break;
     case ING_MEMBER_FAULT_SITE: value = (uintptr_t)context->fault_sites + member->fault * sizeof(void *); break;
     case ING_MEMBER_BACKWARDS: value = launch->params->runs_backwards; break;
-    case ING_MEMBER_UPCOMING: value = (uintptr_t)upcoming_address(context, launch->params); break;
-    case ING_MEMBER_UPCOMING_BYTES:
-      value = upcoming_address(context, launch->params) ? launch->params->upcoming->weights->bytes : 0;
-      break;
     case ING_MEMBER_DIVISOR: value = prepare_divisor(ing_dim_at(member->dim, context->symbols)); break;
     default: value = (uint64_t)ing_dim_at(member->dim, context->symbols); break;
   }

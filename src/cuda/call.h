@@ -20,7 +20,6 @@ typedef struct ing_call_context {
   const void *const *fault_sites;  // a fault is reported as the address of its entry
   char *(*address)(const void *state, const ing_memory *memory);
   const void *state;
-  bool is_whole_model;  // so the weights of other launches have addresses too
 } ing_call_context;
 
 // The arena aligns blocks of 256 bytes and more as tensor maps need.

@@ -142,14 +142,8 @@ const char *ing_emit_backwards(ing_launch *launch) {
   return member_name(launch, (ing_member){.kind = ING_MEMBER_BACKWARDS, .type = "int"});
 }
 
-void ing_emit_upcoming(ing_launch *launch) {
-  const char *address = member_name(launch, (ing_member){.kind = ING_MEMBER_UPCOMING, .type = "const char *"});
-  const char *bytes = member_name(launch, (ing_member){.kind = ING_MEMBER_UPCOMING_BYTES, .type = "int"});
-  ing_emit(launch, "#define UPCOMING(p) %s, %s\n", address, bytes);
-}
-
 void ing_finish_launch(ing_launch *launch) {
-  static const int sizes[ING_MEMBER_KIND_COUNT] = {128, 8, 8, 8, 8, 8, 8, 4, 4, 4};
+  static const int sizes[ING_MEMBER_KIND_COUNT] = {128, 8, 8, 8, 8, 8, 4, 4};
   ing_params *params = launch->params;
   const ing_text body = launch->source;
   launch->source = (ing_text){.arena = body.arena};

@@ -26,9 +26,6 @@ const char *ing_emit_has_faulted(ing_launch *launch);  // bool; to be read after
 // before it wrote last, which is still in the cache.
 const char *ing_emit_backwards(ing_launch *launch);
 
-// Defines UPCOMING(p) as the address and the size of the weights that the next launch with any will read.
-void ing_emit_upcoming(ing_launch *launch);
-
 // What the leaves of an expression are called where it is emitted. Each is of its compute type.
 typedef struct ing_leaves {
   const char *const *args;     // by slot

@@ -22,12 +22,10 @@ typedef enum ing_member_kind {
   ING_MEMBER_POINTER,
   ING_MEMBER_FAULT,       // the queue's fault word
   ING_MEMBER_FAULT_SITE,  // what to set it to
-  ING_MEMBER_UPCOMING,    // where the next weights lie
   ING_MEMBER_WIDE_DIM,
   ING_MEMBER_DIVISOR,
   ING_MEMBER_DIM,
   ING_MEMBER_BACKWARDS,
-  ING_MEMBER_UPCOMING_BYTES,
   ING_MEMBER_KIND_COUNT,
 } ing_member_kind;
 
@@ -47,7 +45,6 @@ typedef struct ing_params {
   int size;        // of Params, once the source is complete
   int name_count;  // of temporaries in the source
   bool is_reversible, runs_backwards;
-  const ing_memory *upcoming;  // or NULL: the weights of a later launch, for this one to bring into the cache
   bool reads_fault;
   struct ing_module *module;  // NULL for a library's call
 } ing_params;
@@ -89,8 +86,8 @@ ing_plan *ing_emit_plan(const ing_offer *base, int task_index, const ing_candida
 
 // Tells the schedule that the plan runs its tasks as one.
 void ing_join_tasks(ing_schedule *schedule, const ing_plan *plan);
-// Makes the reversible launches of consecutive plans take turns in direction, and tells each whose weights come next.
-void ing_relate_neighbours(const ing_plan_list *plans);
+// Makes the reversible launches of consecutive plans take turns in direction.
+void ing_choose_directions(const ing_plan_list *plans);
 
 // The member of Params that ing_emit_pointer or ing_emit_weights gave this expression for.
 const ing_member *ing_member_named(const ing_launch *launch, const char *expression);

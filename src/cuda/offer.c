@@ -171,30 +171,14 @@ void ing_join_tasks(ing_schedule *schedule, const ing_plan *plan) {
   }
 }
 
-// Packed weights that are worth fetching ahead, and that leave room in the cache; or NULL.
-static const ing_memory *weights_to_fetch(const ing_launch *launch) {
-  const ing_memory *largest = NULL;
-  for (int i = 0; i < launch->params->members.count; i++) {
-    const ing_memory *memory = &launch->params->members.items[i].memory;
-    const size_t bytes = memory->weights && !memory->weights->as_is ? memory->weights->bytes : 0;
-    if (bytes >= (largest ? largest->weights->bytes : 32 << 10) && bytes <= launch->offer->gpu->l2_bytes / 4)
-      largest = memory;
-  }
-  return getenv("INGOT_NO_FETCH") ? NULL : largest;
-}
-
-void ing_relate_neighbours(const ing_plan_list *plans) {
+void ing_choose_directions(const ing_plan_list *plans) {
   bool next_runs_backwards = false;
-  const ing_memory *upcoming = NULL;
   for (int i = plans->count - 1; i >= 0; i--) {
     const ing_plan *plan = plans->items[i];
     for (int l = plan->launches.count - 1; l >= 0; l--) {
       ing_params *params = plan->launches.items[l]->params;
       params->runs_backwards = params->is_reversible && !next_runs_backwards;
       next_runs_backwards = params->runs_backwards;
-      params->upcoming = upcoming;
-      const ing_memory *own = weights_to_fetch(plan->launches.items[l]);
-      upcoming = own ? own : upcoming;
     }
   }
 }

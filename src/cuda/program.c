@@ -99,7 +99,7 @@ ing_program *ing_cuda_compile(ing_device *base, ing_schedule *schedule, const in
 
   for (int v = 0; v < program->variants.list.count; v++) {
     const ing_plan_list *plans = &program->variants.list.items[v].plans;
-    ing_relate_neighbours(plans);
+    ing_choose_directions(plans);
     for (int i = 0; i < plans->count; i++) {
       note_plan(modules, plans->items[i], &program->weights);
     }

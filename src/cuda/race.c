@@ -162,7 +162,7 @@ static bool place_temporaries(runner *r, const size_list *scratch) {
 
 static void create_graph(runner *r, const launch_list *launches) {
   const ing_race *race = r->race;
-  const ing_call_context context = {race->device, race->symbols, race->fixed, NULL, address_of, r, true};
+  const ing_call_context context = {race->device, race->symbols, race->fixed, NULL, address_of, r};
   ing_call *calls = ING_NEW(r->arena, ing_call, launches->count);
   for (int i = 0; i < launches->count; i++) {
     const ing_launch *launch = launches->items[i];
@@ -189,7 +189,7 @@ static void prepare_runner(void *state) {
   runner *r = job->runner = ING_NEW(job->arena, runner, 1);
   *r = (runner){job->arena, job->race, *job->plans, ing_new_weight_block(job->arena, race->device)};
   ing_arena_defer(r->arena, release_runner, r);
-  ing_relate_neighbours(&r->plans);
+  ing_choose_directions(&r->plans);
   launch_list launches = {0};
   size_list scratch = {0};
   for (int i = 0; i < r->plans.count && r->plans.items[i]->first_task < race->schedule->segments.items[0].end_task;

@@ -41,7 +41,6 @@ static void emit(ing_offer *offer, const void *state) {
            "#define WRITES_HIDDEN %d\n",
            c->depth, c->hidden, c->tile_n, c->chunk, c->warpgroups, launch->threads, c->stages, c->consumer_registers,
            c->read_budget, !ing_is_passed_on(offer, c->first->task));
-  ing_emit_upcoming(launch);
   ing_emit_epilogue(launch, c->first->task, "Hidden", 8);
   if (c->rows) {
     ing_emit(launch, "#define WRITES_NORMALISED %d\n", !ing_is_passed_on(offer, offer->task));

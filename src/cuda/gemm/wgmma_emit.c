@@ -141,7 +141,6 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
   for (int i = 0; i < ING_COUNT_OF(constants); i++) define(launch, constants[i].name, constants[i].value);
   ing_emit(launch, "#define LOADER_%s\n", loaders[plan->loader]);
   ing_emit(launch, "#define BACKWARDS(p) %s\n", ing_emit_backwards(launch));
-  ing_emit_upcoming(launch);
   ing_define_dim(launch, "STEPS", plan->steps);
   ing_define_dim(launch, "TILES_M", plan->tiles_m);
   if (plan->loader != ING_LOADER_MATRIX) emit_image(launch, plan);

@@ -254,6 +254,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) ing_kernel(const __grid
     for (unsigned tile = blockIdx.x; tile < tile_count(p); tile += gridDim.x, parity ^= 1) chain.run_tile(tile, parity);
   } else {
     if (CONSUMER_REGISTERS) give_up_registers<32>();
-    if (threadIdx.x == 128 * WARPGROUPS) load_weights(p, shared), prefetch_share(UPCOMING(p));
+    if (threadIdx.x == 128 * WARPGROUPS) load_weights(p, shared);
   }
 }

@@ -230,7 +230,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(
     if (SHARERS > 1) cluster_meet();  // the other block may still be arriving at this one's barriers
   } else {
     if (CONSUMER_REGISTERS) give_up_registers<40>();
-    if (threadIdx.x == CONSUMERS + 32) load_all_b(p, work), prefetch_share(UPCOMING(p));
+    if (threadIdx.x == CONSUMERS + 32) load_all_b(p, work);
     if (threadIdx.x < CONSUMERS + Loader::LANES) load_all_a(p, work);
     __syncwarp();
     if (SHARERS > 1) cluster_meet();

@@ -156,14 +156,6 @@ ING_DEVICE void prefetch_bulk(const void *from, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
 
-// One thread of each block calls this, to bring its share of the bytes as far as L2.
-ING_DEVICE void prefetch_share(const char *from, int bytes) {
-  constexpr int PIECE = 4096;
-  for (int at = blockIdx.x * PIECE; at + 16 <= bytes && blockIdx.x < 1 << 16; at += min(gridDim.x, 1u << 16) * PIECE) {
-    prefetch_bulk(from + at, min(PIECE, (bytes - at) & ~15));
-  }
-}
-
 ING_DEVICE void prefetch_map(const TensorMap *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
 
 ING_DEVICE void copy_box(unsigned to, const TensorMap *map, unsigned barrier, int x0, int x1) {
