@@ -66,8 +66,12 @@ typedef struct ing_candidate {
   const void *state;
   int style;         // or 0. A cost model errs alike within a style, so the shortlist takes from several
   bool needs_trial;  // it may be used only once it has been timed, which also tests it
+  // Or 0. It is two launches that are chosen apart, and these are their ranks from 1. Times are taken to add up, so
+  // only those with a 1 are timed at first.
+  int halves[2];
   int family, rank;  // the back end's own: the rank is among its family's candidates that cover as many tasks
 } ing_candidate;
+typedef ING_LIST(ing_candidate) ing_candidate_list;
 
 typedef struct ing_offer {
   ing_arena *arena;
@@ -85,14 +89,17 @@ typedef struct ing_offer {
 const ing_task *ing_later_task(const ing_offer *offer, int distance);
 
 void ing_add_candidate(ing_offer *offer, ing_candidate candidate);
+// Sorts them, the most promising of each family first.
+void ing_rank_candidates(ing_candidate_list *list);
 ing_launch *ing_add_launch(ing_offer *offer);
 // Memory for the candidate being emitted, live while it runs. The result is a buffer index like any other.
 int ing_add_scratch(ing_offer *offer, ing_dtype dtype, ing_dim count);
 
 // The families. Each is asked about every task, and offers nothing for those that it cannot run.
-void ing_offer_gemm(ing_offer *offer);        // floating-point matmul and convolution
-void ing_offer_gemm_chain(ing_offer *offer);  // two narrow matmuls
-void ing_offer_attention(ing_offer *offer);   //
+void ing_offer_gemm(ing_offer *offer);         // floating-point matmul and convolution
+void ing_offer_gemm_chain(ing_offer *offer);   // two narrow matmuls
+void ing_offer_folded_norm(ing_offer *offer);  // two matmuls with a normalisation between them
+void ing_offer_attention(ing_offer *offer);    //
 void ing_offer_map(ing_offer *offer);
 void ing_offer_rows(ing_offer *offer);
 void ing_offer_direct(ing_offer *offer);  // windows; and any matmul or convolution, slowly

@@ -49,8 +49,6 @@ typedef struct ing_params {
   struct ing_module *module;  // NULL for a library's call
 } ing_params;
 
-typedef ING_LIST(ing_candidate) ing_candidate_list;
-
 // What one candidate does, once emitted.
 typedef struct ing_plan {
   const ing_candidate *candidate;

@@ -14,8 +14,8 @@ static const struct {
     {"rows", ing_offer_rows},         {"direct", ing_offer_direct},       {"depthwise", ing_offer_depthwise},
     {"diagonal", ing_offer_diagonal}, {"excite", ing_offer_excite},       {"matvec", ing_offer_matvec},
     {"scan", ing_offer_scan},         {"scatter", ing_offer_scatter},     {"sort", ing_offer_sort},
-    {"nms", ing_offer_nms},           {"chain", ing_offer_gemm_chain},    {"cublaslt", ing_offer_cublaslt},
-    {"cudnn", ing_offer_cudnn},
+    {"nms", ing_offer_nms},           {"chain", ing_offer_gemm_chain},    {"folded", ing_offer_folded_norm},
+    {"cublaslt", ing_offer_cublaslt}, {"cudnn", ing_offer_cudnn},
 };
 
 const ing_task *ing_later_task(const ing_offer *offer, int distance) {
@@ -67,7 +67,12 @@ static void spread_styles(ing_candidate *candidates, int count) {
   }
 }
 
-static void rank_candidates(ing_candidate *candidates, int count) {
+void ing_rank_candidates(ing_candidate_list *list) {
+  ing_candidate *candidates = list->items;
+  const int count = list->count;
+  if (count == 0) {
+    return;
+  }
   for (int i = 0; i < count; i++) {
     candidates[i].rank = i;
   }
@@ -104,9 +109,7 @@ ing_candidate_list ing_collect_candidates(const ing_offer *base, int task_index)
   if (pattern) {
     keep_matches(list, pattern);
   }
-  if (list->count > 0) {
-    rank_candidates(list->items, list->count);
-  }
+  ing_rank_candidates(list);
   return *list;
 }
 

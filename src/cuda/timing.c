@@ -1,6 +1,7 @@
 // Times candidates alone. All cores compile them in order of promise. Meanwhile those that are ready are timed, and
 // their times correct the estimates that set the order. Last, the close ones are timed again, one straight after the
 // other.
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -21,13 +22,27 @@ typedef struct entry {
 } entry;
 typedef ING_LIST(entry) entry_list;
 
+// Of candidates in two halves, those that differ from the first in one half are worth as much as the other's rank says.
+// Any other is worth timing only if their times make it the best.
+static int rank_for_timing(const ing_candidate_list *list, const ing_site *s, int c) {
+  const ing_candidate *candidate = &list->items[c];
+  const int *halves = candidate->halves;
+  if (!halves[0]) return candidate->rank;
+  if (halves[0] == 1 || halves[1] == 1) return halves[0] + halves[1] - 2;
+  for (int other = 0; other < list->count; other++) {
+    if (list->items[other].halves[0] && s->costs[other] < s->costs[c]) return INT_MAX;
+  }
+  return 1;
+}
+
 // The cover that the estimates favour comes first. Other candidates compete by what their site costs the model, and by
 // how much worse the best cover that uses them is expected to be.
 static void shortlist(const ing_tuner *t, ing_site *s, const ing_cover_costs *costs, entry_list *entries) {
   const ing_candidate_list *list = &t->candidates[s->task];
   for (int c = 0; c < list->count; c++) {
     const ing_candidate *candidate = &list->items[c];
-    if (candidate->rank >= most_ranks[t->options->effort] || s->timed[c] || isinf(s->costs[c])) {
+    const int rank = rank_for_timing(list, s, c);
+    if (rank >= most_ranks[t->options->effort] || s->timed[c] || isinf(s->costs[c])) {
       continue;
     }
     double best = s->costs[c];
@@ -36,8 +51,8 @@ static void shortlist(const ing_tuner *t, ing_site *s, const ing_cover_costs *co
     }
     if (s->costs[c] <= 3 * best + 3) {
       const double slack = ing_slack(t, costs, s, c);
-      const double doubt = candidate->rank + 0.4 + 4 * fmin(1, slack / best);
-      const double priority = slack < 1e-3 && candidate->rank == 0 ? INFINITY : sqrt(s->uses * best) / doubt;
+      const double doubt = rank + 0.4 + 4 * fmin(1, slack / best);
+      const double priority = slack < 1e-3 && rank == 0 ? INFINITY : sqrt(s->uses * best) / doubt;
       ING_PUSH(t->arena, *entries, (entry){s, c, priority});
     }
   }
@@ -180,6 +195,22 @@ static void add_errors(const ing_tuner *t, const ing_site *s, errors *e) {
   }
 }
 
+static int find_halves(const ing_candidate_list *list, int first, int second) {
+  int c = list->count - 1;
+  while (c >= 0 && (list->items[c].halves[0] != first || list->items[c].halves[1] != second)) c--;
+  return c;
+}
+
+static void add_up_halves(const ing_candidate_list *list, const ing_site *s) {
+  const int base = find_halves(list, 1, 1);
+  for (int c = 0; base >= 0 && isfinite(s->costs[base]) && c < list->count; c++) {
+    const int *halves = list->items[c].halves;
+    if (halves[0] < 2 || halves[1] < 2 || s->timed[c] || isinf(s->costs[c])) continue;
+    const int first = find_halves(list, halves[0], 1), second = find_halves(list, 1, halves[1]);
+    if (first >= 0 && second >= 0) s->costs[c] = s->costs[first] + s->costs[second] - s->costs[base];
+  }
+}
+
 // Scales each untimed estimate by how its like have fared at its site, or else anywhere.
 static void correct_estimates(const ing_tuner *t, const ing_site_list *sites) {
   errors anywhere = {0};
@@ -197,6 +228,7 @@ static void correct_estimates(const ing_tuner *t, const ing_site_list *sites) {
         s->costs[c] = (float)(candidate->estimate_us * exp(error->log_sum / error->count));
       }
     }
+    add_up_halves(&t->candidates[s->task], s);
   }
 }
 

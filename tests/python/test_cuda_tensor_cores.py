@@ -55,12 +55,14 @@ def gated(dtype, images, pixels, channels, filters):
     return g.output(g.MatMul(g.Mul(x, gate), random(channels, filters, dtype=dtype, scale=channels**-0.5)))
 
 
-def normalised(dtype, rows, channels, columns, shared=False):
+def normalised(dtype, rows, channels, columns, shared=False, depth=264):
     """Rows lie well off centre, and one is constant. If they are `shared`, the normalised rows are an output too."""
     g = Graph()
-    x = random(rows, channels, dtype=dtype, scale=3) + random(rows, 1, dtype=dtype, scale=6)
-    x[1] = 2
-    y = g.LayerNormalization(g.input(x), 1 + random(channels, dtype=dtype, scale=0.3), random(channels, dtype=dtype))
+    a, x = random(rows, depth, dtype=dtype), random(rows, channels, dtype=dtype, scale=3)
+    x += random(rows, 1, dtype=dtype, scale=6)
+    a[1], x[1] = 0, 2
+    x = g.Add(g.MatMul(g.input(a), random(depth, channels, dtype=dtype, scale=depth**-0.5)), g.input(x))
+    y = g.LayerNormalization(x, 1 + random(channels, dtype=dtype, scale=0.3), random(channels, dtype=dtype))
     g.output(g.MatMul(y, random(channels, columns, dtype=dtype, scale=channels**-0.5)))
     return g.output(y) if shared else g
 
@@ -133,10 +135,12 @@ HOPPER = [
     *case("*x32_*team2x1*map__*", gated, 9, 5000, 96, 24),
     *case("*_norm__wgmma", normalised, 70, 200, 72),
     *case("*_norm__wgmma", normalised, 130, 96, 200, shared=True),
-    *case("*_128x*team2x1*_norm__wgmma", normalised, 9000, 192, 576),
+    *case("*team2x1*_norm__wgmma", normalised, 9000, 192, 576),
+    *case("*split4_moments*", normalised, 100, 1000, 72, shared=True, depth=2048),
+    *case("*_128x192x*team2x1*_norm__wgmma", normalised, 4096, 768, 2304, shared=True),
     *case("*_rows1__wgmma", normalising, 70, 200, 72, precisions=BOTH),
     *case("*team2x1*_rows1__wgmma", normalising, 30000, 96, 128, shared=True),
-    *case("*_128x192x*_rows4_shared__wgmma", normalising, 4500, 520, 768, precisions=BOTH),
+    *case("*_128x192x*_rows4__wgmma", normalising, 4500, 520, 768, precisions=BOTH),
     *case("*_rows3__wgmma", normalising, 130, 96, 280, kind="softmax"),
     *case("*_rows7__wgmma", normalising, 200, 64, 424, kind="length", shared=True),
     *case("*_64x*x64_chain__*", chained, 70, 40, 64, 24),
@@ -288,7 +292,7 @@ def test_long_fp8_sums_lose_nothing(device, monkeypatch, kernel):
     quantised = g.QuantizeLinear(g.input(x.astype(np.float32)), one, zero)
     g.output(g.MatMul(g.DequantizeLinear(quantised, one, zero), g.DequantizeLinear(w, one, zero)))
     (got,) = build(g, device, fp8=True).run(g.feeds).values()
-    assert np.abs(got / (x.astype(np.float64) @ w.astype(np.float64)) - 1).max() < 4e-3  # one long sum loses 3e-2
+    assert np.abs(got / (x.astype(np.float64) @ w.astype(np.float64)) - 1).max() < 4e-3  # sums of 1,024 lose 1.6e-2
 
 
 @pytest.mark.compile_gpu

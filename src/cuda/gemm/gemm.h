@@ -26,6 +26,7 @@ typedef struct ing_gemm {
   ing_dim items, rows, columns, channels;
   int spatial_rank;  // 0 for a matmul
   int64_t taps;
+  bool leaves_moments;          // of its rows, for a norm that is folded into the next matmul
   bool constant_b;              // it is packed at build time
   double epilogue_ops;          // instructions for one output, roughly
   int read_bytes, write_bytes;  // of the epilogue, for one output

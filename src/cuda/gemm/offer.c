@@ -101,7 +101,7 @@ ing_gemm *ing_describe_gemm(const ing_offer *offer, const ing_task *task) {
 }
 
 void ing_offer_gemm(ing_offer *offer) {
-  const bool is_prologue = offer->task->kind == ING_TASK_MAP || offer->task->kind == ING_TASK_ROWS;
+  const bool is_prologue = offer->task->kind == ING_TASK_MAP;
   const ing_task *task = ing_later_task(offer, is_prologue);
   if (!task || !(task->kind == ING_TASK_MATMUL || (task->kind == ING_TASK_CONV && !is_prologue))) return;
   ing_gemm *gemm = ing_describe_gemm(offer, task);

@@ -91,8 +91,6 @@ static bool absorb_norm(ing_offer *offer, ing_gemm *gemm) {
       gemm->operand_bytes != 2) {
     return false;
   }
-  // Where others need the normalised rows too, each tile writes the part of them that lies under its own columns.
-  if (norm.is_written && ing_dim_value(gemm->columns) < ing_dim_value(gemm->channels)) return false;
   if (value->op == ING_X_CAST && value->target == gemm->a->dtype) value = value->args[0];
   if (value->op == ING_X_ADD) {
     const int side = per_channel(offer, value->args[1]) != NULL;

@@ -17,7 +17,7 @@ static void emit_tensor_map(ing_launch *launch, const ing_wgmma_plan *plan) {
   const ing_window *window = &gemm->task->window;
   ing_tensor_map map = ing_describe_tensor(gemm->a, gemm->a->rank);
   map.box[0] = plan->packing.row_bytes / gemm->operand_bytes;
-  map.box[1] = plan->shares_a ? plan->tile_m / plan->abreast : plan->tile_m;
+  map.box[1] = plan->tile_m;
   map.swizzle = plan->packing.row_bytes;
   map.round_to_tf32 = gemm->operand == ING_OPERAND_TF32 && !gemm->map;
   if (plan->loader == ING_LOADER_IM2COL) {
@@ -127,8 +127,9 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
       {"READ_BUDGET", plan->read_budget},
       {"SPLIT", plan->split},
       {"PAIR", plan->pair},
+      {"LEAVES_MOMENTS", plan->gemm->leaves_moments},
       {"ABREAST", plan->abreast},
-      {"SHARES_A", plan->shares_a},
+
       {"RESIDENT_B", plan->resident_b},
       {"STAGES", plan->stages},
       {"STEP_SLABS", plan->step_slabs},
@@ -153,6 +154,11 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
   if (plan->rows) {
     define(launch, "WRITES_RESULT", !ing_is_passed_on(offer, offer->task));
     ing_emit_normalisation(launch, plan->rows);
+  }
+  if (plan->moments) {
+    ing_emit(launch, "#define MOMENTS(p) (%s)\n", ing_emit_pointer(launch, plan->moments, plan->gemm->leaves_moments));
+    define(launch, "MOMENT_PARTS", plan->moment_parts);
+    define(launch, "HOLDS_TERMS", plan->holds_terms);
   }
   if (plan->gemm->map) emit_map(launch, plan->gemm);
   if (plan->gemm->norm) emit_norm(offer, launch, plan->gemm);

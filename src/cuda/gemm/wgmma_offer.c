@@ -14,46 +14,42 @@ static const char *name_of(ing_arena *arena, const ing_wgmma_plan *plan) {
   if (ing_loader_is_patch(plan->loader)) ing_text_add(&name, "%d", 8 * plan->blocks_x);
   ing_text_add(&name, "_team%dx%d_fit%d", plan->teams, plan->team_groups, plan->blocks_per_sm);
   if (plan->split > 1) ing_text_add(&name, "_split%d", plan->split);
-  if (plan->rows) ing_text_add(&name, "_rows%d%s", plan->abreast, plan->shares_a ? "_shared" : "");
+  if (plan->rows) ing_text_add(&name, "_rows%d", plan->abreast);
   ing_text_add(&name, "%s%s%s__wgmma", plan->pair > 1 ? "_pair" : "", plan->resident_b ? "_resident" : "",
-               plan->pool         ? "_pool"
-               : plan->gemm->map  ? "_map"
-               : plan->gemm->norm ? "_norm"
-                                  : "");
+               plan->pool                   ? "_pool"
+               : plan->gemm->map            ? "_map"
+               : plan->gemm->norm           ? "_norm"
+               : plan->gemm->leaves_moments ? "_moments"
+                                            : "");
   return ing_text_string(&name);
 }
 
-static void offer_plan(ing_offer *offer, ing_wgmma_plan plan) {
+static void offer_plan(ing_offer *offer, ing_candidate_list *found, ing_wgmma_plan plan) {
   if (!ing_wgmma_complete(offer->gpu, &plan)) return;
-  ing_add_candidate(
-      offer, (ing_candidate){.name = name_of(offer->arena, &plan),
-                             .task_count = plan.pool || plan.rows || plan.gemm->map || plan.gemm->norm ? 2 : 1,
-                             .estimate_us = ing_wgmma_estimate_us(offer->gpu, &plan),
-                             .style = 1 + plan.loader + 4 * (plan.split + 16 * (plan.pair + 2 * plan.blocks_per_sm)),
-                             .emit = ing_wgmma_emit,
-                             .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
+  ING_PUSH(offer->arena, *found,
+           (ing_candidate){.name = name_of(offer->arena, &plan),
+                           .task_count = plan.pool || plan.rows || plan.gemm->map || plan.gemm->norm ? 2 : 1,
+                           .estimate_us = ing_wgmma_estimate_us(offer->gpu, &plan),
+                           .style = 1 + plan.loader + 4 * (plan.split + 16 * (plan.pair + 2 * plan.blocks_per_sm)),
+                           .emit = ing_wgmma_emit,
+                           .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
 }
 
 // The ways in which blocks can share work or operands.
-static void offer_sharings(ing_offer *offer, ing_wgmma_plan plan) {
+static void offer_sharings(ing_offer *offer, ing_candidate_list *found, ing_wgmma_plan plan) {
   plan.split = plan.pair = 1;
   plan.resident_b = true;
-  offer_plan(offer, plan);
+  offer_plan(offer, found, plan);
   if (plan.loader == ING_LOADER_CELLS) return;
   plan.resident_b = false;
-  offer_plan(offer, plan);
-  if (plan.rows) {
-    plan.shares_a = true;
-    offer_plan(offer, plan);
-    plan.shares_a = false;
-  }
+  offer_plan(offer, found, plan);
   if (plan.blocks_per_sm == 1 && plan.tile_n >= 96) {
     plan.pair = 2;
-    offer_plan(offer, plan);
+    offer_plan(offer, found, plan);
     plan.pair = 1;
   }
   if (plan.teams > 1 || plan.pool || plan.rows || plan.gemm->norm || plan.blocks > 1 || plan.tile_n > 128) return;
-  for (plan.split = 2; plan.split <= 8; plan.split *= 2) offer_plan(offer, plan);
+  for (plan.split = 2; plan.split <= 8; plan.split *= 2) offer_plan(offer, found, plan);
 }
 
 // False if another candidate is wanted, as the start of its name shows.
@@ -65,7 +61,7 @@ static bool may_be_wanted(const ing_offer *offer, const ing_wgmma_plan *plan) {
   return strstr(offer->wanted, tile) != NULL;
 }
 
-static void offer_tiles(ing_offer *offer, ing_wgmma_plan plan) {
+static void offer_tiles(ing_offer *offer, ing_candidate_list *found, ing_wgmma_plan plan) {
   static const int crews[][2] = {{1, 1}, {1, 2}, {1, 3}, {2, 1}, {3, 1}};
   const int64_t columns = ing_typical_size(plan.gemm->columns);
   for (plan.tile_n = 32; plan.tile_n <= 256; plan.tile_n += 32) {
@@ -78,7 +74,8 @@ static void offer_tiles(ing_offer *offer, ing_wgmma_plan plan) {
       for (plan.blocks = 1; plan.blocks <= 4 && plan.blocks * plan.tile_n <= 384; plan.blocks *= 2) {
         if (!may_be_wanted(offer, &plan)) continue;
         for (plan.blocks_x = 1; plan.blocks_x <= widest; plan.blocks_x += widest > 2 ? 2 : 1) {
-          for (plan.blocks_per_sm = 1; plan.blocks_per_sm <= 2; plan.blocks_per_sm++) offer_sharings(offer, plan);
+          for (plan.blocks_per_sm = 1; plan.blocks_per_sm <= 2; plan.blocks_per_sm++)
+            offer_sharings(offer, found, plan);
         }
       }
     }
@@ -101,10 +98,10 @@ static const ing_task *fusable_pool(const ing_offer *offer, const ing_gemm *gemm
   return pool;
 }
 
-static void offer_patches(ing_offer *offer, ing_wgmma_plan plan) {
-  offer_tiles(offer, plan);
+static void offer_patches(ing_offer *offer, ing_candidate_list *found, ing_wgmma_plan plan) {
+  offer_tiles(offer, found, plan);
   plan.pool = fusable_pool(offer, plan.gemm);
-  if (plan.pool) offer_tiles(offer, plan);
+  if (plan.pool) offer_tiles(offer, found, plan);
 }
 
 ing_dim ing_im2col_upper_corner(const ing_gemm *gemm, int axis) {
@@ -126,22 +123,22 @@ static bool suits_im2col(const ing_gemm *gemm) {
   return true;
 }
 
-static void offer_cells(ing_offer *offer, const ing_gemm *gemm) {
+static void offer_cells(ing_offer *offer, ing_candidate_list *found, const ing_gemm *gemm) {
   const ing_window *window = &gemm->task->window;
   const int64_t cell = 16 / gemm->operand_bytes, stride = window->strides[1];
   if (cell % stride || ing_dim_value(gemm->channels) * stride > cell || window->dilations[1] != 1 || gemm->taps > 128)
     return;
   const ing_packing packing = {ING_BY_CELL, 32, ing_dim_const(offer->schedule->graph, cell / stride)};
-  offer_patches(offer, (ing_wgmma_plan){.gemm = gemm, .loader = ING_LOADER_CELLS, .packing = packing});
+  offer_patches(offer, found, (ing_wgmma_plan){.gemm = gemm, .loader = ING_LOADER_CELLS, .packing = packing});
 }
 
-void ing_offer_gemm_wgmma(ing_offer *offer, const ing_gemm *gemm) {
+static void offer_loaders(ing_offer *offer, ing_candidate_list *found, const ing_gemm *gemm) {
   if (gemm->operand == ING_OPERAND_F32 || !ing_dim_is(gemm->items, 1) || ing_dim_lower(gemm->channels) < 1) return;
   const bool image = gemm->spatial_rank == 2 && ing_dim_is_const(gemm->channels);
-  if (image && gemm->constant_b && gemm->operand_bytes > 1) offer_cells(offer, gemm);
+  if (image && gemm->constant_b && gemm->operand_bytes > 1) offer_cells(offer, found, gemm);
   if (!(image || gemm->a->rank == 2) || !ing_suits_tma(offer, gemm->a, gemm->operand, 0)) return;
 
-  const ing_task *rows = ing_rows_after(offer, gemm);
+  const ing_task *rows = gemm->leaves_moments ? NULL : ing_rows_after(offer, gemm);
   const int64_t channel_bytes = ing_typical_size(gemm->channels) * gemm->operand_bytes;
   for (int row_bytes = 32; row_bytes <= 128; row_bytes *= 2) {
     if (row_bytes > 32 && channel_bytes <= row_bytes / 2) continue;
@@ -154,14 +151,25 @@ void ing_offer_gemm_wgmma(ing_offer *offer, const ing_gemm *gemm) {
     // Shorter rows load more slowly, and pay only where they save much padding.
     const bool saves = row_bytes == 128 || channel_bytes <= row_bytes ||
                        ing_divide_up(channel_bytes, row_bytes) * 5 <= ing_divide_up(channel_bytes, 2 * row_bytes) * 8;
-    if (saves && (!image || suits_im2col(gemm))) offer_tiles(offer, plan);
+    if (saves && (!image || suits_im2col(gemm))) offer_tiles(offer, found, plan);
     plan.rows = rows;
-    if (saves && rows) offer_tiles(offer, plan);
+    if (saves && rows) offer_tiles(offer, found, plan);
     const int64_t *strides = gemm->task->window.strides;
     if (image && gemm->constant_b && gemm->taps > 1 && gemm->taps <= 49 && strides[0] <= 2 && strides[1] <= 2) {
       plan.loader = ING_LOADER_HALO;
       plan.packing.order = ING_BY_BLOCK;
-      offer_patches(offer, plan);
+      offer_patches(offer, found, plan);
     }
   }
+}
+
+ing_candidate_list ing_wgmma_candidates(ing_offer *offer, const ing_gemm *gemm) {
+  ing_candidate_list found = {0};
+  offer_loaders(offer, &found, gemm);
+  return found;
+}
+
+void ing_offer_gemm_wgmma(ing_offer *offer, const ing_gemm *gemm) {
+  const ing_candidate_list found = ing_wgmma_candidates(offer, gemm);
+  for (int i = 0; i < found.count; i++) ing_add_candidate(offer, found.items[i]);
 }

@@ -3,11 +3,11 @@
 
 #include "cuda/gemm/wgmma.h"
 
-enum { MOST_STAGES = 12, LARGEST_BOX = 256, LARGEST_CLUSTER = 8, CLUSTER_NEIGHBOURHOOD = 16 };
+enum { MOST_STAGES = 12, LARGEST_BOX = 256, LARGEST_CLUSTER = 8 };
 
-// Tensor cores keep only about 14 bits of a sum of FP8 products, and cut off the rest. Over this many products that is
-// still far less than the operands' own rounding.
-enum { LONGEST_FP8_SUM = 1024 };
+// Tensor cores keep only about 14 bits of a sum of FP8 products, and cut off the rest. Over this many products of one
+// sign, that loses 0.2%.
+enum { LONGEST_FP8_SUM = 128 };
 
 static int round_up(int64_t value, int multiple) { return (int)(ing_divide_up(value, multiple) * multiple); }
 
@@ -61,13 +61,15 @@ static bool assign_registers(ing_wgmma_plan *plan) {
   // Registers can be handed over only by whole warpgroups.
   const bool is_short = groups == 2 ? sums > 96 || sums + all_reads > 124 : plan->team_groups == 3 && sums > 64;
   const bool hand_over = is_short && plan->blocks_per_sm == 1 && !cells;
-  plan->threads = 128 * groups + (hand_over || cells ? 128 : 64);
+  plan->threads = 128 * groups + (hand_over || cells || (plan->gemm->norm && plan->gemm->norm->is_written) ? 128 : 64);
   plan->consumer_registers = !hand_over ? 0 : groups == 2 ? 232 : 152;
   const int limit = hand_over ? plan->consumer_registers : ing_register_limit(plan->threads * plan->blocks_per_sm);
   const int least_reads = 4 * plan->blocks * plan->gemm->read_bytes;
   plan->read_budget = limit - sums - (sums > 160 ? 40 : 44);
   if (plan->gemm->map) plan->read_budget -= 40 * plan->blocks;
-  if (plan->gemm->norm) plan->read_budget -= 16 + 12 * plan->blocks + (plan->gemm->norm->is_written ? 32 : 0);
+  if (plan->gemm->norm && sums <= 160) plan->read_budget -= 4 * plan->blocks;
+  plan->holds_terms = plan->gemm->norm && plan->read_budget >= 16 + least_reads;
+  plan->read_budget -= 16 * plan->holds_terms;
   return plan->read_budget >= (sums > 160 ? 0 : least_reads) && (sums <= 160 || least_reads <= 8) &&
          (!cells || limit >= 80);
 }
@@ -129,7 +131,6 @@ bool ing_wgmma_complete(const ing_gpu *gpu, ing_wgmma_plan *plan) {
   plan->abreast = plan->rows ? (int)column_tiles(plan) : 1;
   if (plan->abreast > 1 && (plan->abreast > LARGEST_CLUSTER || plan->teams > 1 || plan->pair > 1 || plan->resident_b))
     return false;
-  if (plan->shares_a && (plan->abreast == 1 || plan->tile_m % (8 * plan->abreast))) return false;
   if (plan->rows && (plan->blocks > 2 || plan->blocks * plan->tile_n > 256)) return false;
 
   if (!(ing_loader_is_patch(plan->loader) ? shape_patch(plan) : shape_rows(plan))) return false;
@@ -157,10 +158,8 @@ bool ing_wgmma_complete(const ing_gpu *gpu, ing_wgmma_plan *plan) {
 double ing_wgmma_estimate_us(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
   const ing_gemm *gemm = plan->gemm;
   const double blocks = typical_blocks(gpu, plan), row_bytes = plan->packing.row_bytes;
-  // A cluster has to lie within one group of multiprocessors.
-  const double usable = plan->abreast == 1 ? gpu->multiprocessors
-                                           : floor(gpu->multiprocessors / (double)CLUSTER_NEIGHBOURHOOD) *
-                                                 (CLUSTER_NEIGHBOURHOOD - CLUSTER_NEIGHBOURHOOD % plan->abreast);
+  // A cluster has to lie within one group of multiprocessors, and groups come in several sizes.
+  const double usable = gpu->multiprocessors * (plan->abreast > 2 ? 0.91 : 1);
   const double each = ceil(blocks / usable), together = fmin(each, plan->blocks_per_sm);
   const double tiles = ceil(typical_tiles(plan) * plan->split / blocks);
   const double steps = (double)ing_divide_up(ing_typical_size(plan->steps), plan->split);
@@ -169,8 +168,7 @@ double ing_wgmma_estimate_us(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
   const double multiplies = plan->tile_m / 64.0 * plan->step_slabs * row_bytes / 32;
   // One warpgroup alone leaves gaps between its instructions.
   const double gaps = plan->team_groups * together > 1 ? 1 : 1.08;
-  const double tensor =
-      gaps * multiplies * (fmax(plan->tile_n / 2.0, 18 + plan->tile_n * 0.29) + (gemm->norm ? 20 : 0));
+  const double tensor = gaps * multiplies * fmax(plan->tile_n / 2.0, 18 + plan->tile_n * 0.29);
   const double a_rows = ing_loader_is_patch(plan->loader)
                             ? plan->patch[0] * plan->patch[1] * (double)gemm->task->window.strides[1]
                             : plan->step_slabs * plan->tile_m;
@@ -199,6 +197,5 @@ double ing_wgmma_estimate_us(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
                            ? count * fmax(multiply, epilogue) + (1 + 0.15 * (count - 1)) * fmin(multiply, epilogue)
                            : count * (multiply + epilogue);
   const double crowding = plan->blocks_per_sm == 1 ? 0.45 : 0;  // the next kernel cannot start beside it
-  return 1.3 + crowding + (plan->pair > 1 ? 0.4 : 0) + total / 1700 + 0.8 * (ceil(each / together) - 1) -
-         0.01 * plan->shares_a;
+  return 1.3 + crowding + (plan->pair > 1 ? 0.4 : 0) + total / 1700 + 0.8 * (ceil(each / together) - 1);
 }

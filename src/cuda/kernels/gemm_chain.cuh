@@ -2,7 +2,7 @@
 //
 // Blocks are persistent. Each of WARPGROUPS takes 64 rows at a time, keeps them in shared memory, and works through
 // the hidden columns CHUNK at a time: the first product, its epilogue, and then that chunk's share of the second. The
-// warpgroups go at their own pace, so one multiplies while another runs an epilogue. One thread streams the weights of
+// warpgroups take turns, so one multiplies while another runs an epilogue. One thread streams the weights of
 // both products through a ring of STAGES, or loads them once if they all fit.
 //
 // The second weights take their depth in the order in which accumulators hold it (gemm_fragment.cuh).
@@ -19,6 +19,7 @@
 constexpr int CHUNKS = HIDDEN / CHUNK, A_SLABS = (DEPTH + 63) / 64, A_SLAB_BYTES = 64 * ROW_BYTES;
 constexpr int FIRST_BYTES = A_SLABS * CHUNK * ROW_BYTES, SECOND_BYTES = CHUNK / 64 * TILE_N * ROW_BYTES;
 constexpr int STAGE_BYTES = FIRST_BYTES > SECOND_BYTES ? FIRST_BYTES : SECOND_BYTES;
+constexpr int TURN = 1 + WARPGROUPS;  // the first of the named barriers that give a turn
 constexpr bool RESIDENT = STAGES == 2 * CHUNKS;
 
 struct Shared {
@@ -175,6 +176,10 @@ struct Chain {
     return stage;
   }
 
+  ING_DEVICE void pass_turn() const {
+    if (WARPGROUPS > 1) named_barrier_arrive(TURN + (warpgroup + 1) % WARPGROUPS, 256);
+  }
+
   using HiddenWriter = FragmentWriter<Hidden, 1, CHUNK / 32, READ_BUDGET>;
 
   ING_DEVICE void finish_chunk(HiddenWriter &writer, Fragment<1, CHUNK / 32> &hidden, unsigned (&left)[CHUNK / 16][4],
@@ -208,7 +213,9 @@ struct Chain {
     for (int chunk = 1; chunk < CHUNKS; chunk++) {
       finish_chunk(hidden_writer, hidden, left, watch);
       prepare(chunk);
+      if (WARPGROUPS > 1) named_barrier_wait(TURN + warpgroup, 256);
       const int second = start_second(result, left), first = start_first(hidden);
+      if (chunk + 1 < CHUNKS || warpgroup + 1 < WARPGROUPS || tile + gridDim.x < tile_count(p)) pass_turn();
       wgmma_wait<1>();
       release(second);
       wait_for_sums(hidden);
@@ -249,6 +256,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) ing_kernel(const __grid
     ing_release_next();
     chain.load_a(blockIdx.x);
     __syncwarp();
+    if (CHUNKS > 1 && warpgroup == WARPGROUPS - 1) chain.pass_turn();
     int parity = 0;
 #pragma unroll 1
     for (unsigned tile = blockIdx.x; tile < tile_count(p); tile += gridDim.x, parity ^= 1) chain.run_tile(tile, parity);

@@ -6,6 +6,9 @@
 //   POOL_X       the convolution's results stay in shared memory, and only their pooled values are written
 //   REDUCTIONS   the rows of the result are normalised first: see gemm_rows.cuh
 //
+// With LEAVES_MOMENTS, the first two also write the sum and the sum of squares of each part of a row, for
+// gemm_norm.cuh. A part is a tile's columns, or 32 of them where the depth is split.
+//
 // prepare() may read only constants; read_ahead() comes after the wait for inputs, and before the multiplication.
 #pragma once
 
@@ -16,6 +19,33 @@ ING_DEVICE int tile_row(int slot) {
   const int thread = threadIdx.x % TEAM_THREADS;
   return (thread / 128 * BLOCKS + slot / 2) * 64 + thread / 32 % 4 * 16 + slot % 2 * 8 + thread % 32 / 4;
 }
+
+template <int LANES>
+ING_DEVICE float2 add_across_lanes(float2 moments) {
+#pragma unroll
+  for (int lane = 1; lane < LANES; lane *= 2) {
+    moments.x += __shfl_xor_sync(~0u, moments.x, lane), moments.y += __shfl_xor_sync(~0u, moments.y, lane);
+  }
+  return moments;
+}
+
+#if LEAVES_MOMENTS
+// They are of the values as stored, which are what the next matmul will see.
+ING_DEVICE void add_moments(float2 &moments, const float (&vector)[8], bool inside) {
+  float stored[8];
+  unpack_chunk(pack_chunk(vector), stored);
+  float2 more = moments;
+#pragma unroll
+  for (int i = 0; i < 8; i++) more.x += stored[i], more.y = fmaf(stored[i], stored[i], more.y);
+  moments = inside ? more : moments;
+}
+
+// The four lanes that share a part call this together.
+ING_DEVICE void write_moments(const Params &p, index_t row, int part, float2 moments, bool live) {
+  moments = add_across_lanes<4>(moments);
+  if (live && threadIdx.x % 4 == 0) ((float2 *)MOMENTS(p))[(size_t)row * MOMENT_PARTS + part] = moments;
+}
+#endif
 
 struct DirectFinisher {
   FragmentWriter<Epilogue, BLOCKS, GROUPS, READ_BUDGET> writer;
@@ -41,7 +71,7 @@ struct Finisher {
   Epilogue::Row rows[PASSES];
   Epilogue::Columns columns[PASSES];
   Epilogue::Reads reads[PASSES];
-  index_t column[PASSES];
+  index_t row_index[PASSES], column[PASSES];
   bool live[PASSES];
 
   // Where the first half of a vector lies; the second is 64 bytes on.
@@ -53,7 +83,7 @@ struct Finisher {
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++) {
       const int vector = pass * TEAM_THREADS + threadIdx.x;
-      const index_t row = tile.output_row(p, rank * OWN_ROWS + vector / ROW_VECTORS);
+      const index_t row = row_index[pass] = tile.output_row(p, rank * OWN_ROWS + vector / ROW_VECTORS);
       column[pass] = first_column + vector % ROW_VECTORS * 8;
       live[pass] = vector < VECTORS && row >= 0 && column[pass] < COLUMNS(p);
       rows[pass] = Epilogue::row(p, live[pass] ? row : 0);
@@ -86,8 +116,8 @@ struct Finisher {
     barrier_wait(delivered, 0);
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++) {
-      if (!live[pass]) continue;
-      const int vector = pass * TEAM_THREADS + threadIdx.x;
+      if (!LEAVES_MOMENTS && !live[pass]) continue;
+      const int vector = min(pass * TEAM_THREADS + (int)threadIdx.x, VECTORS - 1);
       Sum sums[8] = {};
 #pragma unroll
       for (int i = 0; i < 2 * SPLIT; i++) {
@@ -96,7 +126,12 @@ struct Finisher {
         half[0] += ing_bit_cast<Sum>(part.x), half[1] += ing_bit_cast<Sum>(part.y);
         half[2] += ing_bit_cast<Sum>(part.z), half[3] += ing_bit_cast<Sum>(part.w);
       }
-      Epilogue::write(p, rows[pass], column[pass], columns[pass], reads[pass], sums);
+      if (live[pass]) Epilogue::write(p, rows[pass], column[pass], columns[pass], reads[pass], sums);
+#if LEAVES_MOMENTS
+      float2 moments = {};
+      add_moments(moments, sums, live[pass]);
+      write_moments(p, row_index[pass], column[pass] / 32, moments, live[pass]);
+#endif
     }
   }
 };
@@ -182,6 +217,31 @@ struct Finisher : DirectFinisher {
       PoolEpilogue::write(p, row, column, PoolEpilogue::columns(p, column), PoolEpilogue::reads(p, row, column),
                           result);
     }
+  }
+};
+
+#elif LEAVES_MOMENTS
+
+struct Finisher : DirectFinisher {
+  index_t first_row;
+
+  ING_DEVICE void prepare(const Params &p, const Tile &tile, index_t first_column, int rank) {
+    DirectFinisher::prepare(p, tile, first_column, rank);
+    first_row = tile.first_row;
+  }
+
+  ING_DEVICE void finish(const Params &p, Fragment<BLOCKS, GROUPS> &fragment, unsigned, unsigned, int) {
+    OverflowWatch watch;
+    float2 moments[2 * BLOCKS] = {};
+    writer.visit(p, fragment, [&](int slot, int group, const auto &lent, const auto &got, float(&vector)[8]) {
+      run_epilogue<Epilogue, true>(p, writer, slot, group, lent, got, vector, watch);
+      add_moments(moments[slot], vector, COLUMNS(p) % TILE_N == 0 || writer.inside(slot, group));
+    });
+#pragma unroll
+    for (int slot = 0; slot < 2 * BLOCKS; slot++) {
+      write_moments(p, first_row + tile_row(slot), writer.column / TILE_N, moments[slot], writer.live[slot]);
+    }
+    Epilogue::report(p, watch);
   }
 };
 

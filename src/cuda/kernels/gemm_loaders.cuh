@@ -90,13 +90,8 @@ struct Loader {
     barrier_expect(barrier, STEP_SLABS * TILE_M * ROW_BYTES);
 #pragma unroll
     for (int slab = 0; slab < STEP_SLABS; slab++) {
-      const unsigned to = stage + Tile::slab_offset(slab);
-      const int k = (step * STEP_SLABS + slab) * ROW_ELEMENTS, share = blockIdx.x % ABREAST * (TILE_M / ABREAST);
-      if (SHARES_A) {
-        copy_box_to_blocks(to + share * ROW_BYTES, MAP_A(p), barrier, k, first_row + share, (1 << ABREAST) - 1);
-      } else {
-        copy_box(to, MAP_A(p), barrier, k, first_row);
-      }
+      copy_box(stage + Tile::slab_offset(slab), MAP_A(p), barrier, (step * STEP_SLABS + slab) * ROW_ELEMENTS,
+               first_row);
     }
   }
 };

@@ -1,96 +1,126 @@
-// LayerNorm or RMSNorm before a matmul, with no pass over the rows of its own:
+// LayerNorm or RMSNorm between two matmuls, with no launch of its own. The first leaves the moments of its rows, in
+// MOMENT_PARTS parts each (gemm_finishers.cuh). This is the prologue of the second, which multiplies the rows as they
+// are:
 //
 //   ((x - centre) * scale * gain + bias) w  =  scale * (x w' - centre * sum(w')) + bias w,   where w' = gain * w
 //
-// The gain is in the packed weights. Each warp takes the moments of its rows as they pass through shared memory.
+// The gain is in the packed weights.
 //
-// The emitter defines CHANNELS(p), COLUMN_TERMS(p) (sum(w') and bias w for each column), find_centre(), find_scale()
-// and, if other tasks need the normalised rows, the struct Norm, which writes them.
+// The emitter defines CHANNELS(p), MOMENTS(p), COLUMN_TERMS(p) (sum(w') and bias w for each column), find_centre() and
+// find_scale(). If other tasks need the normalised rows, it defines the struct Norm, and spare warps write them.
 #pragma once
 
 #include "gemm_finishers.cuh"
 
+// The reductions of a row, which LANES neighbouring lanes add up between them.
+template <int LANES>
+struct RowMoments {
+  static constexpr int PASSES = (MOMENT_PARTS + LANES - 1) / LANES;
+  float2 parts[PASSES];
+  float sum, spread, centre;
+
+  ING_DEVICE void read(const Params &p, index_t row) {
+#pragma unroll
+    for (int pass = 0; pass < PASSES; pass++) {
+      const int part = pass * LANES + threadIdx.x % LANES;
+      parts[pass] =
+          part < MOMENT_PARTS ? ((const float2 *)MOMENTS(p))[(size_t)row * MOMENT_PARTS + part] : make_float2(0, 0);
+    }
+  }
+
+  ING_DEVICE void add_up(const Params &p) {
+    float2 all = parts[0];
+#pragma unroll
+    for (int pass = 1; pass < PASSES; pass++) all.x += parts[pass].x, all.y += parts[pass].y;
+    all = add_across_lanes<LANES>(all);
+    sum = all.x;
+    centre = find_centre(p, sum);
+    // A smaller spread is beyond what 16 bits can hold, and the difference would be all rounding error.
+    spread = ing_max_f32(all.y - centre * (2 * sum - CHANNELS(p) * centre), all.y * 0x1p-22f);
+  }
+};
+
 struct Normaliser {
+  // With HOLDS_TERMS, they are read before the multiplication, and held and lent as FragmentWriter does it.
   struct Terms {
     unsigned words[4][4];
-  } terms;  // of 8 columns, held and lent as FragmentWriter does it
-  float sums[2 * BLOCKS][2] = {}, squares[2 * BLOCKS][2] = {};
-#if WRITES_NORM
-  FragmentWriter<Norm, BLOCKS, GROUPS, 16> writer;
-#endif
 
-  ING_DEVICE Normaliser(const Params &p, const Tile &tile, index_t first_column) {
-    const float2 *mine = (const float2 *)COLUMN_TERMS(p) + first_column + threadIdx.x % 32 % (4 * GROUPS) * 8;
+    ING_DEVICE void load(const float2 *from) {
 #pragma unroll
-    for (int i = 0; i < 4; i++) ing_load_early(terms.words[i], mine + 2 * i);
-#if WRITES_NORM
-    writer.set_columns(p, first_column, CHANNELS(p));
-#pragma unroll
-    for (int slot = 0; slot < 2 * BLOCKS; slot++) writer.set_row(p, slot, tile.output_row(p, tile_row(slot)));
-#endif
+      for (int i = 0; i < 4; i++) ing_load_early(words[i], from + 2 * i);
+    }
+  } held;
+  float scale[2 * BLOCKS], shift[2 * BLOCKS];
+  index_t first_row, first_column;
+
+  ING_DEVICE const float2 *terms(const Params &p, int vector) const {
+    return (const float2 *)COLUMN_TERMS(p) + first_column + 8 * vector;
+  }
+
+  ING_DEVICE Normaliser(const Params &p, const Tile &tile, index_t first)
+      : first_row(tile.first_row), first_column(first) {
+    const float2 *mine = terms(p, threadIdx.x % 32 % (4 * GROUPS));
+    HOLDS_TERMS ? held.load(mine) : prefetch_line(mine);
   }
 
   ING_DEVICE void read_ahead(const Params &p, int) {
-#if WRITES_NORM
-    writer.read_ahead(p);
-#endif
+    RowMoments<4> moments[2 * BLOCKS];
+#pragma unroll
+    for (int slot = 0; slot < 2 * BLOCKS; slot++)
+      moments[slot].read(p, min(first_row + tile_row(slot), (index_t)ROWS(p) - 1));
+#pragma unroll
+    for (int slot = 0; slot < 2 * BLOCKS; slot++) {
+      moments[slot].add_up(p);
+      scale[slot] = find_scale(p, moments[slot].sum, moments[slot].spread);
+      shift[slot] = -moments[slot].centre * scale[slot];
+    }
   }
 
   ING_DEVICE void before_multiply(const Params &, unsigned, int) {}
 
-  ING_DEVICE void beside_multiply(unsigned stage) {
-    const int lane = threadIdx.x % 32;
-
-#pragma unroll
-    for (int i = 0; i < STEP_SLABS * ROW_BYTES / 32 * BLOCKS; i++) {
-      const int block = i % BLOCKS, slab = i / BLOCKS / (ROW_BYTES / 32), chunk = i / BLOCKS % (ROW_BYTES / 32) * 2;
-      const int row = tile_row(2 * block) / 16 * 16 + lane % 16;
-      unsigned x[4];
-      load_matrices(x, stage + Tile::slab_offset(slab) + swizzled<ROW_BYTES>(row, chunk + lane / 16));
-      float values[8];
-      unpack_chunk(make_uint4(x[0], x[1], x[2], x[3]), values);
-#pragma unroll
-      for (int j = 0; j < 8; j++) {
-        sums[2 * block + j / 2 % 2][j % 2] += values[j];
-        squares[2 * block + j / 2 % 2][j % 2] += values[j] * values[j];
-      }
-    }
-  }
-
-  static ING_DEVICE float whole_row(const float (&parts)[2]) {
-    const float mine = parts[0] + parts[1], half = mine + __shfl_xor_sync(~0u, mine, 1);
-    return half + __shfl_xor_sync(~0u, half, 2);
-  }
-
   ING_DEVICE void after_multiply(const Params &p, Fragment<BLOCKS, GROUPS> &fragment) {
-    float sum[2 * BLOCKS], spread[2 * BLOCKS], scale[2 * BLOCKS], shift[2 * BLOCKS];
-#pragma unroll
-    for (int slot = 0; slot < 2 * BLOCKS; slot++) {
-      const float square = whole_row(squares[slot]);
-      sum[slot] = whole_row(sums[slot]);
-      const float centre = find_centre(p, sum[slot]);
-      // A smaller spread is beyond what 16 bits can hold, and the difference would be all rounding error.
-      spread[slot] = ing_max_f32(square - centre * (2 * sum[slot] - CHANNELS(p) * centre), square * 0x1p-22f);
-      scale[slot] = find_scale(p, sum[slot], spread[slot]);
-      shift[slot] = -centre * scale[slot];
-    }
 #pragma unroll
     for (int group = 0; group < GROUPS; group++) {
-      const Terms lent = from_lane(terms, 4 * group + threadIdx.x % 4);
+      Terms lent;
+      if (HOLDS_TERMS) {
+        lent = from_lane(held, 4 * group + threadIdx.x % 4);
+      } else {
+        lent.load(terms(p, 4 * group + threadIdx.x % 4));
+      }
 #pragma unroll
       for (int i = 0; i < 16 * BLOCKS; i++) {
-        const int slot = i / 8;
-        const unsigned *term = &lent.words[i % 8 / 2][i % 2 * 2];
-        float &value = fragment.at(slot, group, i % 8);
+        const int column = i / (2 * BLOCKS), slot = i % (2 * BLOCKS);
+        const unsigned *term = &lent.words[column / 2][column % 2 * 2];
+        float &value = fragment.at(slot, group, column);
         value = fmaf(value, scale[slot], fmaf(shift[slot], __uint_as_float(term[0]), __uint_as_float(term[1])));
       }
     }
-#if WRITES_NORM
-    if (writer.column - threadIdx.x % 4 * 8 >= CHANNELS(p)) return;
-    writer.visit(p, fragment, [&](int slot, int group, const Norm::Columns &lent, const Norm::Reads &got, float(&)[8]) {
-      if (!writer.inside(slot, group)) return;
-      Norm::write(p, writer.rows[slot], writer.column + 32 * group, lent, got, sum[slot], spread[slot]);
-    });
-#endif
   }
 };
+
+#if WRITES_NORM
+// Each of the grid's spare warps writes some of the normalised rows, while the others multiply.
+ING_DEVICE void write_normalised_rows(const Params &p, int warp, int warps) {
+  constexpr int AHEAD = 3;
+  ing_wait_for_inputs();
+#pragma unroll 1
+  for (index_t index = warp * gridDim.x + blockIdx.x; index < ROWS(p); index += warps * gridDim.x) {
+    const Norm::Row row = Norm::row(p, index);
+    RowMoments<32> moments;
+    moments.read(p, index);
+#pragma unroll 1
+    for (int first = 0; first < CHANNELS(p); first += 256 * AHEAD) {
+      const auto column = [&](int i) { return first + 256 * i + (int)(threadIdx.x % 32) * 8; };
+      Norm::Reads reads[AHEAD];
+#pragma unroll
+      for (int i = 0; i < AHEAD; i++) reads[i] = Norm::reads(p, row, column(i) < CHANNELS(p) ? column(i) : 0);
+      if (first == 0) moments.add_up(p);
+#pragma unroll
+      for (int i = 0; i < AHEAD; i++) {
+        if (column(i) >= CHANNELS(p)) continue;
+        Norm::write(p, row, column(i), Norm::columns(p, column(i)), reads[i], moments.sum, moments.spread);
+      }
+    }
+  }
+}
+#endif

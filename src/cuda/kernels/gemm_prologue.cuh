@@ -67,7 +67,6 @@ struct Prologue {
     named_barrier_wait(1 + TEAMS + threadIdx.x / 128, 128);
   }
 
-  ING_DEVICE void beside_multiply(unsigned) {}
   ING_DEVICE void after_multiply(const Params &, Fragment<BLOCKS, GROUPS> &) {}
 };
 
@@ -77,7 +76,7 @@ struct Prologue {
   ING_DEVICE Prologue(const Params &, const Tile &, index_t) {}
   ING_DEVICE void read_ahead(const Params &, int) {}
   ING_DEVICE void before_multiply(const Params &, unsigned, int) {}
-  ING_DEVICE void beside_multiply(unsigned) {}
+
   ING_DEVICE void after_multiply(const Params &, Fragment<BLOCKS, GROUPS> &) {}
 };
 

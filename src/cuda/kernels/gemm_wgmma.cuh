@@ -4,7 +4,7 @@
 // turn, so that one multiplies while another runs its epilogue. One thread loads b; for weights it does not wait for
 // the previous kernel. With RESIDENT_B a block keeps to one column of tiles, and loads its b once. With PAIR = 2, the
 // two blocks of a cluster take tiles that share b, and each loads half of it for both. The ABREAST blocks of
-// a cluster take one row of tiles; with SHARES_A, each loads a part of a for all.
+// a cluster take one row of tiles, for gemm_rows.cuh.
 //
 // The emitter also defines ROW_BYTES, STEP_SLABS, STEPS(p), TILES_M(p), COLUMNS(p), B_SLAB(p, item, slab), EARLY_B,
 // Epilogue, multiply(), the layout of shared memory, and what the files below ask for.
@@ -12,7 +12,6 @@ constexpr int TEAM_THREADS = 128 * TEAM_GROUPS, CONSUMERS = TEAMS * TEAM_THREADS
 constexpr int BLOCKS = TILE_M / 64 / TEAM_GROUPS, GROUPS = TILE_N / 32;
 constexpr int SLAB_BYTES = TILE_N * ROW_BYTES, B_STEP_BYTES = STEP_SLABS * SLAB_BYTES;
 constexpr int CLUSTER = SPLIT * PAIR * ABREAST;
-constexpr int SHARERS = SHARES_A ? ABREAST : PAIR;  // the blocks that fill each other's stages
 
 #include "gemm_loaders.cuh"
 // These use Tile.
@@ -108,9 +107,9 @@ ING_DEVICE void load_all_b(const Params &p, const Work &work) {
 
 ING_DEVICE void release_stage(const Work &work, int stage) {
   const int lane = threadIdx.x % 32;
-  if (SHARERS == 1) {
+  if (PAIR == 1) {
     if (lane == 0) barrier_arrive(work.empty(stage));
-  } else if (lane < SHARERS) {
+  } else if (lane < PAIR) {
     barrier_arrive_remote(address_in_block(work.empty(stage), lane));
   }
 }
@@ -157,8 +156,6 @@ ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, i
 
     wgmma_wait<1>();
     if (step > 0) release_stage(work, previous);
-    // Any earlier, and the assembler would put this between the multiplications, which would then wait for it.
-    prologue.beside_multiply(work.a(cursor.stage));
     previous = cursor.stage;
     if (CARRY_STEPS && Carry::is_afresh(step + 1) && step + 1 < work.steps) {
       wait_for_sums(fragment);
@@ -208,7 +205,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(
   const Work work(p, shared_address(shared));
   if (threadIdx.x < STAGES) {
     barrier_init(work.full(threadIdx.x), Loader::LANES + !RESIDENT_B);
-    barrier_init(work.empty(threadIdx.x), 4 * TEAM_GROUPS * SHARERS);
+    barrier_init(work.empty(threadIdx.x), 4 * TEAM_GROUPS * PAIR);
     if (threadIdx.x == 0) {
       barrier_init(work.b_resident(), 1);
       barrier_init(work.delivered(), 1);
@@ -227,12 +224,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(
   if (warpgroup < TEAMS * TEAM_GROUPS) {
     if (CONSUMER_REGISTERS) take_registers<CONSUMER_REGISTERS ? CONSUMER_REGISTERS : 24>();
     consume(p, work, warpgroup);
-    if (SHARERS > 1) cluster_meet();  // the other block may still be arriving at this one's barriers
+    if (PAIR > 1) cluster_meet();  // the other block may still be arriving at this one's barriers
   } else {
     if (CONSUMER_REGISTERS) give_up_registers<40>();
     if (threadIdx.x == CONSUMERS + 32) load_all_b(p, work);
     if (threadIdx.x < CONSUMERS + Loader::LANES) load_all_a(p, work);
+#if WRITES_NORM
+    if (threadIdx.x >= CONSUMERS + 64) write_normalised_rows(p, (threadIdx.x - CONSUMERS - 64) / 32, 2);
+#endif
     __syncwarp();
-    if (SHARERS > 1) cluster_meet();
+    if (PAIR > 1) cluster_meet();
   }
 }

@@ -73,6 +73,8 @@ ING_DEVICE void copy_wait() {
 #endif
 }
 
+ING_DEVICE void prefetch_line(const void *from) { asm volatile("prefetch.global.L1 [%0];" ::"l"(from)); }
+
 // Four 8 x 16-byte matrices; lane l gives the address of row l % 8 of matrix l / 8.
 ING_DEVICE void load_matrices(unsigned (&m)[4], unsigned address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -163,15 +165,6 @@ ING_DEVICE void copy_box(unsigned to, const TensorMap *map, unsigned barrier, in
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];" ::"r"(
           to),
       "l"(map), "r"(barrier), "r"(x0), "r"(x1)
-      : "memory");
-}
-
-ING_DEVICE void copy_box_to_blocks(unsigned to, const TensorMap *map, unsigned barrier, int x0, int x1,
-                                   unsigned short blocks) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-      " [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
-      "l"(map), "r"(barrier), "r"(x0), "r"(x1), "h"(blocks)
       : "memory");
 }
 
