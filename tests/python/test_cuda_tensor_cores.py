@@ -137,7 +137,7 @@ HOPPER = [
     *case("*_norm__wgmma", normalised, 130, 96, 200, shared=True),
     *case("*team2x1*_norm__wgmma", normalised, 9000, 192, 576),
     *case("*split4_moments*", normalised, 100, 1000, 72, shared=True, depth=2048),
-    *case("*_128x192x*team2x1*_norm__wgmma", normalised, 4096, 768, 2304, shared=True),
+    *case("*+*_128x128x*team2x1*_norm__wgmma", normalised, 4096, 768, 2304, shared=True),
     *case("*_rows1__wgmma", normalising, 70, 200, 72, precisions=BOTH),
     *case("*team2x1*_rows1__wgmma", normalising, 30000, 96, 128, shared=True),
     *case("*_128x192x*_rows4__wgmma", normalising, 4500, 520, 768, precisions=BOTH),

@@ -19,7 +19,7 @@ typedef struct ing_wgmma_plan {
   int tile_m, abreast, step_slabs, carry_steps, stages, threads, consumer_registers, read_budget;
   int patch[2], tile_step[2], tile_shift[2], pooled[2], plane_bytes;
   int a_stage_bytes, b_offset, staging_offset, barrier_offset, shared_bytes;
-  bool holds_terms;
+
   ing_dim steps, tiles_across[2], tiles_m;
 
   // Where a folded norm's moments pass from one launch to the next.

@@ -158,7 +158,6 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
   if (plan->moments) {
     ing_emit(launch, "#define MOMENTS(p) (%s)\n", ing_emit_pointer(launch, plan->moments, plan->gemm->leaves_moments));
     define(launch, "MOMENT_PARTS", plan->moment_parts);
-    define(launch, "HOLDS_TERMS", plan->holds_terms);
   }
   if (plan->gemm->map) emit_map(launch, plan->gemm);
   if (plan->gemm->norm) emit_norm(offer, launch, plan->gemm);

@@ -67,9 +67,8 @@ static bool assign_registers(ing_wgmma_plan *plan) {
   const int least_reads = 4 * plan->blocks * plan->gemm->read_bytes;
   plan->read_budget = limit - sums - (sums > 160 ? 40 : 44);
   if (plan->gemm->map) plan->read_budget -= 40 * plan->blocks;
-  if (plan->gemm->norm && sums <= 160) plan->read_budget -= 4 * plan->blocks;
-  plan->holds_terms = plan->gemm->norm && plan->read_budget >= 16 + least_reads;
-  plan->read_budget -= 16 * plan->holds_terms;
+  if (plan->gemm->norm && sums > 160) return false;
+  if (plan->gemm->norm) plan->read_budget -= 8 + 4 * plan->blocks;
   return plan->read_budget >= (sums > 160 ? 0 : least_reads) && (sums <= 160 || least_reads <= 8) &&
          (!cells || limit >= 80);
 }

@@ -41,26 +41,16 @@ struct RowMoments {
 };
 
 struct Normaliser {
-  // With HOLDS_TERMS, they are read before the multiplication, and held and lent as FragmentWriter does it.
   struct Terms {
-    unsigned words[4][4];
+    unsigned words[4];  // of two columns
+  } terms[4];           // held and lent as FragmentWriter does it
+  float scale[2 * BLOCKS], centre[2 * BLOCKS];
+  index_t first_row;
 
-    ING_DEVICE void load(const float2 *from) {
+  ING_DEVICE Normaliser(const Params &p, const Tile &tile, index_t first_column) : first_row(tile.first_row) {
+    const float2 *mine = (const float2 *)COLUMN_TERMS(p) + first_column + threadIdx.x % 32 % (4 * GROUPS) * 8;
 #pragma unroll
-      for (int i = 0; i < 4; i++) ing_load_early(words[i], from + 2 * i);
-    }
-  } held;
-  float scale[2 * BLOCKS], shift[2 * BLOCKS];
-  index_t first_row, first_column;
-
-  ING_DEVICE const float2 *terms(const Params &p, int vector) const {
-    return (const float2 *)COLUMN_TERMS(p) + first_column + 8 * vector;
-  }
-
-  ING_DEVICE Normaliser(const Params &p, const Tile &tile, index_t first)
-      : first_row(tile.first_row), first_column(first) {
-    const float2 *mine = terms(p, threadIdx.x % 32 % (4 * GROUPS));
-    HOLDS_TERMS ? held.load(mine) : prefetch_line(mine);
+    for (int pair = 0; pair < 4; pair++) ing_load_early(terms[pair].words, mine + 2 * pair);
   }
 
   ING_DEVICE void read_ahead(const Params &p, int) {
@@ -72,7 +62,7 @@ struct Normaliser {
     for (int slot = 0; slot < 2 * BLOCKS; slot++) {
       moments[slot].add_up(p);
       scale[slot] = find_scale(p, moments[slot].sum, moments[slot].spread);
-      shift[slot] = -moments[slot].centre * scale[slot];
+      centre[slot] = moments[slot].centre;
     }
   }
 
@@ -80,19 +70,15 @@ struct Normaliser {
 
   ING_DEVICE void after_multiply(const Params &p, Fragment<BLOCKS, GROUPS> &fragment) {
 #pragma unroll
-    for (int group = 0; group < GROUPS; group++) {
-      Terms lent;
-      if (HOLDS_TERMS) {
-        lent = from_lane(held, 4 * group + threadIdx.x % 4);
-      } else {
-        lent.load(terms(p, 4 * group + threadIdx.x % 4));
-      }
+    for (int pair = 0; pair < 4 * GROUPS; pair++) {
+      const int group = pair / 4;
+      const Terms lent = from_lane(terms[pair % 4], 4 * group + threadIdx.x % 4);
 #pragma unroll
-      for (int i = 0; i < 16 * BLOCKS; i++) {
-        const int column = i / (2 * BLOCKS), slot = i % (2 * BLOCKS);
-        const unsigned *term = &lent.words[column / 2][column % 2 * 2];
-        float &value = fragment.at(slot, group, column);
-        value = fmaf(value, scale[slot], fmaf(shift[slot], __uint_as_float(term[0]), __uint_as_float(term[1])));
+      for (int i = 0; i < 4 * BLOCKS; i++) {
+        const int slot = i / 2;
+        const unsigned *term = &lent.words[i % 2 * 2];
+        float &value = fragment.at(slot, group, pair % 4 * 2 + i % 2);
+        value = fmaf(fmaf(-centre[slot], __uint_as_float(term[0]), value), scale[slot], __uint_as_float(term[1]));
       }
     }
   }
@@ -101,7 +87,7 @@ struct Normaliser {
 #if WRITES_NORM
 // Each of the grid's spare warps writes some of the normalised rows, while the others multiply.
 ING_DEVICE void write_normalised_rows(const Params &p, int warp, int warps) {
-  constexpr int AHEAD = 3;
+  constexpr int AHEAD = CONSUMER_REGISTERS ? 2 : 3;
   ing_wait_for_inputs();
 #pragma unroll 1
   for (index_t index = warp * gridDim.x + blockIdx.x; index < ROWS(p); index += warps * gridDim.x) {

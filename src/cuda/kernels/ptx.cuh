@@ -73,8 +73,6 @@ ING_DEVICE void copy_wait() {
 #endif
 }
 
-ING_DEVICE void prefetch_line(const void *from) { asm volatile("prefetch.global.L1 [%0];" ::"l"(from)); }
-
 // Four 8 x 16-byte matrices; lane l gives the address of row l % 8 of matrix l / 8.
 ING_DEVICE void load_matrices(unsigned (&m)[4], unsigned address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
