@@ -21,7 +21,10 @@ if(INGOT_WERROR)
   add_compile_options(-Werror)
 endif()
 if(INGOT_SANITIZE)
-  add_compile_options(-g -fsanitize=${INGOT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # The end of an empty list is NULL + 0, which Clang's check of pointer arithmetic refuses.
+  add_compile_options(-fsanitize=${INGOT_SANITIZE} -fno-sanitize=pointer-overflow -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  set(CMAKE_C_FLAGS_RELEASE "-O1 -g1")
   add_link_options(-fsanitize=${INGOT_SANITIZE})
 endif()
 

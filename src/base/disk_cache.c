@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -78,6 +79,7 @@ void ing_disk_cache_write(const char *folder, ing_blob_kind kind, ing_key key, i
   ing_file_writer *writer = NULL;
   ing_status_free(ing_file_writer_open(path, &writer));
   if (!writer) return;
+  ing_file_writer_make_private(writer);
   ing_file_writer_add(writer, &start, sizeof start);
   ing_file_writer_add(writer, blob.bytes, blob.size);
   ing_status_free(ing_file_writer_commit(writer));
@@ -95,13 +97,19 @@ static int newest_first(const void *left, const void *right) {
   return (a.tv_nsec < b.tv_nsec) - (a.tv_nsec > b.tv_nsec);
 }
 
+// What a killed process left half written counts as a blob that nobody uses, and so goes in its turn.
+static bool is_own_name(const char *name) {
+  const size_t length = strlen(name);
+  if (length == NAME_LENGTH && strcmp(name + 32, SUFFIX) == 0) return true;
+  return length <= NAME_LENGTH && fnmatch(ING_TEMPORARY_PREFIX "*.tmp", name, 0) == 0;
+}
+
 // Lists only the cache's own files: the folder may be one that the user keeps other things in.
 static size_t list_blobs(DIR *folder, listed_file **files) {
   size_t count = 0, capacity = 0;
   for (const struct dirent *entry; (entry = readdir(folder));) {
     struct stat info;
-    if (strlen(entry->d_name) != NAME_LENGTH || strcmp(entry->d_name + 32, SUFFIX) != 0) continue;
-    if (fstatat(dirfd(folder), entry->d_name, &info, 0) != 0) continue;
+    if (!is_own_name(entry->d_name) || fstatat(dirfd(folder), entry->d_name, &info, 0) != 0) continue;
     if (count == capacity) {
       capacity = 2 * capacity + 256;
       listed_file *larger = ing_realloc(*files, capacity, sizeof *larger);
@@ -110,7 +118,7 @@ static size_t list_blobs(DIR *folder, listed_file **files) {
     }
     // Even the smallest file takes a block of the disk.
     (*files)[count] = (listed_file){.used = info.st_mtim, .size = ((size_t)info.st_size + 4095) / 4096 * 4096};
-    memcpy((*files)[count++].name, entry->d_name, NAME_LENGTH);
+    memcpy((*files)[count++].name, entry->d_name, strlen(entry->d_name) + 1);
   }
   return count;
 }

@@ -127,18 +127,41 @@ struct ing_file_writer {
   FILE *stream;
   int error;  // the first errno
   char path[PATH_MAX];
-  char temporary[PATH_MAX + 64];  // "" when the path is written directly
+  char temporary[PATH_MAX + 64];  // "" when the path is written directly, or the file has no name yet
+  bool is_unnamed;
 };
 
-static FILE *open_temporary(ing_file_writer *writer) {
-  const char *slash = strrchr(writer->path, '/');
-  const int folder_length = slash ? (int)(slash + 1 - writer->path) : 0;
+static int folder_length(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return slash ? (int)(slash + 1 - path) : 0;
+}
+
+// Gives a name beside the path to the writer's file, or to a new one if it has none yet. Returns its descriptor, or -1.
+static int name_temporary(ing_file_writer *writer) {
+  const int unnamed = writer->stream ? fileno(writer->stream) : -1;
+  char link[32];
+  snprintf(link, sizeof link, "/proc/self/fd/%d", unnamed);
   for (unsigned attempt = 0;; attempt++) {
-    snprintf(writer->temporary, sizeof writer->temporary, "%.*s.ingot-%d-%u.tmp", folder_length, writer->path, getpid(),
-             attempt);
-    FILE *stream = fopen(writer->temporary, "wbxe");
-    if (stream || errno != EEXIST) return stream;
+    snprintf(writer->temporary, sizeof writer->temporary, "%.*s" ING_TEMPORARY_PREFIX "%d-%u.tmp",
+             folder_length(writer->path), writer->path, getpid(), attempt);
+    const int result = unnamed < 0 ? open(writer->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)
+                                   : linkat(AT_FDCWD, link, AT_FDCWD, writer->temporary, AT_SYMLINK_FOLLOW);
+    if (result >= 0) return unnamed < 0 ? result : unnamed;
+    *writer->temporary = '\0';
+    if (errno != EEXIST) return -1;
   }
+}
+
+// Where the file system allows it, the file has no name until it is whole, so a process that is killed leaves nothing.
+static FILE *open_temporary(ing_file_writer *writer) {
+  char folder[PATH_MAX + 1];
+  snprintf(folder, sizeof folder, "%.*s.", folder_length(writer->path), writer->path);
+  int descriptor = access("/proc/self/fd", X_OK) == 0 ? open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
+  writer->is_unnamed = descriptor >= 0;
+  if (descriptor < 0) descriptor = name_temporary(writer);
+  FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
+  if (descriptor >= 0 && !stream) close(descriptor);
+  return stream;
 }
 
 ing_status ing_file_writer_open(const char *path, ing_file_writer **out_writer) {
@@ -155,7 +178,7 @@ ing_status ing_file_writer_open(const char *path, ing_file_writer **out_writer) 
   }
   if (!writer->stream) {
     ing_status status = file_error("write", path, errno);
-    ing_free(writer);
+    ing_file_writer_discard(writer);
     return status;
   }
   if (replaces) fchmod(fileno(writer->stream), info.st_mode & 0777);
@@ -167,7 +190,12 @@ void ing_file_writer_add(ing_file_writer *writer, const void *bytes, size_t size
   if (!writer->error && size && fwrite(bytes, 1, size, writer->stream) != size) writer->error = errno;
 }
 
+void ing_file_writer_make_private(ing_file_writer *writer) { fchmod(fileno(writer->stream), S_IRUSR | S_IWUSR); }
+
 ing_status ing_file_writer_commit(ing_file_writer *writer) {
+  if (!writer->error && writer->is_unnamed && (fflush(writer->stream) != 0 || name_temporary(writer) < 0)) {
+    writer->error = errno;
+  }
   if (fclose(writer->stream) != 0 && !writer->error) writer->error = errno;
   writer->stream = NULL;
   if (!writer->error && *writer->temporary && rename(writer->temporary, writer->path) != 0) writer->error = errno;

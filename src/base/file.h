@@ -25,9 +25,11 @@ ing_file ing_arena_read_file(ing_arena *arena, const char *path);
 // Writes to a temporary file beside `path`, and renames it at the end. A link is followed, and an existing file keeps
 // its permissions. What is not a regular file (/dev/null, a pipe) is written directly.
 typedef struct ing_file_writer ing_file_writer;
+#define ING_TEMPORARY_PREFIX ".ingot-"
 
 ing_status ing_file_writer_open(const char *path, ing_file_writer **out_writer);
 void ing_file_writer_add(ing_file_writer *writer, const void *bytes, size_t size);  // commit reports any failure
+void ing_file_writer_make_private(ing_file_writer *writer);  // only its owner may read the file
 ing_status ing_file_writer_commit(ing_file_writer *writer);                         // frees the writer
 void ing_file_writer_discard(ing_file_writer *writer);                              // takes NULL
 

@@ -189,8 +189,9 @@ static void run_all(void *state) {
     ing_trial *trial = &b->trials[i];
     b->current = &b->layouts[i];
     const ing_status status = time_trial(b, trial);
-    // An error in a running kernel ruins the context, so nothing can go on. One in launching it is the candidate's own.
-    if (status && device->driver.stream_wait(b->stream) != 0) {
+    // An error in a running kernel ruins the context, so nothing can go on. One in launching it is the candidate's own,
+    // unless memory ran out: dropping the candidate for that would leave a slower choice in the cache.
+    if (status && (ing_status_code(status) == ING_OUT_OF_MEMORY || device->driver.stream_wait(b->stream) != 0)) {
       ing_raise(b->scratch, ing_with_context(status, "timing %s", trial->plan->candidate->name));
     }
     if (status) {

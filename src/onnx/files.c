@@ -53,7 +53,8 @@ static void load_beside(void *state) {
   if (!resolved && model_target) {
     resolved = resolve(arena, ing_arena_format(arena, "%s%s", folder_of(arena, model_target), job->location));
   }
-  if (!resolved && job->location[0] != '/') {
+  // The same answer whether or not a file exists outside the folder, so that a model cannot ask.
+  if (!resolved && job->location[0] != '/' && !strstr(job->location, "../")) {
     ing_status status = ing_error(ING_FILE_ERROR, "cannot read '%s': %s", path, strerror(errno));
     ing_raise(arena, ing_with_remedy(status, "the model keeps its weights in that file: put it beside the model"));
   }

@@ -205,7 +205,7 @@ static ing_dim count_before(ing_graph *graph, const ing_shape *shape, int axis) 
 }
 
 static ing_dim count_after(ing_graph *graph, const ing_shape *shape, int axis) {
-  return ing_dim_product(graph, shape->rank - axis - 1, shape->dims + axis + 1);
+  return ing_dim_product(graph, shape->rank - axis - 1, shape->dims + (axis + 1));
 }
 
 ing_form ing_form_of(ing_scheduler *s, const ing_node *node, const ing_expr *expr, const ing_shape *shape) {

@@ -240,6 +240,7 @@ TEST(the_disk_cache_is_private_checked_and_bounded) {
   add(store, ING_BLOB_CHOICE, "one");
   add(store, ING_BLOB_CHOICE, "two");
   overwrite_in_place("cache/kernels/notes.txt");
+  overwrite_in_place("cache/kernels/" ING_TEMPORARY_PREFIX "1-0.tmp");
   ing_disk_cache_trim("cache/kernels", 4096);
   assert_int_equal(count_files("cache/kernels"), 2);
   assert_int_equal(access("cache/kernels/notes.txt", F_OK), 0);

@@ -8,6 +8,8 @@
 #include "ingot_trt.h"
 #include "unit.h"
 
+static long refusals;
+
 typedef struct life {
   ingot_device *device;
   ingot_options *options;
@@ -74,6 +76,7 @@ static void fail_each_allocation(ingot_model *source, const ingot_value *inputs)
     if (heap.live_blocks != before)
       fail_msg("%ld blocks leak when allocation %ld fails", heap.live_blocks - before, nth);
     if (heap.allocations <= nth) break;
+    refusals++;
   }
   ingot_model_destroy(source);
 }
@@ -138,6 +141,7 @@ TEST(any_allocation_may_fail_under_the_tensorrt_api) {
     if (heap.live_blocks != before)
       fail_msg("%ld blocks leak when allocation %ld fails", heap.live_blocks - before, nth);
     if (heap.allocations <= nth) break;
+    refusals++;
   }
   ingot_model_destroy(source);
 }
@@ -195,5 +199,7 @@ int main(void) {
       cmocka_unit_test(new_shapes_do_not_pile_up),
       cmocka_unit_test(a_growing_output_leaves_no_trail_of_buffers),
   };
-  return cmocka_run_group_tests(tests, NULL, NULL);
+  const int failures = cmocka_run_group_tests(tests, NULL, NULL);
+  print_message("%ld allocations were refused\n", refusals);
+  return failures;
 }

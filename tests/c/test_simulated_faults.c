@@ -90,9 +90,7 @@ TEST(a_long_run_stays_flat) {
 }
 
 int main(void) {
-  setenv("SIMULATOR_HOLLOW", "1", true);
-  setenv("INGOT_NVRTC", SIMULATED_NVRTC, true);
-  setenv("INGOT_CACHE_DIR", "", true);
+  use_hollow_gpu();
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_driver_may_refuse_any_request),
       cmocka_unit_test(any_allocation_may_fail),

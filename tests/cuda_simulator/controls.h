@@ -20,3 +20,12 @@ extern simulator_controls simulator;
 int simulator_enqueue(void (*work)(const void *state), const void *state, size_t size);
 
 static inline bool is_hollow(void) { return getenv("SIMULATOR_HOLLOW") != NULL; }
+
+#ifdef SIMULATED_NVRTC
+static inline void use_hollow_gpu(void) {
+  simulator.refused = -1;  // a program that names nothing of the driver's would not be linked with it
+  setenv("SIMULATOR_HOLLOW", "1", true);
+  setenv("INGOT_NVRTC", SIMULATED_NVRTC, true);
+  setenv("INGOT_CACHE_DIR", "", true);
+}
+#endif

@@ -15,10 +15,7 @@ enum { MOST_INPUT_ELEMENTS = 1 << 15, MOST_POLLS = 300, MOST_WORK = 4 << 20, HEA
 
 __attribute__((constructor)) static void set_up(void) {
   heap.most_bytes = HEAP_BYTES;
-  simulator.refused = -1;  // naming it keeps the simulated driver linked
-  setenv("SIMULATOR_HOLLOW", "1", true);
-  setenv("INGOT_NVRTC", SIMULATED_NVRTC, true);
-  setenv("INGOT_CACHE_DIR", "", true);
+  use_hollow_gpu();
 }
 
 void report(const char *format, ...) {

@@ -86,6 +86,7 @@ def test_external_data_in_a_cache_of_links(tmp_path):
     [
         ("../model-private/w.bin", {}, "outside the model's folder"),
         ("{root}/model-private/w.bin", {}, "outside the model's folder"),
+        ("../model-private/absent.bin", {}, "outside the model's folder"),
         ("link.bin", {}, "outside the model's folder"),
         ("absent.bin", {}, "cannot read .*absent.bin"),
         ("pipe", {}, "not a regular file"),
