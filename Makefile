@@ -5,6 +5,7 @@
 #   make serve      serve a model with Triton on loopback: make serve MODEL=file.onnx PORT=8000
 #   make video      build/ingot-app and the GStreamer element, build/libgstingot.so
 #   make test       the C and Python tests (FLAGS go to pytest); make lint checks the style
+#   make fuzz       a short run of each fuzz target; make races runs threads under ThreadSanitizer
 #   make bench      Ingot beside its peers (FLAGS=--help for the choices)
 #   make bundle     build/bundle, a folder that runs wherever it is copied
 #   make aarch64    build/aarch64/bundle, the same for 64-bit Arm, compiled on x86-64
@@ -16,7 +17,7 @@ PORT ?= 8000
 ARM = $(BUILD)/aarch64
 export BUILD VENV
 
-.PHONY: all run serve video test lint bench bundle aarch64 install clean
+.PHONY: all run serve video test lint fuzz races bench bundle aarch64 install clean
 
 all:
 	@scripts/setup.sh build
@@ -50,6 +51,14 @@ test:
 lint: all
 	@scripts/setup.sh lint
 	scripts/lint.sh
+
+fuzz: all
+	@scripts/setup.sh fuzz
+	scripts/fuzz.sh $(FLAGS)
+
+races:
+	@scripts/setup.sh fuzz
+	scripts/races.sh
 
 bench: all
 	@scripts/setup.sh bench

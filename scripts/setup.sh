@@ -130,6 +130,11 @@ case ${1:-build} in
     arm_libraries
     ;;
   video) gstreamer ;;
+  fuzz)
+    gstreamer
+    system_packages clang libclang-rt-dev llvm
+    python_packages test
+    ;;
   serve) triton ;;
   test)
     gstreamer

@@ -6,8 +6,8 @@ function(ingot_add_cpu_kernels isa)
   target_compile_definitions(ingot_cpu_${isa} PRIVATE ING_ISA=${isa})
   # Kernels say where they want a fused multiply-add, so every copy of a loop rounds alike.
   target_compile_options(ingot_cpu_${isa} PRIVATE -O3 -g1 -ffp-contract=off -fno-math-errno -fno-trapping-math ${ARGN})
-  if(INGOT_SANITIZE)  # with UBSan's checks in them, the unrolled loops take minutes to compile
-    target_compile_options(ingot_cpu_${isa} PRIVATE -O1 -fno-sanitize=undefined)
+  if(INGOT_SANITIZE)  # once unrolled, loops with checks in them take minutes to compile
+    target_compile_options(ingot_cpu_${isa} PRIVATE -O0)
   endif()
 endfunction()
 

@@ -80,6 +80,17 @@ static void list_steps(ing_arena *arena, ing_cuda_program *program) {
   }
 }
 
+// Shapes past the reach of 32-bit indices are compiled for when they come.
+static void add_conditions(ing_schedule *schedule, const ing_plan *plan, ing_table *seen) {
+  const ing_dim limit = ing_dim_const(schedule->graph, ING_NARROW_INDEX_LIMIT);
+  for (int i = 0; i < plan->unbounded.count; i++) {
+    const ing_dim *size = &plan->unbounded.items[i];
+    void **slot = ing_table_slot(seen, size, sizeof *size);
+    if (!*slot) ING_PUSH(seen->arena, schedule->conditions, ing_dim_less(*size, limit));
+    *slot = schedule;
+  }
+}
+
 ing_program *ing_cuda_compile(ing_device *base, ing_schedule *schedule, const ing_compile_options *options) {
   ing_arena *arena = schedule->graph->arena;
   ing_cuda_device *device = ing_cuda_device_of(base);
@@ -97,11 +108,13 @@ ing_program *ing_cuda_compile(ing_device *base, ing_schedule *schedule, const in
   ing_store_keep(options->store, ING_BLOB_CODE, program->stamp->key);
   list_steps(arena, program);
 
+  ing_table sizes = {.arena = arena};
   for (int v = 0; v < program->variants.list.count; v++) {
     const ing_plan_list *plans = &program->variants.list.items[v].plans;
     ing_choose_directions(plans);
     for (int i = 0; i < plans->count; i++) {
       note_plan(modules, plans->items[i], &program->weights);
+      add_conditions(schedule, plans->items[i], &sizes);
     }
   }
   if (base->can_run) {

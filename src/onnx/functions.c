@@ -3,9 +3,14 @@
 
 #include "onnx/prepare.h"
 
+typedef struct callable {
+  const ing_onnx_function *function;
+  int node_count;  // once expanded; 0 until it is counted
+} callable;
+
 typedef struct expander {
   ing_arena *arena;
-  ing_table functions;
+  ing_table functions;  // of callables
   int depth, node_count, call_count;
 } expander;
 
@@ -135,25 +140,52 @@ static void expand_call(expander *state, const ing_onnx_node *call, const ing_on
   expand_nodes(state, &callee, body, to);
 }
 
-static void expand_nodes(expander *state, frame *caller, const ing_onnx_graph *from, ing_onnx_graph *to) {
-  if (state->depth++ > ING_ONNX_MAX_NESTING) {
-    ing_raise(state->arena, ing_error(ING_LIMIT,
-                                      "a function calls itself, or functions and subgraphs are nested more "
-                                      "than %d deep, the limit",
-                                      ING_ONNX_MAX_NESTING));
-  }
-  for (int i = 0; i < from->nodes.count; i++) {
-    if (++state->node_count > ING_ONNX_MAX_NODES) {
-      ing_raise(state->arena, ing_error(ING_LIMIT,
-                                        "with its functions expanded the model has more than %d nodes, "
-                                        "the limit",
-                                        ING_ONNX_MAX_NODES));
+static void descend(expander *state) {
+  if (state->depth++ <= ING_ONNX_MAX_NESTING) return;
+  ing_raise(state->arena,
+            ing_error(ING_LIMIT,
+                      "a function calls itself, or functions and subgraphs are nested more than %d deep, the limit",
+                      ING_ONNX_MAX_NESTING));
+}
+
+static int require_few_nodes(const expander *state, int count) {
+  if (count <= ING_ONNX_MAX_NODES) return count;
+  ing_raise(state->arena,
+            ing_error(ING_LIMIT, "with its functions expanded the model has more than %d nodes, the limit",
+                      ING_ONNX_MAX_NODES));
+}
+
+static callable *find_function(const expander *state, const ing_onnx_node *node) {
+  return ing_find_name(&state->functions, function_key(state->arena, node->domain, node->op_type, node->overload));
+}
+
+// Refuses a model that would grow too large before any of it is copied. Graphs that are passed to a function may be
+// used there many times, which only the copying finds out.
+static int count_nodes(expander *state, const ing_onnx_graph *graph) {
+  descend(state);
+  int count = graph->nodes.count;
+  for (int i = 0; i < graph->nodes.count; i++) {
+    const ing_onnx_node *node = &graph->nodes.items[i];
+    callable *called = find_function(state, node);
+    if (called && !called->node_count) called->node_count = count_nodes(state, &called->function->body);
+    if (called) count = require_few_nodes(state, count + called->node_count);
+    for (int k = 0; k < node->attrs.count; k++) {
+      const ing_onnx_graph *inner = node->attrs.items[k].graph;
+      if (inner) count = require_few_nodes(state, count + count_nodes(state, inner));
     }
+  }
+  state->depth--;
+  return count;
+}
+
+static void expand_nodes(expander *state, frame *caller, const ing_onnx_graph *from, ing_onnx_graph *to) {
+  descend(state);
+  for (int i = 0; i < from->nodes.count; i++) {
+    require_few_nodes(state, ++state->node_count);
     const ing_onnx_node node = copy_node(state, caller, &from->nodes.items[i]);
-    const char *key = function_key(state->arena, node.domain, node.op_type, node.overload);
-    const ing_onnx_function *function = ing_table_find(&state->functions, key, strlen(key));
-    if (function) {
-      expand_call(state, &node, function, to);
+    const callable *called = find_function(state, &node);
+    if (called) {
+      expand_call(state, &node, called->function, to);
     } else {
       ING_PUSH(state->arena, to->nodes, node);
     }
@@ -166,8 +198,9 @@ void ing_onnx_expand_functions(ing_arena *arena, ing_onnx_model *model) {
   for (int i = 0; i < model->functions.count; i++) {
     ing_onnx_function *function = &model->functions.items[i];
     const char *key = function_key(arena, function->domain, function->name, function->overload);
-    *ing_table_slot(&state.functions, key, strlen(key)) = function;
+    *ing_name_slot(&state.functions, key) = ing_arena_copy(arena, &(callable){function}, 1, sizeof(callable));
   }
+  count_nodes(&state, &model->graph);
   model->graph = *copy_graph(&state, NULL, &model->graph);
   model->functions.count = 0;
 }

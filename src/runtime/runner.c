@@ -94,6 +94,21 @@ static bool match_import(ing_runner *runner, const ing_import *import, const ing
   return true;
 }
 
+// Shapes that the model refuses pass here, so that the run says what is wrong with them.
+static bool conditions_hold(ing_runner *runner) {
+  const ing_schedule *schedule = runner->stage->schedule;
+  if (!schedule || !schedule->conditions.count) return true;
+  ing_status refusal = ing_runner_settle(runner, runner->first_read);
+  ing_status_free(refusal);
+  for (int i = 0; !refusal && i < schedule->conditions.count; i++) {
+    const ing_dim condition = schedule->conditions.items[i];
+    if (ing_dim_last_symbol(condition) >= runner->first_read || ing_dim_eval(condition, runner->symbols)) continue;
+    runner->settled = 0;
+    return false;
+  }
+  return true;
+}
+
 ing_status ing_runner_match(ingot_context *context, ing_runner *runner, bool *out_matches) {
   const ing_import *imports = runner->stage->imports.items;
   const int count = runner->stage->imports.count;
@@ -108,7 +123,8 @@ ing_status ing_runner_match(ingot_context *context, ing_runner *runner, bool *ou
     ING_TRY(ing_value_to_host(&context->pool, value));
     if (memcmp(value->host, imports[i].value, value->bytes) != 0) return ING_OK;
   }
-  *out_matches = runner->settled > 0 || ing_assumptions_hold(runner->stage->graph, runner->symbols);
+  *out_matches =
+      runner->settled > 0 || (ing_assumptions_hold(runner->stage->graph, runner->symbols) && conditions_hold(runner));
   return ING_OK;
 }
 

@@ -121,6 +121,7 @@ typedef struct ing_schedule {
   // A back end may set this. While a segment then needs no more, only temporaries of like sizes share memory, so that
   // threads which divide each tensor alike keep writing the same cache lines.
   size_t slot_bytes;
+  ING_LIST(ing_dim) conditions;  // from the back end: shapes that make one zero need a program of their own
 } ing_schedule;
 
 // What a back end asks of its schedules.

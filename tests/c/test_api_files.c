@@ -96,23 +96,45 @@ static void note_warning(void *user, int severity, const char *text) {
   if (severity == INGOT_WARNING) snprintf(user, 256, "%s", text);
 }
 
-// The file was saved by release 0.1.0 on the reference device, and must never be replaced.
-TEST(an_engine_of_format_1_opens_with_its_options) {
+// Release 0.1.0 saved the files of tests/data, which must never be replaced.
+static void check_stored_engine(const char *path, const char *origin, ingot_option option, int64_t value) {
   char warning[256] = "";
   ingot_options *options = NULL;
   assert_ok(ingot_options_create(&options));
   ingot_options_set_callbacks(options, &(ingot_callbacks){.message = note_warning, .user = warning});
   ingot_engine *engine = NULL;
-  assert_ok(ingot_engine_load(cpu, INGOT_TEST_DATA "/format_1.engine", options, &engine));
+  assert_ok(ingot_engine_load(cpu, path, options, &engine));
   assert_true(ingot_engine_describe(engine)->was_rebuilt);
-  assert_non_null(strstr(warning, "built for reference by Ingot 0.1.0"));
-  assert_int_equal(ingot_options_get(ingot_engine_options(engine), INGOT_OPTION_TF32), 0);
+  assert_non_null(strstr(warning, origin));
+  assert_int_equal(ingot_options_get(ingot_engine_options(engine), option), value);
   ingot_range range;
   assert_ok(ingot_engine_range(engine, 0, 0, &range));
   assert_shape(&range.max, SHAPE(8, 4));
   assert_scales(engine, 3);
   ingot_engine_destroy(engine);
   ingot_options_destroy(options);
+}
+
+TEST(an_engine_of_format_1_opens_with_its_options) {
+  check_stored_engine(INGOT_TEST_DATA "/format_1.engine", "for reference by Ingot 0.1.0", INGOT_OPTION_TF32, 0);
+  check_stored_engine(INGOT_TEST_DATA "/format_1_h100.engine", "for NVIDIA H100", INGOT_OPTION_FP16, 1);
+}
+
+TEST(a_timing_cache_of_format_1_opens) {
+  ing_file stored;
+  ingot_timing_cache *cache = NULL;
+  void *bytes = NULL;
+  size_t size = 0;
+  assert_ok(ing_file_read(INGOT_TEST_DATA "/format_1_h100.timings", &stored));
+  assert_ok(ingot_timing_cache_create(&cache));
+  assert_ok(ingot_timing_cache_merge(cache, stored.bytes, stored.size));
+  assert_ok(ingot_timing_cache_serialize(cache, &bytes, &size));
+  // Its own release keeps every entry, and another passes over them all.
+  assert_true(strcmp(ingot_version(), "0.1.0") == 0 ? size == stored.size && !memcmp(bytes, stored.bytes, size)
+                                                    : size < 512);
+  ingot_bytes_free(bytes);
+  ingot_timing_cache_destroy(cache);
+  ing_file_close(&stored);
 }
 
 TEST(a_failed_save_leaves_the_old_file_and_nothing_else) {
@@ -284,6 +306,7 @@ int main(void) {
       cmocka_unit_test(any_changed_or_missing_byte_is_noticed),
       cmocka_unit_test(other_files_are_told_apart),
       cmocka_unit_test(an_engine_of_format_1_opens_with_its_options),
+      cmocka_unit_test(a_timing_cache_of_format_1_opens),
       cmocka_unit_test(a_failed_save_leaves_the_old_file_and_nothing_else),
       cmocka_unit_test(replacing_the_file_leaves_a_loaded_engine_alone),
       cmocka_unit_test(a_refit_changes_the_weights_and_nothing_else),
