@@ -37,7 +37,7 @@ static const char *folder_of(ing_arena *arena, const char *path) {
 
 static bool lies_beside(ing_arena *arena, const char *resolved, const char *model_path) {
   const char *folder = model_path ? resolve(arena, folder_of(arena, model_path)) : NULL;
-  if (!folder) {
+  if (!folder || !resolved) {
     return false;
   }
   const size_t length = strlen(folder);

@@ -188,11 +188,23 @@ static ing_onnx_attr read_attr(ing_wire message) {
   return attr;
 }
 
+// Counts the nodes before any is read, so that too many are refused at once, and their list never moves.
+static void reserve_nodes(ing_wire wire, uint32_t field, ing_onnx_graph *graph) {
+  ing_arena *arena = wire.reader->arena;
+  int count = 0;
+  while (ing_wire_next(&wire)) {
+    count += wire.field == field;
+    if (wire.field == field && ++wire.reader->node_count > ING_ONNX_MAX_NODES) {
+      ing_raise(arena, ing_error(ING_LIMIT, "the model has more than %d nodes, the limit", ING_ONNX_MAX_NODES));
+    }
+  }
+  if (graph->nodes.count || !count) return;
+  graph->nodes.items = ING_NEW(arena, ing_onnx_node, count);
+  graph->nodes.capacity = count;
+}
+
 static ing_onnx_node read_node(ing_wire wire) {
   ing_arena *arena = wire.reader->arena;
-  if (++wire.reader->node_count > ING_ONNX_MAX_NODES) {
-    ing_raise(arena, ing_error(ING_LIMIT, "the model has more than %d nodes, the limit", ING_ONNX_MAX_NODES));
-  }
   ing_onnx_node node = {.name = "", .op_type = "", .overload = "", .domain = ""};
   while (ing_wire_next(&wire)) {
     switch (wire.field) {
@@ -215,6 +227,7 @@ static void read_graph(ing_wire wire, ing_onnx_graph *graph) {
   ing_arena *arena = wire.reader->arena;
   graph->name = "";
   descend(wire.reader);
+  reserve_nodes(wire, 1, graph);
   while (ing_wire_next(&wire)) {
     switch (wire.field) {
       case 1: ING_PUSH(arena, graph->nodes, read_node(ing_wire_message(&wire))); break;
@@ -252,6 +265,7 @@ static ing_onnx_value untyped_value(const ing_wire *wire) {
 static ing_onnx_function read_function(ing_wire wire) {
   ing_arena *arena = wire.reader->arena;
   ing_onnx_function function = {.name = "", .domain = "", .overload = "", .body.name = ""};
+  reserve_nodes(wire, 7, &function.body);
   while (ing_wire_next(&wire)) {
     switch (wire.field) {
       case 1: function.name = ing_wire_name(&wire); break;

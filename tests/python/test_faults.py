@@ -60,7 +60,9 @@ def run_with_file_limit(ingot, arguments, limit, on_signal):
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
     command = [ingot.program, *arguments]
-    return subprocess.run(command, cwd=ingot.folder, preexec_fn=set_limit, capture_output=True, timeout=120, check=False)
+    return subprocess.run(
+        command, cwd=ingot.folder, preexec_fn=set_limit, capture_output=True, timeout=120, check=False
+    )
 
 
 def run_with_own_mounts(ingot, script):
@@ -88,7 +90,8 @@ WRITERS = {
 def test_a_write_that_stops_at_any_point_leaves_the_old_file(ingot, writer, on_signal):
     out = ingot.folder / "out"
     out.mkdir()
-    ingot(*WRITERS[writer])
+    for _ in range(2):  # the second time, like the rest, has the cache
+        ingot(*WRITERS[writer])
     before = contents(out)
     size = max(map(len, before.values()))
     for limit in [*range(0, size, size // 7), size - 1]:
@@ -169,7 +172,7 @@ DAMAGE = {
 
 
 def test_a_damaged_kernel_cache_is_repaired(ingot, wanted, cache):
-    flags = (*BUILD_FLAGS, "--builderOptimizationLevel=0")
+    flags = ("--onnx=model.onnx", "--loadInputs=inputs", "--builderOptimizationLevel=0")
     assert_close(ingot.outputs(*flags), wanted)
     sound = contents(cache)
     assert sound

@@ -25,7 +25,9 @@ def field(number, payload):
 
 
 def with_graph(graph):
-    return onnx.ModelProto(ir_version=10, opset_import=[helper.make_opsetid("", 20)]).SerializeToString() + field(7, graph)
+    return onnx.ModelProto(ir_version=10, opset_import=[helper.make_opsetid("", 20)]).SerializeToString() + field(
+        7, graph
+    )
 
 
 def one_node(make, dims=(1,)):
@@ -69,7 +71,7 @@ def sparse(g, _):
     return g.Constant(sparse_value=helper.make_sparse_tensor(helper.make_tensor("w", 1, [1], [1]), indices, [HUGE]))
 
 
-TOO_LARGE = "too large|memory|limit"
+TOO_LARGE = "overflows|does not fit|memory|limit"
 PAST_A_LIMIT = {
     "rank of an input": (lambda: one_node(lambda g, x: g.Neg(x), [1] * 13), "12"),
     "rank of a weight": (lambda: one_node(lambda g, x: g.Add(x, np.ones([1] * 13, np.float32))), "12"),
