@@ -229,10 +229,12 @@ void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker
   const ing_cpu_matrix matrices[] = {epilogue->residual, epilogue->out};
   for (int i = 0; i < ING_COUNT_OF(matrices); i++) {
     if (matrices[i].view) {
- const int place = fetcher->count;
+      const int place = fetcher->count;
       ing_cpu_add_fetch(fetcher, element_of(worker, matrices[i], region.row, region.col), region.rows,
                         matrices[i].pitch, region.cols * matrices[i].view->size);
- if (fetcher->count > place) { fetcher->fetches[place].is_output = i == 1; }
+      if (fetcher->count > place) {
+        fetcher->fetches[place].is_output = i == 1;
+      }
     }
   }
 }

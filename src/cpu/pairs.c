@@ -2,8 +2,7 @@
 #include "cpu/pairs.h"
 
 #define FEWEST_ROWS 14
-#include <stdlib.h>
-#define SHALLOWEST atoi(getenv("SH")?:"128")
+#define SHALLOWEST 64
 #define NARROWEST 96
 #define PACKING_WAY (-1)
 

@@ -149,7 +149,10 @@ static void pack_part(const void *state, int64_t part) {
 
 const char *ing_cpu_pack_constant(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
                                   const ing_cpu_panels *panels) {
-  void **slot = ing_cpu_packed_slot(planner, view, weights, panels->is_by_column ? -2 : panels->multiplier ? (intptr_t)panels->multiplier : panels->width);
+  void **slot = ing_cpu_packed_slot(planner, view, weights,
+                                    panels->is_by_column ? -2
+                                    : panels->multiplier ? (intptr_t)panels->multiplier
+                                                         : panels->width);
   if (*slot) {
     return *slot;
   }

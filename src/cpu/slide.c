@@ -9,13 +9,12 @@
 #include "cpu/epilogue.h"
 #include "cpu/neighbours.h"
 #include "cpu/producer.h"
-#include <stdlib.h>
 #include "schedule/access.h"
 
 #define MAX_HEIGHT 64
 #define MAX_SPAN 4096
-#define PRODUCER_BYTES (atoi(getenv("PB")?:"448") << 10)  // of its rows, which every block of a patch reads
-#define CROSSING_CYCLES atoi(getenv("CC")?:"44")  // for a vector that another core wrote, and will write again
+#define PRODUCER_BYTES (640 << 10)  // of its rows, which every block of a patch reads
+#define CROSSING_CYCLES 30          // for a vector that another core wrote, and will write again
 #define MOST_EXACT_TAPS 256
 #define RING_BYTES (96 << 10)
 
@@ -120,8 +119,8 @@ static void plan_fetches(const bound_slide *slide, const ing_cpu_worker *worker,
     const ing_cpu_view *x = slide->plan->producer ? &slide->producer.a : &slide->x;
     if (slide->plan->producer) {
       const int64_t position = (at->item * down->inputs + row) * across->inputs + left;
-      ing_cpu_add_fetch(fetcher, ing_cpu_address(worker, x) + position * x->strides[0], at->is_prepared ? 0 : length, x->strides[0],
-                        x->shape[1] * 4);
+      ing_cpu_add_fetch(fetcher, ing_cpu_address(worker, x) + position * x->strides[0], at->is_prepared ? 0 : length,
+                        x->strides[0], x->shape[1] * 4);
       turns += length / slide->kernels->tile_heights[vectors];
     } else if (x->strides[3] == x->size && !slide->plan->sources) {
       ing_cpu_add_fetch(fetcher, find_input(slide, worker, at, row, left), length, x->strides[2],
@@ -142,16 +141,20 @@ static void sum_row(const bound_slide *slide, const ing_cpu_worker *worker, ing_
 }
 
 // Sets the rows of the window that starts at input row `start`, and their weights. Those in the padding are left out.
-static void choose_rows(const bound_slide *slide, const patch *at, const char *ring, int64_t start, const char **rows, ing_cpu_slide *line) {
+static void choose_rows(const bound_slide *slide, const patch *at, const char *ring, int64_t start, const char **rows,
+                        ing_cpu_slide *line) {
   const slide_plan *plan = slide->plan;
   const ing_cpu_sweep *down = &slide->down;
   int64_t tap = 0, row = start;
   for (; tap < down->taps && row < 0; tap++) {
     row += down->dilation;
   }
-  line->weights = plan->weights ? plan->weights + at->block * plan->blocks.panel_bytes + tap * plan->versions * slide->across.taps * at->pitch : NULL;
+  line->weights = plan->weights ? plan->weights + at->block * plan->blocks.panel_bytes +
+                                      tap * plan->versions * slide->across.taps * at->pitch
+                                : NULL;
   line->height = 0;
-  for (int64_t place = tap < down->taps ? row % slide->ring_rows : 0; tap < down->taps && row < down->inputs; tap++, row += down->dilation) {
+  for (int64_t place = tap < down->taps ? row % slide->ring_rows : 0; tap < down->taps && row < down->inputs;
+       tap++, row += down->dilation) {
     for (int64_t version = 0; version < plan->versions; version++) {
       rows[line->height++] = ring + place * slide->row_bytes + version * slide->version_bytes;
     }
@@ -179,7 +182,7 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
                         .pitch = at.pitch,
                         .takes_maximum = slide->padding < 0,
                         .gives_integers = !ing_dtype_is_float(slide->x.dtype),
-                        
+
                         .width = across->taps,
                         .stride = across->stride,
                         .dilation = across->dilation,
@@ -214,14 +217,17 @@ static int64_t choose_patch_height(const ing_cpu_binder *binder, const bound_sli
   const ing_cpu_sweep *down = &slide->down;
   const int64_t depth = slide->plan->producer ? slide->plan->producer->panels.rows : 0;
   const int64_t least = slide->plan->producer ? 3 * slide->ring_rows : 4;
-  const int64_t fitting = PRODUCER_BYTES / (ing_cpu_span(&slide->across, slide->patch_width) * down->stride * depth * 4 + 1);
+  const int64_t fitting =
+      PRODUCER_BYTES / (ing_cpu_span(&slide->across, slide->patch_width) * down->stride * depth * 4 + 1);
   const int64_t bands = ing_cpu_ceil_div(wanted, slide->patches_across * slide->plan->blocks.count);
   const int64_t height = ing_cpu_max(ing_cpu_min(ing_cpu_ceil_div(down->outputs, bands), fitting), least);
-  // Products divide their rows between the threads. To take rows from another core can cost more than to make a few twice.
+  // Products divide their rows between the threads. To take rows from another core can cost more than to make a few
+  // twice.
   const int64_t share = ing_cpu_ceil_div(down->outputs, binder->threads);
   const int64_t repeated_cycles = (slide->ring_rows - down->stride) * slide->across.stride * (depth + 16) / 2;
-  return repeated_cycles < share * CROSSING_CYCLES ? ing_cpu_ceil_div(share, ing_cpu_max((share + height / 2) / height, 1))
-                                                   : ing_cpu_even_part(down->outputs, height);
+  return repeated_cycles < share * CROSSING_CYCLES
+             ? ing_cpu_ceil_div(share, ing_cpu_max((share + height / 2) / height, 1))
+             : ing_cpu_even_part(down->outputs, height);
 }
 
 static void cut_patches(ing_cpu_binder *binder, bound_slide *slide, int64_t wanted) {
@@ -361,8 +367,9 @@ ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *first)
   plan->epilogue = ing_cpu_plan_epilogue(planner, task, is_float);
   plan->versions = is_conv ? w.shape[3] : 1;
   const int64_t vectors = producer ? producer->panels.width / producer->panels.lanes : planner->kernels->panel_vectors;
-  plan->blocks = ing_cpu_lay_out_narrow_panels(planner->kernels, ING_F32, ing_cpu_product(task->window.kernel, 2) * plan->versions,
-                             is_conv ? w.shape[0] : ing_dim_value(task->operands.items[0].shape[3]), vectors);
+  plan->blocks =
+      ing_cpu_lay_out_narrow_panels(planner->kernels, ING_F32, ing_cpu_product(task->window.kernel, 2) * plan->versions,
+                                    is_conv ? w.shape[0] : ing_dim_value(task->operands.items[0].shape[3]), vectors);
   plan->widest = find_widest_patch(&task->window, plan->versions * plan->blocks.width * 4);
   const ing_dim *extents = task->space.dims;
   if (ing_dim_typical(extents[2]) >= 2 * ING_CPU_SLIDE_WIDTH) {
@@ -373,8 +380,9 @@ ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *first)
     plan_weights(planner, task, &w, plan);
   }
   ing_cpu_use(planner, &task->operands.items[0]);
-  const char *kernel =
-      ing_arena_format(planner->arena, "%s%s_%s%s%s", producer ? "gemm_" : "", is_conv ? "depthwise" : "pool", is_float ? "f32" : "i8", producer && producer->pairs ? "_paired" : "", plan->epilogue.is_usual ? "" : "_program");
+  const char *kernel = ing_arena_format(
+      planner->arena, "%s%s_%s%s%s", producer ? "gemm_" : "", is_conv ? "depthwise" : "pool", is_float ? "f32" : "i8",
+      producer && producer->pairs ? "_paired" : "", plan->epilogue.is_usual ? "" : "_program");
   const ing_cpu_step step = ing_cpu_make_step(planner, bind_slide, plan, kernel);
   return producer ? ing_cpu_absorb(planner, first, step) : step;
 }
