@@ -1,5 +1,4 @@
 // The main command's order of work: build or load, save, run, report.
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -46,22 +45,6 @@ static strings destinations(const settings *s) {
     if (files[i]) PUSH(named, files[i]);
   }
   return named;
-}
-
-// One spelling for all the names of a file, which need not exist yet.
-static const char *canonical_path(const char *path) {
-  char resolved[PATH_MAX];
-  if (realpath(path, resolved)) return FORMAT("%s", resolved);
-  const char *slash = strrchr(path, '/');
-  const char *name = slash ? slash + 1 : path;
-  return realpath(FORMAT("%.*s.", (int)(name - path), path), resolved) ? FORMAT("%s/%s", resolved, name) : path;
-}
-
-static void require_separate_files(const char *first, const char *second) {
-  struct stat info;
-  if (!first || (stat(first, &info) == 0 && !S_ISREG(info.st_mode))) return;  // such as /dev/stdout
-  if (strcmp(canonical_path(first), canonical_path(second)) == 0)
-    fail("give each its own name", "two flags would write to '%s'", second);
 }
 
 // Before a long build: each file that was asked for must be writable, and must not replace an input or another.

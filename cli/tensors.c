@@ -1,13 +1,11 @@
 // Makes, converts, prints and finds tensors in host memory.
 #include "tensors.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 size_t value_count(const ingot_value *value) { return (size_t)ingot_shape_count(&value->shape); }
@@ -150,30 +148,6 @@ void add_elements(ing_text *text, const ingot_value *value, bool as_json) {
   }
 }
 
-bool has_suffix(const char *text, const char *suffix) {
-  return strlen(text) >= strlen(suffix) && strcasecmp(text + strlen(text) - strlen(suffix), suffix) == 0;
-}
-
-const char *as_file_name(const char *name) {
-  char *safe = FORMAT("%.180s", name);
-  for (char *at = safe; *at; at++) {
-    if (!isalnum((unsigned char)*at) && !strchr("._-,", *at)) *at = '_';
-  }
-  return safe;
-}
-
-bool is_folder(const char *path) {
-  struct stat info;
-  return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
-}
-
-void require_other_file(const char *input, const char *output) {
-  struct stat a, b;
-  if (!input || !output || stat(input, &a) != 0 || stat(output, &b) != 0 || !S_ISREG(a.st_mode)) return;
-  if (a.st_dev == b.st_dev && a.st_ino == b.st_ino)
-    fail("choose another name for it", "'%s' is an input, and would be overwritten", output);
-}
-
 bool is_tensor_file(const char *path) { return has_suffix(path, ".npy") || has_suffix(path, ".pb"); }
 
 static void destroy_value(void *value) { ingot_value_destroy(value); }
@@ -185,14 +159,4 @@ ingot_value read_tensor_file(const char *path) {
   check_status(ing_with_context(adopt(ingot_value_parse(file.bytes, file.size, &value)), "'%s'", path));
   ing_arena_defer(arena, destroy_value, value);
   return *value;
-}
-
-const char *find_numbered_file(const char *folder, const char *stem, int index) {
-  const char *npy = FORMAT("%s/%s_%d.npy", folder, stem, index);
-  const char *pb = FORMAT("%s/%s_%d.pb", folder, stem, index);
-  return access(npy, F_OK) == 0 ? npy : access(pb, F_OK) == 0 ? pb : NULL;
-}
-
-void write_text_file(const char *path, const ing_text *text) {
-  check_status(ing_file_write(path, ing_text_string(text), text->length));
 }

@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "ingot_tools.h"
+#include "paths.h"
 #include "specs.h"
 
 // Values are always row-major, whatever layout the engine uses.
@@ -29,15 +30,8 @@ const char *json_quoted(const char *text);  // safe inside an HTML script too
 // From the layout that `info` names.
 ingot_value unpack_layout(const ingot_tensor_info *info, const ingot_shape *shape, const void *packed);
 
-bool has_suffix(const char *text, const char *suffix);
-const char *as_file_name(const char *name);  // with _ for each character that is unsafe in one
-bool is_folder(const char *path);
-void require_other_file(const char *input, const char *output);  // each may be NULL
-bool is_tensor_file(const char *path);                           // by its name: .npy or .pb
+bool is_tensor_file(const char *path);  // by its name: .npy or .pb
 ingot_value read_tensor_file(const char *path);
-// FOLDER/STEM_INDEX.npy or .pb, or NULL if neither exists.
-const char *find_numbered_file(const char *folder, const char *stem, int index);
-void write_text_file(const char *path, const ing_text *text);
 
 ingot_value parse_npy(const char *path, ing_file file);
 void write_npy(const char *path, const ingot_value *value);  // types that NumPy lacks are widened

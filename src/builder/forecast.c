@@ -1,11 +1,10 @@
 // Forecasts: joining them, and turning them into a stage's symbols and back.
 #include "builder/forecast.h"
 
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
+#include "base/integers.h"
 
 static ing_quantity *make_quantity(ing_arena *arena, int64_t min, int64_t max, int64_t typical) {
-  return ing_arena_copy(arena, &(ing_quantity){min, max, least(most(typical, min), max)}, 1, sizeof(ing_quantity));
+  return ing_arena_copy(arena, &(ing_quantity){min, max, ing_min(ing_max(typical, min), max)}, 1, sizeof(ing_quantity));
 }
 
 const ing_quantity *ing_new_quantity(ing_arena *arena, int64_t min, int64_t max, int64_t typical) {
@@ -41,10 +40,10 @@ typedef struct joining {
 static const ing_quantity *join(joining *job, const ing_quantity *a, const ing_quantity *b, int64_t min, int64_t max) {
   if (a == b || (job->widen && a->is_widened) || (a->min == a->max && b->min == a->min && b->max == a->min)) return a;
   if (!job->widen) {
-    min = least(a->min, b->min);
-    max = most(a->max, b->max);
+    min = ing_min(a->min, b->min);
+    max = ing_max(a->max, b->max);
   }
-  ing_quantity *joined = make_quantity(job->arena, min, max, most(a->typical, b->typical));
+  ing_quantity *joined = make_quantity(job->arena, min, max, ing_max(a->typical, b->typical));
   joined->is_widened = job->widen;
   job->changed = true;
   return joined;

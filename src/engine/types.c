@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/integers.h"
 #include "base/memory.h"
 #include "base/status.h"
 #include "ir/apply.h"
@@ -104,12 +105,10 @@ const ing_layout_info *ing_layout_describe(ingot_layout layout) {
   return (unsigned)layout < ING_COUNT_OF(layouts) ? &layouts[layout] : NULL;
 }
 
-static int64_t round_up(int64_t value, int64_t multiple) { return (value + multiple - 1) / multiple * multiple; }
-
 int64_t ing_layout_block(ingot_layout layout, int64_t channels) {
   const ing_layout_info *info = ing_layout_describe(layout);
   if (info->block) return info->block;
-  return channels == 0 || (layout == INGOT_DLA_HWC4 && channels == 1) ? 1 : round_up(channels, info->multiple);
+  return channels == 0 || (layout == INGOT_DLA_HWC4 && channels == 1) ? 1 : ing_round_up(channels, info->multiple);
 }
 
 int64_t ing_layout_row_multiple(ingot_layout layout, ing_dtype dtype, int64_t channels) {
@@ -125,9 +124,9 @@ size_t ing_layout_bytes(ingot_layout layout, ing_dtype dtype, const ingot_shape 
     if (channel_axis < 0) return SIZE_MAX;
     const int64_t channels = shape->dims[channel_axis];
     ingot_shape padded = *shape;
-    padded.dims[channel_axis] = round_up(channels, ing_layout_block(layout, channels));
+    padded.dims[channel_axis] = ing_round_up(channels, ing_layout_block(layout, channels));
     padded.dims[shape->rank - 1] =
-        round_up(shape->dims[shape->rank - 1], ing_layout_row_multiple(layout, dtype, channels));
+        ing_round_up(shape->dims[shape->rank - 1], ing_layout_row_multiple(layout, dtype, channels));
     count = ingot_shape_count(&padded);
   }
   return count < 0 || count >= INT64_MAX / 64 ? SIZE_MAX : (size_t)count * ing_dtype_size(dtype);
@@ -154,8 +153,8 @@ ingot_error *ingot_tensor_strides(const ingot_tensor_info *tensor, const ingot_s
   uint64_t stride = block;
   for (int k = shape->rank - 1; k >= 0; k--) {
     out_strides->dims[k] = k == channel_axis && !layout->block ? 1 : (int64_t)stride;
-    stride *= k == channel_axis ? round_up(channels, block) / block
-                                : round_up(shape->dims[k], k == shape->rank - 1 ? row_multiple : 1);
+    stride *= k == channel_axis ? ing_round_up(channels, block) / block
+                                : ing_round_up(shape->dims[k], k == shape->rank - 1 ? row_multiple : 1);
   }
   return ING_OK;
 }

@@ -118,8 +118,6 @@ static ing_node_list list_needs(folding *f) {
   return needs;
 }
 
-static bool is_alias(const ing_node *node) { return node->prim == ING_VIEW || node->prim == ING_RESHAPE; }
-
 static void fold_node(folding *f, ing_node *node) {
   ing_tensor result = describe(f->scratch, node, NULL, known_data(node));
   if (!result.data) {
@@ -127,13 +125,13 @@ static void fold_node(folding *f, ing_node *node) {
     for (int i = 0; i < node->input_count; i++) {
       inputs[i] = *tensor_of(f, node->inputs[i]);
     }
-    const bool keep = !f->out && (node == f->root || (!is_alias(node) && size_of(&result) <= REMEMBERED_BYTES));
+    const bool keep = !f->out && (node == f->root || (!ing_is_alias(node) && size_of(&result) <= REMEMBERED_BYTES));
     void *out = node == f->root ? f->out : NULL;
     ing_arena *home = node->graph->arena;
     result = eval_node((ing_evaluation){.arena = f->scratch, .node = node, .inputs = inputs, .out = out},
-                       keep && !is_alias(node) ? home : f->scratch);
+                       keep && !ing_is_alias(node) ? home : f->scratch);
     // A view may point into scratch memory, which is about to go.
-    if (keep && is_alias(node)) {
+    if (keep && ing_is_alias(node)) {
       const bool lasts = known_data(node->inputs[0]) && node->prim == ING_VIEW;
       result.data = lasts ? dense_data(home, &result) : dense_copy(home, &result);
     }

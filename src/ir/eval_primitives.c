@@ -1,12 +1,12 @@
 // What each primitive computes, stated as plainly as it can be. Floating-point sums are taken in double.
 #include <math.h>
 
+#include "base/integers.h"
 #include "ir/apply.h"
 #include "ir/eval.h"
 #include "ir/node.h"
 #include "ir/tensor.h"
 
-static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static int64_t last_extent(const ing_tensor *tensor) { return tensor->shape[tensor->rank - 1]; }
 
 static void put(const ing_evaluation *e, int64_t index, ing_scalar value) {
@@ -66,7 +66,7 @@ static void eval_map(const ing_evaluation *e) {
   ing_expr_runner *runner = ing_start_expr(e, e->result.rank, e->result.shape);
   const int64_t size = (int64_t)ing_dtype_size(e->result.dtype);
   for (int64_t first = 0; first < e->result.count; first += ING_CHUNK) {
-    const int count = (int)smaller(ING_CHUNK, e->result.count - first);
+    const int count = (int)ing_min(ING_CHUNK, e->result.count - first);
     ing_write_elements(e->result.dtype, (char *)e->out + first * size, ing_run_expr(runner, first, count, NULL), count);
   }
 }
@@ -87,7 +87,7 @@ static void eval_pad(const ing_evaluation *e) {
   for (int axis = 0; axis < to.rank; axis++) {
     const int64_t before = ing_dim_eval(e->node->pad_before[axis], e->symbols);
     const int64_t start = before > 0 ? before : 0;
-    const int64_t extent = smaller(to.shape[axis], before + from.shape[axis]) - start;
+    const int64_t extent = ing_min(to.shape[axis], before + from.shape[axis]) - start;
     narrow(&to, axis, start, extent);
     narrow(&from, axis, start - before, extent);
     padding.strides[axis] = 0;
@@ -284,7 +284,7 @@ static void eval_attention(const ing_evaluation *e) {
       scores[j] = dot(ING_F64, q + row * depth, k + (row / m * n + j) * depth, depth);
     }
     for (int64_t j = 0; j < n; j += ING_CHUNK) {
-      const int count = (int)smaller(ING_CHUNK, n - j);
+      const int count = (int)ing_min(ING_CHUNK, n - j);
       ing_write_elements(ING_F64, scores + j, ing_run_expr(runner, row * n + j, count, scores + j), count);
     }
     softmax(scores, n, e->node->zero_if_masked);

@@ -214,6 +214,7 @@ ing_node *ing_binary(ing_expr_op op, ing_node *a, ing_node *b);  // broadcasts; 
 
 // The one value of all its elements, as an expression of constants and dimensions; or NULL.
 const ing_expr *ing_uniform_value(const ing_node *x);
+static inline bool ing_is_alias(const ing_node *node) { return node->prim == ING_VIEW || node->prim == ING_RESHAPE; }
 bool ing_only_reshapes(const ing_node *node);  // a reshape, or a view that only adds and drops unit axes
 
 // Rebuilds the graph in order, as every pass does. `rewrite` sees each live node with its inputs already rewritten,

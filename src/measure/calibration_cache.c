@@ -89,7 +89,7 @@ static void read_cache(void *state) {
     const entry parsed = parse_entry(r, line, !rest);
     first_line = first_name ? first_line : r->line;
     first_name = first_name ? first_name : parsed.name;
-    if (ing_has_name(&names, parsed.name)) ING_PUSH(r->arena, entries, parsed);
+    if (ing_find_name(&names, parsed.name)) ING_PUSH(r->arena, entries, parsed);
   }
   r->line = first_line;
   if (!first_name) refuse(r, "is followed by no scales", "calibrate with --calibData");

@@ -31,7 +31,7 @@ static void expose_tensors(void *user, ing_arena *arena, ing_onnx_graph *graph) 
     const ing_onnx_node *node = &graph->nodes.items[n];
     for (int i = 0; i < node->inputs.count && ing_is_one_of(node, reader_types); i++) {
       const char *name = node->inputs.items[i];
-      if (ing_has_name(&activations, name) && ing_add_name(&exposed, name))
+      if (ing_find_name(&activations, name) && ing_add_name(&exposed, name))
         ING_PUSH(arena, graph->outputs, (ing_onnx_value){name, {.rank = -1}});
     }
   }

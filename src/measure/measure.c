@@ -45,8 +45,6 @@ ingot_context *ing_open_observer(ing_arena *arena, ingot_model *model, const ing
   return ing_open_context(arena, cpu, model, plain, edit);
 }
 
-bool ing_has_name(const ing_table *names, const char *name) { return ing_table_find(names, name, strlen(name)); }
-
 bool ing_add_name(ing_table *names, const char *name) {
   void **slot = ing_table_slot(names, name, strlen(name));
   const bool is_new = !*slot;
@@ -64,7 +62,7 @@ bool ing_is_one_of(const ing_onnx_node *node, const char *types) {
 
 static bool has_any(const ing_table *set, const ing_onnx_names *names) {
   for (int i = 0; i < names->count; i++) {
-    if (ing_has_name(set, names->items[i])) return true;
+    if (ing_find_name(set, names->items[i])) return true;
   }
   return false;
 }
@@ -74,7 +72,7 @@ ing_table ing_find_activations(ing_arena *arena, const ing_onnx_graph *graph) {
   ing_table found = {.arena = arena};
   for (int i = 0; i < graph->initializers.count; i++) ing_add_name(&weights, graph->initializers.items[i].name);
   for (int i = 0; i < graph->inputs.count; i++) {
-    if (!ing_has_name(&weights, graph->inputs.items[i].name)) ing_add_name(&found, graph->inputs.items[i].name);
+    if (!ing_find_name(&weights, graph->inputs.items[i].name)) ing_add_name(&found, graph->inputs.items[i].name);
   }
   for (int n = 0; n < graph->nodes.count; n++) {
     const ing_onnx_node *node = &graph->nodes.items[n];

@@ -16,7 +16,6 @@ ingot_context *ing_open_observer(ing_arena *arena, ingot_model *model, const ing
 
 // The names of the graph's tensors that depend on the values of its inputs, as keys.
 ing_table ing_find_activations(ing_arena *arena, const ing_onnx_graph *graph);
-bool ing_has_name(const ing_table *names, const char *name);
 bool ing_add_name(ing_table *names, const char *name);             // whether it is new
 bool ing_is_one_of(const ing_onnx_node *node, const char *types);  // `types` is like " Conv Gemm "
 bool ing_holds_floats(const ingot_value *value);

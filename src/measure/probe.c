@@ -50,7 +50,7 @@ static void watch_tensors(void *user, ing_arena *arena, ing_onnx_graph *graph) {
     const ing_onnx_node *node = &original.nodes.items[n];
     ING_PUSH(arena, graph->nodes, *node);
     const char *name = node->outputs.count ? node->outputs.items[0] : "";
-    if (!ing_is_one_of(node, watched_types) || !ing_has_name(&activations, name)) continue;
+    if (!ing_is_one_of(node, watched_types) || !ing_find_name(&activations, name)) continue;
     const char *largest = add_node(arena, graph, "ReduceMax", add_node(arena, graph, "Abs", name));
     ING_PUSH(arena, graph->outputs, (ing_onnx_value){largest, {.rank = -1}});
     ING_PUSH(arena, p->tensors, name);  // the engine's arena, which lasts as long as the probe's

@@ -92,8 +92,6 @@ static void infer_imported(void *state) {
   }
 }
 
-static void **scope_slot(ing_table *scope, const char *name) { return ing_table_slot(scope, name, strlen(name)); }
-
 static void infer_added(inference *job) {
   ingot_network *network = job->network;
   ing_arena *arena = network->arena;
@@ -103,23 +101,23 @@ static void infer_added(inference *job) {
   ing_table scope = {.arena = arena};
   for (int i = 0; i < layer->inputs.count; i++) {
     const int id = layer->inputs.items[i];
-    if (id >= 0) *scope_slot(&scope, network->tensors.items[id].settings.name) = node_of(network, id);
+    if (id >= 0) *ing_name_slot(&scope, network->tensors.items[id].settings.name) = node_of(network, id);
   }
   for (int i = 0; i < graph.initializers.count; i++) {
     ing_node *constant = ing_lower_tensor(&network->lowerer, &graph.initializers.items[i]);
-    *scope_slot(&scope, graph.initializers.items[i].name) = constant;
+    *ing_name_slot(&scope, graph.initializers.items[i].name) = constant;
   }
   for (int n = 0; n < graph.nodes.count; n++) {
     const ing_onnx_node *node = &graph.nodes.items[n];
     ing_node **inputs = ING_NEW(arena, ing_node *, node->inputs.count);
     ing_node **outputs = ING_NEW(arena, ing_node *, node->outputs.count);
-    for (int i = 0; i < node->inputs.count; i++) inputs[i] = *scope_slot(&scope, node->inputs.items[i]);
+    for (int i = 0; i < node->inputs.count; i++) inputs[i] = *ing_name_slot(&scope, node->inputs.items[i]);
     if (!lower(network, node, inputs, outputs)) return;
-    for (int i = 0; i < node->outputs.count; i++) *scope_slot(&scope, node->outputs.items[i]) = outputs[i];
+    for (int i = 0; i < node->outputs.count; i++) *ing_name_slot(&scope, node->outputs.items[i]) = outputs[i];
   }
   for (int i = 0; i < layer->info.output_count; i++) {
     ing_net_tensor *output = &network->tensors.items[layer->info.outputs[i]];
-    output->node = *scope_slot(&scope, output->settings.name);
+    output->node = *ing_name_slot(&scope, output->settings.name);
   }
   job->is_lowered = true;
 }

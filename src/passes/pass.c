@@ -29,7 +29,6 @@ int ing_uses(const ing_sweep *sweep, const ing_node *node) {
 }
 
 bool ing_is_constant(const ing_node *node) { return node->constant_sources >= 0; }
-bool ing_is_alias(const ing_node *node) { return node->prim == ING_VIEW || node->prim == ING_RESHAPE; }
 bool ing_is_contraction(const ing_node *node) { return node->multiply_type != ING_NO_TYPE; }
 
 ing_node *ing_skip_aliases(ing_node *node) {

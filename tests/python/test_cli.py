@@ -65,6 +65,14 @@ def test_summary_agrees_with_the_exported_times(ingot, network, device):
     assert float(re.search(r"Throughput: (\S+) qps", log)[1]) == pytest.approx(1e3 * len(queries) / span, rel=1e-3)
 
 
+def test_a_tilde_after_an_input_name_is_the_home_folder(ingot, monkeypatch):
+    monkeypatch.setenv("HOME", str(ingot.folder))
+    g = Graph()
+    ingot.save(g.output(g.Neg(g.input(random(3), "x"))))
+    outputs = ingot.outputs("--onnx=model.onnx", "--loadInputs=x:~/inputs/input_0.npy")
+    np.testing.assert_array_equal(outputs, [-g.feeds["x"]])
+
+
 def test_exports_keep_awkward_names_as_text(ingot, network):
     kinds = ["Output", "Profile", "LayerInfo", "Trace", "Report"]
     flags = [f"--export{kind}={kind}" for kind in kinds]

@@ -27,6 +27,7 @@ static void read_labels(vid_group *group, vid_settings *s) {
     char **fields = s->labels[s->label_lines++] = vid_config_own(group->config, g_strsplit(*line, ";", -1));
     for (; *fields; fields++) g_strstrip(vid_config_own(group->config, *fields));
   }
+  if (!s->label_lines) warn(s, group, "labelfile-path", "the file has no labels");
 }
 
 void vid_read_overrides(vid_group *group, vid_settings *s) {

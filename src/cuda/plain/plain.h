@@ -1,10 +1,10 @@
 // What the kernel families that need no tensor cores have in common.
 #pragma once
 
+#include "base/integers.h"
 #include "cuda/lanes.h"
 #include "schedule/access.h"
 
-static inline int64_t ing_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline ing_dim ing_blocks_of(ing_dim count, int64_t size) {
   return ing_dim_divi(ing_dim_addi(count, size - 1), size);
 }
