@@ -9,6 +9,7 @@ extern "C" {
 #endif
 
 // The INT8 scale of the tensor of this exact name: its largest magnitude over 127. 0 leaves it in floating point.
+// "name[*]" and "name[7]" give a matmul's input a scale for its last axis's channels, and a larger one for channel 7.
 // Scales count only with INGOT_OPTION_INT8 or INGOT_OPTION_FP8, or for an input or output whose format is int8.
 INGOT_API ingot_error *ingot_options_set_scale(ingot_options *options, const char *tensor, float scale);
 // Sets the scales in a calibration cache, which is text in TensorRT's format. Names that the model lacks are skipped,

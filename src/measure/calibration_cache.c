@@ -66,6 +66,14 @@ static void collect_names(const ing_onnx_graph *graph, ing_table *names) {
   }
 }
 
+// A name may end in a channel, as in "x[7]" or "x[*]".
+static bool is_known(const ing_table *names, const char *name) {
+  const char *channel = strrchr(name, '[');
+  const size_t length = channel ? strspn(channel + 1, "0123456789*") : 0;
+  return ing_find_name(names, name) ||
+         (length > 0 && strcmp(channel + 1 + length, "]") == 0 && ing_table_find(names, name, channel - name));
+}
+
 static void read_cache(void *state) {
   reader *r = state;
   r->line = 1;
@@ -89,7 +97,7 @@ static void read_cache(void *state) {
     const entry parsed = parse_entry(r, line, !rest);
     first_line = first_name ? first_line : r->line;
     first_name = first_name ? first_name : parsed.name;
-    if (ing_find_name(&names, parsed.name)) ING_PUSH(r->arena, entries, parsed);
+    if (is_known(&names, parsed.name)) ING_PUSH(r->arena, entries, parsed);
   }
   r->line = first_line;
   if (!first_name) refuse(r, "is followed by no scales", "calibrate with --calibData");

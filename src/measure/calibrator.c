@@ -1,8 +1,10 @@
 // Calibration: runs a model with its inner tensors as outputs, and writes their scales as a cache.
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "ir/scalar.h"
+#include "measure/channels.h"
 #include "measure/histogram.h"
 #include "measure/measure.h"
 
@@ -16,10 +18,25 @@ static const char reader_types[] =
 struct ingot_calibrator {
   ing_arena *arena;
   ingot_context *context;
-  ing_onnx_names tensors;      // the outputs of the context
-  ing_histogram **histograms;  // for each; NULL unless it has held floats
+  ing_onnx_names tensors;        // the outputs of the context
+  ing_histogram **histograms;    // for each; NULL unless it has held floats
+  ing_channel_peaks **channels;  // for each; NULL unless it is multiplied by a matrix of weights
   int64_t sample_count;
 };
+
+static ing_table find_rows(ing_arena *arena, const ing_onnx_graph *graph, const ing_table *activations) {
+  ing_table rows = {.arena = arena};
+  for (int n = graph->nodes.count - 1; n >= 0; n--) {
+    const ing_onnx_node *node = &graph->nodes.items[n];
+    if (node->inputs.count == 0 || node->outputs.count == 0) continue;
+    const bool is_layer = ing_is_one_of(node, " Gemm MatMul ") && node->inputs.count > 1 &&
+                          !ing_find_name(activations, node->inputs.items[1]);
+    const bool hands_on = ing_is_one_of(node, " Identity Dropout Cast Reshape Flatten Squeeze Unsqueeze ") &&
+                          ing_find_name(&rows, node->outputs.items[0]);
+    if (is_layer || hands_on) ing_add_name(&rows, node->inputs.items[0]);
+  }
+  return rows;
+}
 
 static void expose_tensors(void *user, ing_arena *arena, ing_onnx_graph *graph) {
   ingot_calibrator *c = user;
@@ -38,7 +55,12 @@ static void expose_tensors(void *user, ing_arena *arena, ing_onnx_graph *graph) 
   for (int i = 0; i < outputs.count; i++) {
     if (ing_add_name(&exposed, outputs.items[i].name)) ING_PUSH(arena, graph->outputs, outputs.items[i]);
   }
-  for (int i = 0; i < graph->outputs.count; i++) ING_PUSH(arena, c->tensors, graph->outputs.items[i].name);
+  const ing_table rows = find_rows(arena, graph, &activations);
+  c->channels = ING_NEW(c->arena, ing_channel_peaks *, graph->outputs.count);
+  for (int i = 0; i < graph->outputs.count; i++) {
+    ING_PUSH(arena, c->tensors, graph->outputs.items[i].name);
+    if (ing_find_name(&rows, graph->outputs.items[i].name)) c->channels[i] = ING_NEW(c->arena, ing_channel_peaks, 1);
+  }
 }
 
 typedef struct creation {
@@ -79,12 +101,15 @@ static void gather(void *state) {
   for (int t = 0; t < c->tensors.count; t++) {
     if (!ing_holds_floats(&s->outputs[t])) continue;
     if (!c->histograms[t]) c->histograms[t] = ING_NEW(c->arena, ing_histogram, 1);
-    const int64_t count = ingot_shape_count(&s->outputs[t].shape);
+    const ingot_shape *shape = &s->outputs[t].shape;
+    const int64_t count = ingot_shape_count(shape);
     for (int64_t first = 0; first < count; first += CHUNK) {
       double values[CHUNK];
       const int run = count - first < CHUNK ? (int)(count - first) : CHUNK;
       ing_read_doubles(&s->outputs[t], first, run, values);
       ing_histogram_add(c->histograms[t], values, run);
+      if (c->channels[t] && shape->rank > 0)
+        ing_channel_peaks_add(c->arena, c->channels[t], shape->dims[shape->rank - 1], first, values, run);
     }
   }
   c->sample_count++;
@@ -104,6 +129,18 @@ typedef struct writing {
   char *cache;
 } writing;
 
+static unsigned scale_bits(double range) { return ing_f32_bits((float)(range / 127)); }
+
+static void write_channels(ing_text *text, const char *tensor, const ing_channel_peaks *channels) {
+  const double common = ing_common_range(text->arena, channels);
+  if (common == 0) return;
+  ing_text_add(text, "%s[*]: %08x\n", tensor, scale_bits(common));
+  for (int64_t channel = 0; channel < channels->count; channel++) {
+    const double range = ing_channel_range(channels, channel);
+    if (range > common) ing_text_add(text, "%s[%" PRId64 "]: %08x\n", tensor, channel, scale_bits(range));
+  }
+}
+
 static void write_cache(void *state) {
   writing *w = state;
   const ingot_calibrator *c = w->calibrator;
@@ -113,8 +150,9 @@ static void write_cache(void *state) {
                w->method == INGOT_CALIBRATE_MIN_MAX ? "MinMaxCalibration" : "EntropyCalibration2");
   for (int t = 0; t < c->tensors.count; t++) {
     if (!c->histograms[t] || strpbrk(c->tensors.items[t], "\r\n")) continue;
-    const float scale = (float)(ing_histogram_range(c->histograms[t], w->method, w->percentile) / 127);
-    ing_text_add(&text, "%s: %08x\n", c->tensors.items[t], ing_f32_bits(scale));
+    const double range = ing_histogram_range(c->histograms[t], w->method, w->percentile);
+    ing_text_add(&text, "%s: %08x\n", c->tensors.items[t], scale_bits(range));
+    if (c->channels[t]) write_channels(&text, c->tensors.items[t], c->channels[t]);
   }
   w->cache = ing_heap_format("%s", ing_text_string(&text));
   if (!w->cache) ing_raise(w->arena, ing_out_of_memory());

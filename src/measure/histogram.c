@@ -17,20 +17,17 @@ static void widen(ing_histogram *h, double largest) {
   h->span = span;
 }
 
-// Larger values belong to masks, which no scale could serve, and would overflow the span.
-static bool counts(double size) { return size > 0 && size < 0x1p100; }
-
 void ing_histogram_add(ing_histogram *h, const double *values, int count) {
   for (int i = 0; i < count; i++) {
     const double size = fabs(values[i]);
-    h->largest = size > h->largest && counts(size) ? size : h->largest;
+    h->largest = size > h->largest && ing_is_counted(size) ? size : h->largest;
   }
   if (h->largest == 0) return;
   if (h->largest >= h->span) widen(h, h->largest);
   const double per_unit = BINS / h->span;
   for (int i = 0; i < count; i++) {
     const double size = fabs(values[i]);
-    h->bins[counts(size) ? (int)(size * per_unit) : 0] += counts(size);
+    h->bins[ing_is_counted(size) ? (int)(size * per_unit) : 0] += ing_is_counted(size);
   }
 }
 

@@ -1,6 +1,7 @@
 // The distribution of a tensor's magnitudes, and the INT8 range that suits it.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "ingot_precision.h"
@@ -13,6 +14,9 @@ typedef struct ing_histogram {
   double span;  // of all the bins: a power of two, so that they merge in pairs when it has to grow
   int64_t bins[ING_HISTOGRAM_BINS];
 } ing_histogram;
+
+// Larger values belong to masks, which no scale could serve, and would overflow the span.
+static inline bool ing_is_counted(double size) { return size > 0 && size < 0x1p100; }
 
 void ing_histogram_add(ing_histogram *histogram, const double *values, int count);
 // The largest magnitude that INT8 should cover; 0 if the histogram is empty.

@@ -3,18 +3,25 @@
 // A convolution, or a product with constant weights, is quantised if its input has a scale: that input for the whole
 // tensor, and its weights for each output channel. Once a convolution's input is kept in 8 bits, its other readers use
 // that too, so that it is stored once. A matmul's input is not shared so: it is often a transformer's residual stream.
+//
+// A matmul's input may have larger scales for a few channels. Those channels are divided down to the common scale, and
+// the weights' rows for them are multiplied up, which leaves the product as it was.
+#include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "passes/quantized.h"
 
-enum { FEW_CHANNELS = 4, MAX_SEARCH = 8, FLOAT8_ROOM = 8 };
+enum { FEW_CHANNELS = 4, MAX_SEARCH = 8, FLOAT8_ROOM = 8, MOST_EXCESS = 1 << 16 };
 
 typedef struct tensor_facts {
-  double scale;        // 0 if it has none
-  bool is_unsigned;    // never negative
-  bool is_shared;      // every reader takes it in 8 bits
-  ing_dtype product;   // of a contraction: ING_I8, ING_F8E4M3, or none
-  bool ends_unscaled;  // only maps lie between it and an output that has no scale
+  double scale;         // 0 if it has none
+  double common_scale;  // or 0: for the channels, as a matmul sees them
+  float *excess;        // by channel: its own scale over that
+  bool is_unsigned;     // never negative
+  bool is_shared;       // every reader takes it in 8 bits
+  ing_dtype product;    // of a contraction: ING_I8, ING_F8E4M3, or none
+  bool ends_unscaled;   // only maps lie between it and an output that has no scale
 } tensor_facts;
 
 typedef struct scaler {
@@ -47,23 +54,49 @@ static double find_scale(const scaler *s, const ing_node *node) {
   return 0;
 }
 
+static double find_channel_scale(const scaler *s, const ing_node *node, const char *channel) {
+  const char *name = ing_arena_format(node->graph->arena, "%s[%s]", node->name, channel);
+  const double *scale = ing_table_find(s->options->scales, name, strlen(name));
+  return scale ? *scale : 0;
+}
+
+static void find_channel_scales(const scaler *s, const ing_node *x, tensor_facts *facts) {
+  ing_dim channels = x->shape.dims[x->shape.rank - 1];
+  while (!x->name || find_channel_scale(s, x, "*") == 0) {
+    if (!ing_only_reshapes(x)) return;
+    x = x->inputs[0];
+    if (x->shape.rank == 0 || x->shape.dims[x->shape.rank - 1] != channels) return;
+  }
+  facts->common_scale = find_channel_scale(s, x, "*");
+  facts->excess = ING_NEW(x->graph->arena, float, ing_dim_value(channels));
+  for (int64_t c = 0; c < ing_dim_value(channels); c++) {
+    const double scale = find_channel_scale(s, x, ing_arena_format(x->graph->arena, "%" PRId64, c));
+    facts->excess[c] = (float)fmin(fmax(scale / facts->common_scale, 1), MOST_EXCESS);
+  }
+}
+
 static bool has_constant_weights(ing_node *node) {
   if (node->dtype != ING_F32 && node->dtype != ING_F16 && node->dtype != ING_BF16) return false;
   if (node->prim == ING_MATMUL) return ing_weight_matrix(node->inputs[1]) != NULL;
   return node->prim == ING_CONV && ing_is_constant(node->inputs[1]);
 }
 
-// Eight bits save nothing on an image that arrives as floats, nor on the one pixel of a squeeze-and-excite block.
-// Float8 needs long sums, over which its coarse rounding averages out.
-static bool would_gain(const ing_node *node, ing_dtype type) {
-  if (node->prim != ING_CONV) return true;
-  if (type == ING_F8E4M3 && node->groups > 1) return false;
-  ing_node *x = node->inputs[0];
-  const ing_node *source = ing_skip_aliases(x);
+static bool reads_image(const ing_node *node) {
+  const ing_node *source = ing_skip_aliases(node->inputs[0]);
   if (source->prim == ING_MAP && source->expr->op == ING_X_ARG)
     source = ing_skip_aliases(source->inputs[0]);  // widened
-  const bool is_image = source->prim == ING_INPUT && ing_dim_upper(x->shape.dims[1]) <= FEW_CHANNELS;
-  return !is_image && !ing_dim_is(ing_dim_product(x->graph, x->shape.rank - 2, x->shape.dims + 2), 1);
+  const ing_shape *shape = node->prim == ING_CONV ? &node->inputs[0]->shape : &source->shape;
+  return source->prim == ING_INPUT && (node->prim == ING_CONV || shape->rank > 3) &&
+         ing_dim_upper(shape->dims[1]) <= FEW_CHANNELS;
+}
+
+// Eight bits save nothing on an image that arrives as floats, nor on the one pixel of a squeeze-and-excite block.
+// Float8 is too coarse for the shades of an image's patches, and for the short sums of grouped convolutions.
+static bool would_gain(const ing_node *node, ing_dtype type) {
+  if (node->prim != ING_CONV) return type == ING_I8 || !reads_image(node);
+  if (type == ING_F8E4M3 && node->groups > 1) return false;
+  const ing_node *x = node->inputs[0];
+  return !reads_image(node) && !ing_dim_is(ing_dim_product(x->graph, x->shape.rank - 2, x->shape.dims + 2), 1);
 }
 
 static void find_unscaled_ends(const scaler *s, const ing_graph *graph) {
@@ -98,6 +131,7 @@ static bool choose(const scaler *s, ing_node *node) {
   }
   if (source->scale == 0) return true;
   s->facts[node->id].product = type;
+  if (node->prim == ING_MATMUL && !source->excess) find_channel_scales(s, x, source);
   const ing_dtype stored = ing_requested_type(x->origin, options->layer_output_types, options->layer_output_type_count);
   source->is_shared |= type == ING_I8 && node->prim == ING_CONV && !ing_is_alias(x) && x->prim != ING_INPUT &&
                        (!stored || stored == ING_I8);
@@ -122,13 +156,37 @@ static void share_branches(const scaler *s, const ing_node *map) {
   }
 }
 
-static ing_node *round_trip(ing_node *x, ing_node *scale, ing_dtype stored) {
+static ing_node *round_trip(ing_node *x, ing_node *scale, double zero, ing_dtype stored) {
   const ing_expr *factor = ing_x_arg(x->graph, 1, ING_F32);
   const ing_range limits = ing_range_of_code(stored);
-  const ing_quantizer q = {stored, ing_x_div(ing_x_arg(x->graph, 0, x->dtype), factor), 0, limits.lower, limits.upper};
+  const ing_quantizer q = {stored, ing_x_div(ing_x_arg(x->graph, 0, x->dtype), factor), zero, limits.lower,
+                           limits.upper};
   ing_node *bytes = ing_map(stored, &x->shape, ing_quantizer_expr(&q), 2, (ing_node *[]){x, scale});
-  const ing_expr *value = ing_x_mul(ing_x_cast(ing_x_arg(x->graph, 0, stored), ING_F32), factor);
-  return ing_map(x->dtype, &x->shape, value, 2, (ing_node *[]){bytes, scale});
+  const ing_expr *code = ing_x_arg(x->graph, 0, stored);
+  code = zero == 0 ? code : ing_x_sub(code, ing_x_like(code, zero));
+  return ing_map(x->dtype, &x->shape, ing_x_mul(ing_x_cast(code, ING_F32), factor), 2, (ing_node *[]){bytes, scale});
+}
+
+static ing_node *excess_of(const tensor_facts *facts, ing_dim channels) {
+  return ing_constant(ing_dim_graph(channels), ING_F32, &(ing_shape){1, {channels}}, facts->excess);
+}
+
+static ing_node *times(ing_node *x, ing_node *factors) {
+  const ing_expr *product = ing_x_mul(ing_x_arg(x->graph, 0, x->dtype), ing_x_arg(x->graph, 1, ING_F32));
+  return ing_map(x->dtype, &x->shape, product, 2, (ing_node *[]){x, factors});
+}
+
+// Such a tensor is short of steps, so it spends none on negative values that it cannot have, as after a GELU.
+static ing_node *quantize_by_channel(ing_node *x, const tensor_facts *facts) {
+  ing_graph *graph = x->graph;
+  const ing_node *source = ing_skip_aliases(x);
+  const double range = 127 * facts->common_scale;
+  const double below = source->prim == ING_MAP ? fmax(0, -ing_x_range(source->expr, NULL, NULL).lower) : INFINITY;
+  ing_node *excess = excess_of(facts, x->shape.dims[x->shape.rank - 1]);
+  x = times(x, ing_binary(ING_X_DIV, ing_number(graph, ING_F32, 1), excess));
+  if (below > range / 2) return round_trip(x, ing_number(graph, ING_F32, facts->common_scale), 0, ING_I8);
+  const double scale = (range + below) / UINT8_MAX;
+  return round_trip(x, ing_number(graph, ING_F32, scale), ceil(below / scale), ING_U8);
 }
 
 // A scale spans -127..127. A tensor that is never negative gets twice the steps over the same range. Float8 is as fine
@@ -136,21 +194,22 @@ static ing_node *round_trip(ing_node *x, ing_node *scale, ing_dtype stored) {
 static ing_node *quantize_activation(ing_node *x, const tensor_facts *facts, ing_dtype type) {
   const ing_dtype stored = type == ING_I8 && facts->is_unsigned ? ING_U8 : type;
   const double steps = ing_range_of_code(stored).upper / (stored == ING_F8E4M3 ? FLOAT8_ROOM : 1);
-  const ing_origin *origin = x->graph->origin;
-  x->graph->origin = x->origin ? x->origin : origin;
-  ing_node *result = round_trip(x, ing_number(x->graph, ING_F32, facts->scale * 127 / steps), stored);
-  x->graph->origin = origin;
-  return result;
+  double scale = facts->scale;
+  for (int64_t c = 0; type == ING_F8E4M3 && facts->excess && c < ing_dim_value(x->shape.dims[x->shape.rank - 1]); c++)
+    scale = fmax(scale, facts->common_scale * facts->excess[c]);
+  return round_trip(x, ing_number(x->graph, ING_F32, scale * 127 / steps), 0, stored);
 }
 
-static ing_node *quantize_weights(const ing_node *node, ing_dtype type) {
+// `by_channel` is NULL, or the facts of an input that is quantised so.
+static ing_node *quantize_weights(const ing_node *node, ing_dtype type, const tensor_facts *by_channel) {
   ing_node *w = node->prim == ING_MATMUL ? ing_weight_matrix(node->inputs[1]) : node->inputs[1];
+  if (by_channel) w = times(w, ing_unsqueeze(excess_of(by_channel, w->shape.dims[0]), 2));
   const uint32_t depth_axes = node->prim == ING_MATMUL ? 1 : (1U << w->shape.rank) - 2;
   ing_node *largest = ing_reduce(ING_REDUCE_MAX, ing_unary(ING_X_ABS, w), depth_axes);
   const ing_expr *x = ing_x_arg(w->graph, 0, w->dtype);
   const ing_expr *step = ing_x_max(ing_x_div(x, ing_x_like(x, ing_range_of_code(type).upper)),
                                    ing_x_like(x, 0x1p-80));  // a channel may be all 0
-  return round_trip(w, ing_map(ING_F32, &largest->shape, step, 1, &largest), type);
+  return round_trip(w, ing_map(ING_F32, &largest->shape, step, 1, &largest), 0, type);
 }
 
 static ing_node *apply(void *state, ing_node *node, const ing_node *old) {
@@ -160,15 +219,21 @@ static ing_node *apply(void *state, ing_node *node, const ing_node *old) {
   const bool may_share =
       (node->prim == ING_MAP || node->prim == ING_CONCAT || node->prim == ING_WINDOW) && !is_pinned(s, old);
   ing_node **inputs = ing_arena_copy(node->graph->arena, node->inputs, node->input_count, sizeof(ing_node *));
+  const tensor_facts *first = product ? &s->facts[old->inputs[0]->id] : NULL;
+  const bool by_channel = product == ING_I8 && node->prim == ING_MATMUL && first->excess;
+  const ing_origin *origin = node->graph->origin;
   bool changed = false;
   for (int i = 0; i < node->input_count; i++) {
     const tensor_facts *facts = &s->facts[old->inputs[i]->id];
     if (product ? i == 0 : may_share && facts->is_shared) {
-      inputs[i] = quantize_activation(inputs[i], facts, product ? product : ING_I8);
+      node->graph->origin = inputs[i]->origin ? inputs[i]->origin : origin;
+      inputs[i] = by_channel ? quantize_by_channel(inputs[i], facts)
+                             : quantize_activation(inputs[i], facts, product ? product : ING_I8);
       changed = true;
     }
   }
-  if (product) inputs[1] = quantize_weights(node, product);
+  node->graph->origin = origin;
+  if (product) inputs[1] = quantize_weights(node, product, by_channel ? first : NULL);
   return changed ? ing_with_inputs(node, inputs) : node;
 }
 

@@ -93,3 +93,11 @@ def test_int8_wins_but_for_the_layers_that_ask(perceptron):
     both = {"int8": True, "fp8": True, "calibration": cache}
     assert float8_products(gpu_ir(g, **both)) == 0
     assert float8_products(gpu_ir(g, **both, node_precisions={"down": FLOAT8})) == 1
+
+
+def test_the_patches_of_an_image_stay_wide():
+    g = Graph()
+    patches = g.Conv(g.input(random(1, 3, 32, 32)), random(64, 3, 8, 8), strides=[8, 8])
+    g.output(g.Softmax(g.Conv(g.Relu(patches), random(16, 64, 1, 1))))
+    cache = ingotrt.calibrate(g.model(), [g.feeds])
+    assert float8_products(gpu_ir(g, fp8=True, calibration=cache)) == 1

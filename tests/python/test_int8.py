@@ -6,7 +6,8 @@ import struct
 import numpy as np
 import pytest
 
-from graphs import Graph, expected, random
+import ingotrt
+from graphs import Graph, build, expected, random
 from ir_dumps import checked_ir
 
 pytestmark = pytest.mark.devices("cpu", "gpu")
@@ -194,7 +195,7 @@ def test_max_error_widens_the_one_layer_that_needs_it(ingot, device):
     g = Graph()
     x = g.input(random(64, 32), "x")
     spread = np.ones(32, np.float32)
-    spread[0] = 1000  # one channel takes up the whole range
+    spread[:8] = 1000  # too many channels to count as outliers take up the whole range
     for i in range(5):
         weights = np.linalg.qr(random(32, 32))[0]
         if i == 3:
@@ -217,3 +218,20 @@ def test_a_shortcut_waits_in_bytes(device):
     branches = [round_trip(g, g.Conv(x, w, auto_pad="SAME_UPPER"), 2.0**-3, np.int8(3)) for w in weights]
     g.output(g.QuantizeLinear(g.Relu(g.Add(*branches)), 2.0**-3, np.uint8(0)))
     assert not any(": f32[" in line for line in checked_ir(g, device).of("map"))
+
+
+@pytest.mark.parametrize("activation", ["Gelu", "Identity"])
+def test_outlier_channels_get_scales_of_their_own(device, activation):
+    g = Graph()
+    gain, weights = np.ones(64, np.float32), random(64, 48)
+    gain[[5, 41]] = 200
+    weights[[5, 41]] /= 200
+    rows = getattr(g, activation)(g.LayerNormalization(g.input(random(2, 80, 64), "x"), gain), name="rows")
+    g.output(g.MatMul(g.Reshape(rows, [-1, 64]), weights), name="features")
+    cache = ingotrt.calibrate(g.model(), [{"x": random(2, 80, 64)} for _ in range(4)])
+    assert re.findall(rb"rows_out0\[(.*)\]:", cache) == [b"*", b"5", b"41"]
+    plain = b"\n".join(line for line in cache.splitlines() if b"[" not in line)
+    with_channels, without = (
+        error(build(g, device, int8=True, calibration=scales).run(g.feeds)["features"], g) for scales in (cache, plain)
+    )
+    assert with_channels < 0.1 < 0.5 < without
