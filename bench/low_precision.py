@@ -21,11 +21,16 @@ CALIBRATION_ITEMS, TEST_ITEMS = 8, 8
 LEAST_COSINE = 0.99
 
 
+def cosines(got: Any, want: Any) -> Any:
+    """One for each item along the first axis."""
+    a, b = (x.reshape(len(x), -1).astype(float) for x in (got, want))
+    return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
+
+
 class CosineCase(Case):
     def error_of(self, outputs: list[Any]) -> float:
         """One less the least cosine of any item's first output."""
-        got, want = (x.reshape(len(x), -1).astype(float) for x in (outputs[0], next(iter(self.expected.values()))))
-        return float(1 - np.min((got * want).sum(1) / np.linalg.norm(got, axis=1) / np.linalg.norm(want, axis=1)))
+        return float(1 - cosines(outputs[0], next(iter(self.expected.values()))).min())
 
 
 def prepare(name: str, model: Path, cache: Path) -> tuple[Arrays, Arrays]:
