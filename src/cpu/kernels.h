@@ -115,6 +115,7 @@ typedef struct ing_cpu_slide {
   int64_t positions, channels;
   ing_cpu_fetcher *fetcher;  // has a turn for each vector of sums, ING_CPU_SLIDE_WIDTH at a time
   ing_cpu_output out;
+  float *totals;  // if not NULL, receives the sums of the results, by channel
 } ing_cpu_slide;
 
 // The methods that save multiplications mix values that a sum would keep apart. So a *wild* value, one that is not

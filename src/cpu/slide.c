@@ -47,7 +47,7 @@ typedef struct bound_slide {
 } bound_slide;
 
 typedef struct patch {
-  int64_t item, block, top, bottom, left, width;
+  int64_t item, block, top, bottom, column, left, width;
   int64_t channels, pitch;
   bool is_prepared;  // the worker's last job was another block of this patch
   ing_cpu_fetcher *fetcher;
@@ -95,7 +95,8 @@ static patch find_patch(const bound_slide *slide, int64_t job) {
   const ing_cpu_panels *blocks = &slide->plan->blocks;
   patch at = {.block = job % blocks->count};
   job /= blocks->count;
-  at.left = job % slide->patches_across * slide->patch_width;
+  at.column = job % slide->patches_across;
+  at.left = at.column * slide->patch_width;
   job /= slide->patches_across;
   at.top = job % slide->patches_down * slide->patch_height;
   at.item = job / slide->patches_down;
@@ -132,12 +133,18 @@ static void plan_fetches(const bound_slide *slide, const ing_cpu_worker *worker,
   ing_cpu_pace_fetcher(fetcher, turns);
 }
 
-static void sum_row(const bound_slide *slide, const ing_cpu_worker *worker, ing_cpu_region region, int64_t line) {
+// For results that a vector program made.
+static void sum_row(const bound_slide *slide, const ing_cpu_worker *worker, ing_cpu_region region, char *totals) {
   const int64_t pitch = slide->plan->blocks.cols * 4;
-  char *totals = ing_cpu_address(worker, &slide->totals) + line * pitch + region.col * 4;
   char *row = ing_cpu_address(worker, &slide->y) + region.row * pitch + region.col * 4;
   memset(totals, 0, (size_t)region.cols * 4);
   slide->sum((ing_cpu_block[]){{totals, 0, 4}, {row, pitch, 4}}, region.rows, region.cols);
+}
+
+static char *find_totals(const bound_slide *slide, const ing_cpu_worker *worker, const patch *at, int64_t y) {
+  const ing_cpu_panels *blocks = &slide->plan->blocks;
+  const int64_t line = (at->item * slide->down.outputs + y) * slide->patches_across + at->column;
+  return ing_cpu_address(worker, &slide->totals) + (line * blocks->cols + at->block * blocks->width) * 4;
 }
 
 // Sets the rows of the window that starts at input row `start`, and their weights. Those in the padding are left out.
@@ -203,11 +210,12 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
                                    at.block * plan->blocks.width, at.channels};
     line.out = ing_cpu_open_output(&slide->epilogue, worker, region.row, region.col, worker->scratch + slide->sums_at,
                                    at.channels * 4);
+    char *totals = plan->totals ? find_totals(slide, worker, &at, y) : NULL;
+    line.totals = slide->epilogue.vm ? NULL : (float *)totals;
     slide->kernels->slide(&line);
     ing_cpu_close_output(&slide->epilogue, worker, &line.out, region);
-    if (plan->totals) {
-      sum_row(slide, worker, region,
-              (at.item * down->outputs + y) * slide->patches_across + at.left / slide->patch_width);
+    if (totals && !line.totals) {
+      sum_row(slide, worker, region, totals);
     }
   }
 }
@@ -372,7 +380,7 @@ ing_cpu_step ing_cpu_plan_slide(ing_cpu_planner *planner, const ing_task *first)
                                     is_conv ? w.shape[0] : ing_dim_value(task->operands.items[0].shape[3]), vectors);
   plan->widest = find_widest_patch(&task->window, plan->versions * plan->blocks.width * 4);
   const ing_dim *extents = task->space.dims;
-  if (ing_dim_typical(extents[2]) >= 2 * ING_CPU_SLIDE_WIDTH) {
+  if (ing_dim_typical(extents[2]) >= ING_CPU_SLIDE_WIDTH / 2) {
     const ing_dim patches = ing_dim_ceil_div(extents[2], ing_dim_const(planner->schedule->graph, plan->widest));
     plan->totals = ing_cpu_offer_totals(planner, first, task, ing_dim_mul(extents[1], patches));
   }

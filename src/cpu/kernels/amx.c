@@ -30,7 +30,6 @@ static void take_sums(const ing_cpu_gemm *gemm, ing_cpu_block sums, int64_t row,
       finish(&out, x, HEIGHT, rows - top, row + top, col, smaller(gemm->cols - col, LANES));
     }
   }
-  KERNEL(activate)(&out, out.data + row * out.pitch, out.pitch, rows, gemm->cols);
 }
 
 void KERNEL(amx_byte_gemm)(const ing_cpu_gemm *gemm) {

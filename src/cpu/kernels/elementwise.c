@@ -15,21 +15,20 @@ UNARY(sigmoid, vector_sigmoid(x))
 UNARY(silu, vector_silu(x))
 UNARY(gelu, vector_gelu(x))
 
-INLINE vf leaky(vf x, float slope) { return blend(x < 0, x * slope, x); }
-
-INLINE vf hard_swish(vf x, float slope) {
-  return x * at_most(at_least(fused(x, splat(slope), splat(0.5F)), splat(0)), splat(1));
-}
-
-void KERNEL(activate)(const ing_cpu_output *out, char *data, int64_t pitch, int64_t rows, int64_t cols) {
-  const ing_cpu_block blocks[] = {{data, pitch, 4}, {data, pitch, 4}};
+void KERNEL(store_activated)(const ing_cpu_output *out, const vf *sums, int64_t row, int64_t rows, int64_t cols) {
+  const int64_t pitch = out->pitch, vectors = (cols + LANES - 1) / LANES, last = cols - (vectors - 1) * LANES;
+  char *to = out->data + row * pitch;
+#define STORE_ALL(function)                                                 \
+  for (int64_t i = 0; i < rows; i++, to += pitch) {                         \
+    for (int64_t j = 0; j < vectors - 1; j++) {                             \
+      store(to + j * VECTOR_BYTES, function(*sums++));                      \
+    }                                                                       \
+    store_part(to + (vectors - 1) * VECTOR_BYTES, function(*sums++), last); \
+  }
   switch (out->activation) {
-    case ING_CPU_IDENTITY: break;
-    case ING_CPU_SILU: silu_f32(blocks, rows, cols); break;
-    case ING_CPU_GELU: gelu_f32(blocks, rows, cols); break;
-    case ING_CPU_SIGMOID: sigmoid_f32(blocks, rows, cols); break;
-    case ING_CPU_LEAKY: map_unary(blocks[0], blocks[1], rows, cols, leaky, out->slope); break;
-    case ING_CPU_HARD_SWISH: map_unary(blocks[0], blocks[1], rows, cols, hard_swish, out->slope); break;
+    case ING_CPU_SILU: STORE_ALL(vector_silu) break;
+    case ING_CPU_GELU: STORE_ALL(vector_gelu) break;
+    default: STORE_ALL(vector_sigmoid) break;
   }
 }
 

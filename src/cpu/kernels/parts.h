@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/kernels.h"
-#include "cpu/kernels/vector.h"
+#include "cpu/kernels/functions.h"
 
 #define PASTE_ISA(name, isa) name##_##isa
 #define WITH_ISA(name, isa) PASTE_ISA(name, isa)
@@ -40,11 +40,33 @@ void KERNEL(winograd_output)(int m, const ing_cpu_winograd_output *output);
 extern const int KERNEL(tile_heights)[PANEL_VECTORS + 1];
 float KERNEL(exponentiate)(float *x, int64_t count);
 
-// Applies the output's activation in place. Inlined after a tile of sums, it would push them out of the registers.
-void KERNEL(activate)(const ing_cpu_output *out, char *data, int64_t pitch, int64_t rows, int64_t cols);
+// Applies one of the long activations to a tile's sums, which lie row after row, and stores them from `row` on. Inlined
+// after the tile, it would push them out of the registers.
+void KERNEL(store_activated)(const ing_cpu_output *out, const vf *sums, int64_t row, int64_t rows, int64_t cols);
 
-// The part of an output's work that comes before the activation. `sums` holds `most` rows from `row` on, of which the
-// first `rows` are wanted, with `count` lanes from `col` on.
+INLINE vf leaky(vf x, float slope) { return blend(x < 0, x * slope, x); }
+
+INLINE vf hard_swish(vf x, float slope) {
+  return x * at_most(at_least(fused(x, splat(slope), splat(0.5F)), splat(0)), splat(1));
+}
+
+INLINE void activate(const ing_cpu_output *out, vf *x, int count) {
+#define ACTIVATE(result) \
+  UNROLL for (int i = 0; i < count; i++) { x[i] = result; }
+  if (out->activation == ING_CPU_IDENTITY) {
+    return;
+  }
+  switch (out->activation) {
+    case ING_CPU_SILU: ACTIVATE(vector_silu(x[i])) break;
+    case ING_CPU_GELU: ACTIVATE(vector_gelu(x[i])) break;
+    case ING_CPU_SIGMOID: ACTIVATE(vector_sigmoid(x[i])) break;
+    case ING_CPU_LEAKY: ACTIVATE(leaky(x[i], out->slope)) break;
+    default: ACTIVATE(hard_swish(x[i], out->slope)) break;
+  }
+}
+
+// Does an output's work, and leaves the results in `sums`. That holds `most` rows from `row` on, of which the first
+// `rows` are wanted, with `count` lanes from `col` on.
 INLINE void finish(const ing_cpu_output *out, vf *sums, int most, int64_t rows, int64_t row, int64_t col,
                    int64_t count) {
   if (out->scale) {
@@ -65,6 +87,7 @@ INLINE void finish(const ing_cpu_output *out, vf *sums, int most, int64_t rows, 
   if (out->clamps) {
     UNROLL for (int i = 0; i < most; i++) { sums[i] = at_most(at_least(sums[i], splat(out->low)), splat(out->high)); }
   }
+  activate(out, sums, most);
   char *to = out->data + row * out->pitch + col * 4;
   UNROLL for (int i = 0; i < most; i++) {
     if (i < rows) {

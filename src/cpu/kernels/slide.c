@@ -40,6 +40,7 @@ INLINE void add_any_row(vf sums[WIDTH], const char *x, const char *w, const ing_
 INLINE void slide_row(const ing_cpu_slide *slide, slide_kind kind, int taps, int stride) {
   const ing_cpu_output out = slide->out;
   const int64_t pitch = slide->pitch;
+  vf totals[PANEL_VECTORS] = {{0}};
   for (int64_t at = 0; at < slide->positions; at += WIDTH) {
     const int64_t positions = smaller(slide->positions - at, WIDTH);
     for (int64_t channel = 0; channel < slide->channels; channel += LANES) {
@@ -59,10 +60,15 @@ INLINE void slide_row(const ing_cpu_slide *slide, slide_kind kind, int taps, int
         UNROLL for (int i = 0; i < WIDTH; i++) { sums[i] = (vf) __builtin_convertvector(sums[i], vi); }
       }
       finish(&out, sums, WIDTH, positions, at, channel, smaller(slide->channels - channel, LANES));
+      if (slide->totals) {
+        vf total = sums[0];
+        UNROLL for (int i = 1; i < WIDTH; i++) { total = i < positions ? total + sums[i] : total; }
+        totals[channel / LANES] += total;
+      }
     }
-    if (out.activation) {
-      KERNEL(activate)(&out, out.data + at * out.pitch, out.pitch, positions, slide->channels);
-    }
+  }
+  for (int64_t channel = 0; slide->totals && channel < slide->channels; channel += LANES) {
+    store_part(slide->totals + channel, totals[channel / LANES], smaller(slide->channels - channel, LANES));
   }
 }
 

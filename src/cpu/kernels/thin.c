@@ -53,14 +53,13 @@ INLINE void multiply_dots(const ing_cpu_gemm *gemm, int cols) {
 // Does the output's work on sums that are already in it.
 static void finish_in_place(const ing_cpu_gemm *gemm) {
   const ing_cpu_output out = gemm->out;
-  for (int64_t row = 0; (out.bias || out.residual || out.clamps) && row < gemm->rows; row++) {
+  for (int64_t row = 0; (out.bias || out.residual || out.clamps || out.activation) && row < gemm->rows; row++) {
     for (int64_t col = 0; col < gemm->cols; col += LANES) {
       const int64_t count = smaller(gemm->cols - col, LANES);
       vf sums = load_part(out.data + row * out.pitch + col * 4, count);
       finish(&out, &sums, 1, 1, row, col, count);
     }
   }
-  KERNEL(activate)(&out, out.data, out.pitch, gemm->rows, gemm->cols);
 }
 
 void KERNEL(dot_gemm)(const ing_cpu_gemm *gemm) {

@@ -31,6 +31,17 @@ INLINE void store_tile(const ing_cpu_gemm *gemm, int64_t row, vf sums[][PANEL_VE
   if (out.clamps) {
     EACH_SUM { sums[i][j] = at_most(at_least(sums[i][j], splat(out.low)), splat(out.high)); }
   }
+  // Nothing is read back from the output, whose lines may still be on their way from another core.
+  if (out.activation == ING_CPU_HARD_SWISH) {
+    EACH_SUM { sums[i][j] = hard_swish(sums[i][j], out.slope); }
+  } else if (out.activation == ING_CPU_LEAKY) {
+    EACH_SUM { sums[i][j] = leaky(sums[i][j], out.slope); }
+  } else if (out.activation) {
+    vf spilt[MAX_TILE_ROWS * PANEL_VECTORS];
+    EACH_SUM { spilt[i * vectors + j] = sums[i][j]; }
+    KERNEL(store_activated)(&gemm->out, spilt, row, height, gemm->cols);
+    return;
+  }
   EACH_SUM { store_part(out.data + (row + i) * out.pitch + j * VECTOR_BYTES, sums[i][j], COUNT); }
 }
 
@@ -135,9 +146,6 @@ INLINE void walk_tiles(const ing_cpu_gemm *gemm, tile_kernel *const *by_height, 
     height -= !by_height[height];
     ing_cpu_take_turn(gemm->fetcher);
     by_height[height](gemm, row, &upcoming);
-    if (gemm->out.activation) {
-      KERNEL(activate)(&gemm->out, gemm->out.data + row * gemm->out.pitch, gemm->out.pitch, height, gemm->cols);
-    }
   }
 }
 

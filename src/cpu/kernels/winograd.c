@@ -174,9 +174,6 @@ INLINE void gather_output(int m, const ing_cpu_winograd_output *output) {
       }
     }
   }
-  for (int64_t row = 0; to.out.activation && row < to.height; row++) {
-    KERNEL(activate)(&to.out, to.out.data + row * to.line * to.out.pitch, to.out.pitch, to.width, to.tiles.channels);
-  }
 }
 
 #define FOR_SIDE(m, function, ...)            \
