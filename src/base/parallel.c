@@ -1,4 +1,4 @@
-// Counts the usable cores, and runs a loop on short-lived threads.
+// Measures the usable cores and memory, and runs a loop on short-lived threads.
 #include "base/parallel.h"
 
 #include <limits.h>
@@ -33,8 +33,16 @@ static int cores_in_quota(long quota, long period) {
   return (int)((quota + period - 1) / period);
 }
 
-// Under cgroup v2, the process's own group and each of its ancestors may set a quota.
-static int unified_quota(void) {
+static long group_cores(const char *folder) {
+  return cores_in_quota(read_number(folder, "cpu.max", 0), read_number(folder, "cpu.max", 1));
+}
+
+static long group_memory(const char *folder) { return read_number(folder, "memory.max", 0); }
+
+static long tighter(long limit, long other) { return other > 0 && other < limit ? other : limit; }
+
+// Under cgroup v2, the process's own group and each of its ancestors may set a limit.
+static long unified_limit(long limit, long (*limit_in)(const char *folder)) {
   static const char root[] = "/sys/fs/cgroup";
   char folder[PATH_MAX + sizeof root];
   char line[PATH_MAX];
@@ -45,11 +53,10 @@ static int unified_quota(void) {
     if (strncmp(line, "0::", 3) == 0) snprintf(folder, sizeof folder, "%s%s", root, line + 3);
   }
   if (groups) fclose(groups);
-  int cores = INT_MAX;
   for (; strlen(folder) >= strlen(root); *strrchr(folder, '/') = '\0') {
-    cores = smaller(cores, cores_in_quota(read_number(folder, "cpu.max", 0), read_number(folder, "cpu.max", 1)));
+    limit = tighter(limit, limit_in(folder));
   }
-  return cores;
+  return limit;
 }
 
 static int legacy_quota(void) {
@@ -60,8 +67,14 @@ static int legacy_quota(void) {
 int ing_usable_cores(void) {
   cpu_set_t set;
   int cores = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : (int)sysconf(_SC_NPROCESSORS_ONLN);
-  cores = smaller(cores, smaller(unified_quota(), legacy_quota()));
+  cores = (int)unified_limit(smaller(cores, legacy_quota()), group_cores);
   return cores > 0 ? cores : 1;
+}
+
+size_t ing_usable_memory(void) {
+  const long installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  const long legacy = read_number("/sys/fs/cgroup/memory", "memory.limit_in_bytes", 0);
+  return (size_t)unified_limit(tighter(installed, legacy), group_memory);
 }
 
 int ing_threads_for(size_t work, size_t share) {

@@ -7,6 +7,8 @@
 
 // The cores that this process may use: its affinity mask, cut down to its container's quota. At least 1.
 int ing_usable_cores(void);
+// In bytes, likewise. A process that touches more is killed, not refused.
+size_t ing_usable_memory(void);
 
 // As many threads as can each have `share` of the work, or more; from 1 up to the usable cores.
 int ing_threads_for(size_t work, size_t share);

@@ -76,7 +76,7 @@ static ing_status open_device(const ing_device_options *options, ing_device **ou
   device->base = (ing_device){.backend = &ing_cpu_backend,
                               .is_host = true,
                               .can_run = true,
-                              .memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE),
+                              .memory_bytes = ing_usable_memory(),
                               .traits = {.row_alignment = 4, .pads_with_zero_point = true, .rounds_operands = true}};
   // Two fused multiply-adds a cycle. A core draws about one cache line from memory in eight cycles, up to a point.
   const double hertz = estimate_hertz();

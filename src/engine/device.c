@@ -95,6 +95,13 @@ const ingot_device_info *ingot_device_describe(const ingot_device *device) { ret
 
 ingot_error *ingot_allocate(ingot_device *device, ingot_memory kind, size_t bytes, void **out_memory) {
   *out_memory = NULL;
+  const size_t most = device->info.memory_bytes;
+  if (most && bytes > most && (kind == INGOT_DEVICE_MEMORY || device->info.is_host)) {
+    return ing_with_remedy(
+        ing_error(ING_OUT_OF_MEMORY, "a buffer of %zu MiB does not fit in the device's %zu MiB of memory", bytes >> 20,
+                  most >> 20),
+        "use smaller shapes");
+  }
   return FORWARD(device, allocate, bytes ? bytes : 1, kind == INGOT_PINNED_MEMORY, out_memory);
 }
 

@@ -117,7 +117,7 @@ static ing_status grow_scratch(ingot_context *context, ing_scratch *block, size_
   if (bytes < least) bytes = least;
   *block = (ing_scratch){0};
   void *memory = NULL;
-  ING_TRY(device->backend->allocate(device, bytes + SCRATCH_ALIGNMENT, false, &memory));
+  ING_TRY(ing_value_pool_allocate(&context->pool, bytes + SCRATCH_ALIGNMENT, false, &memory));
   *block = (ing_scratch){memory, bytes};
   return ING_OK;
 }

@@ -44,6 +44,14 @@ static void free_chunks(ing_value_pool *pool, ing_chunk *chunk) {
   }
 }
 
+static void free_idle_chunks(ing_value_pool *pool) {
+  for (int i = 0; i < ING_SIZE_CLASSES; i++) {
+    free_chunks(pool, pool->free_chunks[0][i]);
+    free_chunks(pool, pool->free_chunks[1][i]);
+  }
+  memset(pool->free_chunks, 0, sizeof pool->free_chunks);
+}
+
 static ing_chunk *pop_chunk(ing_value_pool *pool, bool on_host, int size_class) {
   ing_chunk **list = &pool->free_chunks[on_host][size_class], *chunk = *list;
   if (chunk) {
@@ -66,6 +74,21 @@ static ing_status free_outgrown(ing_value_pool *pool, bool on_host, int size_cla
   return ING_OK;
 }
 
+static ing_status try_allocating(ing_value_pool *pool, size_t bytes, bool on_host, void **out_memory) {
+  if (!on_host) return pool->device->backend->allocate(pool->device, bytes, false, out_memory);
+  *out_memory = ing_aligned_alloc(bytes);
+  return *out_memory ? ING_OK : ing_out_of_memory();
+}
+
+ing_status ing_value_pool_allocate(ing_value_pool *pool, size_t bytes, bool on_host, void **out_memory) {
+  ing_status status = try_allocating(pool, bytes, on_host, out_memory);
+  if (ing_status_code(status) != ING_OUT_OF_MEMORY || pool->was_captured || pool->is_capturing) return status;
+  ing_status_free(status);
+  ING_TRY(pool->device->backend->wait_for_stream(pool->device, pool->stream));
+  free_idle_chunks(pool);
+  return ing_with_context(try_allocating(pool, bytes, on_host, out_memory), "a run needs %zu bytes more", bytes);
+}
+
 static ing_status take_chunk(ing_value_pool *pool, size_t bytes, bool on_host, ing_chunk **out_chunk) {
   const int size_class = size_class_of(bytes, &bytes);
   const bool is_large = bytes >= LARGE_CHUNK;
@@ -76,9 +99,8 @@ static ing_status take_chunk(ing_value_pool *pool, size_t bytes, bool on_host, i
   if (is_large && !pool->is_capturing) ING_TRY(free_outgrown(pool, on_host, size_class));
   ing_chunk *chunk = ing_calloc(1, sizeof *chunk);
   if (!chunk) return ing_out_of_memory();
-  *chunk = (ing_chunk){NULL, on_host ? ing_aligned_alloc(bytes) : NULL, size_class, on_host};
-  ing_status status = on_host ? ING_OK : pool->device->backend->allocate(pool->device, bytes, false, &chunk->memory);
-  if (!status && !chunk->memory) status = ing_out_of_memory();
+  *chunk = (ing_chunk){NULL, NULL, size_class, on_host};
+  ing_status status = ing_value_pool_allocate(pool, bytes, on_host, &chunk->memory);
   if (status) {
     ing_free(chunk);
   } else {
@@ -94,10 +116,7 @@ static void return_chunk(ing_value_pool *pool, ing_chunk *chunk) {
 }
 
 void ing_value_pool_empty(ing_value_pool *pool) {
-  for (int i = 0; i < ING_SIZE_CLASSES; i++) {
-    free_chunks(pool, pool->free_chunks[0][i]);
-    free_chunks(pool, pool->free_chunks[1][i]);
-  }
+  free_idle_chunks(pool);
   for (ing_value *value = pool->free_values, *next = NULL; value; value = next) {
     next = value->next_free;
     ing_free(value);

@@ -38,6 +38,8 @@ typedef struct ing_value_pool {
 
 // Fails during a capture, since a replay would not repeat what the host does.
 ing_status ing_require_host_access(const ing_value_pool *pool);
+// Memory for the caller to free. If there is too little, the pool first gives back what lies idle.
+ing_status ing_value_pool_allocate(ing_value_pool *pool, size_t bytes, bool on_host, void **out_memory);
 void ing_value_pool_empty(ing_value_pool *pool);  // once every value has been released
 
 // A tensor has no memory yet. Fails if the shape is too large.

@@ -78,6 +78,30 @@ TEST(the_driver_may_refuse_any_request) { refuse_each_for_all_models(&simulator.
 
 TEST(any_allocation_may_fail) { refuse_each_for_all_models(&heap.allocations, &heap.refused); }
 
+// The simulated GPU has 4 GiB, and hollow kernels never read their input.
+TEST(a_context_gives_back_idle_memory_before_it_fails) {
+  ingot_model *model = negation_model(INGOT_FLOAT32, "n");
+  ingot_engine *engine = NULL;
+  ingot_context *context = NULL;
+  _Alignas(16) static float x[4];
+  assert_ok(ingot_build(NULL, model, NULL, &engine));
+  assert_ok(ingot_context_create(engine, &context));
+  assert_ok(ingot_context_set_address(context, 0, x, SIZE_MAX));
+  static const int64_t mebibytes[] = {1200, 1, 1, 3300, 4000, 1};
+  for (int i = 0; i < ING_COUNT_OF(mebibytes); i++) {
+    assert_ok(ingot_context_set_shape(context, 0, SHAPE(mebibytes[i] << 18)));
+    ing_status status = ingot_context_enqueue(context, NULL);
+    if (mebibytes[i] == 4000) {
+      assert_fails(status, ING_OUT_OF_MEMORY, "a run needs");
+    } else {
+      assert_ok(status);
+    }
+  }
+  ingot_context_destroy(context);
+  ingot_engine_destroy(engine);
+  ingot_model_destroy(model);
+}
+
 // An object weighs enough that a few thousand leaked ones would show.
 static size_t simulated_bytes(void) { return simulator.live_bytes + 4096 * simulator.live_objects; }
 
@@ -94,6 +118,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_driver_may_refuse_any_request),
       cmocka_unit_test(any_allocation_may_fail),
+      cmocka_unit_test(a_context_gives_back_idle_memory_before_it_fails),
       cmocka_unit_test(a_long_run_stays_flat),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -15,6 +15,7 @@ import pytest
 
 from conftest import is_present
 from graphs import Graph, assert_close, expected, random
+from simulator import simulated_gpu
 
 
 @pytest.fixture(autouse=True)
@@ -23,10 +24,9 @@ def _simulated_gpu(build_dir, tmp_path, monkeypatch):
     simulator = build_dir / "tests" / "cuda_simulator"
     if is_present("gpu") or not simulator.is_dir() or not shutil.which("c++"):
         pytest.skip("there is a GPU, or no simulator")
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(simulator), prepend=os.pathsep)
-    monkeypatch.setenv("INGOT_NVRTC", str(simulator / "libnvrtc.so"))
+    for name, value in simulated_gpu(build_dir).items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("INGOT_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setenv("INGOT_CUDA_SKIP", "gemm,attention")
     monkeypatch.setenv("INGOT_VARIANTS", os.environ.get("INGOT_VARIANTS", "1"))
 
 

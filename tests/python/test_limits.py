@@ -71,7 +71,7 @@ def sparse(g, _):
     return g.Constant(sparse_value=helper.make_sparse_tensor(helper.make_tensor("w", 1, [1], [1]), indices, [HUGE]))
 
 
-TOO_LARGE = "overflows|does not fit|memory|limit"
+TOO_LARGE = "overflows|does not fit|limit"
 PAST_A_LIMIT = {
     "rank of an input": (lambda: one_node(lambda g, x: g.Neg(x), [1] * 13), "12"),
     "rank of a weight": (lambda: one_node(lambda g, x: g.Add(x, np.ones([1] * 13, np.float32))), "12"),

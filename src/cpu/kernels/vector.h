@@ -92,7 +92,8 @@ INLINE vf load_part(const void *from, int64_t count) {
   if (count == LANES) {
     return load(from);
   }
-  const float *x = from;
+  typedef float unaligned __attribute__((aligned(1)));  // as weights are, where they lie in a model's file
+  const unaligned *x = from;
   return (vf){count > 0 ? x[0] : 0, count > 1 ? x[1] : 0, count > 2 ? x[2] : 0, 0};
 #endif
 }
