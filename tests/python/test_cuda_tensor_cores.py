@@ -178,6 +178,8 @@ EVERYWHERE = [
     *case("gemm*_mma", matmul, 19, 40, 21, constant=False, batch=(2, 3), precisions=EVERY),
     *case("*copy__mma", conv, (2, 24, 13, 18), 36, strides=[2, 3], precisions=BOTH, **UNEVEN),
     *case("*gather__mma", conv, (2, 3, 21, 18), 20, kernel=(5, 5), planar=True, precisions=EVERY),
+    *case("*x32_*cells__mma", conv, (2, 3, 45, 38), 64, kernel=(7, 7), strides=[2, 2], planar=True),
+    *case("*cells__mma", conv, (3, 2, 20, 27), 20, planar=True, precisions=EVERY, pads=[2, 0, 1, 1], dilations=[2, 1]),
     *case("gemm*_mma", conv, (2, 48, 9, 8), 72, group=3, precisions=BOTH),
     *case("gemm*_mma", conv, (2, 16, 5, 6, 7), 24, kernel=(2, 3, 3), constant=False, precisions=BOTH),
     *case("attention*_64x64_warp16x64*", attention, 197, 197, 64, precisions=("f16", "tf32", "bf16")),

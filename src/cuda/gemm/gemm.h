@@ -55,6 +55,14 @@ ing_dim ing_gemm_slabs(const ing_gemm *gemm, const ing_packing *packing);
 // ROWS, COLUMNS, SLABS, EARLY_B, B_SLAB, ON_OVERFLOW and Epilogue.
 ing_launch *ing_gemm_begin(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing);
 
+// How a first layer's weights are packed for its image in cells, if it suits that.
+bool ing_cell_packing(const ing_gemm *gemm, int row_bytes, ing_packing *out);
+// Defines load_pixel(p, image, y, x, values), which gives each channel of a pixel.
+void ing_emit_load_pixel(ing_launch *launch, const ing_gemm *gemm);
+ing_dim ing_cell_elements(const ing_gemm *gemm);
+// Adds a launch that copies the image into cells. The result reads them, with a row of the window as each tap.
+const ing_gemm *ing_copy_to_cells(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing);
+
 // Constant weights, packed.
 const ing_weights *ing_packed_b(ing_offer *offer, const ing_gemm *gemm, const ing_packing *packing);
 

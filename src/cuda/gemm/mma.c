@@ -87,10 +87,18 @@ static void emit_source(ing_launch *launch, const mma_plan *plan) {
            ing_emit_pointer(launch, gemm->a, false), ing_dtype_suffix(gemm->a->dtype));
 }
 
+static bool takes_cells(const mma_plan *plan) { return plan->packing.order == ING_BY_CELL; }
+
 static void emit(ing_offer *offer, const void *state) {
   const mma_plan *plan = state;
   const ing_gemm *gemm = plan->gemm;
   const mma_shape *shape = &plan->shape;
+  mma_plan source = *plan;
+  if (takes_cells(plan)) {
+    source.gemm = ing_copy_to_cells(offer, gemm, &plan->packing);
+    const ing_dim slabs = ing_dim_divi(ing_gemm_slabs(gemm, &plan->packing), source.gemm->taps);
+    source.packing.pitch = ing_dim_muli(slabs, plan->packing.row_bytes / gemm->operand_bytes);
+  }
   ing_launch *launch = ing_gemm_begin(offer, gemm, &plan->packing);
   ing_emit(
       launch,
@@ -99,7 +107,7 @@ static void emit(ing_offer *offer, const void *state) {
       shape->tile_m, shape->tile_n, shape->warp_m, shape->warp_n, shape->warps_k, plan->stages,
       plan->copy_a + plan->reuses_a, gemm->spatial_rank ? "0" : "item * ROWS(p)",
       gemm->spatial_rank ? "item * COLUMNS(p)" : "0");
-  emit_source(launch, plan);
+  emit_source(launch, &source);
   ing_emit(launch, "#include \"gemm_mma.cuh\"\n");
   launch->prefers_cache = plan->reuses_a;
   launch->threads = plan->threads;
@@ -134,7 +142,9 @@ static double estimate_us(const ing_gpu *gpu, const mma_plan *plan) {
   const double slab = fmax(0.75 * idle * fmax(multiply, shared) + 0.2 * load, fmax(load, latency));
   const double epilogue = area * fmax(gemm->epilogue_ops / 80, (gemm->read_bytes + gemm->write_bytes) / 20.0);
   const double slabs = (double)ing_typical_size(ing_gemm_slabs(gemm, &plan->packing));
-  return 1.6 + each * (slabs * slab + epilogue + (shape->warps_k > 1 ? 200 : 0) + 700 / resident) / 1700;
+  const double copy =
+      takes_cells(plan) ? 1 + 4e6 * (double)ing_typical_size(ing_cell_elements(gemm)) / gpu->bytes_per_second : 0;
+  return 1.6 + copy + each * (slabs * slab + epilogue + (shape->warps_k > 1 ? 200 : 0) + 700 / resident) / 1700;
 }
 
 static void offer_shape(ing_offer *offer, mma_plan plan) {
@@ -159,9 +169,10 @@ static void offer_shape(ing_offer *offer, mma_plan plan) {
   const char *name = ing_arena_format(offer->arena, "gemm_%s_%dx%dx%d_warp%dx%d_split%d_%s__mma",
                                       ing_operand_name(gemm->operand), shape->tile_m, shape->tile_n,
                                       row_bytes / gemm->operand_bytes, shape->warp_m, shape->warp_n, shape->warps_k,
-                                      plan.reuses_a ? "reuse"
-                                      : plan.copy_a ? "copy"
-                                                    : "gather");
+                                      takes_cells(&plan) ? "cells"
+                                      : plan.reuses_a    ? "reuse"
+                                      : plan.copy_a      ? "copy"
+                                                         : "gather");
   ing_add_candidate(offer, (ing_candidate){.name = name,
                                            .estimate_us = estimate_us(offer->gpu, &plan),
                                            .style = shape->warp_m * shape->warp_n + shape->warps_k + 8 * plan.reuses_a,
@@ -169,7 +180,19 @@ static void offer_shape(ing_offer *offer, mma_plan plan) {
                                            .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
 }
 
+static void offer_cells(ing_offer *offer, const ing_gemm *gemm) {
+  mma_plan plan = {.gemm = gemm, .copy_a = true, .reuses_a = true};
+  // The copy may be larger than any tensor of the task, by which the width of indices is chosen.
+  for (int row_bytes = 32; row_bytes <= 64 && ing_cell_packing(gemm, row_bytes, &plan.packing); row_bytes *= 2) {
+    for (int i = 0; ing_dim_upper(ing_cell_elements(gemm)) < 1 << 30 && i < ING_COUNT_OF(shapes); i++) {
+      plan.shape = shapes[i];
+      offer_shape(offer, plan);
+    }
+  }
+}
+
 void ing_offer_gemm_mma(ing_offer *offer, const ing_gemm *gemm) {
+  offer_cells(offer, gemm);
   const int chunk = 16 / gemm->operand_bytes;
   const bool groups_aligned =
       !gemm->spatial_rank || gemm->task->groups == 1 || ing_dim_divisor(gemm->channels) % chunk == 0;

@@ -35,16 +35,6 @@ static void emit_tensor_map(ing_launch *launch, const ing_wgmma_plan *plan) {
   ing_emit(launch, "#define MAP_A(p) (%s)\n", ing_emit_tensor_map(launch, &map, false));
 }
 
-static void emit_load_pixel(ing_launch *launch, const ing_gemm *gemm) {
-  ing_emit(launch,
-           "ING_DEVICE void load_pixel(const Params &p, index_t i0, index_t i1, index_t i2, float *values) {\n");
-  ing_emit(launch, "#pragma unroll\n  for (int i3 = 0; i3 < %" PRId64 "; i3++) values[i3] = ing_load_%s((%s)[0",
-           ing_dim_value(gemm->channels), ing_dtype_suffix(gemm->a->dtype), ing_emit_pointer(launch, gemm->a, false));
-  for (int axis = 0; axis < 4; axis++)
-    ing_emit(launch, " + i%d * %s", axis, ing_emit_dim(launch, gemm->a->strides[axis]));
-  ing_emit(launch, "]);\n}\n");
-}
-
 static void emit_image(ing_launch *launch, const ing_wgmma_plan *plan) {
   const ing_task *task = plan->gemm->task;
   const bool patch = ing_loader_is_patch(plan->loader);
@@ -146,7 +136,7 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
   ing_define_dim(launch, "TILES_M", plan->tiles_m);
   if (plan->loader != ING_LOADER_MATRIX) emit_image(launch, plan);
   if (plan->loader == ING_LOADER_CELLS) {
-    emit_load_pixel(launch, plan->gemm);
+    ing_emit_load_pixel(launch, plan->gemm);
   } else {
     emit_tensor_map(launch, plan);
   }

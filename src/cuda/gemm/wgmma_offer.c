@@ -123,19 +123,11 @@ static bool suits_im2col(const ing_gemm *gemm) {
   return true;
 }
 
-static void offer_cells(ing_offer *offer, ing_candidate_list *found, const ing_gemm *gemm) {
-  const ing_window *window = &gemm->task->window;
-  const int64_t cell = 16 / gemm->operand_bytes, stride = window->strides[1];
-  if (cell % stride || ing_dim_value(gemm->channels) * stride > cell || window->dilations[1] != 1 || gemm->taps > 128)
-    return;
-  const ing_packing packing = {ING_BY_CELL, 32, ing_dim_const(offer->schedule->graph, cell / stride)};
-  offer_patches(offer, found, (ing_wgmma_plan){.gemm = gemm, .loader = ING_LOADER_CELLS, .packing = packing});
-}
-
 static void offer_loaders(ing_offer *offer, ing_candidate_list *found, const ing_gemm *gemm) {
   if (gemm->operand == ING_OPERAND_F32 || !ing_dim_is(gemm->items, 1) || ing_dim_lower(gemm->channels) < 1) return;
   const bool image = gemm->spatial_rank == 2 && ing_dim_is_const(gemm->channels);
-  if (image && gemm->constant_b && gemm->operand_bytes > 1) offer_cells(offer, found, gemm);
+  ing_wgmma_plan cells = {.gemm = gemm, .loader = ING_LOADER_CELLS};
+  if (ing_cell_packing(gemm, 32, &cells.packing)) offer_patches(offer, found, cells);
   if (!(image || gemm->a->rank == 2) || !ing_suits_tma(offer, gemm->a, gemm->operand, 0)) return;
 
   const ing_task *rows = gemm->leaves_moments ? NULL : ing_rows_after(offer, gemm);
