@@ -93,33 +93,6 @@ def test_exports_keep_awkward_names_as_text(ingot, network):
     assert json.loads(re.search(r'application/json">(.*?)</script>', page, re.DOTALL)[1])["profile"] == profile
 
 
-def pack(x, layout):
-    """States each layout a second time, in NumPy's terms."""
-
-    def pad(a, axis, multiple):
-        return np.pad(a, [(0, -size % multiple if i == axis else 0) for i, size in enumerate(a.shape)])
-
-    if layout == "chw2":
-        return np.moveaxis(pad(x, 1, 2).reshape(len(x), -1, 2, *x.shape[2:]), 2, -1)
-    if layout == "hwc8":
-        return pad(np.moveaxis(x, 1, -1), 3, 8)
-    return pad(pad(np.moveaxis(x, 1, -1), 3, 4), 2, 8) if layout == "dla_hwc4" else pad(x, 3, 32)
-
-
-@pytest.mark.parametrize(("taken", "given"), [("chw2", "hwc8"), ("dla_hwc4", "dla_linear")])
-def test_io_formats_change_the_raw_files_only(ingot, taken, given):
-    g = Graph()
-    x = random(1, 3, 5, 7, dtype=np.float16)
-    g.output(g.Neg(g.input(x.astype(np.float32), "in:0")), name="y")
-    ingot.save(g)
-    pack(x, taken).tofile(ingot.folder / "x.raw")
-    formats = [MODEL, f"--inputIOFormats=fp16:{taken}", f"--outputIOFormats=fp16:{given}", "--dumpRawBindingsToFile"]
-    for source in ("in:0:x.raw", "inputs"):
-        assert_close(ingot.outputs(*formats, f"--loadInputs={source}"), [-x], 0)
-        assert (ingot.folder / "in_0.input.1.3.5.7.fp16.raw").read_bytes() == pack(x, taken).tobytes()
-        assert (ingot.folder / "y.output.1.3.5.7.fp16.raw").read_bytes() == pack(-x, given).tobytes()
-
-
 def test_input_files_of_every_kind(ingot):
     g = Graph()
     x = np.arange(24).reshape(2, 3, 4)

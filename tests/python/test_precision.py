@@ -1,11 +1,14 @@
 """What FP16 and BF16 narrow, and what they leave wide."""
 
+import re
+
 import numpy as np
 import pytest
 
 import ingotrt
-from graphs import Graph, build, check, random
+from graphs import Graph, assert_close, build, check, expected, random
 from ir_dumps import gpu_ir
+from trt_helpers import compile_network, infer, parse
 
 
 def two_layers(first=None):
@@ -89,6 +92,33 @@ def test_an_overflow_that_no_probe_could_see_is_a_fault(device):
     with pytest.raises(ingotrt.FaultError, match="block/"):
         engine.run({name: value * 1e4 for name, value in g.feeds.items()})
     assert all(np.isfinite(value).all() for value in engine.run(g.feeds).values())
+
+
+@pytest.mark.devices("gpu")
+def test_an_overflow_in_a_queued_run_gives_nan_and_fails_the_next_call(device, logger):
+    g = two_layers()
+    builder, network, config = parse(g, logger)
+    config.set_flag(ingotrt.BuilderFlag.FP16)
+    context = compile_network(builder, network, config).create_execution_context()
+    (spoilt,) = infer(context, {name: value * 1e4 for name, value in g.feeds.items()}, device).values()
+    assert np.isnan(spoilt).all()
+    assert not context.execute_async_v3(0)
+    assert "block/" in logger.take()
+    assert_close(infer(context, g.feeds, device), expected(g, g.feeds), 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "products"),
+    [
+        (["--best"], {"i8"}),
+        (["--fp8", "--fp16"], {"f8e4m3"}),
+        (["--fp16", "--int8", "--fp8", "--bf16", "--stronglyTyped"], {"f32"}),
+    ],
+)
+def test_switches_of_the_command(ingot, flags, products):
+    ingot.save(two_layers())
+    common = ("--onnx=model.onnx", "--target=sm_90", "--calibData=inputs", "--skipInference", "--dumpIR=schedule")
+    assert set(re.findall(r"multiply=(\w+)", ingot.once(*common, *flags))) == products
 
 
 def test_precisions_go_by_name_and_wildcard():
