@@ -183,19 +183,20 @@ static char *element_of(const ing_cpu_worker *worker, ing_cpu_matrix matrix, int
   return matrix.view ? ing_cpu_address(worker, matrix.view) + row * matrix.pitch + col * matrix.view->size : NULL;
 }
 
-ing_cpu_output ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, int64_t row,
-                                   int64_t col, char *spare, int64_t spare_pitch) {
+void ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, int64_t row, int64_t col,
+                         char *spare, int64_t spare_pitch, ing_cpu_output *out) {
   if (epilogue->vm) {
-    return (ing_cpu_output){spare, spare_pitch};
+    *out = (ing_cpu_output){spare, spare_pitch};
+    return;
   }
-  ing_cpu_output out = epilogue->pattern;
-  out.data = element_of(worker, epilogue->out, row, col);
-  out.pitch = epilogue->out.pitch;
-  out.scale = out.scale ? out.scale + col : NULL;
-  out.bias = out.bias ? out.bias + col : (const float *)element_of(worker, epilogue->bias, 0, col);
-  out.residual = element_of(worker, epilogue->residual, row, col);
-  out.residual_pitch = epilogue->residual.pitch;
-  return out;
+  const ing_cpu_output *pattern = &epilogue->pattern;
+  *out = *pattern;
+  out->data = element_of(worker, epilogue->out, row, col);
+  out->pitch = epilogue->out.pitch;
+  out->scale = pattern->scale ? pattern->scale + col : NULL;
+  out->bias = pattern->bias ? pattern->bias + col : (const float *)element_of(worker, epilogue->bias, 0, col);
+  out->residual = element_of(worker, epilogue->residual, row, col);
+  out->residual_pitch = epilogue->residual.pitch;
 }
 
 static const void *find_term(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, int term, int64_t col) {

@@ -39,8 +39,9 @@ typedef struct ing_cpu_epilogue {
 ing_cpu_epilogue ing_cpu_bind_epilogue(ing_cpu_binder *binder, const ing_cpu_epilogue_plan *plan, ing_dtype sum_type);
 
 // Where to put the sums from `row` and `col` on. `spare` is used if they have to wait for a vector program.
-ing_cpu_output ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, int64_t row,
-                                   int64_t col, char *spare, int64_t spare_pitch);
+// It is set in place: a core cannot copy a struct that it has just filled until all its earlier stores have landed.
+void ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, int64_t row, int64_t col,
+                         char *spare, int64_t spare_pitch, ing_cpu_output *out);
 
 void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, ing_cpu_region region,
                           ing_cpu_fetcher *fetcher);

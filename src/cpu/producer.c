@@ -78,8 +78,8 @@ void ing_cpu_produce(const ing_cpu_producer *producer, ing_cpu_worker *worker, c
                        .depth = panels->rows,
                        .fetcher = line->fetcher,
                        .b = producer->plan->weights + line->panel * panels->panel_bytes,
-                       .cols = region.cols,
-                       .out = ing_cpu_open_output(&producer->epilogue, worker, region.row, region.col, NULL, 0)};
+                       .cols = region.cols};
+  ing_cpu_open_output(&producer->epilogue, worker, region.row, region.col, NULL, 0, &gemm.out);
   // Each line fetches its share of the next panel.
   gemm.upcoming_bytes = panels->panel_bytes / producer->lines;
   gemm.upcoming = gemm.b + panels->panel_bytes + line->line * gemm.upcoming_bytes;
@@ -89,5 +89,7 @@ void ing_cpu_produce(const ing_cpu_producer *producer, ing_cpu_worker *worker, c
     switch_to_pairs(producer, worker, line, &gemm);
   }
   producer->gemm(&gemm);
-  ing_cpu_close_output(&producer->epilogue, worker, &gemm.out, region);
+  if (producer->epilogue.vm) {
+    ing_cpu_close_output(&producer->epilogue, worker, &gemm.out, region);
+  }
 }

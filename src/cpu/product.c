@@ -14,6 +14,7 @@
 #define BLOCK_BYTES (192 << 10)  // of weights in use at once; as much again is on its way
 #define BOX_BYTES (256 << 10)
 #define FEWEST_BOX_ROWS 24
+#define FEWEST_OWN_ROWS 80
 #define LARGEST_PROLOGUE 9
 #define WIDEST_UNPACKED 1024
 #define ALTERNATING_BYTES (2 << 20)
@@ -69,10 +70,18 @@ static int64_t skip_idle(const ing_cpu_boxes *boxes, const ing_cpu_box *box, int
 }
 
 // Multiplies by one panel, a block at a time. `limit` is where the weights that this thread may want next end.
-static void multiply_panel(const bound_product *product, const ing_cpu_box *box, ing_cpu_gemm gemm, int64_t pitch,
+static void multiply_panel(const bound_product *product, const ing_cpu_box *box, ing_cpu_gemm *given, int64_t pitch,
                            const char *limit) {
   const ing_cpu_boxes *boxes = product->own.row_offsets ? &product->own : &product->boxes;
-  const ing_cpu_gemm whole = gemm;
+  const int64_t rows = boxes->segments * boxes->segment_depth;
+  if (rows <= product->block_depth && !box->has_idle_taps) {
+    given->upcoming = given->b + rows * pitch;
+    given->upcoming_bytes = ing_cpu_min(limit - given->upcoming, rows * pitch);
+    product->gemm(given);
+    return;
+  }
+  const ing_cpu_gemm whole = *given;
+  ing_cpu_gemm gemm = whole;
   const int64_t depth = boxes->segment_depth, part = ing_cpu_min(depth, product->block_depth);
   const int64_t together = part == depth ? product->block_depth / ing_cpu_max(depth, 1) : 1;
   for (int64_t segment = skip_idle(boxes, box, 0), next = 0; segment < boxes->segments; segment = next) {
@@ -196,9 +205,9 @@ static void run_product(const void *state, ing_cpu_worker *worker, int64_t numbe
     const bool is_ready = product->packed || product->is_unpacked;
     gemm.b = is_ready ? b + panel * panels->panel_bytes : worker->scratch + product->panel_at;
     gemm.cols = region.cols;
-    gemm.out = ing_cpu_open_output(&product->epilogue, worker, region.row, region.col,
-                                   sums + (product->finishes_at_once ? region.col - whole.col : 0) * panels->size,
-                                   (product->finishes_at_once ? whole.cols : region.cols) * panels->size);
+    ing_cpu_open_output(&product->epilogue, worker, region.row, region.col,
+                        sums + (product->finishes_at_once ? region.col - whole.col : 0) * panels->size,
+                        (product->finishes_at_once ? whole.cols : region.cols) * panels->size, &gemm.out);
     if (product->pairs) {
       gemm.col_terms = product->pairs->col_terms + panel * panels->width;
       gemm.col_scales = product->pairs->col_scales + panel * panels->width;
@@ -216,7 +225,7 @@ static void run_product(const void *state, ing_cpu_worker *worker, int64_t numbe
     if (!is_ready) {
       ing_cpu_pack_panel(product->kernels, weights, panels, b, panel, worker->scratch + product->panel_at);
     }
-    multiply_panel(product, &box, gemm, pitch,
+    multiply_panel(product, &box, &gemm, pitch,
                    product->packed && !product->alternates ? b + panels->matrix_bytes : gemm.b);
     if (!product->finishes_at_once && !product->requantizes) {
       ing_cpu_close_output(&product->epilogue, worker, &gemm.out, region);
@@ -319,9 +328,14 @@ static int64_t cut_jobs(ing_cpu_binder *binder, bound_product *product, int64_t 
     most_rows =
         ing_cpu_clamp((is_heavy ? 2 * BOX_BYTES : BOX_BYTES / 8) / (panels->rows * 4 + 64) / block, 2, 8) * block;
   }
-  // Threads divide the larger operand between them.
-  product->is_panel_major = wanted > 1 && rows * product->boxes.depth < panels->rows * panels->cols;
-  const int64_t wanted_boxes = product->is_panel_major ? wanted / 2 / panels->count : wanted;
+  // Threads divide the larger operand between them, unless each has rows enough to hide the fetching of all the
+  // weights: then the rows stay with the core that made them.
+  const bool has_more_weights = wanted > 1 && rows * product->boxes.depth < panels->rows * panels->cols;
+  const bool keeps_rows = product->packed && !panels->multiplier && rows >= binder->threads * FEWEST_OWN_ROWS;
+  product->is_panel_major = has_more_weights && !keeps_rows;
+  const int64_t wanted_boxes = product->is_panel_major ? wanted / 2 / panels->count
+                               : has_more_weights      ? ing_cpu_min(wanted, binder->threads)
+                                                       : wanted;
   most_rows = ing_cpu_clamp(ing_cpu_ceil_div(rows, ing_cpu_max(wanted_boxes, 1)), FEWEST_BOX_ROWS, most_rows);
   ing_cpu_cut_boxes(binder, &product->boxes, most_rows);
   const int64_t ranges = ing_cpu_ceil_div(wanted, product->boxes.count);

@@ -133,12 +133,16 @@ static void plan_fetches(const bound_slide *slide, const ing_cpu_worker *worker,
   ing_cpu_pace_fetcher(fetcher, turns);
 }
 
-// For results that a vector program made.
-static void sum_row(const bound_slide *slide, const ing_cpu_worker *worker, ing_cpu_region region, char *totals) {
-  const int64_t pitch = slide->plan->blocks.cols * 4;
-  char *row = ing_cpu_address(worker, &slide->y) + region.row * pitch + region.col * 4;
-  memset(totals, 0, (size_t)region.cols * 4);
-  slide->sum((ing_cpu_block[]){{totals, 0, 4}, {row, pitch, 4}}, region.rows, region.cols);
+static void run_program(const bound_slide *slide, ing_cpu_worker *worker, const ing_cpu_slide *line, int64_t position,
+                        int64_t col, char *totals) {
+  ing_cpu_close_output(&slide->epilogue, worker, &line->out,
+                       (ing_cpu_region){position, line->positions, col, line->channels});
+  if (totals) {
+    const int64_t pitch = slide->plan->blocks.cols * 4;
+    char *row = ing_cpu_address(worker, &slide->y) + position * pitch + col * 4;
+    memset(totals, 0, (size_t)line->channels * 4);
+    slide->sum((ing_cpu_block[]){{totals, 0, 4}, {row, pitch, 4}}, line->positions, line->channels);
+  }
 }
 
 static char *find_totals(const bound_slide *slide, const ing_cpu_worker *worker, const patch *at, int64_t y) {
@@ -206,16 +210,15 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
       make_row(slide, worker, &at, made, ring + made % slide->ring_rows * slide->row_bytes);
     }
     choose_rows(slide, &at, ring, start, rows, &line);
-    const ing_cpu_region region = {(at.item * down->outputs + y) * across->outputs + at.left, at.width,
-                                   at.block * plan->blocks.width, at.channels};
-    line.out = ing_cpu_open_output(&slide->epilogue, worker, region.row, region.col, worker->scratch + slide->sums_at,
-                                   at.channels * 4);
+    const int64_t position = (at.item * down->outputs + y) * across->outputs + at.left,
+                  col = at.block * plan->blocks.width;
+    ing_cpu_open_output(&slide->epilogue, worker, position, col, worker->scratch + slide->sums_at, at.channels * 4,
+                        &line.out);
     char *totals = plan->totals ? find_totals(slide, worker, &at, y) : NULL;
     line.totals = slide->epilogue.vm ? NULL : (float *)totals;
     slide->kernels->slide(&line);
-    ing_cpu_close_output(&slide->epilogue, worker, &line.out, region);
-    if (totals && !line.totals) {
-      sum_row(slide, worker, region, totals);
+    if (slide->epilogue.vm) {
+      run_program(slide, worker, &line, position, col, totals);
     }
   }
 }

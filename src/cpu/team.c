@@ -167,6 +167,10 @@ static bool take_part(ing_cpu_team *team, int index, int64_t *seen) {
       worker = worker.scratch ? worker : make_worker(team, team->work, (size_t)index);
       phase->run(phase->state, &worker, start + job);
     }
+#ifdef __x86_64__
+    // Others have looked at this cursor; it is asked back now, so that the next phase does not start by waiting for it.
+    __asm__ volatile("prefetchw %0" : : "m"(team->members[index].cursor));
+#endif
     if (done > 0 && atomic_fetch_add_explicit(&team->done, done, memory_order_acq_rel) + done == end) {
       if (team->work->end_times) {
         team->work->end_times[team->phase] = ing_cpu_now();

@@ -208,8 +208,8 @@ static void transform_sums(const bound_winograd *conv, ing_cpu_worker *worker, i
     output.line = conv->epilogue.vm ? output.width : line;
     ing_cpu_region region = {(run.item * conv->down.outputs + run.top) * line + run.left, output.width,
                              panel * plan->panels.width, cols};
-    output.out = ing_cpu_open_output(&conv->epilogue, worker, region.row, region.col, worker->scratch + conv->spare_at,
-                                     cols * 4);
+    ing_cpu_open_output(&conv->epilogue, worker, region.row, region.col, worker->scratch + conv->spare_at, cols * 4,
+                        &output.out);
     if (wild == flags) {
       convolve_directly(conv, worker, run, panel, &output);
     } else {
@@ -391,9 +391,10 @@ static method choose_method(const ing_cpu_planner *planner, const ing_task *task
         estimate_cycles(lanes, (method){side}, extents, channels) + (is_heavy ? bytes / BYTES_WORTH_A_CYCLE : 0);
     const double late = is_heavy ? estimate_cycles(lanes, (method){side, true}, extents, channels) : early;
     // Larger tiles round more and, made early, take more memory, so they have to win clearly.
-    if (late < early ? late < least : early < 0.9 * least) {
+    const double cycles = late < early ? late : early;
+    if (cycles < (late < early && best.side > 1 ? least : 0.9 * least)) {
       best = (method){side, late < early};
-      least = late < early ? late : early;
+      least = cycles;
     }
   }
   return best;

@@ -152,8 +152,9 @@ INLINE void spread_input(int m, const ing_cpu_winograd_input *input) {
   }
 }
 
-INLINE void gather_output(int m, const ing_cpu_winograd_output *output) {
-  const ing_cpu_winograd_output to = *output;
+INLINE void gather_output(int m, const ing_cpu_winograd_output *output, bool activates) {
+  ing_cpu_winograd_output to = *output;
+  to.out.activation = activates ? to.out.activation : ING_CPU_IDENTITY;
   for (int64_t tile = 0; tile < to.tiles.count; tile++) {
     const int64_t width = smaller(to.width - tile * m, m);
     for (int64_t channel = 0; channel < to.tiles.channels; channel += LANES) {
@@ -189,4 +190,15 @@ void KERNEL(winograd_weights)(int m, ing_cpu_block points, ing_cpu_block taps, i
 
 void KERNEL(winograd_input)(int m, const ing_cpu_winograd_input *input) { FOR_SIDE(m, spread_input, input) }
 
-void KERNEL(winograd_output)(int m, const ing_cpu_winograd_output *output) { FOR_SIDE(m, gather_output, output) }
+// The activations' constants would crowd the registers of the commoner case.
+static __attribute__((noinline)) void gather_and_activate(int m, const ing_cpu_winograd_output *output) {
+  FOR_SIDE(m, gather_output, output, true)
+}
+
+void KERNEL(winograd_output)(int m, const ing_cpu_winograd_output *output) {
+  if (output->out.activation) {
+    gather_and_activate(m, output);
+    return;
+  }
+  FOR_SIDE(m, gather_output, output, false)
+}
