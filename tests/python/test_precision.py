@@ -110,7 +110,7 @@ def test_an_overflow_in_a_queued_run_gives_nan_and_fails_the_next_call(device, l
 @pytest.mark.parametrize(
     ("flags", "products"),
     [
-        (["--best"], {"i8"}),
+        (["--best"], {"i8", "u8"}),
         (["--fp8", "--fp16"], {"f8e4m3"}),
         (["--fp16", "--int8", "--fp8", "--bf16", "--stronglyTyped"], {"f32"}),
     ],
