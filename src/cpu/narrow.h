@@ -39,6 +39,7 @@ enum {
   ING_CPU_SNAPS_LAST = 1 << 8,    // x = last(x)
   // Stores x. Otherwise it stores a code: round(x) - last.low as a saturated unsigned byte, exclusive-or `flip`.
   ING_CPU_GIVES_FLOATS = 1 << 9,
+  ING_CPU_CLAMPS = 1 << 10,  // before it makes a code: needed unless x is known to be below 2^31
 };
 
 // The usual endings of a quantised layer. Where x is rounded, the numbers are too small for it to overflow.
@@ -88,10 +89,54 @@ typedef struct ing_cpu_byte_slider {
   void (*slide)(const ing_cpu_byte_slide *slide);
 } ing_cpu_byte_slider;
 
+#define ING_CPU_BYTE_WINOGRAD_SIDE 4  // of a tile's outputs
+
+// The bytes under one Winograd tile, and where their transforms go: for each point, a 16-bit integer for each channel,
+// in whole vectors. Points are numbered column by column.
+typedef struct ing_cpu_byte_tile {
+  const char *image;
+  int64_t row_stride, col_stride, height, width, top, left, channels;
+  int16_t padding;
+  char *points;
+  int64_t point_stride;
+} ing_cpu_byte_tile;
+
+typedef struct ing_cpu_byte_winograd {
+  void (*spread)(const ing_cpu_byte_tile *tile);
+  ing_cpu_gemm_kernel *gemm;  // of pairs of 16-bit integers; it stores whole vectors
+  // Transforms one tile's sums back, in whole vectors. Position (y, x) is row y * line + x of `to`.
+  void (*gather)(const char *points, int64_t point_stride, ing_cpu_block to, int64_t line, int64_t cols);
+} ing_cpu_byte_winograd;
+
+// Weights that are (code - zero) * scale, in strips of one vector's columns. A column's codes fill 32-bit words, lowest
+// first. Each array goes by strip, then down the strip, then by column.
+typedef struct ing_cpu_codes {
+  int bits;
+  int64_t strip_words, block_words, blocks;  // down one column
+  char *words;
+  float *scales;
+  char *zeros;       // unsigned bytes
+  float *fractions;  // what remains of the zero points; or NULL
+} ing_cpu_codes;
+
+// Multiplies rows of ING_F32, padded with zeros to whole words of codes, by the columns from `col` on.
+typedef struct ing_cpu_coded_gemm {
+  ing_cpu_block a;
+  int64_t rows;
+  const ing_cpu_codes *codes;
+  int64_t col, cols;  // the former starts a strip
+  ing_cpu_output out;
+} ing_cpu_coded_gemm;
+
 struct ing_cpu_narrow_kernels {
   // For rows that are stored as ING_U8 or ING_I8; or as ING_F32, which are rounded to ING_BF16. It may return NULL.
   const ing_cpu_multiplier *(*find_multiplier)(unsigned extensions, ing_dtype stored);
   const ing_cpu_byte_slider *(*find_slider)(unsigned extensions);
+  ing_cpu_byte_winograd (*find_winograd)(unsigned extensions, ing_dtype stored);  // all NULL where it would not pay
   ing_cpu_look_up *(*find_look_up)(unsigned extensions);
+  void (*pool_bytes)(const ing_cpu_byte_slide *pool, bool is_signed);  // takes maxima; the taps are of plain bytes
+  void (*coded_gemm)(const ing_cpu_coded_gemm *gemm);
+  // Makes rows of ING_F32 from depths first..end-1 of the strip at `col`, in whole words. `first` starts a word.
+  void (*expand_codes)(const ing_cpu_codes *codes, int64_t col, int64_t first, int64_t end, ing_cpu_block to);
   void (*requantize)(const ing_cpu_requantizing *job, ing_cpu_block sums, int64_t rows, int64_t cols);
 };

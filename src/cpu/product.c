@@ -323,6 +323,9 @@ static int64_t cut_jobs(ing_cpu_binder *binder, bound_product *product, int64_t 
   const bool is_heavy = panels->matrix_bytes > 2 * BLOCK_BYTES || !product->packed;
   int64_t most_rows = is_heavy ? (product->pairs && panels->rows > 4096 ? 128 : 256)
                                : ing_cpu_clamp(BOX_BYTES / 8 / row_bytes, 48, 240);
+  if (product->epilogue.requantizer && !is_heavy) {
+    most_rows = ing_cpu_clamp(BOX_BYTES / 8 / (row_bytes - 3 * panels->width), 48, 960);  // the outputs are bytes too
+  }
   if (uses_tiles(product)) {
     const int64_t block = 2 * ING_CPU_TILE_SIDE;
     most_rows =
@@ -475,7 +478,7 @@ static ing_cpu_step plan_product(ing_cpu_planner *planner, const ing_task *task,
 
 // Threads that share a box each compute its rows, so the map has to be cheap: a gate, or a scale and a shift.
 static bool is_prologue(const ing_task *task, const ing_task *next) {
-  return next && next->kind == ING_TASK_MATMUL && next->multiply_type != ING_BF16 &&
+  return next && next->kind == ING_TASK_MATMUL && next->multiply_type != ING_BF16 && next->weight_block == 0 &&
          task->writes.items[0].value->dtype == ING_F32 && task->writes.items[0].value->size <= LARGEST_PROLOGUE &&
          !ing_x_has(task->writes.items[0].value, ING_X_CHECK);
 }

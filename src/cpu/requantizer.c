@@ -235,6 +235,18 @@ static bool read_term(ing_cpu_planner *planner, const match *m, int term, ing_cp
   return !x || values || (out->read && out->read->dtype == x->dtype && !leads_to_code);
 }
 
+static bool may_overflow(const ing_task *task, const ing_cpu_requantizer_plan *plan) {
+  const ing_cpu_grid *first = &plan->how.first;
+  if (plan->how.steps == (ING_CPU_SNAPS | ING_CPU_ADDS_BYTES)) {
+    return !is_moderate(fmaxf(-first->low, first->high) * first->step);
+  }
+  bool may = plan->how.steps != 0;
+  for (int64_t col = 0; !may && col < ing_cpu_listed_columns(task); col++) {
+    may = fabsf(((const float *)plan->terms[ING_CPU_SCALES].values)[col]) > 0.99F;
+  }
+  return may;
+}
+
 const ing_cpu_requantizer_plan *ing_cpu_plan_requantizer(ing_cpu_planner *planner, const ing_task *task) {
   const ing_write *write = &task->writes.items[0];
   match m = {task, {ING_CPU_GIVES_FLOATS}};
@@ -248,6 +260,7 @@ const ing_cpu_requantizer_plan *ing_cpu_plan_requantizer(ing_cpu_planner *planne
       return NULL;
     }
   }
+  plan.how.steps |= !gives_floats && may_overflow(task, &plan) ? ING_CPU_CLAMPS : 0;
   assign_writes(planner->arena, task, &plan);
   plan.how.look_up = planner->kernels->narrow->find_look_up(planner->kernels->extensions);
   return ing_arena_copy(planner->arena, &plan, 1, sizeof plan);

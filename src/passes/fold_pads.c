@@ -19,7 +19,7 @@ static bool windows_meet_input(const ing_node *pool, const ing_window *window, c
 }
 
 static bool is_neutral(const ing_expr *value, const ing_node *node, const ing_window *window, const ing_node *x) {
-  if (node->prim == ING_CONV || node->reducer == ING_REDUCE_SUM) return ing_x_is(value, 0);
+  if (node->prim == ING_CONV || node->reducer == ING_REDUCE_SUM) return ing_x_is(value, window->pad_value);
   if (node->reducer != ING_REDUCE_MAX || value->op != ING_X_CONST) return false;
   if (ing_x_is(value, ing_range_of_type(value->dtype).lower)) return true;
   const ing_range range = x->prim == ING_MAP ? ing_x_range(x->expr, NULL, NULL) : ing_range_of_type(x->dtype);

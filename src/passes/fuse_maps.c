@@ -2,7 +2,7 @@
 //
 // A map is inlined if all its users read it in place and end up in the same map. That covers chains, and diamonds such
 // as x * sigmoid(x). Maps are fused through views, and into other primitives, when the graph is scheduled.
-#include "passes/pass.h"
+#include "passes/quantized.h"
 
 // A fused map stays within what one kernel can be asked to do.
 enum { MAX_OPERATIONS = 160, MAX_INPUTS = 14, UNCLAIMED = -1 };
@@ -57,10 +57,17 @@ static int *find_last_products(const ing_graph *graph) {
   return last;
 }
 
+static bool stays_as_bytes(const ing_graph *graph, const ing_node *bytes, int root) {
+  ing_dequantizer d;
+  const ing_node *map = graph->nodes.items[root];
+  return ing_match_dequantizer(map, &d) && map->inputs[d.slot] == bytes;
+}
+
 static int *find_roots(const ing_graph *graph, bool has_scales) {
   const int count = graph->nodes.count;
   int *roots = ING_NEW(graph->arena, int, count);
   const int *last_products = find_last_products(graph);
+  const int *uses = ing_count_uses(graph);
   budget *spent = ING_NEW(graph->arena, budget, count);
   for (int id = 0; id < count; id++) roots[id] = UNCLAIMED;
   for (int i = 0; i < graph->outputs.count; i++) roots[graph->outputs.items[i]->id] = graph->outputs.items[i]->id;
@@ -71,7 +78,10 @@ static int *find_roots(const ing_graph *graph, bool has_scales) {
     // What must wait for a later product is best stored where it is narrowest.
     const bool waits_as_bytes = roots[id] > id && ing_dtype_bits(node->dtype) == 8 && last_products[id] > 0 &&
                                 last_products[id] < last_products[roots[id]];
-    if (!is_map || roots[id] <= id || waits_as_bytes ||
+    // So is what would else be stored just after it is dequantised: several readers can each do that.
+    const bool is_only_dequantized =
+        roots[id] > id && ing_is_byte(node->dtype) && uses[roots[id]] > 1 && stays_as_bytes(graph, node, roots[id]);
+    if (!is_map || roots[id] <= id || waits_as_bytes || is_only_dequantized ||
         !admit(node, cost, graph->nodes.items[roots[id]], &spent[roots[id]])) {
       roots[id] = id;
       spent[id] = cost;

@@ -1,6 +1,6 @@
 // Quantises a tensor where it is made, so that what only moves its elements moves bytes.
 //
-//   quantize(view, concat or max pool(x))  =>  view, concat or max pool(quantize(x))
+//   quantize(view, pad, concat or max pool(x))  =>  view, pad, concat or max pool(quantize(x))
 //   quantize(dequantize(q))                =>  q, where that gives back every value
 //
 // Signed bytes whose zero point is the lowest value become unsigned ones, which need no correction for it.
@@ -47,7 +47,8 @@ static bool undoes(const ing_node *quantizer, const ing_node *map) {
 }
 
 static bool only_moves(const ing_node *x) {
-  if (!ing_is_alias(x)) return x->prim == ING_CONCAT || (x->prim == ING_WINDOW && x->reducer == ING_REDUCE_MAX);
+  if (!ing_is_alias(x))
+    return x->prim == ING_CONCAT || x->prim == ING_PAD || (x->prim == ING_WINDOW && x->reducer == ING_REDUCE_MAX);
   ing_graph *graph = x->graph;
   const ing_node *source = x->inputs[0];
   return source->prim != ING_INPUT && ing_shape_count(graph, &source->shape) == ing_shape_count(graph, &x->shape);

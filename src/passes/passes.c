@@ -18,6 +18,7 @@ static const pass preparation[] = {
 static const pass quantization[] = {
     {"hoist-quantizers", .run = ing_hoist_quantizers},
     {"integer-products", .run_with = ing_make_integer_products},
+    {"fold-byte-pads", .run = ing_fold_pads},
 };
 static const pass fusion[] = {
     {"fuse-maps", .run_with = ing_fuse_maps},      {"simplify-maps", .run = ing_simplify_maps},

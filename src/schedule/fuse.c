@@ -201,10 +201,20 @@ void ing_place_beside(ing_scheduler *s, ing_value *value, const ing_form *user) 
   ing_place_value(s, value);
 }
 
+// Whether it is a cheap function of bytes, which take less room than its results, and has several users.
+static bool only_widens(const ing_value *value) {
+  const ing_leaf *large = NULL;
+  return value->uses > 1 && ing_dtype_is_float(value->node->dtype) &&
+         ing_form_is_cheap(&value->form, value->count, &large) && large &&
+         ing_dtype_bits(large->base->node->dtype) == 8 && large->base->node->dtype != ING_BOOL;
+}
+
 // A cheap function of one tensor that is stored anyway, such as the square in a norm, is better recomputed than stored.
 static bool is_better_recomputed(const ing_value *value) {
   const ing_leaf *large = NULL;
-  if (!ing_form_is_cheap(&value->form, value->count, &large) || !large || large->base->uses == 1) return false;
+  if (!ing_form_is_cheap(&value->form, value->count, &large) || !large ||
+      (large->base->uses == 1 && !only_widens(value)))
+    return false;
   for (int i = 0; i < value->form.leaves.count; i++) {
     const ing_leaf *leaf = &value->form.leaves.items[i];
     if (leaf != large && stamp_of(leaf) >= 0) return false;
@@ -264,7 +274,7 @@ static ing_group *start_rows(ing_scheduler *s, const ing_value *value, ing_dim r
 // A floating map that a reduction inlined is written from the same group, if others need it too.
 static void adopt_input(ing_scheduler *s, ing_group *group, const ing_leaf *input, const ing_remap *to_rows,
                         const ing_expr *expr) {
-  if (!input->base->floats) return;
+  if (!input->base->floats || only_widens(input->base)) return;
   ing_leaf leaf = *input;
   leaf.path = ing_path_add(s->arena, leaf.path, to_rows);
   ing_layout position = ing_layout_dense(group->count);

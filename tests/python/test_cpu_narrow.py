@@ -119,7 +119,7 @@ def test_activation_and_second_scale_are_looked_up(device, dtype, groups):
     y = g.QuantizeLinear(g.Mul(y, snap(g.Sigmoid(y), 2.0**-7)), 0.25, zero)
     for each in y, g.QuantizeLinear(g.DequantizeLinear(y, 0.25, zero), 0.5, dtype(3)):
         g.output(g.Transpose(each, perm=[0, 2, 3, 1]))
-    assert kernels(assert_exact(g, device)) == ["conv_i8" if groups == 1 else "depthwise_i8"]
+    assert kernels(assert_exact(g, device)) in (["conv_i8"], ["winograd_i8_4x4"], ["depthwise_i8"])
 
 
 @pytest.mark.parametrize("ending", ["gelu", "residual", "stretched", "snapped"])
@@ -131,12 +131,42 @@ def test_bias_after_a_quantized_product(device, ending):
     y = g.Add(random(100), g.DequantizeLinear(g.QuantizeLinear(y, 0.25, zero), 0.25, zero))
     y = g.Gelu(y) if ending == "gelu" else g.Mul(y, random(100)) if ending == "stretched" else y
     if ending == "snapped":
-        y = g.DequantizeLinear(g.QuantizeLinear(g.Mul(y, 0.5), 0.125, zero), 0.125, zero)
+        y = g.DequantizeLinear(g.QuantizeLinear(g.Mul(y, 0.75), 0.375, zero), 0.375, zero)
     elif ending != "gelu":
         y = g.Add(y, g.DequantizeLinear(g.input(random_bytes(np.int8, 37, 100)), 0.3, np.int8(5)))
     g.output(y)
     check(g, device)
     assert kernels(build(g, device)) == ["gemm_i8"]
+
+
+@pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(200), np.int8(-3)], ids=repr)
+@pytest.mark.parametrize(("channels", "filters"), [(64, 60), (67, 90)])
+def test_winograd_of_bytes_is_exact(device, zero, channels, filters):
+    """Half of the inputs and weights are at the ends of their ranges."""
+    g = Graph()
+    x, w = image(g, zero.dtype, 2, channels, 18, 23), random_bytes(np.int8, filters, channels, 3, 3)
+    g.output(g.ConvInteger(x, w, zero, pads=[1, 2, 0, 1]))
+    assert ("winograd_i8_4x4_program" in kernels(assert_exact(g, device, threads=2))) == (device != "amx")
+
+
+@pytest.mark.parametrize("channels", [114, 115])
+def test_winograd_of_bytes_is_not_used_where_sums_may_pass_its_range(device, channels):
+    g = Graph()
+    x = g.Transpose(g.input(np.full((1, 34, 34, channels), 255, np.uint8)), perm=[0, 3, 1, 2])
+    g.output(g.ConvInteger(x, np.full((64, channels, 3, 3), -127, np.int8)), name="y")
+    engine = build(g, device)
+    assert (engine.run(g.feeds)["y"] == -127 * 255 * 9 * channels).all()
+    assert ("winograd_i8_4x4_program" in kernels(engine)) == (channels == 114 and device != "amx")
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(("channels", "kernel", "stride"), [(19, (3, 3), 2), (130, (2, 5), 1), (64, (4, 30), 3)])
+def test_maximum_pool_of_bytes(device, dtype, channels, kernel, stride):
+    g = Graph()
+    y = g.MaxPool(image(g, dtype, 2, channels, 9, 29), kernel_shape=kernel, strides=[stride] * 2, pads=[1, 2, 0, 1], ceil_mode=1)
+    for each in y, g.QuantizeLinear(g.DequantizeLinear(y, 0.25, dtype(9)), 0.3, np.uint8(3)):
+        g.output(g.Transpose(each, perm=[0, 2, 3, 1]))
+    assert kernels(assert_exact(g, device)) == ["pool_i8"]
 
 
 def to_bf16(x):

@@ -1,4 +1,4 @@
-"""Products whose weights alone are quantised. A GPU keeps those as 4 or 8 bits, for few rows and for many."""
+"""Products whose weights alone are quantised. They stay as 4 or 8 bits, for few rows and for many."""
 
 import os
 
@@ -9,7 +9,7 @@ import pytest
 from graphs import Graph, assert_close, build, expected, random
 from ir_dumps import gpu_ir
 
-pytestmark = [pytest.mark.devices("cpu", "gpu"), pytest.mark.compile_gpu]
+pytestmark = [pytest.mark.devices("each_cpu", "gpu"), pytest.mark.compile_gpu]
 VARIANTS = int(os.environ.get("INGOT_VARIANTS", "3"))
 
 

@@ -34,7 +34,8 @@ static void take_sums(const ing_cpu_gemm *gemm, ing_cpu_block sums, int64_t row,
 
 void KERNEL(amx_byte_gemm)(const ing_cpu_gemm *gemm) {
   vf first[PANEL_VECTORS];
-  find_first_sums((const char *)gemm->col_terms, gemm->requantizing, gemm->cols, first);
+  WITH_VECTORS(gemm->cols,
+               find_first_sums((const char *)gemm->col_terms, gemm->requantizing, vectors, gemm->cols, first))
   walk_blocks(gemm, (const char *)first, true, take_sums);
   if (gemm->requantizing) {
     KERNEL(look_up_codes)(gemm->requantizing, gemm->rows, gemm->cols);

@@ -23,40 +23,76 @@ INLINE void multiply_widened(const ing_cpu_gemm *gemm, int64_t row, prefetch *up
   upcoming->at = ahead;
 }
 
-INLINE void start_tile(const ing_cpu_gemm *gemm, int64_t row, vf sums[][PANEL_VECTORS], int height, int vectors) {
+typedef void tile_multiplier(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, vf sums[][PANEL_VECTORS],
+                             int height, int vectors);
+
+// A tile of any shape, with any ending. Its sums start from the column terms.
+INLINE void byte_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors,
+                      tile_multiplier *multiply) {
+  vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
   if (gemm->resumes) {
     resume_tile(gemm, row, sums, height, vectors);
     EACH_SUM { sums[i][j] = (vf)((vu)sums[i][j] + (vu)load(gemm->col_terms + j * LANES)); }
   } else {
     EACH_SUM { sums[i][j] = load(gemm->col_terms + j * LANES); }
   }
+  multiply(gemm, row, upcoming, sums, height, vectors);
+  hand_over(gemm->requantizing, (ing_cpu_block){gemm->out.data, gemm->out.pitch}, sums, height, vectors, row,
+            gemm->cols);
 }
 
-INLINE void end_tile(const ing_cpu_gemm *gemm, int64_t row, vf sums[][PANEL_VECTORS], int height, int vectors) {
-  finish_integers(gemm->requantizing, (ing_cpu_block){gemm->out.data, gemm->out.pitch}, sums, height, vectors, row,
-                  gemm->cols, height == (const int[]){USUAL_HEIGHTS}[vectors]);
+// Does the first `rows`, which are whole tiles, with a common ending in registers. In a shallow product the ending
+// takes as long as the multiplying, and so would a call for each tile.
+INLINE void run_common_tiles(const ing_cpu_gemm *given, int64_t rows, prefetch *upcoming, unsigned steps, int vectors,
+                             tile_multiplier *multiply) {
+  const int height = (const int[]){USUAL_HEIGHTS}[vectors];
+  const ing_cpu_gemm gemm = *given;
+  COPY_REQUANTIZING(job, gemm.requantizing)
+  prefetch ahead = *upcoming;
+  for (int64_t row = 0; row < rows; row += height) {
+    vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
+    ing_cpu_take_turn(gemm.fetcher);
+    EACH_SUM { sums[i][j] = load(gemm.col_terms + j * LANES); }
+    multiply(&gemm, row, &ahead, sums, height, vectors);
+    requantize_tile(job.how, &job, steps, sums, height, vectors, row, gemm.cols);
+  }
+  *upcoming = ahead;
 }
 
-INLINE void multiply(const ing_cpu_gemm *given, tile_table tiles, int64_t turns) {
+INLINE void multiply_panel(const ing_cpu_gemm *given, tile_table tiles, int64_t turns, int vectors,
+                           tile_multiplier *multiply) {
+  const ing_cpu_requantizing *job = given->requantizing;
   vf first[PANEL_VECTORS];
-  find_first_sums(given->resumes ? NULL : (const char *)given->col_terms, given->requantizing, given->cols, first);
+  find_first_sums(given->resumes ? NULL : (const char *)given->col_terms, job, vectors, given->cols, first);
   ing_cpu_gemm gemm = *given;
   gemm.col_terms = (const float *)first;
-  const int64_t vectors = (gemm.cols + LANES - 1) / LANES;
-  walk_tiles(&gemm, tiles[vectors], KERNEL(tile_heights)[vectors], turns);
-  if (gemm.requantizing) {
-    KERNEL(look_up_codes)(gemm.requantizing, gemm.rows, gemm.cols);
+  const int64_t height = (const int[]){USUAL_HEIGHTS}[vectors], rest = gemm.rows % height;
+  prefetch upcoming = pace_prefetch(&gemm, height, turns);
+  int64_t common = 0;
+  if (job && !gemm.resumes && gemm.rows >= height && (job->how->steps == 0 || adds_unsigned_residual(job->how))) {
+    common = gemm.rows - rest - (rest > 0 && rest < 3 ? height : 0);
+    if (job->how->steps == 0) {
+      run_common_tiles(&gemm, common, &upcoming, 0, vectors, multiply);
+    } else {
+      run_common_tiles(&gemm, common, &upcoming, RESIDUAL_STEPS, vectors, multiply);
+    }
+  }
+  walk_tiles_from(&gemm, common, tiles[vectors], height, &upcoming);
+  if (job) {
+    KERNEL(look_up_codes)(job, gemm.rows, gemm.cols);
   }
 }
 
-INLINE void widened_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors) {
-  vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
-  start_tile(gemm, row, sums, height, vectors);
-  multiply_widened(gemm, row, upcoming, sums, height, vectors);
-  end_tile(gemm, row, sums, height, vectors);
-}
-DEFINE_TILES(widened_tile, USUAL_SHAPES)
-static void widened_gemm(const ing_cpu_gemm *gemm) { multiply(gemm, widened_tiles, gemm->segments * gemm->depth); }
+#define BYTE_GEMM(name, multiply, depths_a_turn)                                                                \
+  INLINE void name##_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors) { \
+    byte_tile(gemm, row, upcoming, height, vectors, multiply);                                                  \
+  }                                                                                                             \
+  DEFINE_TILES(name##_tile, USUAL_SHAPES)                                                                       \
+  static void name##_gemm(const ing_cpu_gemm *gemm) {                                                           \
+    const int64_t turns = gemm->segments * gemm->depth / (depths_a_turn);                                       \
+    WITH_VECTORS(gemm->cols, multiply_panel(gemm, name##_tiles, turns, vectors, multiply))                      \
+  }
+BYTE_GEMM(widened, multiply_widened, 1)
 
 // Copies an image of at most four planes, where the rows are adjacent and the columns are not. `bits` are of a result.
 INLINE void join_planes(ing_cpu_block to, ing_cpu_block from, int64_t rows, int64_t cols, int bits, bool is_signed,
@@ -116,16 +152,11 @@ CONVERTER(widen_signed, 16, true, 0)
 CONVERTER(copy_bytes, 8, false, 0)
 CONVERTER(flip_bytes, 8, false, 0x80808080U)
 
-INLINE void dot_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors) {
-  vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
-  start_tile(gemm, row, sums, height, vectors);
+INLINE void multiply_dots(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, vf sums[][PANEL_VECTORS],
+                          int height, int vectors) {
   multiply_tile(gemm, row, upcoming, sums, height, vectors, dot_bytes);
-  end_tile(gemm, row, sums, height, vectors);
 }
-DEFINE_TILES(dot_tile, USUAL_SHAPES)
-static void dot_gemm(const ing_cpu_gemm *gemm) {
-  multiply(gemm, dot_tiles, gemm->segments * gemm->depth / DEPTHS_A_TURN);
-}
+BYTE_GEMM(dot, multiply_dots, DEPTHS_A_TURN)
 #endif
 
 // Each pair is for rows that are stored as the kernel wants them, or as unsigned bytes; then for the other kind.

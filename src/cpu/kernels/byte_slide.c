@@ -1,8 +1,8 @@
-// Depthwise convolutions of bytes. Neighbouring positions of a channel share a 32-bit element, so that one instruction
-// multiplies up to four taps.
+// Depthwise convolutions and maximum pools of bytes. In the former, neighbouring positions of a channel share a 32-bit
+// element, so that one instruction multiplies up to four taps.
 #include "cpu/kernels/requantize.h"
 
-#define HEIGHT (REGISTERS / 2 / PANEL_VECTORS)
+#define HEIGHT 4
 
 // `bits` are of one position in an element.
 INLINE void spread_row(const ing_cpu_byte_row *given, int vectors, int bits) {
@@ -32,43 +32,56 @@ INLINE void spread_row(const ing_cpu_byte_row *given, int vectors, int bits) {
   }
 }
 
-INLINE void slide_tile(const ing_cpu_byte_slide *slide, const vf *first, int64_t at, int height, int vectors,
-                       vf (*dot)(vf, vf, vf)) {
+// `job` is NULL unless its requantizer has no steps, and is done in registers.
+INLINE void slide_tile(const ing_cpu_byte_slide *slide, const ing_cpu_requantizing *job, const vf *first, int64_t at,
+                       int height, int vectors, vf (*dot)(vf, vf, vf)) {
   vf sums[HEIGHT][PANEL_VECTORS];
-  UNROLL for (int i = 0; i < height; i++) EACH_VECTOR { sums[i][j] = first[j]; }
-  const int64_t distance = slide->distance;
+  UNROLL for (int i = 0; i < height; i++) {
+    EACH_VECTOR { sums[i][j] = first[j]; }
+  }
   for (int64_t tap = 0; tap < slide->tap_count; tap++) {
-    const char *x = slide->taps[tap] + at * distance;
+    const char *x = slide->taps[tap] + at * slide->distance;
     EACH_VECTOR {
       const vf weights = load(slide->weights + (tap * vectors + j) * VECTOR_BYTES);
       UNROLL for (int i = 0; i < height; i++) {
-        sums[i][j] = dot(load(x + i * distance + j * VECTOR_BYTES), weights, sums[i][j]);
+        sums[i][j] = dot(load(x + i * slide->distance + j * VECTOR_BYTES), weights, sums[i][j]);
       }
     }
   }
-  if (slide->requantizing && slide->requantizing->how->steps == 0) {
-    requantize_tile(slide->requantizing, 0, sums, height, vectors, at, slide->channels);
+  if (job) {
+    requantize_tile(job->how, job, 0, sums, height, vectors, at, slide->channels);
   } else {
-    finish_integers(slide->requantizing, slide->out, sums, height, vectors, at, slide->channels, false);
+    hand_over(slide->requantizing, slide->out, sums, height, vectors, at, slide->channels);
   }
 }
 
-INLINE void slide_row(const ing_cpu_byte_slide *slide, int vectors, vf (*dot)(vf, vf, vf)) {
-  vf first[PANEL_VECTORS] = {0};
-  find_first_sums(slide->weights + slide->tap_count * vectors * VECTOR_BYTES, slide->requantizing, slide->channels,
-                  first);
+INLINE void slide_tiles(const ing_cpu_byte_slide *slide, const ing_cpu_requantizing *job, int vectors,
+                        vf (*dot)(vf, vf, vf)) {
+  vf first[PANEL_VECTORS];
+  find_first_sums(slide->weights + slide->tap_count * vectors * VECTOR_BYTES, slide->requantizing, vectors,
+                  slide->channels, first);
   int64_t at = 0;
   for (; at + HEIGHT <= slide->positions; at += HEIGHT) {
-    slide_tile(slide, first, at, HEIGHT, vectors, dot);
+    slide_tile(slide, job, first, at, HEIGHT, vectors, dot);
   }
-  switch (slide->positions - at) {
-    case 1: slide_tile(slide, first, at, 1, vectors, dot); break;
-    case 2: slide_tile(slide, first, at, 2, vectors, dot); break;
-    case 3: slide_tile(slide, first, at, 3, vectors, dot); break;
-    default: break;
+  if (slide->positions & 2) {
+    slide_tile(slide, job, first, at, 2, vectors, dot);
   }
-  if (slide->requantizing) {
-    KERNEL(look_up_codes)(slide->requantizing, slide->positions, slide->channels);
+  if (slide->positions & 1) {
+    slide_tile(slide, job, first, slide->positions - 1, 1, vectors, dot);
+  }
+}
+
+INLINE void slide_row(const ing_cpu_byte_slide *given, int vectors, vf (*dot)(vf, vf, vf)) {
+  const ing_cpu_byte_slide slide = *given;
+  if (slide.requantizing && slide.requantizing->how->steps == 0) {
+    COPY_REQUANTIZING(job, slide.requantizing)
+    slide_tiles(&slide, &job, vectors, dot);
+  } else {
+    slide_tiles(&slide, NULL, vectors, dot);
+  }
+  if (slide.requantizing) {
+    KERNEL(look_up_codes)(slide.requantizing, slide.positions, slide.channels);
   }
 }
 
@@ -94,4 +107,45 @@ const ing_cpu_byte_slider *KERNEL(find_slider)(unsigned extensions) {
   (void)extensions;
   static const ing_cpu_byte_slider widened = {ING_I16, spread_halves, slide_halves};
   return &widened;
+}
+
+INLINE vf larger_bytes(vf a, vf b) {
+#if LANES == 16
+  return (vf)_mm512_max_epu8((__m512i)a, (__m512i)b);
+#elif LANES == 8
+  return (vf)_mm256_max_epu8((__m256i)a, (__m256i)b);
+#elif defined(__x86_64__)
+  return (vf)_mm_max_epu8((__m128i)a, (__m128i)b);
+#else
+  typedef uint8_t bytes __attribute__((vector_size(LANES * 4)));
+  return blend((vi)((bytes)a > (bytes)b), a, b);
+#endif
+}
+
+INLINE void pool_positions(const ing_cpu_byte_slide *pool, int64_t at, int height, uint32_t flip) {
+  for (int64_t channel = 0; channel < pool->channels; channel += VECTOR_BYTES) {
+    const int64_t count = smaller(pool->channels - channel, VECTOR_BYTES);
+    vf largest[HEIGHT] = {{0}};
+    for (int64_t tap = 0; tap < pool->tap_count; tap++) {
+      UNROLL for (int i = 0; i < height; i++) {
+        const vf x = load_run(pool->taps[tap] + (at + i) * pool->distance + channel, count);
+        largest[i] = larger_bytes(largest[i], (vf)((vu)x ^ flip));
+      }
+    }
+    UNROLL for (int i = 0; i < height; i++) {
+      store_run(pool->out.data + (at + i) * pool->out.pitch + channel, (vf)((vu)largest[i] ^ flip), count);
+    }
+  }
+}
+
+void KERNEL(pool_bytes)(const ing_cpu_byte_slide *given, bool is_signed) {
+  const ing_cpu_byte_slide pool = *given;
+  const uint32_t flip = is_signed ? 0x80808080U : 0;
+  int64_t at = 0;
+  for (; at + HEIGHT <= pool.positions; at += HEIGHT) {
+    pool_positions(&pool, at, HEIGHT, flip);
+  }
+  for (; at < pool.positions; at++) {
+    pool_positions(&pool, at, 1, flip);
+  }
 }

@@ -9,6 +9,10 @@
 const ing_cpu_multiplier *KERNEL(find_byte_multiplier)(unsigned extensions, ing_dtype stored);
 const ing_cpu_multiplier *KERNEL(find_bf16_multiplier)(unsigned extensions);
 const ing_cpu_byte_slider *KERNEL(find_slider)(unsigned extensions);
+ing_cpu_byte_winograd KERNEL(find_byte_winograd)(unsigned extensions, ing_dtype stored);
+void KERNEL(pool_bytes)(const ing_cpu_byte_slide *given, bool is_signed);
+void KERNEL(coded_gemm)(const ing_cpu_coded_gemm *gemm);
+void KERNEL(expand_codes)(const ing_cpu_codes *codes, int64_t col, int64_t first, int64_t end, ing_cpu_block to);
 ing_cpu_look_up *KERNEL(find_look_up)(unsigned extensions);
 ing_cpu_gemm_kernel KERNEL(amx_byte_gemm), KERNEL(amx_bf16_gemm);
 void KERNEL(join_segments)(const ing_cpu_gemm *from, ing_cpu_block to);

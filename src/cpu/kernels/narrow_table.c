@@ -9,6 +9,10 @@ static const ing_cpu_multiplier *find_multiplier(unsigned extensions, ing_dtype 
 const ing_cpu_narrow_kernels KERNEL(narrow_kernels) = {
     .find_multiplier = find_multiplier,
     .find_slider = KERNEL(find_slider),
+    .find_winograd = KERNEL(find_byte_winograd),
     .find_look_up = KERNEL(find_look_up),
+    .pool_bytes = KERNEL(pool_bytes),
+    .coded_gemm = KERNEL(coded_gemm),
+    .expand_codes = KERNEL(expand_codes),
     .requantize = KERNEL(requantize),
 };

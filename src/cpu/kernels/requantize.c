@@ -4,6 +4,7 @@
 #include "cpu/kernels/functions.h"
 
 #define HEIGHT 2  // rows that go through a step together, so that the test for the step costs little
+#define COMMON_HEIGHT 4
 #define EACH UNROLL for (int i = 0; i < HEIGHT; i++) EACH_VECTOR
 #define TERM(terms) load_part((terms) + j * LANES, LANES_OF(j, cols))
 
@@ -23,16 +24,17 @@ INLINE void run_steps(const ing_cpu_requantizer *how, const ing_cpu_requantizing
   }
 #define BYTES(is_signed) \
   read_residual(how, residual.data + at[i] * residual.pitch + j * LANES, LANES_OF(j, cols), is_signed)
-  STEP(ING_CPU_SNAPS, snap(x[i][j], how->first))
+  STEP(ING_CPU_SNAPS, to_grid(x[i][j], how->first) * how->first.step)
   STEP(ING_CPU_SHIFTS, x[i][j] + TERM(job->shifts))
   STEP(ING_CPU_APPLIES_GELU, vector_gelu(x[i][j]))
   STEP(ING_CPU_STRETCHES, x[i][j] * TERM(job->stretches))
-  STEP(how->has_signed_residual ? ING_CPU_ADDS_BYTES : 0, x[i][j] + BYTES(true))
-  STEP(how->has_signed_residual ? 0 : ING_CPU_ADDS_BYTES, x[i][j] + BYTES(false))
+  STEP(how->has_signed_residual ? ING_CPU_ADDS_BYTES : 0, fused(BYTES(true), splat(how->residual_step), x[i][j]))
+  STEP(how->has_signed_residual ? 0 : ING_CPU_ADDS_BYTES, fused(BYTES(false), splat(how->residual_step), x[i][j]))
   STEP(ING_CPU_ADDS_FLOATS, x[i][j] + TERM((const float *)(residual.data + at[i] * residual.pitch)))
   STEP(ING_CPU_MULTIPLIES, x[i][j] * how->factor)
   STEP(ING_CPU_DIVIDES, x[i][j] / how->factor)
-  STEP(ING_CPU_SNAPS_LAST, snap(x[i][j], how->last))
+  STEP(ING_CPU_SNAPS_LAST, to_grid(x[i][j], how->last) * how->last.step)
+  STEP(ING_CPU_CLAMPS, at_most(x[i][j], splat(how->last.high)))
   if (how->steps & ING_CPU_GIVES_FLOATS) {
     EACH { store_part(job->out.data + at[i] * job->out.pitch + j * VECTOR_BYTES, x[i][j], LANES_OF(j, cols)); }
     return;
@@ -44,12 +46,16 @@ INLINE void run_steps(const ing_cpu_requantizer *how, const ing_cpu_requantizing
 
 INLINE void run_common_rows(const ing_cpu_requantizing *requantizing, unsigned steps, const vf *first,
                             ing_cpu_block sums, int64_t row, int64_t rows, int vectors, int64_t cols) {
-  const ing_cpu_requantizing job = *requantizing;
-  const ing_cpu_requantizer how = *job.how;
-  for (int64_t i = 0; i < rows; i++) {
-    vf x[PANEL_VECTORS];
-    read_sums(sums, i, first, x, vectors, cols);
-    requantize_row(&how, &job, steps, x, vectors, row + i, cols);
+  COPY_REQUANTIZING(job, requantizing)
+  vf x[COMMON_HEIGHT][PANEL_VECTORS];
+  int64_t top = 0;
+  for (; top + COMMON_HEIGHT <= rows; top += COMMON_HEIGHT) {
+    UNROLL for (int i = 0; i < COMMON_HEIGHT; i++) { read_sums(sums, top + i, first, x[i], vectors, cols); }
+    requantize_tile(job.how, &job, steps, x, COMMON_HEIGHT, vectors, row + top, cols);
+  }
+  for (; top < rows; top++) {
+    read_sums(sums, top, first, x[0], vectors, cols);
+    requantize_tile(job.how, &job, steps, x, 1, vectors, row + top, cols);
   }
 }
 
@@ -72,10 +78,7 @@ INLINE void run_rows(const ing_cpu_requantizing *job, const int32_t *offsets, in
       at[i] = row + smaller(top + i, rows - 1);  // the last row may be done twice
       read_sums(sums, at[i] - row, first, x[i], vectors, cols);
     }
-    EACH { x[i][j] = to_floats(x[i][j]) * TERM(job->scales); }
-    if (job->biases) {
-      EACH { x[i][j] += TERM(job->biases); }
-    }
+    EACH { x[i][j] = fused(to_floats(x[i][j]), TERM(job->scales), job->biases ? TERM(job->biases) : splat(-0.0F)); }
     run_steps(job->how, job, x, at, vectors, cols);
   }
 }

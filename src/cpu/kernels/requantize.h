@@ -1,4 +1,4 @@
-// The steps of a requantizer, on sums that are in registers. Every step rounds as it would on its own.
+// The steps of a requantizer, on sums that are in registers. A multiplication and the addition after it round once.
 #pragma once
 
 #include "cpu/kernels/narrow_parts.h"
@@ -7,22 +7,28 @@
 #define LANES_OF(j, cols) ((j) == vectors - 1 ? (cols) - (int64_t)(j)*LANES : LANES)
 #define RESIDUAL_STEPS (ING_CPU_SNAPS | ING_CPU_ADDS_BYTES)
 
+// Declares a local copy, since the compiler must assume that any store of bytes changes the original.
+#define COPY_REQUANTIZING(name, original)                  \
+  const ing_cpu_requantizer name##_how = *(original)->how; \
+  ing_cpu_requantizing name = *(original);                 \
+  (name).how = &name##_how;
+
 INLINE vf to_floats(vf integers) { return __builtin_convertvector((vi)integers, vf); }
 
-INLINE vf snap(vf x, ing_cpu_grid grid) {
-  return at_most(at_least(round_to_even(x), splat(grid.low)), splat(grid.high)) * grid.step;
+INLINE vf to_grid(vf x, ing_cpu_grid grid) {
+  return at_most(at_least(round_to_even(x), splat(grid.low)), splat(grid.high));
 }
 
 INLINE vf read_residual(const ing_cpu_requantizer *how, const char *from, int64_t count, bool is_signed) {
-  return to_floats((vf)((vi)load_bytes(from, count, is_signed) - how->residual_zero)) * how->residual_step;
+  return to_floats((vf)((vi)load_bytes(from, count, is_signed) - how->residual_zero));
 }
 
-// The codes of up to PANEL_VECTORS vectors, from the first byte of the result on. Packing saturates, and so does the
-// conversion of what is too far below zero.
+// The codes of up to PANEL_VECTORS vectors, from the first byte of the result on. They must be below 2^31. Packing
+// saturates, and so does the conversion of what is too far below zero.
 INLINE vf make_codes(const ing_cpu_requantizer *how, const vf *x, int vectors) {
   const int16_t zero = (int16_t)-how->last.low;
   vf y[4];
-  UNROLL for (int j = 0; j < 4; j++) { y[j] = at_most(x[j < vectors ? j : vectors - 1], splat(how->last.high)); }
+  UNROLL for (int j = 0; j < 4; j++) { y[j] = x[j < vectors ? j : vectors - 1]; }
 #if LANES == 16
 #define PACK(j)                                                                                   \
   _mm512_adds_epi16(_mm512_packs_epi32(_mm512_cvtps_epi32(y[j]), _mm512_cvtps_epi32(y[(j) + 1])), \
@@ -46,7 +52,7 @@ INLINE vf make_codes(const ing_cpu_requantizer *how, const vf *x, int vectors) {
 #else
   vu codes;
   UNROLL for (int j = 0; j < 4; j++) {
-    const vi whole = __builtin_convertvector(round_to_even(at_least(y[j], splat(how->last.low))), vi);
+    const vi whole = __builtin_convertvector(to_grid(y[j], how->last), vi);
     store_bytes((char *)&codes + j * LANES, (vf)(whole + zero), LANES);
   }
 #endif
@@ -54,56 +60,69 @@ INLINE vf make_codes(const ing_cpu_requantizer *how, const vf *x, int vectors) {
   return (vf)(codes ^ how->flip * 0x01010101U);
 }
 
-// Takes one row of sums, less their offsets, to its codes. `steps` is 0 or RESIDUAL_STEPS, with unsigned residuals.
-INLINE void requantize_row(const ing_cpu_requantizer *how, const ing_cpu_requantizing *job, unsigned steps,
-                           const vf *sums, int vectors, int64_t row, int64_t cols) {
-  vf x[PANEL_VECTORS];
+// Takes one row of sums, less their offsets, as far as the last rounding. `steps` is 0 or RESIDUAL_STEPS, with unsigned
+// residuals.
+INLINE void scale_row(const ing_cpu_requantizer *how, const ing_cpu_requantizing *job, unsigned steps, const vf *sums,
+                      vf *x, int vectors, int64_t row, int64_t cols) {
   EACH_VECTOR {
-    x[j] = to_floats(sums[j]) * load(job->scales + j * LANES) + load(job->biases + j * LANES);
+    x[j] = fused(to_floats(sums[j]), load(job->scales + j * LANES), load(job->biases + j * LANES));
     if (steps) {
       const char *residual = job->residual.data + row * job->residual.pitch + j * LANES;
-      x[j] = snap(x[j], how->first) + read_residual(how, residual, LANES_OF(j, cols), false);
+      x[j] = fused(read_residual(how, residual, LANES_OF(j, cols), false), splat(how->residual_step),
+                   to_grid(x[j], how->first) * how->first.step);
     }
   }
-  store_run(job->out.data + row * job->out.pitch, make_codes(how, x, vectors), cols);
 }
 
 INLINE bool adds_unsigned_residual(const ing_cpu_requantizer *how) {
   return how->steps == RESIDUAL_STEPS && !how->has_signed_residual;
 }
 
-// Likewise for a tile.
-INLINE void requantize_tile(const ing_cpu_requantizing *requantizing, unsigned steps, vf sums[][PANEL_VECTORS],
-                            int height, int vectors, int64_t row, int64_t cols) {
-  // Copies, since the compiler must assume that any store of bytes changes the originals.
-  const ing_cpu_requantizing job = *requantizing;
-  const ing_cpu_requantizer how = *job.how;
-  UNROLL for (int i = 0; i < height; i++) { requantize_row(&how, &job, steps, sums[i], vectors, row + i, cols); }
+// Takes a tile of sums to its codes. Where the output's rows follow one another, narrow ones share their packing.
+INLINE void requantize_tile(const ing_cpu_requantizer *how, const ing_cpu_requantizing *job, unsigned steps,
+                            vf sums[][PANEL_VECTORS], int height, int vectors, int64_t row, int64_t cols) {
+  char *to = job->out.data + row * job->out.pitch;
+  vf x[REGISTERS];
+  if (vectors < PANEL_VECTORS && height > 1 && job->out.pitch == cols && cols == vectors * LANES) {
+    int done = 0;
+    UNROLL for (int i = 0; i < height; i++) {
+      scale_row(how, job, steps, sums[i], x + i * vectors, vectors, row + i, vectors * LANES);
+      UNROLL for (int turn = 0; turn < 2; turn++) {
+        const int ready = (int)smaller((i + 1) * vectors - done, PANEL_VECTORS);
+        if (ready == PANEL_VECTORS || (ready > 0 && i == height - 1)) {
+          store_run(to + done * LANES, make_codes(how, x + done, ready), ready * LANES);
+          done += ready;
+        }
+      }
+    }
+    return;
+  }
+  UNROLL for (int i = 0; i < height; i++) {
+    scale_row(how, job, steps, sums[i], x, vectors, row + i, cols);
+    store_run(to + i * job->out.pitch, make_codes(how, x, vectors), cols);
+  }
 }
 
 // What the sums of a panel start from: the column terms, less the offsets of the requantizer, if there is one.
-INLINE void find_first_sums(const char *terms, const ing_cpu_requantizing *job, int64_t cols, vf *first) {
-  for (int64_t col = 0; col < cols; col += LANES) {
-    const vf offsets = job && job->offsets ? load_part(job->offsets + col, smaller(cols - col, LANES)) : splat(0);
-    first[col / LANES] = (vf)((vu)(terms ? load(terms + col * 4) : splat(0)) - (vu)offsets);
+INLINE void find_first_sums(const char *terms, const ing_cpu_requantizing *job, int vectors, int64_t cols, vf *first) {
+  EACH_VECTOR {
+    const vf offsets = job && job->offsets ? load_part(job->offsets + j * LANES, LANES_OF(j, cols)) : splat(0);
+    first[j] = (vf)((vu)(terms ? load(terms + j * VECTOR_BYTES) : splat(0)) - (vu)offsets);
   }
 }
 
-// Hands a tile of sums to the requantizer if there is one, and else stores them. The two commonest endings are done in
-// registers, for tiles whose `is_common` repays the code.
-INLINE void finish_integers(const ing_cpu_requantizing *job, ing_cpu_block out, vf sums[][PANEL_VECTORS], int height,
-                            int vectors, int64_t row, int64_t cols, bool is_common) {
+// Hands a tile of sums to the requantizer if there is one, and else stores them.
+INLINE void hand_over(const ing_cpu_requantizing *job, ing_cpu_block out, vf sums[][PANEL_VECTORS], int height,
+                      int vectors, int64_t row, int64_t cols) {
   if (!job) {
-    UNROLL for (int i = 0; i < height; i++) EACH_VECTOR {
-      store_part(out.data + (row + i) * out.pitch + j * VECTOR_BYTES, sums[i][j], LANES_OF(j, cols));
+    UNROLL for (int i = 0; i < height; i++) {
+      EACH_VECTOR { store_part(out.data + (row + i) * out.pitch + j * VECTOR_BYTES, sums[i][j], LANES_OF(j, cols)); }
     }
-  } else if (is_common && job->how->steps == 0) {
-    requantize_tile(job, 0, sums, height, vectors, row, cols);
-  } else if (is_common && adds_unsigned_residual(job->how)) {
-    requantize_tile(job, RESIDUAL_STEPS, sums, height, vectors, row, cols);
-  } else {
-    vf done[REGISTERS];
-    UNROLL for (int i = 0; i < height; i++) EACH_VECTOR { done[i * vectors + j] = sums[i][j]; }
-    KERNEL(requantize_rows)(job, NULL, (ing_cpu_block){(char *)done, vectors * VECTOR_BYTES}, row, height, cols);
+    return;
   }
+  vf done[REGISTERS];
+  UNROLL for (int i = 0; i < height; i++) {
+    EACH_VECTOR { done[i * vectors + j] = sums[i][j]; }
+  }
+  KERNEL(requantize_rows)(job, NULL, (ing_cpu_block){(char *)done, vectors * VECTOR_BYTES}, row, height, cols);
 }

@@ -133,20 +133,30 @@ typedef tile_kernel *const tile_table[PANEL_VECTORS + 1][MAX_TILE_ROWS + 1];  //
 #endif
 
 // `turns` is how often a tile's loop runs.
-INLINE void walk_tiles(const ing_cpu_gemm *gemm, tile_kernel *const *by_height, int64_t most, int64_t turns) {
+INLINE prefetch pace_prefetch(const ing_cpu_gemm *gemm, int64_t most, int64_t turns) {
   prefetch upcoming = {gemm->b, 0};
   if (gemm->upcoming_bytes > 0 && turns > 0) {
     turns *= (gemm->rows + most - 1) / most;
     upcoming = (prefetch){gemm->upcoming, smaller((gemm->upcoming_bytes + turns - 1) / turns, 64)};
   }
-  for (int64_t row = 0, height = 0; row < gemm->rows; row += height) {
+  return upcoming;
+}
+
+INLINE void walk_tiles_from(const ing_cpu_gemm *gemm, int64_t row, tile_kernel *const *by_height, int64_t most,
+                            prefetch *upcoming) {
+  for (int64_t height = 0; row < gemm->rows; row += height) {
     // A very short tile would wait on its loads, so the last two share their rows.
     const int64_t left = gemm->rows - row;
     height = left <= most ? left : left < most + 4 ? (left + 1) / 2 : most;
     height -= !by_height[height];
     ing_cpu_take_turn(gemm->fetcher);
-    by_height[height](gemm, row, &upcoming);
+    by_height[height](gemm, row, upcoming);
   }
+}
+
+INLINE void walk_tiles(const ing_cpu_gemm *gemm, tile_kernel *const *by_height, int64_t most, int64_t turns) {
+  prefetch upcoming = pace_prefetch(gemm, most, turns);
+  walk_tiles_from(gemm, 0, by_height, most, &upcoming);
 }
 
 INLINE void walk_usual_tiles(const ing_cpu_gemm *gemm, tile_table table) {
