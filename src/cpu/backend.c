@@ -73,11 +73,12 @@ static ing_status open_device(const ing_device_options *options, ing_device **ou
   }
   device->kernels = kernels;
   device->threads = options->threads ? options->threads : (int)ing_cpu_min(ing_usable_cores(), MAX_THREADS);
-  device->base = (ing_device){.backend = &ing_cpu_backend,
-                              .is_host = true,
-                              .can_run = true,
-                              .memory_bytes = ing_usable_memory(),
-                              .traits = {.row_alignment = 4, .pads_with_zero_point = true, .rounds_operands = true, .packs_weights = true}};
+  device->base = (ing_device){
+      .backend = &ing_cpu_backend,
+      .is_host = true,
+      .can_run = true,
+      .memory_bytes = ing_usable_memory(),
+      .traits = {.row_alignment = 4, .pads_with_zero_point = true, .rounds_operands = true, .packs_weights = true}};
   // Two fused multiply-adds a cycle. A core draws about one cache line from memory in eight cycles, up to a point.
   const double hertz = estimate_hertz();
   device->base.peak_flops = hertz * 4 * kernels.lanes * device->threads;

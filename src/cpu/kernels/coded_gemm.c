@@ -76,7 +76,6 @@ INLINE void multiply(const ing_cpu_coded_gemm *gemm, int bits, bool has_fraction
       multiply_rows(gemm, row, col, 1, bits, has_fractions);
     }
   }
-  KERNEL(activate)(&gemm->out, gemm->out.data, gemm->out.pitch, gemm->rows, gemm->cols);
 }
 
 INLINE void expand(const ing_cpu_codes *codes, int64_t col, int64_t first, int64_t end, ing_cpu_block to, int bits,
