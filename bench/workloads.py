@@ -46,10 +46,30 @@ WORKLOADS = {
 
 # Networks of unseen_networks.py, with fixed shapes. They run on the CPU only.
 UNSEEN_SETS = {
-    "unseen1": "inception_v3 ghostnet ssd_vgg fcos fcn lstm_tagger text_reader conformer vocoder qwen_step".split(),
-    "unseen2": (
-        "resnext mnasnet retinanet yolos linknet lstm_language keyword_spotter quartznet speech_encoder pythia_step"
-    ).split(),
+    "unseen1": [
+        "inception_v3",
+        "ghostnet",
+        "ssd_vgg",
+        "fcos",
+        "fcn",
+        "lstm_tagger",
+        "text_reader",
+        "conformer",
+        "vocoder",
+        "qwen_step",
+    ],
+    "unseen2": [
+        "resnext",
+        "mnasnet",
+        "retinanet",
+        "yolos",
+        "linknet",
+        "lstm_language",
+        "keyword_spotter",
+        "quartznet",
+        "speech_encoder",
+        "pythia_step",
+    ],
 }
 
 

@@ -13,7 +13,8 @@ import pytest
 
 BUILD = Path(os.environ.get("INGOT_BUILD", Path(__file__).resolve().parents[1] / "build"))
 INSTRUCTION_SETS = ("portable", "avx2", "avx512")
-VARIANTS = ("avxvnni", "avx512bw", "amx")  # these differ from the above only for operands narrower than 32 bits
+# For the kernels of operands narrower than 32 bits. The Arm ones are emulated.
+VARIANTS = ("avxvnni", "avx512bw", "amx", "neon", "neondot")
 
 # A package that PYTHONPATH names comes first; the checkout's own build comes before an installed one.
 if "python" not in os.environ.get("PYTHONPATH", ""):
@@ -24,6 +25,11 @@ pytest.register_assert_rewrite("command", "graphs")
 @functools.cache
 def is_present(name):
     import ingotrt
+
+    import emulated
+
+    if name in emulated.PROCESSORS and emulated.PROGRAM.exists():
+        return True
 
     try:
         return ingotrt.describe_device(name).can_run
@@ -44,9 +50,9 @@ def pytest_generate_tests(metafunc):
     names = chosen.split(",") if chosen else ["reference", *filter(is_present, INSTRUCTION_SETS), "gpu"]
     if marker := metafunc.definition.get_closest_marker("devices"):
         # "cpu" stands for one run on the CPU; "each_cpu" keeps one for each instruction set.
-        on_cpu = [name for name in names if name in (*INSTRUCTION_SETS, "cpu")]
+        on_cpu = [name for name in names if name in (*INSTRUCTION_SETS, *VARIANTS, "cpu")]
         kept = {*marker.args, *(on_cpu if "each_cpu" in marker.args else on_cpu[-1:] if "cpu" in marker.args else ())}
-        names = [name for name in names if name in kept or (name in VARIANTS and "each_variant" in marker.args)]
+        names = [name for name in names if name in kept]
         if "each_variant" in marker.args and not chosen:
             names += filter(is_present, VARIANTS)
     metafunc.parametrize("device", names, indirect=True)
@@ -82,13 +88,11 @@ def ingot(tmp_path):
 
 @pytest.fixture
 def arm_ingot(tmp_path):
-    """The command of the Arm bundle, under an emulator that lends it nothing but the C library."""
-    from command import Command
+        import emulated
 
-    program = BUILD / "aarch64" / "bundle" / "bin" / "ingot"
-    if not program.exists():
+    if not emulated.PROGRAM.exists():
         pytest.skip("`make aarch64` builds the Arm bundle")
-    return Command(program, tmp_path, emulator=("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"))
+    return emulated.arm_command(tmp_path)
 
 
 @pytest.fixture

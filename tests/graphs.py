@@ -15,6 +15,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
+import emulated
 import ingotrt
 
 IR_VERSION = 10
@@ -120,6 +121,8 @@ def build(model, device, **options):
 
     Where the GPU is absent and `device` is only a target, this compiles the device code and then skips the test.
     """
+    if device in emulated.PROCESSORS and emulated.PROGRAM.exists():
+        return emulated.EmulatedEngine(_as_model(model), device, **options)
     engine = ingotrt.build(_as_model(model), device=device, **{"tf32": False, "optimization_level": 0, **options})
     if not engine.device.can_run:
         pytest.skip(f"compiled for {device}, but there is no GPU to run on")

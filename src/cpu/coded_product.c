@@ -9,7 +9,7 @@
 #include "cpu/epilogue.h"
 #include "cpu/panels.h"
 
-#define MOST_STREAMED_ROWS 12
+#define MOST_STREAMED_ROWS 12  // with 32 registers
 #define BOX_ROWS 192
 #define CHUNK_DEPTH 256
 #define STREAMED_COLS 512  // whose sums go through the epilogue together
@@ -85,8 +85,9 @@ static void run_coded(const void *state, ing_cpu_worker *worker, int64_t job) {
   }
   for (region.col = first; region.col < end; region.col += product->width) {
     region.cols = ing_cpu_min(end - region.col, product->width);
-    const ing_cpu_output out = ing_cpu_open_output(&product->epilogue, worker, region.row, region.col,
-                                                   worker->scratch + product->sums_at, region.cols * 4);
+    ing_cpu_output out;
+    ing_cpu_open_output(&product->epilogue, worker, region.row, region.col, worker->scratch + product->sums_at,
+                        region.cols * 4, &out);
     if (product->is_streamed) {
       product->kernels->narrow->coded_gemm(&(ing_cpu_coded_gemm){
           {worker->scratch, product->pitch}, region.rows, product->codes, region.col, region.cols, out});
@@ -110,7 +111,7 @@ static void bind_coded(ing_cpu_binder *binder, const void *state) {
   }
   product->epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, ING_F32);
   product->read = ing_cpu_find_copy(kernels, ING_F32, product->a.dtype);
-  product->is_streamed = rows <= MOST_STREAMED_ROWS || depth == 0;
+  product->is_streamed = rows <= (kernels->panel_vectors == 4 ? MOST_STREAMED_ROWS : 2) || depth == 0;
   product->width = product->is_streamed ? STREAMED_COLS : panel;
   product->box_rows = ing_cpu_even_part(rows, BOX_ROWS);
   product->pitch = ing_cpu_round_up(depth * 4, 64) | 64;  // so that the rows fall in different sets of the cache

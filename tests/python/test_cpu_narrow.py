@@ -6,6 +6,7 @@ import pytest
 from graphs import Graph, assert_close, build, check, random, random_bytes
 
 pytestmark = pytest.mark.devices("each_cpu", "each_variant")
+WITHOUT_WINOGRAD = ("amx", "neon", "neondot")
 
 
 def kernels(engine):
@@ -146,7 +147,9 @@ def test_winograd_of_bytes_is_exact(device, zero, channels, filters):
     g = Graph()
     x, w = image(g, zero.dtype, 2, channels, 18, 23), random_bytes(np.int8, filters, channels, 3, 3)
     g.output(g.ConvInteger(x, w, zero, pads=[1, 2, 0, 1]))
-    assert ("winograd_i8_4x4_program" in kernels(assert_exact(g, device, threads=2))) == (device != "amx")
+    assert ("winograd_i8_4x4_program" in kernels(assert_exact(g, device, threads=2))) == (
+        device not in WITHOUT_WINOGRAD
+    )
 
 
 @pytest.mark.parametrize("channels", [114, 115])
@@ -156,14 +159,16 @@ def test_winograd_of_bytes_is_not_used_where_sums_may_pass_its_range(device, cha
     g.output(g.ConvInteger(x, np.full((64, channels, 3, 3), -127, np.int8)), name="y")
     engine = build(g, device)
     assert (engine.run(g.feeds)["y"] == -127 * 255 * 9 * channels).all()
-    assert ("winograd_i8_4x4_program" in kernels(engine)) == (channels == 114 and device != "amx")
+    assert ("winograd_i8_4x4_program" in kernels(engine)) == (channels == 114 and device not in WITHOUT_WINOGRAD)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize(("channels", "kernel", "stride"), [(19, (3, 3), 2), (130, (2, 5), 1), (64, (4, 30), 3)])
 def test_maximum_pool_of_bytes(device, dtype, channels, kernel, stride):
     g = Graph()
-    y = g.MaxPool(image(g, dtype, 2, channels, 9, 29), kernel_shape=kernel, strides=[stride] * 2, pads=[1, 2, 0, 1], ceil_mode=1)
+    y = g.MaxPool(
+        image(g, dtype, 2, channels, 9, 29), kernel_shape=kernel, strides=[stride] * 2, pads=[1, 2, 0, 1], ceil_mode=1
+    )
     for each in y, g.QuantizeLinear(g.DequantizeLinear(y, 0.25, dtype(9)), 0.3, np.uint8(3)):
         g.output(g.Transpose(each, perm=[0, 2, 3, 1]))
     assert kernels(assert_exact(g, device)) == ["pool_i8"]

@@ -9,7 +9,7 @@ import pytest
 from graphs import Graph, assert_close, build, expected, random
 from ir_dumps import gpu_ir
 
-pytestmark = [pytest.mark.devices("each_cpu", "gpu"), pytest.mark.compile_gpu]
+pytestmark = [pytest.mark.devices("each_cpu", "each_variant", "gpu"), pytest.mark.compile_gpu]
 VARIANTS = int(os.environ.get("INGOT_VARIANTS", "3"))
 
 
