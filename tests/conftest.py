@@ -88,7 +88,7 @@ def ingot(tmp_path):
 
 @pytest.fixture
 def arm_ingot(tmp_path):
-        import emulated
+    import emulated
 
     if not emulated.PROGRAM.exists():
         pytest.skip("`make aarch64` builds the Arm bundle")

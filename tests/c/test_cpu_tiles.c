@@ -1,5 +1,5 @@
 // Checks the walk of a product over AMX tiles against a model of the instructions, so that it needs no AMX.
-#include <stdlib.h>
+#include <stdbool.h>
 
 #include "unit.h"
 
