@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/clock.h"
+#include "base/integers.h"
 #include "cuda/hazards.h"
 #include "cuda/stopwatch.h"
 #include "cuda/weights.h"
@@ -48,7 +49,7 @@ struct ing_race {
   double best_us;
 };
 
-static size_t aligned(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
+static size_t aligned(size_t bytes) { return (size_t)ing_round_up((int64_t)bytes, ALIGNMENT); }
 
 static void release_runner(void *resource) {
   runner *r = resource;
@@ -263,24 +264,23 @@ ing_race *ing_begin_race(ing_arena *arena, const ing_offer *base, ing_modules *m
 }
 
 static int pairs_in_batch(const ing_race *race) {
-  return 2 * (int)(fmin(fmax(BATCH_US / race->best_us, LEAST_PAIRS), MOST_PAIRS) / 2);
+  return (int)fmin(fmax(BATCH_US / race->best_us, LEAST_PAIRS), MOST_PAIRS);
 }
 
 bool ing_race_has_time(const ing_race *race) {
   return ing_seconds() + 2e-6 * (2 + 2 * pairs_in_batch(race)) * race->best_us < race->deadline;
 }
 
-// The runs go B A, then A B B A and so on, which cancels a steady drift. The first two only warm the caches.
+// Each of the challenger's runs is compared with the best's on either side of it, which cancels a steady drift. Its
+// first only warms the caches. Neither ever follows itself, which would be faster.
 static void run_batch(ing_race *race, int pairs, float *out_differences) {
   void *graphs[MOST_GRAPHS];
   float us[MOST_GRAPHS], best_us[MOST_PAIRS];
-  for (int i = 0; i < 2 + 2 * pairs; i++) {
-    graphs[i] = ((i + 3) / 2 % 2 ? race->challenger : best_runner(race))->graph.executable;
-  }
+  for (int i = 0; i < 2 + 2 * pairs; i++) graphs[i] = (i % 2 ? best_runner(race) : race->challenger)->graph.executable;
   time_graphs(race, graphs, 2 + 2 * pairs, us);
   for (int i = 0; i < pairs; i++) {
-    best_us[i] = us[2 + 2 * i + i % 2];
-    out_differences[i] = us[3 + 2 * i - i % 2] - best_us[i];
+    best_us[i] = (us[1 + 2 * i] + us[3 + 2 * i]) / 2;
+    out_differences[i] = us[2 + 2 * i] - best_us[i];
   }
   ing_sort_times(best_us, pairs);
   race->best_us = best_us[pairs / 2];

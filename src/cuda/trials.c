@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/integers.h"
 #include "cuda/stopwatch.h"
 #include "schedule/access.h"
 
@@ -44,7 +45,7 @@ typedef struct bench {
   size_t weights_cursor;  // goes round a region larger than the cache
 } bench;
 
-static size_t aligned(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
+static size_t aligned(size_t bytes) { return (size_t)ing_round_up((int64_t)bytes, ALIGNMENT); }
 
 static placed *find_placed(const layout *l, const ing_memory *memory) {
   for (int i = 0; i < l->items.count; i++) {

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/integers.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 
@@ -20,7 +21,7 @@ enum {
   BYTES_PER_THREAD = 1 << 19,  // less than this does not repay starting one
 };
 
-static size_t aligned(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
+static size_t aligned(size_t bytes) { return (size_t)ing_round_up((int64_t)bytes, ALIGNMENT); }
 
 void ing_place_weights(ing_weight_block *block, ing_memory *memory) {
   const ing_weights *weights = memory->weights;
