@@ -5,9 +5,10 @@ if(NOT INGOT_TESTS OR SKBUILD)
 endif()
 
 add_library(watched_heap OBJECT EXCLUDE_FROM_ALL tests/heap/heap.c)
-target_include_directories(watched_heap PUBLIC tests/heap)
+target_include_directories(watched_heap PUBLIC tests/heap PRIVATE src)
 target_link_options(watched_heap INTERFACE
-                    LINKER:--wrap=ing_calloc,--wrap=ing_realloc,--wrap=ing_aligned_alloc,--wrap=ing_free)
+                    LINKER:--wrap=ing_calloc,--wrap=ing_realloc,--wrap=ing_aligned_alloc,--wrap=ing_free
+                    LINKER:--wrap=ing_arena_alloc)
 
 # Puts the simulated driver in a program, where the library then finds it, and names the simulated NVRTC.
 add_library(simulated_gpu INTERFACE)

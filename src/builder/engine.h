@@ -20,6 +20,7 @@ typedef struct ing_profile {
 } ing_profile;
 
 // A change to the model's graph, which is in order, before it is compiled. Such an engine cannot be saved.
+// `apply` may use only the arena that it is given: a raise in another would unwind past the build, and leak it.
 typedef struct ing_model_edit {
   void (*apply)(void *user, ing_arena *arena, ing_onnx_graph *graph);
   void *user;

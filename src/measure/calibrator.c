@@ -56,10 +56,10 @@ static void expose_tensors(void *user, ing_arena *arena, ing_onnx_graph *graph) 
     if (ing_add_name(&exposed, outputs.items[i].name)) ING_PUSH(arena, graph->outputs, outputs.items[i]);
   }
   const ing_table rows = find_rows(arena, graph, &activations);
-  c->channels = ING_NEW(c->arena, ing_channel_peaks *, graph->outputs.count);
+  c->channels = ING_NEW(arena, ing_channel_peaks *, graph->outputs.count);
   for (int i = 0; i < graph->outputs.count; i++) {
     ING_PUSH(arena, c->tensors, graph->outputs.items[i].name);
-    if (ing_find_name(&rows, graph->outputs.items[i].name)) c->channels[i] = ING_NEW(c->arena, ing_channel_peaks, 1);
+    if (ing_find_name(&rows, graph->outputs.items[i].name)) c->channels[i] = ING_NEW(arena, ing_channel_peaks, 1);
   }
 }
 

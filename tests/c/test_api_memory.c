@@ -4,6 +4,7 @@
 #include "api_models.h"
 #include "engine/model.h"
 #include "heap.h"
+#include "ingot_precision.h"
 #include "ingot_tools.h"
 #include "ingot_trt.h"
 #include "unit.h"
@@ -16,6 +17,8 @@ typedef struct life {
   ingot_timing_cache *cache;
   ingot_model *model, *edited;
   ingot_editor *editor;
+  ingot_calibrator *calibrator;
+  char *scales;
   ingot_engine *built, *loaded;
   ingot_context *context;
   void *bytes;
@@ -38,6 +41,15 @@ static ing_status edit(life *l) {
   return ingot_editor_to_model(l->editor, &l->edited);
 }
 
+static ing_status calibrate(life *l, const ingot_value *inputs) {
+  size_t size = 0;
+  ING_TRY(ingot_calibrator_create(l->model, NULL, &l->calibrator));
+  ING_TRY(ingot_calibrator_add(l->calibrator, inputs));
+  ING_TRY(ingot_calibrator_write(l->calibrator, INGOT_CALIBRATE_MIN_MAX, 0, &l->scales, &size));
+  ING_TRY(ingot_options_set(l->options, INGOT_OPTION_INT8, true));
+  return ingot_options_read_calibration(l->options, l->model, l->scales, size);
+}
+
 static ing_status live(life *l, const ingot_model *source, const ingot_value *inputs) {
   size_t size = 0;
   ING_TRY(ingot_device_open("cpu", 1, &l->device));
@@ -47,6 +59,7 @@ static ing_status live(life *l, const ingot_model *source, const ingot_value *in
   ING_TRY(ingot_options_set_output_format(l->options, "*", INGOT_NO_TYPE, INGOT_CHW));
   ING_TRY(ingot_model_parse(source->source.model.bytes, source->source.model.size, NULL, &l->model));
   ING_TRY(edit(l));
+  if (inputs->shape.rank == 2) ING_TRY(calibrate(l, inputs));
   ING_TRY(ingot_build(l->device, l->model, l->options, &l->built));
   ING_TRY(ingot_engine_serialize(l->built, &l->bytes, &size));
   ING_TRY(ingot_engine_deserialize(l->device, l->bytes, size, NULL, &l->loaded));
@@ -60,7 +73,9 @@ static void fail_each_allocation(ingot_model *source, const ingot_value *inputs)
     life l = {0};
     heap.allocations = 0;
     heap.refused = nth;
+    heap.counts_arenas = true;
     ing_status status = live(&l, source, inputs);
+    heap.counts_arenas = false;
     heap.refused = -1;
     if (status) assert_fails(status, ING_OUT_OF_MEMORY, "memory");
     ingot_device_close(l.device);
@@ -73,6 +88,8 @@ static void fail_each_allocation(ingot_model *source, const ingot_value *inputs)
     ingot_engine_destroy(l.loaded);
     ingot_context_destroy(l.context);
     ingot_bytes_free(l.bytes);
+    ingot_calibrator_destroy(l.calibrator);
+    ingot_bytes_free(l.scales);
     if (heap.live_blocks != before)
       fail_msg("%ld blocks leak when allocation %ld fails", heap.live_blocks - before, nth);
     if (heap.allocations <= nth) break;

@@ -41,7 +41,9 @@ static long refuse_each(_Atomic long *requests, long *refused, ingot_model *mode
     life l = {0};
     *requests = 0;
     *refused = nth;
+    heap.counts_arenas = true;
     ing_status status = live(&l, model, inputs);
+    heap.counts_arenas = false;
     *refused = -1;
     was_refused = *requests > nth;
     if (status && ing_status_code(status) != ING_OUT_OF_MEMORY) fail_msg("%ld: %s", nth, ing_status_message(status));

@@ -174,7 +174,8 @@ static bool agree(const ingot_value *got, const ingot_value *wanted, double tole
 
 // Rounding may decide a result, as where terms cancel before a division or a comparison. Then noise changes it too.
 static bool is_stable(trial t, int output, const ingot_value *wanted) {
-  for (t.noise = 1e-4; fabs(t.noise) < 1e-2; t.noise *= -3) {
+  for (int i = 0; i < 5; i++) {
+    t.noise = 1e-4 * pow(-3, i);
     const ingot_value *moved = run(&t, t.oracle);
     if (!moved || !agree(&moved[output], wanted, 0.02)) return false;
   }

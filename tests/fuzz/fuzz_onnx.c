@@ -34,7 +34,8 @@ static void build_and_run(ingot_model *model, const char *device, bool compares,
   ingot_engine *engine = NULL, *oracle = NULL;
   succeeds(ingot_options_set(options, INGOT_OPTION_FP16, !compares && draw(&state, 2)));
   succeeds(ingot_options_set(options, INGOT_OPTION_PROBE, false));
-  if (!draw(&state, 8)) heap.refused = heap.allocations + (long)draw(&state, 64);
+  heap.counts_arenas = true;
+  if (!draw(&state, 8)) heap.refused = heap.allocations + (long)draw(&state, 16 << draw(&state, 10));
   if (succeeds(ingot_build(device_called(device), model, options, &engine))) {
     if (compares) succeeds(ingot_build(device_called("reference"), model, options, &oracle));
     if (!draw(&state, 4)) succeeds(ingot_engine_check_rows(engine));

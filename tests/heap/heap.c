@@ -2,7 +2,8 @@
 #include "heap.h"
 
 #include <malloc.h>
-#include <stdbool.h>
+
+#include "base/arena.h"
 
 watched_heap heap = {.refused = -1};
 
@@ -14,6 +15,8 @@ void *watched_calloc(size_t count, size_t size) __asm__("__wrap_ing_calloc");
 void *watched_realloc(void *block, size_t count, size_t size) __asm__("__wrap_ing_realloc");
 void *watched_aligned_alloc(size_t bytes) __asm__("__wrap_ing_aligned_alloc");
 void watched_free(void *block) __asm__("__wrap_ing_free");
+void *real_arena_alloc(ing_arena *arena, size_t count, size_t size) __asm__("__real_ing_arena_alloc");
+void *watched_arena_alloc(ing_arena *arena, size_t count, size_t size) __asm__("__wrap_ing_arena_alloc");
 
 static bool is_refused(size_t count, size_t size) {
   const double wanted = (double)count * (double)size + (double)heap.live_bytes;
@@ -41,3 +44,8 @@ void *watched_realloc(void *block, size_t count, size_t size) {
 void *watched_aligned_alloc(size_t bytes) { return is_refused(1, bytes) ? NULL : tally(real_aligned_alloc(bytes), 1); }
 
 void watched_free(void *block) { real_free(tally(block, -1)); }
+
+void *watched_arena_alloc(ing_arena *arena, size_t count, size_t size) {
+  if (heap.counts_arenas && is_refused(0, 0)) ing_raise(arena, ing_out_of_memory());
+  return real_arena_alloc(arena, count, size);
+}

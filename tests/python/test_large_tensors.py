@@ -1,4 +1,4 @@
-"""Tensors of over 2^31 elements. Rows are independent, so a few are checked: at the ends, and where indices pass 2^31."""
+"""Tensors of over 2^31 elements. Rows are independent, so only some are checked: the ends, and where indices wrap."""
 
 import math
 from pathlib import Path
@@ -100,6 +100,6 @@ def test_a_run_too_large_for_memory_fails_and_the_next_works(device, is_scratch)
     engine = build(g.output(g.MatMul(g.Transpose(square), g.MatMul(square, x)) if is_scratch else square), device)
     small = {"x": np.ones((4, 1), np.float32)}
     for _ in range(2):
-        with pytest.raises((ingotrt.Error, MemoryError), match="memory|allocate"):
+        with pytest.raises((ingotrt.Error, MemoryError), match=r"memory|allocate"):
             engine.run({"x": np.zeros((1 << 20, 1), np.float32)})
         assert np.all(next(iter(engine.run(small).values())) == (16 if is_scratch else 1))
