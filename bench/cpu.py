@@ -1,14 +1,16 @@
-"""FP32 on the CPU: Ingot, ONNX Runtime and OpenVINO take turns in one process, with the same number of threads."""
+"""On the CPU, Ingot, ONNX Runtime and OpenVINO take turns in one process, with the same number of threads."""
 
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
 import ingotrt
 
+from . import int8
 from .results import INGOT, Row, Timing
 from .workloads import Case
 
@@ -16,6 +18,7 @@ Runner = Callable[[], list[Any]]
 ROUNDS = 5
 BOUND = 1e-4
 DETECTOR_BOUND = 0.05
+INT8_SLACK = 1.25  # how much further from FP32 than the Q/DQ file itself a program may be
 
 
 def prepare_ingot(case: Case, threads: int) -> Runner:
@@ -88,3 +91,19 @@ def measure(case: Case, peers: list[str], threads: int, seconds: float) -> Row:
         for program in runners
     }
     return Row(case.name, case.batch, timings, DETECTOR_BOUND if "boxes" in case.expected else BOUND)
+
+
+def measure_int8(case: Case, peers: list[str], threads: int, seconds: float) -> Row:
+    """Errors are from the FP32 outputs. Roundings tip easily, so no two programs give the same codes."""
+    import onnxruntime
+
+    quantized = replace(case, model=case.model.with_name("quantized.onnx"))
+    if not quantized.model.exists():
+        int8.quantize(case, quantized.model)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    literal = onnxruntime.InferenceSession(quantized.model, options, providers=["CPUExecutionProvider"])
+    bound = INT8_SLACK * case.error_of(literal.run(None, case.inputs))
+    del literal
+    row = measure(quantized, peers, threads, seconds)
+    return replace(row, bound=bound + row.bound)

@@ -1,5 +1,6 @@
 """What a CPU program costs besides its runs: the time from process start to a first result, and its peak memory."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+
+import ingotrt
 
 from .results import INGOT, markdown_table
 from .workloads import Case
@@ -41,6 +44,7 @@ def _spawn(program: str, action: str, threads: int, model: Path, folder: Path) -
 
 
 def measure(case: Case, peers: list[str], threads: int) -> Footprint:
+    compileall.compile_dir(Path(ingotrt.__file__).parent, quiet=2)  # as pip has done for the peers
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         np.savez(folder / "inputs.npz", **case.inputs)

@@ -1,4 +1,7 @@
-"""Two sets of ten networks that took no part in choosing the CPU's kernels. Weights are seeded random numbers."""
+"""Two sets of ten networks, which show whether the CPU's speed carries over to models that it was not tuned for.
+
+Weights are seeded random numbers.
+"""
 
 from collections.abc import Callable
 from typing import Any

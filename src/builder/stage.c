@@ -41,6 +41,7 @@ static ing_pass_options pass_options(ing_arena *arena, const ing_stage_request *
   ing_pass_options passes = {.fp16 = values[INGOT_OPTION_FP16],
                              .bf16 = values[INGOT_OPTION_BF16],
                              .keeps_floats = is_host,
+                             .has_cheap_steps = is_host,
                              .obey = values[INGOT_OPTION_OBEY_PRECISION],
                              .packs_weights = request->device->base->traits.packs_weights,
                              .pads_with_zero_point = request->device->base->traits.pads_with_zero_point,

@@ -11,7 +11,7 @@
 const ing_cpu_producer_plan *ing_cpu_plan_producer(ing_cpu_planner *planner, const ing_task *task) {
   const ing_access *a = &task->operands.items[0];
   ing_cpu_view b;
-  if (task->batch_rank > 0 || task->operands.count != 2 || a->dtype != ING_F32 || !ing_access_is_dense(a, 1) ||
+  if (task->batch_rank > 0 || task->weight_block != 0 || a->dtype != ING_F32 || !ing_access_is_dense(a, 1) ||
       task->writes.items[0].value->dtype != ING_F32 ||
       !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &b)) {
     return NULL;

@@ -227,10 +227,13 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
 static int64_t choose_patch_height(const ing_cpu_binder *binder, const bound_slide *slide, int64_t wanted) {
   const ing_cpu_sweep *down = &slide->down;
   const int64_t depth = slide->plan->producer ? slide->plan->producer->panels.rows : 0;
-  const int64_t least = slide->plan->producer ? 3 * slide->ring_rows : 4;
+  const int64_t columns = slide->patches_across * slide->plan->blocks.count;
+  const int64_t one_each =
+      ing_cpu_ceil_div(down->outputs, ing_cpu_max(ing_cpu_min(wanted, binder->threads) / columns, 1));
+  const int64_t least = ing_cpu_clamp(one_each, 2, slide->plan->producer ? 3 * slide->ring_rows : 4);
   const int64_t fitting =
       PRODUCER_BYTES / (ing_cpu_span(&slide->across, slide->patch_width) * down->stride * depth * 4 + 1);
-  const int64_t bands = ing_cpu_ceil_div(wanted, slide->patches_across * slide->plan->blocks.count);
+  const int64_t bands = ing_cpu_ceil_div(wanted, columns);
   const int64_t height = ing_cpu_max(ing_cpu_min(ing_cpu_ceil_div(down->outputs, bands), fitting), least);
   // Products divide their rows between the threads. To take rows from another core can cost more than to make a few
   // twice.

@@ -90,7 +90,7 @@ static ing_status do_chore(void *state, int turn) {
 void ing_cpu_do_chores(ing_cpu_planner *planner, bool are_last) {
   const int64_t pages = (int64_t)((planner->weight_bytes - planner->filled_bytes) / HUGE_PAGE);
   const int64_t most = ing_cpu_min(planner->threads, MOST_PACKING_THREADS);
-  if (are_last || most == 1 || pages >= 3 * most) {
+  if (are_last || most == 1 || pages >= most) {
     chore_list chores = {planner->chores.items, planner->chores.count, (int)ing_cpu_clamp(pages, 1, most)};
     const int turns = (int)ing_cpu_round_up(chores.count, chores.threads);
     ing_raise_if(planner->arena, ing_parallel_for(chores.threads, turns, do_chore, &chores));

@@ -62,6 +62,14 @@ static const ing_expr *sum_the_rest(const ing_node *map, const terms *all, const
   return ing_x_add(sum, ing_x_arg(map->graph, ING_PUSH(map->graph->arena, *inputs, spread), sum->dtype));
 }
 
+static bool has_fewer_pixels_than_channels(ing_node *const *convs) {
+  double pixels = 1;
+  for (int i = 0; i < convs[0]->shape.rank; i++)
+    pixels *= i == 1 ? 1 : (double)ing_dim_typical(convs[0]->shape.dims[i]);
+  return pixels <
+         (double)ing_dim_value(ing_dim_add(convs[0]->inputs[1]->shape.dims[1], convs[1]->inputs[1]->shape.dims[1]));
+}
+
 static ing_node *merge_in_sum(const ing_sweep *sweep, ing_node *map, const ing_expr *sum) {
   ing_graph *graph = map->graph;
   terms all = {0};
@@ -77,6 +85,8 @@ static ing_node *merge_in_sum(const ing_sweep *sweep, ing_node *map, const ing_e
     found++;
   }
   if (found < 2 || pixels[0] == pixels[1] || convs[0]->dtype != convs[1]->dtype) return NULL;
+  const ing_pass_options *options = sweep->state;
+  if (options->has_cheap_steps && has_fewer_pixels_than_channels(convs)) return NULL;
 
   const ing_origin *origin = graph->origin;
   graph->origin = convs[0]->origin;
@@ -108,5 +118,5 @@ static ing_node *merge(ing_sweep *sweep, ing_node *node, const ing_node *old) {
 
 // Under INT8 the two inputs have scales of their own.
 void ing_merge_sums(ing_graph *graph, const ing_pass_options *options) {
-  if (!options->scales || options->scales->count == 0) ing_sweep_graph(graph, merge, NULL);
+  if (!options->scales || options->scales->count == 0) ing_sweep_graph(graph, merge, (void *)options);
 }

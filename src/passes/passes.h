@@ -17,9 +17,10 @@ typedef struct ing_layer_type {
 
 // Starts as {0}, which keeps every type as the model states it.
 typedef struct ing_pass_options {
-  bool fp16, bf16;     // float32 activations and weights may be narrowed; with both, float16 where its range will do
-  bool keeps_floats;   // the device stores no narrow floats and multiplies no float16, whatever is asked
-  bool packs_weights;  // else weights that alone are quantised are expanded
+  bool fp16, bf16;       // float32 activations and weights may be narrowed; with both, float16 where its range will do
+  bool keeps_floats;     // the device stores no narrow floats and multiplies no float16, whatever is asked
+  bool has_cheap_steps;  // a step costs nothing to start, so a merge must save traffic to be worth a copy of weights
+  bool packs_weights;    // else weights that alone are quantised are expanded
   bool pads_with_zero_point;               // else such padding is written out before a convolution
   bool multiplies_fp8;                     // else float8 operands are dequantised first
   const ing_layer_type *layer_precisions;  // the type that a node multiplies in; the last match wins

@@ -2,7 +2,9 @@
 
 import math
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -366,3 +368,64 @@ def test_engine_works_after_fork(device):
         finally:
             os._exit(0 if is_same else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def thread_states():
+    """By thread: the system's letter for its state."""
+    tasks = Path("/proc/self/task").iterdir()
+    return {task.name: (task / "stat").read_text().rpartition(")")[2].split()[0] for task in tasks}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.devices("cpu")
+def test_helpers_start_late_sleep_between_runs_and_end(device):
+    g = small_network()
+    engine = build(g, device, threads=4)
+    before = set(thread_states())
+    first = engine.run(g.feeds)
+    helpers = set(thread_states()) - before
+    assert len(helpers) == 3
+    for _ in range(3):
+        wait_until(lambda: all(thread_states()[helper] == "S" for helper in helpers))
+        assert all(os.sched_getaffinity(int(helper)) == os.sched_getaffinity(0) for helper in helpers)
+        assert_close(engine.run(g.feeds), first, 0)
+    del engine
+    wait_until(lambda: not helpers & set(os.listdir("/proc/self/task")))
+
+
+@pytest.mark.devices("cpu")
+def test_many_short_runs_with_more_threads_than_cores(device):
+    """Helpers come late and are set aside, so most of them meet phases that have ended."""
+    g = Graph()
+    y = g.input(random(4, 256))
+    for _ in range(6):
+        y = g.Tanh(g.MatMul(y, random(256, 256, scale=0.1)))
+    g.output(y)
+    alone, crowd = (build(g, device, threads=threads) for threads in (1, 9))
+    for _ in range(300):
+        feeds = {g.inputs[0].name: random(4, 256)}
+        assert_close(crowd.run(feeds), alone.run(feeds), 0)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 16])
+@pytest.mark.parametrize(("depth", "taps", "stride"), [(70, 3, 1), (130, 5, 1), (130, 3, 2)])
+def test_deep_product_feeds_a_depthwise_convolution(device, depth, taps, stride, threads):
+    g = Graph()
+    y = g.HardSwish(conv(g, channels_last_input(g, 1, depth, 9, 9), depth, 275, (1, 1)))
+    y = ENDINGS["silu"](g, conv(g, y, 275, 275, (taps, taps), 275, pads=[taps // 2] * 4, strides=[stride] * 2))
+    g.output(g.Mul(y, g.GlobalAveragePool(y)))
+    shapes = {g.inputs[0].name: ((1, 1, 1, depth), (1, 14, 14, depth), (2, 40, 200, depth))}
+    engine = check(
+        g,
+        device,
+        *image_sizes(g, depth, (1, 1, 1), (2, 7, 7), (1, 31, 20), (1, 5, 200)),
+        shapes=shapes,
+        threads=threads,
+    )
+    assert any(kernel.startswith("gemm_depthwise") for kernel in kernels(engine))
