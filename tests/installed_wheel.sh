@@ -26,6 +26,7 @@ assert numpy.allclose(built, loaded, atol=1e-3) and numpy.allclose(built.sum(1),
 print("ingotrt", ingotrt.ingot_version, "works on Python", sys.version.split()[0])
 END
 ingot --loadEngine=digits.engine --warmUp=0 --duration=0 2>/dev/null | tail -n 1
+test -x "$folder"/venv/lib/*/site-packages/ingotrt/lib/ingot-nvrtc
 if ldd "$folder"/venv/lib/*/site-packages/ingotrt/{bin/ingot,_native*.so} | grep '=>' | grep -Ev "$folder|/lib(c|m|mvec|dl|rt|pthread|gcc_s)\.so"; then
   echo "The wheel needs those libraries from outside itself." >&2
   exit 1
