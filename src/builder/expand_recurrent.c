@@ -7,6 +7,9 @@
 
 enum { X, W, R, B, LENGTHS, INITIAL_H, INITIAL_C, PEEPHOLES, INPUT_COUNT };
 
+// A turn of a host's loop costs a GPU several times what a step does, so most steps are taken this many to a turn.
+enum { STEPS_A_TURN = 8 };
+
 typedef struct activation {
   const char *name;
   int parameter_count;
@@ -178,7 +181,7 @@ static int concat(const layer *rnn, ing_slots parts, int axis) {
 // What is the same for both directions.
 typedef struct layer_shapes {
   int steps;    // int64, rank 0
-  int rows;     // int64 [3]: steps, batch, hidden
+  int state;    // int64 [2]: batch, hidden
   int zeros;    // [batch, hidden]
   int running;  // bool [steps, batch, 1]: whether the step lies within the item's length; or -1
 } layer_shapes;
@@ -187,9 +190,8 @@ static layer_shapes find_shapes(const layer *rnn) {
   ing_flow_builder *builder = rnn->builder;
   const int x = rnn->inputs[X];
   layer_shapes shapes = {.steps = ing_emit_extent(builder, x, 0), .running = -1};
-  shapes.rows = concat(rnn, ING_SLOTS(ing_emit_slice(builder, OP("Shape", x), 0, 0, 2), rnn->hidden_size), 0);
-  const int state_shape = ing_emit_slice(builder, shapes.rows, 0, 1, 3);
-  shapes.zeros = OP("Expand", number(rnn, 0, x), state_shape);
+  shapes.state = concat(rnn, ING_SLOTS(ing_emit_slice(builder, OP("Shape", x), 0, 1, 2), rnn->hidden_size), 0);
+  shapes.zeros = OP("Expand", number(rnn, 0, x), shapes.state);
   if (rnn->inputs[LENGTHS] >= 0) {
     const int zero = ing_emit_int(builder, 0), one = ing_emit_int(builder, 1);
     const int new_axes = ING_EMIT_INTS(builder, 1, 2), last_axis = ING_EMIT_INTS(builder, 1);
@@ -208,37 +210,68 @@ static void choose_direction(layer *rnn, int direction) {
   rnn->peepholes = of_direction(rnn, PEEPHOLES, direction);
 }
 
-// Returns the last states, then every step's hidden state. Outside an item's length its states stand still and its
-// rows are zero, so a backward pass may simply start from the longest item's end.
+// What the steps of one direction read, in the order in which they are taken.
+typedef struct series {
+  int projected, running;
+} series;
+
+// Returns the last states, then the hidden state of every step that it took. Outside an item's
+// length its states stand still and its rows are zero, so a backward pass may simply start from the longest item's end.
+static ing_slots take_steps(const layer *rnn, series inputs, int first, int count, int *initial) {
+  const int state_count = rnn->cell->state_count;
+  const ing_counted_loop loop = ing_begin_loop(rnn->builder, count, (ing_slots){initial, state_count});
+  const int time = OP("Add", first, loop.counter);
+  int states[3];
+  rnn->cell->step(rnn, OP("Gather", inputs.projected, time), loop.states.items, states);
+  states[state_count] = states[0];
+  if (inputs.running >= 0) {
+    const int now = OP("Gather", inputs.running, time);
+    states[state_count] = OP("Where", now, states[0], number(rnn, 0, states[0]));
+    for (int i = 0; i < state_count; i++) states[i] = OP("Where", now, states[i], loop.states.items[i]);
+  }
+  return ing_end_loop(rnn->builder, &loop, (ing_slots){states, state_count + 1}, NULL);
+}
+
+// After no steps at all, a Loop knows neither the type nor the shape of its rows.
+static int shape_rows(const layer *rnn, const layer_shapes *shapes, int rows, int count) {
+  const int64_t yes = 1;
+  const int length = OP("Unsqueeze", count, ING_EMIT_INTS(rnn->builder, 0));
+  const int shape = concat(rnn, ING_SLOTS(length, shapes->state), 0);
+  return ing_emit_with(rnn->builder, "Reshape", ING_SLOTS(OP("CastLike", rows, shapes->zeros), shape),
+                       &(ing_onnx_attr){"allowzero", ING_ATTR_INT, 1, .ints = &yes});
+}
+
+static ing_slots take_all_steps(const layer *rnn, const layer_shapes *shapes, series inputs, int *initial) {
+  ing_flow_builder *builder = rnn->builder;
+  const int state_count = rnn->cell->state_count, stride = ing_emit_int(builder, STEPS_A_TURN);
+  const int turns = OP("Div", shapes->steps, stride), done = OP("Mul", turns, stride);
+  const int left = OP("Sub", shapes->steps, done);
+  const ing_counted_loop loop = ing_begin_loop(builder, turns, (ing_slots){initial, state_count});
+  const int zero = ing_emit_int(builder, 0);
+  const int times = OP("Add", OP("Mul", loop.counter, stride), OP("Range", zero, stride, ing_emit_int(builder, 1)));
+  const series part = {OP("Gather", inputs.projected, times), inputs.running < 0 ? -1 : OP("Gather", inputs.running, times)};
+  const ing_slots most = ing_end_loop(builder, &loop, take_steps(rnn, part, zero, stride, loop.states.items), NULL);
+  const ing_slots rest = take_steps(rnn, inputs, done, left, most.items);
+  const int early = shape_rows(rnn, shapes, most.items[state_count], done);
+  rest.items[state_count] = concat(rnn, ING_SLOTS(early, shape_rows(rnn, shapes, rest.items[state_count], left)), 0);
+  return rest;
+}
+
 static ing_slots run_direction(layer *rnn, const layer_shapes *shapes, int direction, bool backward) {
   ing_flow_builder *builder = rnn->builder;
   const int state_count = rnn->cell->state_count;
   choose_direction(rnn, direction);
   const int product = OP("MatMul", rnn->inputs[X], OP("Transpose", of_direction(rnn, W, direction)));
-  int projected = add_optional(rnn, product, rnn->input_bias), running = shapes->running;
-  if (backward) projected = ing_emit_flip(builder, projected);
-  if (backward && running >= 0) running = ing_emit_flip(builder, running);
+  series inputs = {add_optional(rnn, product, rnn->input_bias), shapes->running};
+  if (backward) inputs.projected = ing_emit_flip(builder, inputs.projected);
+  if (backward && inputs.running >= 0) inputs.running = ing_emit_flip(builder, inputs.running);
 
-  int states[3];
+  int states[2];
   for (int i = 0; i < state_count; i++) {
     states[i] = rnn->inputs[INITIAL_H + i] < 0 ? shapes->zeros : of_direction(rnn, INITIAL_H + i, direction);
   }
-  const ing_counted_loop loop = ing_begin_loop(builder, shapes->steps, (ing_slots){states, state_count});
-  rnn->cell->step(rnn, OP("Gather", projected, loop.counter), loop.states.items, states);
-  states[state_count] = states[0];
-  if (running >= 0) {
-    const int now = OP("Gather", running, loop.counter);
-    states[state_count] = OP("Where", now, states[0], number(rnn, 0, states[0]));
-    for (int i = 0; i < state_count; i++) states[i] = OP("Where", now, states[i], loop.states.items[i]);
-  }
-  const ing_slots results = ing_end_loop(builder, &loop, (ing_slots){states, state_count + 1}, NULL);
-
-  // After no steps at all, the Loop knows neither the type nor the shape of its rows.
-  const int64_t yes = 1;
-  int *rows = &results.items[state_count];
-  *rows = ing_emit_with(builder, "Reshape", ING_SLOTS(OP("CastLike", *rows, projected), shapes->rows),
-                        &(ing_onnx_attr){"allowzero", ING_ATTR_INT, 1, .ints = &yes});
-  if (backward) *rows = ing_emit_flip(builder, *rows);
+  const ing_slots results = take_all_steps(rnn, shapes, inputs, states);
+  if (backward) results.items[state_count] = ing_emit_flip(builder, results.items[state_count]);
   return results;
 }
 

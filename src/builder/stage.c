@@ -45,6 +45,7 @@ static ing_pass_options pass_options(ing_arena *arena, const ing_stage_request *
                              .obey = values[INGOT_OPTION_OBEY_PRECISION],
                              .packs_weights = request->device->base->traits.packs_weights,
                              .pads_with_zero_point = request->device->base->traits.pads_with_zero_point,
+                             .sorts_whole_rows = request->device->base->traits.sorts_whole_rows,
                              .multiplies_fp8 = request->device->base->traits.multiplies_fp8,
                              .scaled_type = values[INGOT_OPTION_INT8] ? ING_I8 : ING_F8E4M3,
                              .scales = values[INGOT_OPTION_INT8] || values[INGOT_OPTION_FP8]

@@ -24,6 +24,10 @@ ing_outcome ing_inline_if(ing_walk *walk, const ing_op *op) {
   return ING_LOWERED;
 }
 
+static ing_node *no_rows(ing_graph *graph) {
+  return ing_fill(ING_F32, &(ing_shape){1, {ing_dim_const(graph, 0)}}, ing_x_number(graph, ING_F32, 0));
+}
+
 ing_node *ing_stack(ing_arena *arena, const ing_node_list *rows, int axis) {
   ing_node **parts = ING_NEW(arena, ing_node *, rows->count);
   for (int i = 0; i < rows->count; i++) parts[i] = ing_unsqueeze(rows->items[i], 1U << axis);
@@ -62,7 +66,8 @@ ing_outcome ing_unroll_loop(ing_walk *walk, const ing_op *op) {
   const ing_node *trips = ing_walk_tensor(walk, op, 0), *condition = ing_walk_tensor(walk, op, 1);
   unrolling loop = {op->bodies[0], op->inputs.count - 2, .keep_going = 1};
   int64_t turns = 0;
-  if (!trips || !ing_known_scalar(trips, &turns) || turns < 1 || turns > MOST_TURNS) return ING_FOR_HOST;
+  const int fewest = op->row_types ? 1 : 0;  // the host gives declared rows their shape when there is no turn
+  if (!trips || !ing_known_scalar(trips, &turns) || turns < fewest || turns > MOST_TURNS) return ING_FOR_HOST;
   if (condition && (!ing_known_scalar(condition, &loop.keep_going) || !loop.keep_going)) return ING_FOR_HOST;
   if (walk->depth == 0) walk->unrolled = 0;
   if (turns * loop.body->ops.count > MOST_UNROLLED_OPS) return ING_FOR_HOST;
@@ -77,9 +82,11 @@ ing_outcome ing_unroll_loop(ing_walk *walk, const ing_op *op) {
 
   ing_walk_enter(walk, op);
   for (int i = 0; i < op->outputs.count; i++) {
-    const ing_item result = i < loop.state_count
-                                ? *loop.states[i]
-                                : (ing_item){.node = ing_stack(walk->arena, &loop.rows[i - loop.state_count], 0)};
+    const ing_item result =
+        i < loop.state_count
+            ? *loop.states[i]
+            : (ing_item){.node = turns == 0 ? no_rows(walk->lowerer.graph)
+                                            : ing_stack(walk->arena, &loop.rows[i - loop.state_count], 0)};
     ing_walk_set(walk, op->outputs.items[i], &result);
   }
   return ING_LOWERED;

@@ -47,8 +47,8 @@ static void derive_features(ing_cuda_device *device, double hertz) {
   device->forks = !switch_is_on("INGOT_CUDA_SERIAL");
   device->starts_processes = !switch_is_on("INGOT_NO_PROCESSES");
   device->base.peak_flops = 2.0 * nearest_target(gpu->sm)->products * gpu->multiprocessors * hertz;
-  device->base.traits =
-      (ing_schedule_traits){.row_alignment = 16, .multiplies_fp8 = gpu->sm >= 89, .packs_weights = true};
+  device->base.traits = (ing_schedule_traits){
+      .row_alignment = 16, .sorts_whole_rows = true, .multiplies_fp8 = gpu->sm >= 89, .packs_weights = true};
   device->base.backend = &ing_cuda_backend;
 }
 

@@ -12,7 +12,7 @@ static void drop_dead_nodes(ing_graph *graph) { ing_graph_rewrite(graph, NULL, N
 static const pass preparation[] = {
     {"imported", .run = drop_dead_nodes},    {"fold-pads", .run = ing_fold_pads},
     {"find-rolls", .run = ing_find_rolls},   {"recast-products", .run = ing_recast_products},
-    {"shrink-maps", .run = ing_shrink_maps},
+    {"shrink-maps", .run = ing_shrink_maps}, {"prune-sorts", .run_with = ing_prune_sorts},
 };
 // These need quantisers that are still maps of their own.
 static const pass quantization[] = {

@@ -22,6 +22,7 @@ typedef struct ing_pass_options {
   bool has_cheap_steps;  // a step costs nothing to start, so a merge must save traffic to be worth a copy of weights
   bool packs_weights;    // else weights that alone are quantised are expanded
   bool pads_with_zero_point;               // else such padding is written out before a convolution
+  bool sorts_whole_rows;                   // however few elements are wanted
   bool multiplies_fp8;                     // else float8 operands are dequantised first
   const ing_layer_type *layer_precisions;  // the type that a node multiplies in; the last match wins
   int layer_precision_count;

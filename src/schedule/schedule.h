@@ -128,6 +128,7 @@ typedef struct ing_schedule {
 typedef struct ing_schedule_traits {
   // In bytes: the pitch of a temporary's fastest axis is padded to this where a contraction reads it.
   int row_alignment;
+  bool sorts_whole_rows;      // a sort is no quicker for keeping few elements
   bool multiplies_fp8;        // a matmul or a convolution may have two ING_F8E4M3 operands
   bool packs_weights;         // a matmul may have a `weight_block`
   bool pads_with_zero_point;  // a convolution of bytes may have a `pad_value`

@@ -247,7 +247,8 @@ static int sampled_axis(ing_arena *arena, const ing_group *group, const ing_expr
   for (int a = 0; a < load->arg_count; a++) {
     const bool is_data = depends_on_data(arena, group, load->args[a]);
     picked += is_data;
-    if (is_data || load->args[a]->op != ING_X_ARG || ing_dim_typical(shape->dims[a]) <= longest) continue;
+    const bool is_batch = a == 0 && load->arg_count > 2;  // each item has places of its own
+    if (is_data || is_batch || load->args[a]->op != ING_X_ARG || ing_dim_typical(shape->dims[a]) <= longest) continue;
     axis = a;
     longest = ing_dim_typical(shape->dims[a]);
   }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from graphs import Graph, build, random
-from ir_dumps import Dump, checked_ir
+from ir_dumps import Dump, checked_ir, gpu_ir
 
 pytestmark = pytest.mark.devices("cpu", "gpu")
 
@@ -166,3 +166,17 @@ def test_a_small_constant_does_not_fold_into_a_large_one(device):
     build(g, device, dump=dump)
     assert "f32[2100, 2100] = map" in dump
     assert "exp(" not in dump
+
+
+@pytest.mark.compile_gpu
+@pytest.mark.devices("gpu")
+@pytest.mark.parametrize(("rows", "length", "k"), [(300, 1001, 5), (4, 70001, 200)])
+def test_a_pruned_top_k_keeps_ties_in_order(device, rows, length, k):
+    x = random(rows, length)
+    x[0], x[1], x[2, ::501], x[3, -1] = np.round(x[0]), -np.inf, np.nan, 9
+    g = Graph()
+    g.output(g.TopK(g.input(x), [k], outputs=2)[1], name="y")
+    assert len(gpu_ir(g).of("sort")) == 3
+    engine = build(g, device)
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    np.testing.assert_array_equal(engine.run(g.feeds)["y"], np.argsort(-ranks, kind="stable")[:, :k])

@@ -29,13 +29,13 @@ def layer(op_type, steps, *, dynamic=False, lengths=None, full=True, **attribute
 @pytest.mark.parametrize("op_type", GATES)
 def test_any_number_of_steps_from_one_engine(device, op_type):
     g = layer(op_type, 4, dynamic=True, full=False, direction="bidirectional")
-    check(g, device, *({"x": random(steps, BATCH, WIDTH)} for steps in (4, 1, 9)), tolerance=1e-4)
+    check(g, device, *({"x": random(steps, BATCH, WIDTH)} for steps in (4, 1, 9, 16, 29)), tolerance=1e-4)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize(("op_type", "direction"), [("RNN", "reverse"), ("GRU", "forward"), ("LSTM", "bidirectional")])
 def test_items_of_different_lengths(device, op_type, direction, dynamic):
-    check(layer(op_type, 4, dynamic=dynamic, lengths=[4, 1, 3], direction=direction), device, tolerance=1e-4)
+    check(layer(op_type, 11, dynamic=dynamic, lengths=[11, 1, 8], direction=direction), device, tolerance=1e-4)
 
 
 @pytest.mark.parametrize(
