@@ -6,7 +6,7 @@
 // read back by the other. A strided input has to be copied, which pays only if it is narrower than that result.
 #include "passes/pass.h"
 
-enum { MAX_TERMS = 8, ALIGNMENT = 16 };
+enum { MAX_TERMS = 8, ALIGNMENT = 16, LIGHT_WEIGHTS = 1 << 18 };
 
 typedef struct terms {
   int count;
@@ -62,12 +62,14 @@ static const ing_expr *sum_the_rest(const ing_node *map, const terms *all, const
   return ing_x_add(sum, ing_x_arg(map->graph, ING_PUSH(map->graph->arena, *inputs, spread), sum->dtype));
 }
 
-static bool has_fewer_pixels_than_channels(ing_node *const *convs) {
+// Whether the merged weights would be large, and larger than the result that the merge keeps out of memory.
+static bool has_heavy_weights(ing_node *const *convs) {
+  const ing_shape *result = &convs[0]->shape;
+  const double depth =
+      (double)ing_dim_value(ing_dim_add(convs[0]->inputs[1]->shape.dims[1], convs[1]->inputs[1]->shape.dims[1]));
   double pixels = 1;
-  for (int i = 0; i < convs[0]->shape.rank; i++)
-    pixels *= i == 1 ? 1 : (double)ing_dim_typical(convs[0]->shape.dims[i]);
-  return pixels <
-         (double)ing_dim_value(ing_dim_add(convs[0]->inputs[1]->shape.dims[1], convs[1]->inputs[1]->shape.dims[1]));
+  for (int i = 0; i < result->rank; i++) pixels *= i == 1 ? 1 : (double)ing_dim_typical(result->dims[i]);
+  return pixels < depth && depth * (double)ing_dim_value(result->dims[1]) > LIGHT_WEIGHTS;
 }
 
 static ing_node *merge_in_sum(const ing_sweep *sweep, ing_node *map, const ing_expr *sum) {
@@ -86,7 +88,7 @@ static ing_node *merge_in_sum(const ing_sweep *sweep, ing_node *map, const ing_e
   }
   if (found < 2 || pixels[0] == pixels[1] || convs[0]->dtype != convs[1]->dtype) return NULL;
   const ing_pass_options *options = sweep->state;
-  if (options->has_cheap_steps && has_fewer_pixels_than_channels(convs)) return NULL;
+  if (options->has_cheap_steps && has_heavy_weights(convs)) return NULL;
 
   const ing_origin *origin = graph->origin;
   graph->origin = convs[0]->origin;
