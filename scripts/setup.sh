@@ -145,7 +145,7 @@ case ${1:-build} in
     older_nvrtc
     ;;
   lint)
-    system_packages clang-format clang-tidy
+    system_packages clang-format clang-tidy git
     python_packages test
     python_packages lint
     ;;
