@@ -20,7 +20,7 @@ struct ingot_calibrator {
   ingot_context *context;
   ing_onnx_names tensors;        // the outputs of the context
   ing_histogram **histograms;    // for each; NULL unless it has held floats
-  ing_channel_peaks **channels;  // for each; NULL unless it is multiplied by a matrix of weights
+  ing_channel_peaks **channels;  // for each; NULL unless a build could use scales for its channels
   int64_t sample_count;
 };
 
@@ -36,6 +36,21 @@ static ing_table find_rows(ing_arena *arena, const ing_onnx_graph *graph, const 
     if (is_layer || hands_on) ing_add_name(&rows, node->inputs.items[0]);
   }
   return rows;
+}
+
+// The results of ReLUs that follow a convolution.
+static ing_table find_feature_maps(ing_arena *arena, const ing_onnx_graph *graph) {
+  ing_table sums = {.arena = arena};
+  ing_table maps = {.arena = arena};
+  for (int n = 0; n < graph->nodes.count; n++) {
+    const ing_onnx_node *node = &graph->nodes.items[n];
+    if (node->inputs.count == 0 || node->outputs.count == 0) continue;
+    const bool reads_sums = ing_find_name(&sums, node->inputs.items[0]);
+    if (ing_is_one_of(node, reads_sums ? " Conv BatchNormalization " : " Conv "))
+      ing_add_name(&sums, node->outputs.items[0]);
+    if (reads_sums && ing_is_one_of(node, " Relu ")) ing_add_name(&maps, node->outputs.items[0]);
+  }
+  return maps;
 }
 
 static void expose_tensors(void *user, ing_arena *arena, ing_onnx_graph *graph) {
@@ -56,10 +71,14 @@ static void expose_tensors(void *user, ing_arena *arena, ing_onnx_graph *graph) 
     if (ing_add_name(&exposed, outputs.items[i].name)) ING_PUSH(arena, graph->outputs, outputs.items[i]);
   }
   const ing_table rows = find_rows(arena, graph, &activations);
+  const ing_table maps = find_feature_maps(arena, graph);
   c->channels = ING_NEW(arena, ing_channel_peaks *, graph->outputs.count);
   for (int i = 0; i < graph->outputs.count; i++) {
-    ING_PUSH(arena, c->tensors, graph->outputs.items[i].name);
-    if (ing_find_name(&rows, graph->outputs.items[i].name)) c->channels[i] = ING_NEW(arena, ing_channel_peaks, 1);
+    const char *name = graph->outputs.items[i].name;
+    ING_PUSH(arena, c->tensors, name);
+    const ing_channel_peaks peaks = {.is_image = !ing_find_name(&rows, name)};
+    if (!peaks.is_image || ing_find_name(&maps, name))
+      c->channels[i] = ing_arena_copy(arena, &peaks, 1, sizeof peaks);
   }
 }
 
@@ -108,8 +127,7 @@ static void gather(void *state) {
       const int run = count - first < CHUNK ? (int)(count - first) : CHUNK;
       ing_read_doubles(&s->outputs[t], first, run, values);
       ing_histogram_add(c->histograms[t], values, run);
-      if (c->channels[t] && shape->rank > 0)
-        ing_channel_peaks_add(c->arena, c->channels[t], shape->dims[shape->rank - 1], first, values, run);
+      if (c->channels[t]) ing_channel_peaks_add(c->arena, c->channels[t], shape, first, values, run);
     }
   }
   c->sample_count++;

@@ -1,4 +1,4 @@
-// Finds the outlier channels of trained transformers, whose values are tens of times those of the rest.
+// Finds the outlier channels of trained networks, whose values may be tens of times those of the rest.
 //
 // Clipping them breaks the model, and a range that covers them leaves the others a handful of steps. So they get ranges
 // of their own, and the build moves the difference into the weights. That coarsens the weights in turn, so the common
@@ -17,18 +17,27 @@
 
 enum { LEAST_CHANNELS = 32, MOST_CHANNELS = 1 << 20 };
 
-void ing_channel_peaks_add(ing_arena *arena, ing_channel_peaks *peaks, int64_t channels, int64_t first,
+void ing_channel_peaks_add(ing_arena *arena, ing_channel_peaks *peaks, const ingot_shape *shape, int64_t first,
                            const double *values, int count) {
+  const int axis = peaks->is_image ? 1 : shape->rank - 1;
+  const int64_t channels = axis >= 0 && axis < shape->rank ? shape->dims[axis] : 1;
   if (peaks->count == 0 && channels >= LEAST_CHANNELS && channels <= MOST_CHANNELS) {
-    *peaks = (ing_channel_peaks){channels, ING_NEW(arena, float, channels)};
+    peaks->count = channels;
+    peaks->peaks = ING_NEW(arena, float, channels);
   }
   if (peaks->count != channels) {
     peaks->count = -1;
     return;
   }
-  for (int64_t i = 0, channel = first % channels; i < count; i++, channel = channel + 1 < channels ? channel + 1 : 0) {
+  int64_t run = 1;
+  for (int k = axis + 1; k < shape->rank; k++) run *= shape->dims[k];
+  int64_t channel = first / run % channels, left = run - first % run;
+  for (int i = 0; i < count; i++) {
     const double size = fabs(values[i]);
     if (size > peaks->peaks[channel] && ing_is_counted(size)) peaks->peaks[channel] = (float)size;
+    if (--left > 0) continue;
+    left = run;
+    channel = channel + 1 < channels ? channel + 1 : 0;
   }
 }
 

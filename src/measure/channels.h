@@ -4,15 +4,17 @@
 #include <stdint.h>
 
 #include "base/arena.h"
+#include "ingot.h"
 
-// Starts as {0}.
+// Starts with `is_image` alone set.
 typedef struct ing_channel_peaks {
+  bool is_image;  // its channels are axis 1, and not the last axis
   int64_t count;  // -1 once the samples have disagreed about it
   float *peaks;
 } ing_channel_peaks;
 
-// The values are those of a tensor with `channels` along its last axis, from element `first` on.
-void ing_channel_peaks_add(ing_arena *arena, ing_channel_peaks *peaks, int64_t channels, int64_t first,
+// The values are those of a tensor of this shape, from element `first` on.
+void ing_channel_peaks_add(ing_arena *arena, ing_channel_peaks *peaks, const ingot_shape *shape, int64_t first,
                            const double *values, int count);
 // The range that all but a few channels should share; or 0 if one range will do for the whole tensor.
 double ing_common_range(ing_arena *arena, const ing_channel_peaks *peaks);

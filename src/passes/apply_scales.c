@@ -6,30 +6,25 @@
 //
 // A matmul's input may have larger scales for a few channels. Those channels are divided down to the common scale, and
 // the weights' rows for them are multiplied up, which leaves the product as it was.
-#include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "passes/quantized.h"
 
-enum { FEW_CHANNELS = 4, MAX_SEARCH = 8, FLOAT8_ROOM = 8, MOST_EXCESS = 1 << 16 };
+enum { FEW_CHANNELS = 4, MAX_SEARCH = 8, FLOAT8_ROOM = 8 };
 
 typedef struct tensor_facts {
-  double scale;         // 0 if it has none
-  double common_scale;  // or 0: for the channels, as a matmul sees them
-  float *excess;        // by channel: its own scale over that
-  bool is_unsigned;     // never negative
-  bool is_shared;       // every reader takes it in 8 bits
-  ing_dtype product;    // of a contraction: ING_I8, ING_F8E4M3, or none
-  bool ends_unscaled;   // only maps lie between it and an output that has no scale
+  double scale;                 // 0 if it has none
+  ing_channel_scales channels;  // along the last axis, for a matmul
+  bool is_unsigned;             // never negative
+  bool is_shared;               // every reader takes it in 8 bits
+  ing_dtype product;            // of a contraction: ING_I8, ING_F8E4M3, or none
+  bool ends_unscaled;           // only maps lie between it and an output that has no scale
 } tensor_facts;
 
 typedef struct scaler {
   const ing_pass_options *options;
   tensor_facts *facts;  // by id
 } scaler;
-
-static bool is_max_pool(const ing_node *node) { return node->prim == ING_WINDOW && node->reducer == ING_REDUCE_MAX; }
 
 static bool is_pinned(const scaler *s, const ing_node *node) {
   return ing_is_wide_request(
@@ -46,32 +41,21 @@ static bool is_unsigned(const scaler *s, const ing_node *node) {
 // What only selects elements can use its source's scale. A pool prefers to, where its source is in 8 bits already.
 static double find_scale(const scaler *s, const ing_node *node) {
   for (int depth = 0; depth < MAX_SEARCH; depth++, node = node->inputs[0]) {
-    if (is_max_pool(node) && s->facts[node->inputs[0]->id].is_shared) return s->facts[node->inputs[0]->id].scale;
+    if (ing_is_max_pool(node) && s->facts[node->inputs[0]->id].is_shared) return s->facts[node->inputs[0]->id].scale;
     const double *scale = ing_find_named(s->options->scales, node);
     if (scale) return *scale;
-    if (!ing_is_alias(node) && !is_max_pool(node)) break;
+    if (!ing_is_alias(node) && !ing_is_max_pool(node)) break;
   }
   return 0;
 }
 
-static double find_channel_scale(const scaler *s, const ing_node *node, const char *channel) {
-  const char *name = ing_arena_format(node->graph->arena, "%s[%s]", node->name, channel);
-  const double *scale = ing_table_find(s->options->scales, name, strlen(name));
-  return scale ? *scale : 0;
-}
-
-static void find_channel_scales(const scaler *s, const ing_node *x, tensor_facts *facts) {
+static ing_channel_scales find_row_scales(const scaler *s, const ing_node *x) {
   ing_dim channels = x->shape.dims[x->shape.rank - 1];
-  while (!x->name || find_channel_scale(s, x, "*") == 0) {
-    if (!ing_only_reshapes(x)) return;
-    x = x->inputs[0];
-    if (x->shape.rank == 0 || x->shape.dims[x->shape.rank - 1] != channels) return;
-  }
-  facts->common_scale = find_channel_scale(s, x, "*");
-  facts->excess = ING_NEW(x->graph->arena, float, ing_dim_value(channels));
-  for (int64_t c = 0; c < ing_dim_value(channels); c++) {
-    const double scale = find_channel_scale(s, x, ing_arena_format(x->graph->arena, "%" PRId64, c));
-    facts->excess[c] = (float)fmin(fmax(scale / facts->common_scale, 1), MOST_EXCESS);
+  for (;; x = x->inputs[0]) {
+    const ing_channel_scales scales = ing_find_channel_scales(s->options, x, channels);
+    if (scales.excess || !ing_only_reshapes(x)) return scales;
+    const ing_shape *source = &x->inputs[0]->shape;
+    if (source->rank == 0 || source->dims[source->rank - 1] != channels) return scales;
   }
 }
 
@@ -131,7 +115,7 @@ static bool choose(const scaler *s, ing_node *node) {
   }
   if (source->scale == 0) return true;
   s->facts[node->id].product = type;
-  if (node->prim == ING_MATMUL && !source->excess) find_channel_scales(s, x, source);
+  if (node->prim == ING_MATMUL && !source->channels.excess) source->channels = find_row_scales(s, x);
   const ing_dtype stored = ing_requested_type(x->origin, options->layer_output_types, options->layer_output_type_count);
   source->is_shared |= type == ING_I8 && node->prim == ING_CONV && !ing_is_alias(x) && x->prim != ING_INPUT &&
                        (!stored || stored == ING_I8);
@@ -167,24 +151,14 @@ static ing_node *round_trip(ing_node *x, ing_node *scale, double zero, ing_dtype
   return ing_map(x->dtype, &x->shape, ing_x_mul(ing_x_cast(code, ING_F32), factor), 2, (ing_node *[]){bytes, scale});
 }
 
-static ing_node *excess_of(const tensor_facts *facts, ing_dim channels) {
-  return ing_constant(ing_dim_graph(channels), ING_F32, &(ing_shape){1, {channels}}, facts->excess);
-}
-
-static ing_node *times(ing_node *x, ing_node *factors) {
-  const ing_expr *product = ing_x_mul(ing_x_arg(x->graph, 0, x->dtype), ing_x_arg(x->graph, 1, ING_F32));
-  return ing_map(x->dtype, &x->shape, product, 2, (ing_node *[]){x, factors});
-}
-
 // Such a tensor is short of steps, so it spends none on negative values that it cannot have, as after a GELU.
-static ing_node *quantize_by_channel(ing_node *x, const tensor_facts *facts) {
+static ing_node *quantize_by_channel(ing_node *x, const ing_channel_scales *scales) {
   ing_graph *graph = x->graph;
   const ing_node *source = ing_skip_aliases(x);
-  const double range = 127 * facts->common_scale;
+  const double range = 127 * scales->common;
   const double below = source->prim == ING_MAP ? fmax(0, -ing_x_range(source->expr, NULL, NULL).lower) : INFINITY;
-  ing_node *excess = excess_of(facts, x->shape.dims[x->shape.rank - 1]);
-  x = times(x, ing_binary(ING_X_DIV, ing_number(graph, ING_F32, 1), excess));
-  if (below > range / 2) return round_trip(x, ing_number(graph, ING_F32, facts->common_scale), 0, ING_I8);
+  x = ing_times_factors(x, ing_binary(ING_X_DIV, ing_number(graph, ING_F32, 1), scales->excess));
+  if (below > range / 2) return round_trip(x, ing_number(graph, ING_F32, scales->common), 0, ING_I8);
   const double scale = (range + below) / UINT8_MAX;
   return round_trip(x, ing_number(graph, ING_F32, scale), ceil(below / scale), ING_U8);
 }
@@ -194,16 +168,14 @@ static ing_node *quantize_by_channel(ing_node *x, const tensor_facts *facts) {
 static ing_node *quantize_activation(ing_node *x, const tensor_facts *facts, ing_dtype type) {
   const ing_dtype stored = type == ING_I8 && facts->is_unsigned ? ING_U8 : type;
   const double steps = ing_range_of_code(stored).upper / (stored == ING_F8E4M3 ? FLOAT8_ROOM : 1);
-  double scale = facts->scale;
-  for (int64_t c = 0; type == ING_F8E4M3 && facts->excess && c < ing_dim_value(x->shape.dims[x->shape.rank - 1]); c++)
-    scale = fmax(scale, facts->common_scale * facts->excess[c]);
+  const double scale = type == ING_F8E4M3 ? fmax(facts->scale, facts->channels.largest) : facts->scale;
   return round_trip(x, ing_number(x->graph, ING_F32, scale * 127 / steps), 0, stored);
 }
 
-// `by_channel` is NULL, or the facts of an input that is quantised so.
-static ing_node *quantize_weights(const ing_node *node, ing_dtype type, const tensor_facts *by_channel) {
+// `excess` is NULL, or that of an input which is quantised by channel.
+static ing_node *quantize_weights(const ing_node *node, ing_dtype type, ing_node *excess) {
   ing_node *w = node->prim == ING_MATMUL ? ing_weight_matrix(node->inputs[1]) : node->inputs[1];
-  if (by_channel) w = times(w, ing_unsqueeze(excess_of(by_channel, w->shape.dims[0]), 2));
+  if (excess) w = ing_times_factors(w, ing_unsqueeze(excess, 2));
   const uint32_t depth_axes = node->prim == ING_MATMUL ? 1 : (1U << w->shape.rank) - 2;
   ing_node *largest = ing_reduce(ING_REDUCE_MAX, ing_unary(ING_X_ABS, w), depth_axes);
   const ing_expr *x = ing_x_arg(w->graph, 0, w->dtype);
@@ -219,21 +191,21 @@ static ing_node *apply(void *state, ing_node *node, const ing_node *old) {
   const bool may_share =
       (node->prim == ING_MAP || node->prim == ING_CONCAT || node->prim == ING_WINDOW) && !is_pinned(s, old);
   ing_node **inputs = ing_arena_copy(node->graph->arena, node->inputs, node->input_count, sizeof(ing_node *));
-  const tensor_facts *first = product ? &s->facts[old->inputs[0]->id] : NULL;
-  const bool by_channel = product == ING_I8 && node->prim == ING_MATMUL && first->excess;
+  ing_node *excess =
+      product == ING_I8 && node->prim == ING_MATMUL ? s->facts[old->inputs[0]->id].channels.excess : NULL;
   const ing_origin *origin = node->graph->origin;
   bool changed = false;
   for (int i = 0; i < node->input_count; i++) {
     const tensor_facts *facts = &s->facts[old->inputs[i]->id];
     if (product ? i == 0 : may_share && facts->is_shared) {
       node->graph->origin = inputs[i]->origin ? inputs[i]->origin : origin;
-      inputs[i] = by_channel ? quantize_by_channel(inputs[i], facts)
-                             : quantize_activation(inputs[i], facts, product ? product : ING_I8);
+      inputs[i] = excess ? quantize_by_channel(inputs[i], &facts->channels)
+                         : quantize_activation(inputs[i], facts, product ? product : ING_I8);
       changed = true;
     }
   }
   node->graph->origin = origin;
-  if (product) inputs[1] = quantize_weights(node, product, by_channel ? first : NULL);
+  if (product) inputs[1] = quantize_weights(node, product, excess);
   return changed ? ing_with_inputs(node, inputs) : node;
 }
 

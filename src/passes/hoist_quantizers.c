@@ -47,8 +47,7 @@ static bool undoes(const ing_node *quantizer, const ing_node *map) {
 }
 
 static bool only_moves(const ing_node *x) {
-  if (!ing_is_alias(x))
-    return x->prim == ING_CONCAT || x->prim == ING_PAD || (x->prim == ING_WINDOW && x->reducer == ING_REDUCE_MAX);
+  if (!ing_is_alias(x)) return x->prim == ING_CONCAT || x->prim == ING_PAD || ing_is_max_pool(x);
   ing_graph *graph = x->graph;
   const ing_node *source = x->inputs[0];
   return source->prim != ING_INPUT && ing_shape_count(graph, &source->shape) == ing_shape_count(graph, &x->shape);

@@ -29,6 +29,7 @@ int ing_uses(const ing_sweep *sweep, const ing_node *node) {
 }
 
 bool ing_is_constant(const ing_node *node) { return node->constant_sources >= 0; }
+bool ing_is_max_pool(const ing_node *node) { return node->prim == ING_WINDOW && node->reducer == ING_REDUCE_MAX; }
 bool ing_is_contraction(const ing_node *node) { return node->multiply_type != ING_NO_TYPE; }
 
 ing_node *ing_skip_aliases(ing_node *node) {

@@ -35,6 +35,7 @@ void ing_sweep_graph(ing_graph *graph, ing_node *(*rewrite)(ing_sweep *sweep, in
 int ing_uses(const ing_sweep *sweep, const ing_node *node);
 
 bool ing_is_constant(const ing_node *node);  // it can be evaluated now
+bool ing_is_max_pool(const ing_node *node);
 bool ing_is_contraction(const ing_node *node);
 ing_node *ing_skip_aliases(ing_node *node);
 ing_node *ing_skip_reshapes(ing_node *node);  // and the views that only add or drop unit axes

@@ -27,6 +27,7 @@ static const pass fusion[] = {
     {"fold-scales", .run = ing_fold_scales},       {"merge-sums", .run_with = ing_merge_sums},
 };
 static const pass calibration[] = {
+    {"even-out-channels", .run_with = ing_even_out_channels},
     {"apply-scales", .run_with = ing_apply_scales},
     {"hoist-scales", .run = ing_hoist_quantizers},
     {"scaled-products", .run_with = ing_make_integer_products},

@@ -1,7 +1,9 @@
 // Recognises and writes the expressions that quantise and dequantise.
 #include "passes/quantized.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "ir/scalar.h"
 
@@ -95,4 +97,30 @@ const ing_expr *ing_quantizer_expr(const ing_quantizer *q) {
   if (q->lowest > limits.lower) x = ing_x_max(x, ing_x_like(x, q->lowest));
   if (q->highest < limits.upper) x = ing_x_min(x, ing_x_like(x, q->highest));
   return ing_x_cast(x, q->dtype);
+}
+
+static double find_scale(const ing_pass_options *options, const char *name) {
+  const double *scale = ing_table_find(options->scales, name, strlen(name));
+  return scale ? *scale : 0;
+}
+
+ing_channel_scales ing_find_channel_scales(const ing_pass_options *options, const ing_node *x, ing_dim channels) {
+  const double most_excess = 0x1p16;
+  ing_arena *arena = x->graph->arena;
+  ing_channel_scales scales = {x->name ? ing_arena_format(arena, "%s[*]", x->name) : NULL};
+  scales.common = scales.largest = x->name ? find_scale(options, scales.name) : 0;
+  if (scales.common == 0) return scales;
+  float *excess = ING_NEW(arena, float, ing_dim_value(channels));
+  for (int64_t c = 0; c < ing_dim_value(channels); c++) {
+    const double scale = find_scale(options, ing_arena_format(arena, "%s[%" PRId64 "]", x->name, c));
+    excess[c] = (float)fmin(fmax(scale / scales.common, 1), most_excess);
+    scales.largest = fmax(scales.largest, scale);
+  }
+  scales.excess = ing_constant(x->graph, ING_F32, &(ing_shape){1, {channels}}, excess);
+  return scales;
+}
+
+ing_node *ing_times_factors(ing_node *x, ing_node *factors) {
+  const ing_expr *product = ing_x_mul(ing_x_arg(x->graph, 0, x->dtype), ing_x_arg(x->graph, 1, ING_F32));
+  return ing_map(x->dtype, &x->shape, product, 2, (ing_node *[]){x, factors});
 }

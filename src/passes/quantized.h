@@ -25,6 +25,17 @@ bool ing_match_dequantizer(const ing_node *map, ing_dequantizer *out);
 bool ing_match_quantizer(const ing_expr *x, ing_quantizer *out);
 const ing_expr *ing_quantizer_expr(const ing_quantizer *q);
 
+// The scales of a tensor whose outlier channels have their own.
+typedef struct ing_channel_scales {
+  const char *name;  // under which the common scale is listed: the tensor's, followed by "[*]"
+  double common, largest;
+  ing_node *excess;  // ING_F32 [channels]: each one's scale over the common one. NULL for any other tensor
+} ing_channel_scales;
+
+ing_channel_scales ing_find_channel_scales(const ing_pass_options *options, const ing_node *x, ing_dim channels);
+ing_node *ing_times_factors(ing_node *x, ing_node *factors);  // which are ING_F32, whatever x is
+
+void ing_even_out_channels(ing_graph *graph, const ing_pass_options *options);
 void ing_apply_scales(ing_graph *graph, const ing_pass_options *options);
 void ing_make_integer_products(ing_graph *graph, const ing_pass_options *options);
 void ing_keep_weights_packed(ing_graph *graph, const ing_pass_options *options);

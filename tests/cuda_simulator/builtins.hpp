@@ -58,8 +58,17 @@ inline bool __syncthreads_or(bool vote) {
   return any;
 }
 
-inline unsigned __shfl_xor_sync(unsigned, unsigned word, int mask) {
-  return gpu->exchange(&word, 1)[threadIdx.x % 32 ^ mask][0];
+template <class T>
+inline T __shfl_sync(unsigned, T value, int lane) {
+  unsigned words[sizeof(T) / 4];
+  memcpy(words, &value, sizeof value);
+  memcpy(&value, gpu->exchange(words, sizeof(T) / 4)[lane], sizeof value);
+  return value;
+}
+
+template <class T>
+inline T __shfl_xor_sync(unsigned lanes, T value, int mask) {
+  return __shfl_sync(lanes, value, threadIdx.x % 32 ^ mask);
 }
 
 inline unsigned __ballot_sync(unsigned, bool vote) {

@@ -8,7 +8,7 @@ import pytest
 
 import ingotrt
 from graphs import Graph, build, expected, random
-from ir_dumps import checked_ir
+from ir_dumps import checked_ir, gpu_ir
 
 pytestmark = pytest.mark.devices("cpu", "gpu")
 MODEL = "--onnx=model.onnx"
@@ -235,3 +235,20 @@ def test_outlier_channels_get_scales_of_their_own(device, activation):
         error(build(g, device, int8=True, calibration=scales).run(g.feeds)["features"], g) for scales in (cache, plain)
     )
     assert with_channels < 0.1 < 0.5 < without
+
+
+def test_outlier_channels_between_convolutions_move_into_the_weights(device):
+    g = Graph()
+    gain = np.ones((32, 1, 1, 1), np.float32)
+    gain[[3, 20]] = 200
+    x = g.Relu(g.Conv(g.input(random(4, 3, 12, 12), "x"), random(32, 3, 3, 3) * gain, random(32)))
+    x = g.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2])
+    branches = [g.Conv(x, random(16, 32, size, size) / gain[:, 0], auto_pad="SAME_UPPER") for size in (1, 3)]
+    g.output(g.Concat(*branches, axis=1), name="features")
+    cache = ingotrt.calibrate(g.model(), [{"x": random(4, 3, 12, 12)} for _ in range(4)])
+    plain = b"\n".join(line for line in cache.splitlines() if b"[" not in line)
+    with_channels, without = (
+        error(build(g, device, int8=True, calibration=scales).run(g.feeds)["features"], g) for scales in (cache, plain)
+    )
+    assert with_channels < 0.04 < 0.1 < without
+    assert "div(" not in gpu_ir(g, int8=True, calibration=cache).of("map")[0]

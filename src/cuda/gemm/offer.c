@@ -2,8 +2,6 @@
 #include "cuda/gemm/gemm.h"
 #include "schedule/access.h"
 
-enum { FEW_ROWS = 8 };  // for which expanding quantised weights takes longer than all of matvec_packed.cuh
-
 bool ing_is_passed_on(const ing_offer *offer, const ing_task *task) {
   if (task->writes.count != 1) return false;
   const ing_buffer *buffer = &offer->schedule->buffers.items[task->writes.items[0].to.buffer];
@@ -85,7 +83,7 @@ ing_gemm *ing_describe_gemm(const ing_offer *offer, const ing_task *task) {
   *gemm = (ing_gemm){.task = task, .a = &task->operands.items[0], .b = &task->operands.items[1], .taps = 1};
   const bool bytes = (gemm->a->dtype == ING_I8 || gemm->a->dtype == ING_U8) && gemm->b->dtype == ING_I8;
   if (!bytes && (!is_float(gemm->a) || !(is_float(gemm->b) || task->weight_block))) return NULL;
-  if (task->weight_block && ing_dim_typical(gemm->a->shape[0]) <= FEW_ROWS) return NULL;
+  if (task->weight_block && !ing_is_worth_expanding(task)) return NULL;
   if (task->kind == ING_TASK_MATMUL) {
     describe_matmul(offer->schedule->graph, gemm);
   } else if (!describe_convolution(offer->schedule->graph, gemm)) {

@@ -32,15 +32,30 @@ struct Tile {
   }
 };
 
-// Four neighbours in a row of the input.
+// A lane's share of the input's rows, over one tile's depth. It is loaded as far ahead as the weights are.
+struct Inputs {
+  Input quads[TILE_DEPTH / 16][SLOTS];
+
+  template <class Row>
+  ING_DEVICE void load(const Params &p, const Row (&rows)[SLOTS], int depth_tile) {
+#pragma unroll
+    for (int item = 0; item < TILE_DEPTH / 16 * SLOTS; item++) {
+      const int k = depth_of(depth_tile, item / SLOTS);
+      quads[item / SLOTS][item % SLOTS].load(rows[item % SLOTS] + k * input_stride(p), input_stride(p),
+                                             CODE_DEPTH % TILE_DEPTH == 0 ? 4 : CODE_DEPTH - k);
+    }
+  }
+  static ING_DEVICE int depth_of(int depth_tile, int step) {
+    return depth_tile * TILE_DEPTH + 16 * step + threadIdx.x % 4 * 4;
+  }
+};
+
+// Four neighbours in a row of the input, from depth k on.
 struct Quad {
   float values[4];
   unsigned halves[2];
 
-  template <class T>
-  ING_DEVICE void load(const Params &p, const T *row, int k) {
-    Input x;
-    x.load(row + k * input_stride(p), input_stride(p), CODE_DEPTH % TILE_DEPTH == 0 ? 4 : CODE_DEPTH - k);
+  ING_DEVICE void unpack(const Params &p, const Input &x, int k) {
 #pragma unroll
     for (int i = 0; i < 4; i++) {
       values[i] = CODE_DEPTH % 4 == 0 || k + i < CODE_DEPTH ? x[i] : 0;
@@ -84,9 +99,8 @@ ING_DEVICE void multiply_step(float (&sums)[SLOTS][SUMS], const Tile &tile, int 
 }
 #endif
 
-template <class Row>
 ING_DEVICE void multiply_tiles(const Params &p, float (&sums)[TILES][SLOTS][SUMS], const Tile (&tiles)[TILES],
-                               const Row (&rows)[SLOTS], int first) {
+                               const Inputs &inputs, int depth_tile) {
 #pragma unroll
   for (int run = 0; run < RUNS; run++) {
     float unscaled[TILES][SLOTS][SUMS] = {};
@@ -95,7 +109,7 @@ ING_DEVICE void multiply_tiles(const Params &p, float (&sums)[TILES][SLOTS][SUMS
       Quad x[SLOTS];
 #pragma unroll
       for (int slot = 0; slot < SLOTS; slot++) {
-        x[slot].load(p, rows[slot], first + 16 * step + threadIdx.x % 4 * 4);
+        x[slot].unpack(p, inputs.quads[step][slot], Inputs::depth_of(depth_tile, step));
       }
 #pragma unroll
       for (int t = 0; t < TILES; t++) {
@@ -148,6 +162,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) ing_kernel(const __grid
     rows[slot] = input(p, ing_min(row, row_count(p) - 1));
   }
   ing_wait_for_inputs();
+  Inputs inputs[STEPS];
+#pragma unroll
+  for (int s = 0; s < STEPS; s++) {
+    if (s * WARPS + warp < DEPTH_TILES) inputs[s].load(p, rows, s * WARPS + warp);
+  }
 
   float sums[TILES][SLOTS][SUMS] = {};
 #pragma unroll 1
@@ -156,9 +175,12 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) ing_kernel(const __grid
     for (int s = 0; s < STEPS; s++) {
       const int depth_tile = first + s * WARPS;
       if (DEPTH_TILES % (STEPS * WARPS) == 0 || depth_tile < DEPTH_TILES) {
-        multiply_tiles(p, sums, tiles[s], rows, depth_tile * TILE_DEPTH);
+        multiply_tiles(p, sums, tiles[s], inputs[s], depth_tile);
       }
-      if (DEPTH_TILES > STEPS * WARPS) load_step(s, depth_tile + STEPS * WARPS);
+      if (const int next = depth_tile + STEPS * WARPS; DEPTH_TILES > STEPS * WARPS && next < DEPTH_TILES) {
+        load_step(s, next);
+        inputs[s].load(p, rows, next);
+      }
     }
   }
 

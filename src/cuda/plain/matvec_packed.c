@@ -3,7 +3,7 @@
 
 #include "cuda/plain/plain.h"
 
-enum { MOST_TILES_IN_FLIGHT = 8, SHARED_BYTES = 48 << 10, MANY_ROWS = 256 };
+enum { REGISTERS_IN_FLIGHT = 64, SHARED_BYTES = 48 << 10, MANY_ROWS = 256 };
 
 typedef struct variant {
   bool has_tensor_cores;
@@ -44,19 +44,27 @@ static void offer_variant(ing_offer *offer, variant v) {
   const int64_t depth = ing_dim_value(codes->shape[0]), depth_tiles = ing_divide_up(depth * bits, 256);
   if (v.warps * v.rows * (16 * v.tiles + 4) * 4 > SHARED_BYTES || (v.warps > 2 && v.warps >= 2 * depth_tiles)) return;
   const int64_t each = ing_divide_up(depth_tiles, v.warps);
-  const int64_t rounds = ing_divide_up(each, MOST_TILES_IN_FLIGHT / v.tiles);
+  const int input_bytes = (int)ing_dtype_size(task->operands.items[0].dtype);
+  const int registers =
+      6 * v.tiles + 16 / bits * input_bytes * (v.has_tensor_cores ? v.rows / 8 : v.rows);  // for a step
+  const int64_t rounds = ing_divide_up(each, ing_max(1, REGISTERS_IN_FLIGHT / registers));
   v.steps = (int)ing_divide_up(each, rounds);
   const double row_blocks = (double)ing_divide_up(ing_dim_typical(task->operands.items[0].shape[0]), v.rows);
   const double blocks = row_blocks * (double)column_blocks(task, &v);
   const double weights = (double)depth * 16 * v.tiles;  // of a block
   const double instructions = v.has_tensor_cores ? 2 + v.rows / 8.0 * (0.4 + 1.0 / v.tiles) : 4 + 1.2 * v.rows;
   const double busy_us = ceil(blocks / offer->gpu->multiprocessors) * weights * instructions / (100 * 1700);
-  const double waiting_us = 0.4 * (double)rounds * ceil(blocks * v.warps / (24.0 * offer->gpu->multiprocessors));
+  const double waiting_us = (0.6 * (double)rounds + 0.05 * (double)each * v.tiles) *
+                            ceil(blocks * v.warps / (24.0 * offer->gpu->multiprocessors));
   const double reading_us = ing_streaming_us(offer, blocks / row_blocks * weights * bits / 8, blocks);
   const char *name = ing_arena_format(offer->arena, "matvec_u%d_%s_%dx%d_warps%d", bits,
                                       v.has_tensor_cores ? "f16" : "f32", v.rows, 16 * v.tiles, v.warps);
   ing_add_candidate(offer, (ing_candidate){name, 1, fmax(reading_us, 1 + busy_us) + 0.2 * busy_us + waiting_us, emit,
                                            ing_arena_copy(offer->arena, &v, 1, sizeof v)});
+}
+
+bool ing_is_worth_expanding(const ing_task *task) {
+  return ing_dim_typical(task->operands.items[0].shape[0]) > (task->multiply_type == ING_F16 ? 64 : 16);
 }
 
 void ing_offer_packed_matvec(ing_offer *offer) {

@@ -79,6 +79,7 @@ ing_dtype ing_matrix_dtype(const ing_task *task);  // to pack it as
 // For a matmul with a `weight_block`.
 void ing_emit_codes(ing_launch *launch, const ing_task *task);           // what kernels/codes.cuh needs
 bool ing_has_whole_zeros(const ing_offer *offer, const ing_task *task);  // each could be a code of 8 bits
+bool ing_is_worth_expanding(const ing_task *task);  // whether it has the rows to pay for a pass over the weights
 void ing_offer_packed_matvec(ing_offer *offer);
 
 // Stores floats as ING_F32, ING_F16 or ING_BF16.
