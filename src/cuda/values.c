@@ -141,12 +141,12 @@ static const char *fast_operation(const emitter *e, const ing_expr *x, const cha
   if (x->dtype != ING_F32 || (!quantised && (!e->leaves->fast || value_of(e, x)->exact))) {
     return NULL;
   }
-  if (x->op == ING_X_SILU && x->args[0]->op == ING_X_ADD) {
-    // SiLU works on half of its operand, and half of a bias can be worked out once.
+  if ((x->op == ING_X_SILU || x->op == ING_X_GELU) && x->args[0]->op == ING_X_ADD) {
+    // These work on half of their operand, and half of a bias can be worked out once.
     const ing_expr *const *terms = x->args[0]->args;
     const int bias = terms[1]->op == ING_X_ARG;
-    return ing_format(e->launch, "ing_fast_silu_of_half(fmaf(0.5F, %s, 0.5F * %s))", value_of(e, terms[!bias])->name,
-                      value_of(e, terms[bias])->name);
+    return ing_format(e->launch, "ing_fast_%s_of_half(fmaf(0.5F, %s, 0.5F * %s))", ing_expr_op_name(x->op),
+                      value_of(e, terms[!bias])->name, value_of(e, terms[bias])->name);
   }
   switch (x->op) {
     case ING_X_EXP:

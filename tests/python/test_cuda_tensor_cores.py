@@ -100,13 +100,30 @@ def attention(dtype, queries, keys, depth, value_depth=None, mask=None):
     g = Graph()
     q, k = (g.input(random(2, 3, length, depth, dtype=dtype)) for length in (queries, keys))
     v = g.input(random(2, 3, keys, value_depth or depth, dtype=dtype))
+    return attend(g, dtype, q, k, v, (2, queries, keys, depth), mask)
+
+
+def attend(g, dtype, q, k, v, sizes, mask):
+    items, queries, keys, depth = sizes
     scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), dtype(depth**-0.5))
     if mask == "padding":
-        hidden = np.arange(keys) < np.reshape([keys // 2, 0], (2, 1, 1, 1))
+        hidden = np.arange(keys) < np.resize([keys // 2, 0], (items, 1, 1, 1))
         scores = g.Add(scores, g.input(np.where(hidden, -np.inf, 0).astype(dtype)))
     elif mask == "causal":
         scores = g.Where(np.tri(queries, keys, dtype=bool), scores, np.finfo(dtype).min)
     return g.output(g.MatMul(g.Softmax(scores, axis=-1), v))
+
+
+def projected(dtype, items, length, heads, depth, mask=None, by_head=False):
+    """Attention with the product that makes its operands, whose columns are (3, heads) or, `by_head`, (heads, 3)."""
+    g = Graph()
+    y = g.MatMul(
+        g.input(random(items, length, 136, dtype=dtype)), random(136, 3 * heads * depth, dtype=dtype, scale=0.09)
+    )
+    y = g.Add(y, random(3 * heads * depth, dtype=dtype, scale=0.3))
+    y = g.Reshape(y, np.array([items, length, *((heads, 3) if by_head else (3, heads)), depth]))
+    y = g.Transpose(y, perm=[3, 0, 2, 1, 4] if by_head else [2, 0, 3, 1, 4])
+    return attend(g, dtype, *(g.Gather(y, np.array(i)) for i in range(3)), (items, length, length, depth), mask)
 
 
 def case(kernel, make, /, *args, precisions=("f16",), **options):
@@ -137,7 +154,7 @@ HOPPER = [
     *case("*_norm__wgmma", normalised, 130, 96, 200, shared=True),
     *case("*team2x1*_norm__wgmma", normalised, 9000, 192, 576),
     *case("*split4_moments*", normalised, 100, 1000, 72, shared=True, depth=2048),
-    *case("*+*_128x128x*team2x1*_norm__wgmma", normalised, 4096, 768, 2304, shared=True),
+    *case("*+*_128x*_norm__wgmma", normalised, 4096, 768, 2304, shared=True),
     *case("*_rows1__wgmma", normalising, 70, 200, 72, precisions=BOTH),
     *case("*team2x1*_rows1__wgmma", normalising, 30000, 96, 128, shared=True),
     *case("*_128x192x*_rows4__wgmma", normalising, 4500, 520, 768, precisions=BOTH),
@@ -153,6 +170,10 @@ HOPPER = [
     *case("attention*_64x80_*wgmma", attention, 70, 230, 24, mask="padding"),
     *case("attention*wgmma", attention, 3000, 128, 64, 40, mask="causal"),
     *case("attention*wgmma", attention, 100, 300, 96, 128),
+    *case("*_128x192x*_attention__*", projected, 3, 128, 2, 64, mask="padding"),
+    *case("*_128x192x*pair_attention__*", projected, 50, 77, 4, 64, mask="causal", by_head=True),
+    *case("*_64x96x*team2x1*_attention__*", projected, 301, 49, 3, 32),
+    *case("*_attention__*", projected, 1, 5, 2, 32),
     *case("*im2col*wgmma", conv, (3, 72, 9, 11), 40, precisions=BOTH),
     *case("*im2col*wgmma", conv, (2, 24, 13, 18), 32, strides=[2, 3], **UNEVEN),
     *case("*im2col*split4*wgmma", conv, (2, 128, 7, 7), 64),
@@ -225,7 +246,7 @@ def random_problem(rng, dtype):
 
     grain = int(rng.choice([1, 8, 8, 8, 32]))
     many = int(rng.choice([1, 1, 3000]))  # enough tiles for persistent blocks, teams and pairs
-    match rng.integers(9):
+    match rng.integers(10):
         case 0:
             return matmul(dtype, size(300) + 4 * many, size(900, grain), size(700, grain))
         case 1:
@@ -242,6 +263,10 @@ def random_problem(rng, dtype):
         case 5:
             sizes = size(300) + 10 * many, 24 + size(230, 8), size(700, 64), size(256, grain)
             return chained(dtype, *sizes, norm=rng.random() < 0.5, shared=rng.random() < 0.5)
+        case 6:
+            mask = [None, "padding", "causal"][rng.integers(3)]
+            sizes = size(4) + many // 30, 1 + size(126), 1 + size(4), int(rng.choice([32, 64]))
+            return projected(dtype, *sizes, mask, by_head=rng.random() < 0.5)
     planar = rng.random() < 0.3
     kernel = [(3, 3), (3, 3), (1, 1), (5, 3), (2, 4), (7, 7)][rng.integers(6)]
     image = (size(3) + many // 200, size(4) if planar else size(130, grain), 16 + size(40), 16 + size(40))
@@ -262,6 +287,16 @@ def test_any_candidate_is_right(device, monkeypatch, seed):
     engine = build(model, device, **options)
     print([step.kernel for step in engine.steps])
     assert_close(engine.run(model.feeds), expected(model, model.feeds), tolerance)
+
+
+def test_an_infinite_item_leaves_the_attention_of_others_alone(device, monkeypatch):
+    monkeypatch.setenv("INGOT_CUDA_CANDIDATE", "_attention__")
+    model = projected(np.float16, 3, 70, 2, 64)
+    engine = build(model, device)
+    (clean,) = engine.run(model.feeds).values()
+    next(iter(model.feeds.values()))[1] = np.inf
+    (got,) = engine.run(model.feeds).values()
+    assert_close(got[::2], clean[::2], 0)
 
 
 @pytest.mark.compile_gpu

@@ -62,32 +62,35 @@ static double plain_scale(const ing_expr *x) {
   return scale > 1e-6 && scale < 1e6 ? scale : 0;
 }
 
-static ing_launch *begin_launch(ing_offer *offer, const ing_attention_problem *problem, int epilogue_width) {
-  ing_launch *launch = ing_add_launch(offer);
+static void emit_ends(ing_launch *launch, const ing_attention_problem *problem, const char *epilogue, int width) {
   ing_define_dim(launch, "QUERIES", problem->queries);
   ing_define_dim(launch, "KEYS", problem->keys);
   ing_emit(launch, "#define ZERO_IF_MASKED (%d || KEYS(p) == 0)\n", problem->task->zero_if_masked);
-
-  ing_emit_epilogue(launch, problem->task, "Epilogue", epilogue_width);
-  return launch;
+  ing_emit_epilogue(launch, problem->task, epilogue, width);
 }
 
-ing_launch *ing_attention_begin(ing_offer *offer, const ing_attention_problem *problem) {
-  ing_launch *launch = begin_launch(offer, problem, 8);
-  ing_emit_operand(launch, problem->operand);
+void ing_emit_softmax(ing_launch *launch, const ing_attention_problem *problem, const char *epilogue) {
+  emit_ends(launch, problem, epilogue, 8);
   if (problem->scale > 0) {
     ing_emit(launch, "#define SCORE_SCALE ((float)%a)\n", problem->scale);
   } else {
-    ing_emit(launch, "#define SCORE_VARIES_BY_QUERY %d\n", varies_by_query(offer->arena, problem->task));
+    ing_emit(launch, "#define SCORE_VARIES_BY_QUERY %d\n", varies_by_query(launch->offer->arena, problem->task));
     emit_score(launch, problem, 2);
   }
+}
+
+ing_launch *ing_attention_begin(ing_offer *offer, const ing_attention_problem *problem) {
+  ing_launch *launch = ing_add_launch(offer);
+  ing_emit_operand(launch, problem->operand);
+  ing_emit_softmax(launch, problem, "Epilogue");
   return launch;
 }
 
 static void emit_plain(ing_offer *offer, const void *state) {
   const ing_attention_problem *problem = state;
   const ing_dim rows = ing_dim_mul(problem->items, problem->queries);
-  ing_launch *launch = begin_launch(offer, problem, 1);
+  ing_launch *launch = ing_add_launch(offer);
+  emit_ends(launch, problem, "Epilogue", 1);
   ing_emit(launch, "using Real = ing_%s;\n",
            ing_dtype_suffix(ing_compute_type(problem->task->operands.items[0].dtype)));
   ing_define_dim(launch, "ROWS", rows);
@@ -101,9 +104,7 @@ static void emit_plain(ing_offer *offer, const void *state) {
   launch->grid[1] = ing_blocks_of(problem->value_depth, 128);
 }
 
-void ing_offer_attention(ing_offer *offer) {
-  const ing_task *task = offer->task;
-  if (task->kind != ING_TASK_ATTENTION) return;
+const ing_attention_problem *ing_describe_attention(const ing_offer *offer, const ing_task *task) {
   const int rank = task->batch_rank;
   const ing_access *q = &task->operands.items[0], *v = &task->operands.items[2];
   ing_attention_problem *problem = ING_NEW(offer->arena, ing_attention_problem, 1);
@@ -116,12 +117,19 @@ void ing_offer_attention(ing_offer *offer) {
       .depth = q->shape[rank + 1],
       .keys = v->shape[rank],
       .value_depth = v->shape[rank + 1],
+      .mask_registers = count_mask_registers(offer->arena, task),
   };
+  return problem;
+}
+
+void ing_offer_attention(ing_offer *offer) {
+  const ing_task *task = offer->task;
+  if (task->kind != ING_TASK_ATTENTION) return;
+  const ing_attention_problem *problem = ing_describe_attention(offer, task);
   const bool small_heads = ing_dim_is_const(problem->depth) && ing_dim_is_const(problem->value_depth) &&
                            ing_dim_value(problem->depth) > 0 && ing_dim_value(problem->value_depth) > 0 &&
                            ing_dim_value(problem->depth) <= 512 && ing_dim_value(problem->value_depth) <= 512;
-  if (small_heads && problem->operand != ING_OPERAND_F32 && q->dtype != ING_F64) {
-    problem->mask_registers = count_mask_registers(offer->arena, task);
+  if (small_heads && problem->operand != ING_OPERAND_F32 && task->operands.items[0].dtype != ING_F64) {
     ing_offer_attention_mma(offer, problem);
     if (offer->gpu->has_wgmma) ing_offer_attention_wgmma(offer, problem);
   }

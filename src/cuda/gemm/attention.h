@@ -11,7 +11,11 @@ typedef struct ing_attention_problem {
   int mask_registers;  // that a lane needs for what the score reads, for each 8 keys and 16 queries
 } ing_attention_problem;
 
-// Starts a launch, and defines what kernels/attention_softmax.cuh asks for, the operand type and Epilogue.
+const ing_attention_problem *ing_describe_attention(const ing_offer *offer, const ing_task *task);
+
+// Defines what kernels/attention_softmax.cuh asks for, and the epilogue under this name.
+void ing_emit_softmax(ing_launch *launch, const ing_attention_problem *problem, const char *epilogue);
+// Starts a launch with those, the epilogue as Epilogue, and the operand type.
 ing_launch *ing_attention_begin(ing_offer *offer, const ing_attention_problem *problem);
 // Defines the structs Q, K and V of kernels/attention_mma.cuh.
 void ing_emit_attention_operands(ing_launch *launch, const ing_attention_problem *problem);

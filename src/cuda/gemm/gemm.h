@@ -4,7 +4,7 @@
 // a convolution's group.
 #pragma once
 
-#include "cuda/gemm/operand.h"
+#include "cuda/gemm/attention.h"
 
 // A rows task that writes (x - centre) * scale * gain + bias, where x is the GEMM's a.
 typedef struct ing_row_norm {
@@ -14,12 +14,20 @@ typedef struct ing_row_norm {
   bool is_written;                 // other tasks read its result too
 } ing_row_norm;
 
+// Attention over a matmul's result. Part i (queries, keys, values) of head h begins at column firsts[i] + h * stride.
+typedef struct ing_heads {
+  const ing_attention_problem *attention;
+  ing_dim items;  // each has a run of the rows
+  int64_t count, depth, stride, firsts[3];
+} ing_heads;
+
 typedef struct ing_gemm {
   const ing_task *task;
   // At most one of these is set, for the task before it. The map is over [rows..., channels], and its ING_X_RESULT is
   // a.
   const ing_task *map;
   const ing_row_norm *norm;
+  const ing_heads *heads;  // or NULL: the task after it, for which its columns are taken head by head
   const ing_access *a, *b;
   ing_operand operand;
   int operand_bytes;
@@ -85,6 +93,11 @@ const ing_task *ing_normalisation_of(ing_arena *arena, const ing_task *rows, int
 void ing_emit_normalisation(ing_launch *launch, const ing_task *rows);
 // The task after the offered matmul, taking its result, if kernels/gemm_rows.cuh can run that; else NULL.
 const ing_task *ing_rows_after(const ing_offer *offer, const ing_gemm *gemm);
+
+// The attention after the offered matmul, if kernels/gemm_heads.cuh can run that; else NULL.
+const ing_heads *ing_heads_after(const ing_offer *offer, const ing_gemm *gemm);
+int64_t ing_true_column(const ing_heads *heads, int64_t column);
+void ing_emit_heads(ing_launch *launch, const ing_heads *heads);
 
 // Makes the offered task, a map or a rows task, the prologue of the matmul after it, if that can be done.
 bool ing_absorb_prologue(ing_offer *offer, ing_gemm *gemm);

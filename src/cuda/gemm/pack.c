@@ -162,7 +162,10 @@ static void pack_slab(const void *state, int part, void *out) {
   }
   float group[COLUMN_GROUP][LONGEST_ROW];
   for (int64_t row = 0; row < packer->packed_rows; row++) {
-    if (row % COLUMN_GROUP == 0) read_group(packer, &depths, part / packer->slabs, row, group);
+    if (row % COLUMN_GROUP == 0) {
+      const ing_heads *heads = packer->gemm->heads;
+      read_group(packer, &depths, part / packer->slabs, heads ? ing_true_column(heads, row) : row, group);
+    }
     const float *values = group[shuffled(row)];
     uint32_t converted[LONGEST_ROW / 4];
     convert_row(packer->gemm->operand, values, elements, converted);
@@ -185,6 +188,11 @@ static host_packer *new_packer(ing_offer *offer, const ing_gemm *gemm) {
 
 static ing_key source_key(const ing_gemm *gemm) {
   const ing_key key = ing_packing_key(ing_operand_name(gemm->operand), gemm->b);
+  if (gemm->heads) {
+    const ing_heads *h = gemm->heads;
+    const int64_t order[] = {h->depth, h->stride, h->firsts[0], h->firsts[1], h->firsts[2]};
+    return ing_key_add(key, order, sizeof order);
+  }
   return gemm->norm ? ing_key_add_access(ing_key_add_access(key, gemm->norm->gain), gemm->norm->bias) : key;
 }
 

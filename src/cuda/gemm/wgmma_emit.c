@@ -140,6 +140,7 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
   } else {
     emit_tensor_map(launch, plan);
   }
+  if (plan->gemm->heads) ing_emit_heads(launch, plan->gemm->heads);
   if (plan->pool) emit_pool(launch, plan);
   if (plan->rows) {
     define(launch, "WRITES_RESULT", !ing_is_passed_on(offer, offer->task));

@@ -18,6 +18,7 @@ static const char *name_of(ing_arena *arena, const ing_wgmma_plan *plan) {
   ing_text_add(&name, "%s%s%s__wgmma", plan->pair > 1 ? "_pair" : "", plan->resident_b ? "_resident" : "",
                plan->pool                   ? "_pool"
                : plan->gemm->map            ? "_map"
+               : plan->gemm->heads          ? "_attention"
                : plan->gemm->norm           ? "_norm"
                : plan->gemm->leaves_moments ? "_moments"
                                             : "");
@@ -27,12 +28,13 @@ static const char *name_of(ing_arena *arena, const ing_wgmma_plan *plan) {
 static void offer_plan(ing_offer *offer, ing_candidate_list *found, ing_wgmma_plan plan) {
   if (!ing_wgmma_complete(offer->gpu, &plan)) return;
   ING_PUSH(offer->arena, *found,
-           (ing_candidate){.name = name_of(offer->arena, &plan),
-                           .task_count = plan.pool || plan.rows || plan.gemm->map || plan.gemm->norm ? 2 : 1,
-                           .estimate_us = ing_wgmma_estimate_us(offer->gpu, &plan),
-                           .style = 1 + plan.loader + 4 * (plan.split + 16 * (plan.pair + 2 * plan.blocks_per_sm)),
-                           .emit = ing_wgmma_emit,
-                           .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
+           (ing_candidate){
+               .name = name_of(offer->arena, &plan),
+               .task_count = plan.pool || plan.rows || plan.gemm->heads || plan.gemm->map || plan.gemm->norm ? 2 : 1,
+               .estimate_us = ing_wgmma_estimate_us(offer->gpu, &plan),
+               .style = 1 + plan.loader + 4 * (plan.split + 16 * (plan.pair + 2 * plan.blocks_per_sm)),
+               .emit = ing_wgmma_emit,
+               .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
 }
 
 // The ways in which blocks can share work or operands.
@@ -48,7 +50,9 @@ static void offer_sharings(ing_offer *offer, ing_candidate_list *found, ing_wgmm
     offer_plan(offer, found, plan);
     plan.pair = 1;
   }
-  if (plan.teams > 1 || plan.pool || plan.rows || plan.gemm->norm || plan.blocks > 1 || plan.tile_n > 128) return;
+  if (plan.teams > 1 || plan.gemm->heads || plan.pool || plan.rows || plan.gemm->norm || plan.blocks > 1 ||
+      plan.tile_n > 128)
+    return;
   for (plan.split = 2; plan.split <= 8; plan.split *= 2) offer_plan(offer, found, plan);
 }
 
@@ -66,7 +70,9 @@ static void offer_tiles(ing_offer *offer, ing_candidate_list *found, ing_wgmma_p
   const int64_t columns = ing_typical_size(plan.gemm->columns);
   for (plan.tile_n = 32; plan.tile_n <= 256; plan.tile_n += 32) {
     // A narrower tile that needs no more tiles is better in every way.
-    if (plan.tile_n > 32 && ing_divide_up(columns, plan.tile_n - 32) == ing_divide_up(columns, plan.tile_n)) continue;
+    const bool is_too_wide =
+        plan.tile_n > 32 && ing_divide_up(columns, plan.tile_n - 32) == ing_divide_up(columns, plan.tile_n);
+    if (plan.gemm->heads ? plan.tile_n != 3 * plan.gemm->heads->depth : is_too_wide) continue;
     for (int crew = 0; crew < ING_COUNT_OF(crews); crew++) {
       plan.teams = crews[crew][0];
       plan.team_groups = crews[crew][1];
@@ -130,7 +136,7 @@ static void offer_loaders(ing_offer *offer, ing_candidate_list *found, const ing
   if (ing_cell_packing(gemm, 32, &cells.packing)) offer_patches(offer, found, cells);
   if (!(image || gemm->a->rank == 2) || !ing_suits_tma(offer, gemm->a, gemm->operand, 0)) return;
 
-  const ing_task *rows = gemm->leaves_moments ? NULL : ing_rows_after(offer, gemm);
+  const ing_task *rows = gemm->leaves_moments || gemm->heads ? NULL : ing_rows_after(offer, gemm);
   const int64_t channel_bytes = ing_typical_size(gemm->channels) * gemm->operand_bytes;
   for (int row_bytes = 32; row_bytes <= 128; row_bytes *= 2) {
     if (row_bytes > 32 && channel_bytes <= row_bytes / 2) continue;
@@ -162,6 +168,9 @@ ing_candidate_list ing_wgmma_candidates(ing_offer *offer, const ing_gemm *gemm) 
 }
 
 void ing_offer_gemm_wgmma(ing_offer *offer, const ing_gemm *gemm) {
-  const ing_candidate_list found = ing_wgmma_candidates(offer, gemm);
+  ing_candidate_list found = ing_wgmma_candidates(offer, gemm);
+  ing_gemm *by_heads = ing_arena_copy(offer->arena, gemm, 1, sizeof *gemm);
+  by_heads->heads = ing_heads_after(offer, gemm);
+  if (by_heads->heads) offer_loaders(offer, &found, by_heads);
   for (int i = 0; i < found.count; i++) ing_add_candidate(offer, found.items[i]);
 }

@@ -9,8 +9,6 @@ enum { MOST_STAGES = 12, LARGEST_BOX = 256, LARGEST_CLUSTER = 8 };
 // sign, that loses 0.2%.
 enum { LONGEST_FP8_SUM = 128 };
 
-static int round_up(int64_t value, int multiple) { return (int)(ing_divide_up(value, multiple) * multiple); }
-
 static bool shape_patch(ing_wgmma_plan *plan) {
   const ing_task *task = plan->gemm->task;
   const ing_window *window = &task->window;
@@ -32,12 +30,12 @@ static bool shape_patch(ing_wgmma_plan *plan) {
   if (plan->loader == ING_LOADER_CELLS) {
     plan->step_slabs = (int)ing_dim_value(ing_gemm_slabs(plan->gemm, &plan->packing));
     plan->patch[1] = (int)(outputs[1] + 2 * plan->step_slabs / window->kernel[0] - 1);
-    plan->a_stage_bytes = round_up(plan->patch[0] * plan->patch[1] * 16, 1024);
+    plan->a_stage_bytes = (int)ing_round_up(plan->patch[0] * plan->patch[1] * 16, 1024);
     return plan->patch[0] * plan->patch[1] <= 6 * 128;  // a loader thread holds its cells in registers
   }
   plan->step_slabs = (int)plan->gemm->taps;
   plan->patch[1] = (int)(outputs[1] + (window->kernel[1] - 1) * window->dilations[1] / window->strides[1]);
-  plan->plane_bytes = round_up(plan->patch[0] * plan->patch[1] * plan->packing.row_bytes, 1024);
+  plan->plane_bytes = (int)ing_round_up(plan->patch[0] * plan->patch[1] * plan->packing.row_bytes, 1024);
   plan->a_stage_bytes = (int)window->strides[1] * plan->plane_bytes;
   return plan->patch[0] <= LARGEST_BOX && plan->patch[1] * window->strides[1] <= LARGEST_BOX;
 }
@@ -49,14 +47,20 @@ static bool shape_rows(ing_wgmma_plan *plan) {
   for (int count = 2; count * plan->packing.row_bytes <= 192; count++) {
     if (ing_dim_divisor(slabs) % count == 0) plan->step_slabs = count;
   }
-  plan->tiles_m = ing_blocks_of(plan->gemm->rows, plan->tile_m);
+  const ing_heads *heads = plan->gemm->heads;
+  if (heads && (plan->blocks > 1 || plan->tile_m != ing_round_up(ing_dim_upper(heads->attention->queries), 64)))
+    return false;
+  // A pair's second block would go past the last of an odd number of items.
+  if (heads && ing_dim_divisor(heads->items) % plan->pair) return false;
+  plan->tiles_m = heads ? heads->items : ing_blocks_of(plan->gemm->rows, plan->tile_m);
   plan->a_stage_bytes = plan->step_slabs * plan->tile_m * plan->packing.row_bytes;
   return plan->tile_m <= LARGEST_BOX;
 }
 
 static bool assign_registers(ing_wgmma_plan *plan) {
   const int groups = plan->teams * plan->team_groups, sums = plan->blocks * plan->tile_n / (plan->carry_steps ? 1 : 2);
-  const int all_reads = plan->blocks * plan->tile_n * plan->gemm->read_bytes / 8 + (plan->rows ? 32 : 0);
+  const int all_reads =
+      plan->blocks * plan->tile_n * plan->gemm->read_bytes / 8 + (plan->rows || plan->gemm->heads ? 32 : 0);
   const bool cells = plan->loader == ING_LOADER_CELLS;
   // Registers can be handed over only by whole warpgroups.
   const bool is_short = groups == 2 ? sums > 96 || sums + all_reads > 124 : plan->team_groups == 3 && sums > 64;
@@ -68,6 +72,7 @@ static bool assign_registers(ing_wgmma_plan *plan) {
   plan->read_budget = limit - sums - (sums > 160 ? 40 : 44);
   if (plan->gemm->map) plan->read_budget -= 40 * plan->blocks;
   if (plan->gemm->norm && sums > 160) return false;
+  if (plan->gemm->heads) plan->read_budget -= plan->tile_m / 8 * plan->gemm->heads->attention->mask_registers;
   if (plan->gemm->norm) plan->read_budget -= 8 + 4 * plan->blocks;
   return plan->read_budget >= (sums > 160 ? 0 : least_reads) && (sums <= 160 || least_reads <= 8) &&
          (!cells || limit >= 80);
@@ -101,6 +106,7 @@ static double typical_blocks(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
 
 static int staging_bytes(const ing_wgmma_plan *plan) {
   if (plan->split > 1) return plan->tile_m * (plan->tile_n * 4 + 64);
+  if (plan->gemm->heads) return plan->teams * plan->tile_m * plan->tile_n * 2;
   if (plan->abreast > 1) return 4 * plan->team_groups * plan->rows->reductions.count * (128 * plan->abreast + 16);
   return plan->pool ? plan->teams * plan->tile_m * (plan->tile_n * plan->gemm->operand_bytes + 16) : 0;
 }
@@ -184,12 +190,13 @@ double ing_wgmma_estimate_us(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
 
   const double area = (double)plan->tile_m * plan->tile_n;
   const double lanes = plan->teams * plan->team_groups * together > 1 ? 100 : 60;
-  const double bytes = (gemm->read_bytes + gemm->write_bytes) / (plan->pool ? 4.0 : 1.0);
+  const double bytes = (gemm->read_bytes + gemm->write_bytes) / (plan->pool || gemm->heads ? 4.0 : 1.0);
   double epilogue =
       150 + area / plan->split * fmax((gemm->epilogue_ops + (plan->pool ? 4 : 0)) / lanes, bytes / (rate * 0.45));
   if (plan->split > 1) epilogue += 400 + 150 * plan->split + area * 4 / 18;
   if (plan->rows) epilogue += area * 8 / lanes + (plan->abreast > 1 ? 500 : 100) * plan->rows->reductions.count;
 
+  if (gemm->heads) epilogue += 500 + 8.0 * plan->tile_m * plan->tile_m / lanes;
   const double count = tiles * each;
   const bool overlapped = plan->teams * together > 1;
   const double total = overlapped

@@ -119,7 +119,7 @@ struct Softmax {
   ING_DEVICE void pack_weights(int block, int step, unsigned (&left)[4]) const {
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-      left[i] = pack_word(&scores[block][OPERAND_BYTES == 2 ? 8 * step + 2 * i : 4 * step + i % 2 * 2 + i / 2]);
+      left[i] = pack_word(&scores[block][OPERAND_BYTES < 4 ? 8 * step + 2 * i : 4 * step + i % 2 * 2 + i / 2]);
     }
   }
 

@@ -8,7 +8,7 @@ constexpr int BLOCKS = 1, KEY_TILES = TILE_N / 8, VALUE_TILES = SLABS * ROW_BYTE
 constexpr int TILE_M = 64 * WARPGROUPS, THREADS = 128 * WARPGROUPS + 32;
 constexpr int QUERY_SLAB = TILE_M * ROW_BYTES, KEY_SLAB = (TILE_N * ROW_BYTES + 1023) / 1024 * 1024;
 
-#include "attention_softmax.cuh"
+#include "attention_results.cuh"
 #include "ring.cuh"
 
 struct Shared {
@@ -120,41 +120,6 @@ ING_DEVICE void attend(const Params &p, Shared shared, Softmax &softmax, unsigne
   k.advance();
 }
 
-// From pair j of lane q to pair q of lane j, among the four lanes that share a row.
-ING_DEVICE void transpose_pairs(float (&vector)[8]) {
-#pragma unroll
-  for (int bit = 1; bit <= 2; bit *= 2) {
-    const bool high = threadIdx.x & bit;
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-      if (i / 2 & bit) continue;
-      const float got = __shfl_xor_sync(~0u, high ? vector[i] : vector[i + 2 * bit], bit);
-      vector[i] = high ? got : vector[i];
-      vector[i + 2 * bit] = high ? vector[i + 2 * bit] : got;
-    }
-  }
-}
-
-ING_DEVICE void write_results(const Params &p, Softmax &softmax, index_t item, index_t first_row) {
-#pragma unroll
-  for (int slot = 0; slot < 2; slot++) {
-    const index_t query = first_row + 8 * slot + threadIdx.x % 32 / 4;
-    const Epilogue::Row row = Epilogue::row(p, item * QUERIES(p) + query);
-    const float scale = normaliser(p, softmax.row_total(slot));
-#pragma unroll
-    for (int group = 0; group < (VALUE_DEPTH + 31) / 32; group++) {
-      float vector[8];
-#pragma unroll
-      for (int i = 0; i < 8; i++) vector[i] = softmax.result(slot, 8 * group + i) * scale;
-      transpose_pairs(vector);
-      const int column = 32 * group + threadIdx.x % 4 * 8;
-      if (query < QUERIES(p) && column < VALUE_DEPTH) {
-        Epilogue::write(p, row, column, Epilogue::columns<false>(p, column), Epilogue::reads(p, row, column), vector);
-      }
-    }
-  }
-}
-
 ING_DEVICE void consume(const Params &p, Shared shared, int warp) {
   const Units units(p);
   RingCursor<QUERY_STAGES> q;
@@ -174,7 +139,7 @@ ING_DEVICE void consume(const Params &p, Shared shared, int warp) {
     for (index_t key = 0; key < whole; key += TILE_N)
       attend<false>(p, shared, softmax, queries, barrier, k, key, has_rows, closes_keys);
     if (whole < KEYS(p)) attend<true>(p, shared, softmax, queries, barrier, k, whole, has_rows, closes_keys);
-    if (has_rows) write_results(p, softmax, item, first_row);
+    if (has_rows) write_results<Epilogue, VALUE_DEPTH>(p, softmax, item, first_row);
   }
 }
 

@@ -49,13 +49,14 @@ ING_DEVICE float ing_fast_sigmoid(float x) { return ing_approximate_reciprocal(1
 ING_DEVICE float ing_fast_silu_of_half(float half) { return fmaf(half, ing_approximate_tanh(half), half); }
 ING_DEVICE float ing_fast_silu(float x) { return ing_fast_silu_of_half(0.5F * x); }
 
-// The polynomial is a minimax fit of the erf form, good to 3e-5. It turns back past the clamp, where tanh is flat.
-ING_DEVICE float ing_fast_gelu(float x) {
-  const float square = fminf(x * x, 50.0F);
-  const float slope = fmaf(fmaf(-3.51517e-4F, square, 3.70057e-2F), square, 0.797508F);
-  const float half = 0.5F * x;
-  return fmaf(half, ing_approximate_tanh(x * slope), half);
+// The polynomial is a minimax fit of the erf form, good to 3e-5. It turns back past the clamp, where tanh is flat. The
+// square, its scale and the clamp are one instruction.
+ING_DEVICE float ing_fast_gelu_of_half(float half) {
+  const float square = __saturatef(half * half * 0.125F);
+  const float slope = fmaf(fmaf(-0.719907F, square, 2.368365F), square, 1.595016F);
+  return fmaf(half, ing_approximate_tanh(half * slope), half);
 }
+ING_DEVICE float ing_fast_gelu(float x) { return ing_fast_gelu_of_half(0.5F * x); }
 
 // GELU times a scale, good to 3e-4 before the scale.
 ING_DEVICE float ing_coarse_gelu(float x, float scale) {

@@ -225,13 +225,13 @@ struct Chain {
     named_barrier_wait(1 + warpgroup, 128);
     load_a(tile + gridDim.x);
     __syncwarp();
+    FragmentWriter<Epilogue, 1, TILE_N / 32, READ_BUDGET + CHUNK / 2> writer;
+    constexpr bool READS_EARLY = sizeof writer.reads + sizeof hidden_writer.reads <= 4 * (READ_BUDGET + CHUNK / 8);
+    set_rows(writer, tile);
+    if (READS_EARLY) writer.set_columns(p, 0, COLUMNS(p)), writer.read_ahead(p);
     finish_chunk(hidden_writer, hidden, left, watch);
     Hidden::report(p, watch);
-
-    FragmentWriter<Epilogue, 1, TILE_N / 32, READ_BUDGET + CHUNK / 2> writer;
-    writer.set_columns(p, 0, COLUMNS(p));
-    set_rows(writer, tile);
-    writer.read_ahead(p);
+    if (!READS_EARLY) writer.set_columns(p, 0, COLUMNS(p)), writer.read_ahead(p);
     const int closing = start_second(result, left);
     wait_for_sums(result);
     release(closing);

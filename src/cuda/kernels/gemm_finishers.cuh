@@ -5,6 +5,7 @@
 //                in a fixed order, and runs the epilogue
 //   POOL_X       the convolution's results stay in shared memory, and only their pooled values are written
 //   REDUCTIONS   the rows of the result are normalised first: see gemm_rows.cuh
+//   HEADS        the result is the operands of attention, which follows at once: see gemm_heads.cuh
 //
 // With LEAVES_MOMENTS, the first two also write the sum and the sum of squares of each part of a row, for
 // gemm_norm.cuh. A part is a tile's columns, or 32 of them where the depth is split.
@@ -244,6 +245,10 @@ struct Finisher : DirectFinisher {
     Epilogue::report(p, watch);
   }
 };
+
+#elif defined(HEADS)
+
+#include "gemm_heads.cuh"
 
 #elif defined(REDUCTIONS)
 

@@ -50,6 +50,14 @@ struct Fragment {
   }
 };
 
+// Gives an epilogue a sum, which may be whole, and takes a float back.
+struct SumOrFloat {
+  Sum bits;
+  SumOrFloat() = default;
+  ING_DEVICE explicit SumOrFloat(float value) : bits(ing_bit_cast<Sum>(value)) {}
+  ING_DEVICE operator Sum() const { return bits; }
+};
+
 // Runs epilogue E over a fragment. Its loads are issued before the multiplication, as far as BUDGET registers allow.
 template <class E, int BLOCKS, int GROUPS, int BUDGET>
 struct FragmentWriter {

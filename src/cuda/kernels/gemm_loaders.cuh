@@ -17,9 +17,13 @@ constexpr int ROW_ELEMENTS = ROW_BYTES / OPERAND_BYTES;
 #if defined(LOADER_MATRIX) || defined(LOADER_IM2COL)
 
 struct Tile {
-  index_t first_row;
+  index_t index, first_row;
 
-  ING_DEVICE Tile(const Params &p, unsigned index) : first_row((index_t)index * TILE_M) {}
+#ifdef HEADS
+  ING_DEVICE Tile(const Params &p, unsigned item) : index(item), first_row(index * QUERIES(p)) {}
+#else
+  ING_DEVICE Tile(const Params &p, unsigned place) : index(place), first_row(index * TILE_M) {}
+#endif
   ING_DEVICE index_t output_row(const Params &p, int row) const {
     return first_row + row < ROWS(p) ? first_row + row : -1;
   }

@@ -44,7 +44,10 @@ struct Normaliser {
   struct Terms {
     unsigned words[4];  // of two columns
   } terms[4];           // held and lent as FragmentWriter does it
+  RowMoments<4> moments[2 * BLOCKS];
   float scale[2 * BLOCKS], centre[2 * BLOCKS];
+  // A team whose turn is due must not wait for its moments. Without teams, that wait hides behind the one for a.
+  static constexpr bool ADDS_LATE = TEAMS > 1 && RowMoments<4>::PASSES *BLOCKS <= 4;
   index_t first_row;
 
   ING_DEVICE Normaliser(const Params &p, const Tile &tile, index_t first_column) : first_row(tile.first_row) {
@@ -54,10 +57,13 @@ struct Normaliser {
   }
 
   ING_DEVICE void read_ahead(const Params &p, int) {
-    RowMoments<4> moments[2 * BLOCKS];
 #pragma unroll
     for (int slot = 0; slot < 2 * BLOCKS; slot++)
       moments[slot].read(p, min(first_row + tile_row(slot), (index_t)ROWS(p) - 1));
+    if (!ADDS_LATE) find_factors(p);
+  }
+
+  ING_DEVICE void find_factors(const Params &p) {
 #pragma unroll
     for (int slot = 0; slot < 2 * BLOCKS; slot++) {
       moments[slot].add_up(p);
@@ -69,6 +75,7 @@ struct Normaliser {
   ING_DEVICE void before_multiply(const Params &, unsigned, int) {}
 
   ING_DEVICE void after_multiply(const Params &p, Fragment<BLOCKS, GROUPS> &fragment) {
+    if (ADDS_LATE) find_factors(p);
 #pragma unroll
     for (int pair = 0; pair < 4 * GROUPS; pair++) {
       const int group = pair / 4;

@@ -13,14 +13,6 @@ struct Finisher : DirectFinisher {
   static constexpr int MAILBOX_BYTES = ABREAST * PARTS_BYTES + 16;
   static_assert(SLOTS <= 4);
 
-  // Gives the epilogue a sum, and takes a float back.
-  struct Cell {
-    Sum bits;
-    Cell() = default;
-    ING_DEVICE explicit Cell(float value) : bits(ing_bit_cast<Sum>(value)) {}
-    ING_DEVICE operator Sum() const { return bits; }
-  };
-
   FragmentWriter<Normalised, BLOCKS, GROUPS, 16> normalised;
   float totals[SLOTS][REDUCTIONS];
   index_t first_row, first_column;
@@ -85,7 +77,7 @@ struct Finisher : DirectFinisher {
   ING_DEVICE void keep_results(const Params &p, Fragment<BLOCKS, GROUPS> &fragment) {
     OverflowWatch watch;
     writer.visit(p, fragment, [&](int slot, int group, const auto &lent, const auto &got, Sum(&vector)[8]) {
-      Cell cells[8];
+      SumOrFloat cells[8];
 #pragma unroll
       for (int i = 0; i < 8; i++) cells[i].bits = vector[i];
       run_epilogue<Epilogue, WRITES_RESULT>(p, writer, slot, group, lent, got, cells, watch);

@@ -29,10 +29,11 @@ ING_DEVICE unsigned swizzled(unsigned row, unsigned chunk) {
   return offset ^ (offset >> 7 & (BYTES / 16 - 1)) << 4;
 }
 
-// A register's worth of operands, rounded to nearest, from the first one or two values.
+// A register's worth of operands, rounded to nearest, from the first one or two values. A product of bytes hands on
+// float16.
 ING_DEVICE unsigned pack_word(const float *values) {
   unsigned word;
-#if defined(OPERAND_F16)
+#if defined(OPERAND_F16) || defined(OPERAND_E4M3) || defined(INTEGER_OPERANDS)
   word = ing_pack_f16(values[0], values[1]);
 #elif defined(OPERAND_BF16)
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(values[1]), "f"(values[0]));

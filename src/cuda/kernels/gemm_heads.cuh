@@ -1,0 +1,96 @@
+// The finisher of the matmul that makes queries, keys and values, for sequences that fit one tile: it goes on to do the
+// attention. A tile is one head of one item, since the packed weights have each head's three parts side by side.
+//
+// The emitter defines HEAD_DEPTH, HEADS, true_column(), what attention_softmax.cuh asks for, the epilogue Attended,
+// and the products in the namespace `heads`.
+#pragma once
+
+constexpr int KEY_TILES = TILE_KEYS / 8, VALUE_TILES = HEAD_DEPTH / 8;
+
+#include "attention_results.cuh"
+
+struct Finisher {
+  static constexpr int HEAD_BYTES = 2 * HEAD_DEPTH, PART_BYTES = TILE_M * HEAD_BYTES, PART_GROUPS = HEAD_DEPTH / 32;
+  static_assert(BLOCKS == 1 && TILE_N == 3 * HEAD_DEPTH);
+
+  Epilogue::Columns columns;  // held and lent as FragmentWriter does it
+  index_t first_row, first_column, item;
+
+  ING_DEVICE void prepare(const Params &p, const Tile &tile, index_t first, int) {
+    first_row = tile.first_row, first_column = first;
+    item = tile.index * HEADS + first / TILE_N;
+    columns = Epilogue::columns(p, true_column(first + threadIdx.x % 32 % (4 * GROUPS) * 8));
+  }
+  ING_DEVICE void read_ahead(const Params &) {}
+
+  // Rows past the item's end are the next item's. They become 0, since even an infinite value must weigh nothing.
+  ING_DEVICE void keep_parts(const Params &p, Fragment<BLOCKS, GROUPS> &fragment, unsigned parts) const {
+    OverflowWatch watch;
+#pragma unroll
+    for (int group = 0; group < GROUPS; group++) {
+      const Epilogue::Columns lent = from_lane(columns, 4 * group + threadIdx.x % 4);
+      const index_t column = true_column(first_column + 32 * group) + threadIdx.x % 4 * 8;
+#pragma unroll
+      for (int slot = 0; slot < 2; slot++) {
+        const bool live = QUERIES(p) == TILE_M || tile_row(slot) < QUERIES(p);
+        const Epilogue::Row row = Epilogue::row(p, first_row + (live ? tile_row(slot) : 0));
+        SumOrFloat vector[8];
+#pragma unroll
+        for (int i = 0; i < 8; i++) vector[i].bits = fragment.at(slot, group, i);
+        Epilogue::compute(p, row, column, lent, Epilogue::reads(p, row, column), vector, &watch, live);
+        unsigned words[4];
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+          const float two[2] = {ing_bit_cast<float>(vector[2 * i].bits), ing_bit_cast<float>(vector[2 * i + 1].bits)};
+          words[i] = live ? pack_word(two) : 0;
+        }
+        store_shared(parts + group / PART_GROUPS * PART_BYTES +
+                         swizzled<HEAD_BYTES>(tile_row(slot), group % PART_GROUPS * 4 + threadIdx.x % 4),
+                     bits_of_four(words));
+      }
+    }
+    Epilogue::report(p, watch);
+  }
+
+  ING_DEVICE void attend(const Params &p, Softmax &softmax, unsigned parts) const {
+    const unsigned own_rows = threadIdx.x % TEAM_THREADS / 128 * 64 * HEAD_BYTES;
+    const Descriptor queries = operand_descriptor(parts + own_rows, HEAD_BYTES, 8 * HEAD_BYTES);
+    const Descriptor keys = operand_descriptor(parts + PART_BYTES, HEAD_BYTES, 8 * HEAD_BYTES);
+    wgmma_begin();
+    heads::first_multiply(softmax.scores[0], queries, keys);
+#pragma unroll
+    for (int along = 32; along < HEAD_BYTES; along += 32)
+      heads::multiply(softmax.scores[0], queries + along, keys + along, true);
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin_registers(softmax.scores[0]);
+
+    softmax.weigh<true>(p, 0);
+    unsigned weights[TILE_KEYS / 16][4];
+#pragma unroll
+    for (int step = 0; step < TILE_KEYS / 16; step++) softmax.pack_weights(0, step, weights[step]);
+    const Descriptor values = operand_descriptor(parts + 2 * PART_BYTES, HEAD_BYTES, 8 * HEAD_BYTES, PART_BYTES);
+    pin_registers(softmax.results[0]);
+    wgmma_begin();
+#pragma unroll
+    for (int step = 0; step < TILE_KEYS / 16; step++)
+      heads::add_product(softmax.results[0], weights[step], values + 16 * step * HEAD_BYTES);
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin_registers(softmax.results[0]);
+  }
+
+  ING_DEVICE void finish(const Params &p, Fragment<BLOCKS, GROUPS> &fragment, unsigned staging, unsigned, int) {
+    const int team = threadIdx.x / TEAM_THREADS, barrier = 1 + TEAMS + team,
+              first_query = threadIdx.x % TEAM_THREADS / 32 * 16;
+    const unsigned parts = staging + team * 3 * PART_BYTES;
+    Softmax softmax(p, item, first_query);
+    softmax.read_masks(p, 0);
+    named_barrier_wait(barrier, TEAM_THREADS);
+    keep_parts(p, fragment, parts);
+    publish_to_tensor_cores();
+    named_barrier_wait(barrier, TEAM_THREADS);
+    attend(p, softmax, parts);
+    write_results<Attended, HEAD_DEPTH>(p, softmax, item, first_query);
+  }
+};
