@@ -264,6 +264,10 @@ FAMILIES: dict[str, list[Case]] = {
         Case("DFT", "y = DFT(x)", lambda n: dict(x=real(20 * n, 1024, 1)), lambda x: torch.fft.fft(x[..., 0])),
         Case("STFT", "y = STFT(x, S, W)", lambda n: dict(x=real(1, 16000 * n, 1), S=160, W=unit(400)),
              lambda x, _, w: torch.stft(x[..., 0], 400, 160, window=w, center=False, return_complex=True)),
+        Case("ConcatFromSequence", "e = SequenceEmpty() s = Loop<body=b (int64 i, bool c, seq(float) l) => "
+             "(bool d, seq(float) m) {d = Identity(c) m = SequenceInsert(l, x)}>(N, , e) "
+             "y = ConcatFromSequence<axis=1>(s)",
+             lambda n: dict(x=real(30 * n, 16), N=50), lambda x: torch.cat([x] * 50, 1)),
         Case("Loop", "y = Loop<body=b (int64 i, bool c, float[64] s) => (bool d, float[64] t) "
                      "{d = Identity(c) t = Tanh(s)}>(n, , x)", lambda n: dict(x=real(64), n=100 * n)),
     ],

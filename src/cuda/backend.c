@@ -17,6 +17,7 @@ const ing_backend ing_cuda_backend = {
     .release = ing_cuda_release,
     .find_memory = ing_cuda_find_memory,
     .copy = ing_cuda_copy,
+    .spread_rows = ing_cuda_spread_rows,
     .create_stream = ing_cuda_create_stream,
     .destroy_stream = ing_cuda_destroy_stream,
     .wait_for_stream = ing_cuda_wait_for_stream,

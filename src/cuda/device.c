@@ -274,6 +274,15 @@ ing_status ing_cuda_copy(ing_device *device, ing_copy_kind kind, void *to, const
   }
 }
 
+ing_status ing_cuda_spread_rows(ing_device *device, void *to, size_t pitch, const void *from, size_t width, size_t rows,
+                                void *stream) {
+  const ing_cu_copy_2d copy = {{.memory_type = ING_CU_DEVICE_MEMORY, .device = from, .pitch = width},
+                               {.memory_type = ING_CU_DEVICE_MEMORY, .device = to, .pitch = pitch},
+                               width,
+                               rows};
+  RETURN_CALL(device, "copying on the GPU", copy_2d, &copy, stream);
+}
+
 ing_status ing_cuda_create_stream(ing_device *device, void **out_stream) {
   RETURN_CALL(device, "creating a stream", stream_create, out_stream, ING_CU_STREAM_NON_BLOCKING);
 }

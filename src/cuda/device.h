@@ -40,6 +40,8 @@ void ing_cuda_release(ing_device *device, void *memory, bool pinned_host);
 bool ing_cuda_find_memory(ing_device *device, const void *address, size_t *out_bytes, bool *out_reaches_host);
 ing_status ing_cuda_copy(ing_device *device, ing_copy_kind kind, void *to, const void *from, size_t bytes,
                          void *stream);
+ing_status ing_cuda_spread_rows(ing_device *device, void *to, size_t pitch, const void *from, size_t width, size_t rows,
+                                void *stream);
 ing_status ing_cuda_create_stream(ing_device *device, void **out_stream);
 void ing_cuda_destroy_stream(ing_device *device, void *stream);
 ing_status ing_cuda_is_capturing(ing_device *device, void *stream, bool *out_is_capturing);

@@ -13,7 +13,7 @@
 #define ING_CU_CONSTANTS(X)                                                             \
   X(ING_CU_OUT_OF_MEMORY, 2, CUDA_ERROR_OUT_OF_MEMORY)                                  \
   X(ING_CU_NO_DEVICE, 100, CUDA_ERROR_NO_DEVICE)                                        \
-  X(ING_CU_NOT_READY, 600, CUDA_ERROR_NOT_READY)                                        \
+  X(ING_CU_DEVICE_MEMORY, 2, CU_MEMORYTYPE_DEVICE)                                      \
   X(ING_CU_CLOCK_RATE, 13, CU_DEVICE_ATTRIBUTE_CLOCK_RATE)                              \
   X(ING_CU_SM_COUNT, 16, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)                      \
   X(ING_CU_MEMORY_CLOCK_RATE, 36, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)                \
@@ -69,6 +69,18 @@ typedef struct ing_cu_launch {  // CUlaunchConfig
   unsigned attribute_count;
 } ing_cu_launch;
 
+typedef struct ing_cu_copy_side {
+  size_t column, row;
+  int memory_type;
+  const void *host, *device, *array;
+  size_t pitch;
+} ing_cu_copy_side;
+
+typedef struct ing_cu_copy_2d {  // CUDA_MEMCPY2D_v2
+  ing_cu_copy_side from, to;
+  size_t width, rows;
+} ing_cu_copy_2d;
+
 typedef struct ing_cu_edge {  // CUgraphEdgeData
   unsigned char from_port, to_port, type, reserved[5];
 } ing_cu_edge;
@@ -100,6 +112,7 @@ typedef struct ing_cu_edge {  // CUgraphEdgeData
   X(pointer_attributes, cuPointerGetAttributes, true, (unsigned, const int *, void *const *, const void *))           \
   X(copy_to_device, cuMemcpyHtoDAsync_v2, true, (void *, const void *, size_t, void *))                               \
   X(copy_to_host, cuMemcpyDtoHAsync_v2, true, (void *, const void *, size_t, void *))                                 \
+  X(copy_2d, cuMemcpy2DAsync_v2, true, (const ing_cu_copy_2d *, void *))                                              \
   X(copy_on_device, cuMemcpyDtoDAsync_v2, true, (void *, const void *, size_t, void *))                               \
   X(fill, cuMemsetD32Async, true, (void *, unsigned, size_t, void *))                                                 \
   X(stream_create, cuStreamCreate, true, (void **, unsigned))                                                         \

@@ -25,6 +25,20 @@ static ing_status find_joined_shape(const ing_op *op, const ing_value *sequence,
   return ING_OK;
 }
 
+static ing_status spread_rows(const ing_value_pool *pool, char *to, size_t pitch, const char *from, size_t width,
+                              size_t rows) {
+  const ing_backend *backend = pool->device->backend;
+  if (rows > 1 && backend->spread_rows) {
+    ing_status declined = backend->spread_rows(pool->device, to, pitch, from, width, rows, pool->stream);
+    if (!declined) return ING_OK;
+    ing_status_free(declined);
+  }
+  for (size_t row = 0; row < rows; row++) {
+    ING_TRY(backend->copy(pool->device, ING_COPY_ON_DEVICE, to + row * pitch, from + row * width, width, pool->stream));
+  }
+  return ING_OK;
+}
+
 static ing_status copy_items(ing_value_pool *pool, const ing_value *sequence, int axis, ing_value *joined) {
   ING_TRY(ing_value_to_device(pool, joined));
   if (joined->bytes == 0) return ING_OK;
@@ -35,10 +49,7 @@ static ing_status copy_items(ing_value_pool *pool, const ing_value *sequence, in
     ing_value *item = ing_value_items(sequence)[i];
     const size_t width = item->bytes / rows;
     ING_TRY(ing_value_to_device(pool, item));
-    for (size_t row = 0; width && row < rows; row++) {
-      ING_TRY(pool->device->backend->copy(pool->device, ING_COPY_ON_DEVICE, column + row * (joined->bytes / rows),
-                                          (char *)item->device + row * width, width, pool->stream));
-    }
+    if (width) ING_TRY(spread_rows(pool, column, joined->bytes / rows, item->device, width, rows));
     column += width;
   }
   return ING_OK;

@@ -80,6 +80,9 @@ struct ing_backend {
   // host memory. NULL for the host itself.
   bool (*find_memory)(ing_device *device, const void *address, size_t *out_bytes, bool *out_reaches_host);
   ing_status (*copy)(ing_device *device, ing_copy_kind kind, void *to, const void *from, size_t bytes, void *stream);
+  // Optional: spreads dense rows on the device `pitch` bytes apart, in one call. It may decline a pitch by failing.
+  ing_status (*spread_rows)(ing_device *device, void *to, size_t pitch, const void *from, size_t width, size_t rows,
+                            void *stream);
 
   ing_status (*create_stream)(ing_device *device, void **out_stream);
   void (*destroy_stream)(ing_device *device, void *stream);

@@ -28,6 +28,10 @@ TEST(structs_have_the_toolkits_layout) {
   SAME_PLACE(ing_cu_launch, stream, CUlaunchConfig, hStream);
   SAME_PLACE(ing_cu_launch, attributes, CUlaunchConfig, attrs);
   SAME_PLACE(ing_cu_launch, attribute_count, CUlaunchConfig, numAttrs);
+  SAME_PLACE(ing_cu_copy_2d, from.device, CUDA_MEMCPY2D, srcDevice);
+  SAME_PLACE(ing_cu_copy_2d, to.memory_type, CUDA_MEMCPY2D, dstMemoryType);
+  SAME_PLACE(ing_cu_copy_2d, to.pitch, CUDA_MEMCPY2D, dstPitch);
+  SAME_PLACE(ing_cu_copy_2d, rows, CUDA_MEMCPY2D, Height);
   SAME_PLACE(ing_cu_edge, from_port, CUgraphEdgeData, from_port);
   SAME_PLACE(ing_cu_edge, type, CUgraphEdgeData, type);
 }

@@ -93,6 +93,12 @@ int cuMemHostGetDevicePointer_v2(void **out, void *memory, UNUSED unsigned flags
 int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t bytes, UNUSED void *stream) { return !memmove(to, from, bytes); }
 int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, UNUSED void *stream) { return !memmove(to, from, bytes); }
 int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t bytes, UNUSED void *stream) { return !memmove(to, from, bytes); }
+int cuMemcpy2DAsync_v2(const ing_cu_copy_2d *copy, UNUSED void *stream) {
+  for (size_t row = 0; row < copy->rows; row++) {
+    memmove((char *)copy->to.device + row * copy->to.pitch, (const char *)copy->from.device + row * copy->from.pitch, copy->width);
+  }
+  return 0;
+}
 int cuPointerGetAttributes(UNUSED unsigned count, UNUSED const int *which, UNUSED void *const *out, UNUSED const void *address) { return INVALID_VALUE; }
 int cuStreamCreate(void **out, UNUSED unsigned flags) CREATE(out, &the_context)
 int cuStreamDestroy_v2(UNUSED void *stream) { return give_back(NULL); }
