@@ -18,7 +18,7 @@ typedef struct tensor_facts {
   bool is_unsigned;             // never negative
   bool is_shared;               // every reader takes it in 8 bits
   ing_dtype product;            // of a contraction: ING_I8, ING_F8E4M3, or none
-  bool ends_unscaled;           // only maps lie between it and an output that has no scale
+  bool ends_unscaled;           // only maps and padding lie between it and an output that has no scale
 } tensor_facts;
 
 typedef struct scaler {
@@ -91,7 +91,8 @@ static void find_unscaled_ends(const scaler *s, const ing_graph *graph) {
   }
   for (int id = graph->nodes.count - 1; id >= 0; id--) {
     const ing_node *node = graph->nodes.items[id];
-    if (!s->facts[id].ends_unscaled || (node->prim != ING_MAP && !ing_is_alias(node))) continue;
+    if (!s->facts[id].ends_unscaled || (node->prim != ING_MAP && node->prim != ING_PAD && !ing_is_alias(node)))
+      continue;
     for (int i = 0; i < node->input_count; i++)
       s->facts[node->inputs[i]->id].ends_unscaled |= uses[node->inputs[i]->id] == 1;
   }

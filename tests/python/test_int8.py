@@ -176,6 +176,16 @@ def test_layers_without_a_scale_or_with_a_precision_stay_in_floating_point(ingot
     assert re.search("'right'.*has no scale", ingot.fails(MODEL, "--device=cpu", *obeyed))
 
 
+@pytest.mark.parametrize("layout", ["chw", "dla_linear"])
+def test_a_cache_without_the_input_and_the_output_leaves_both_ends_wide(ingot, network, device, layout):
+    (ingot.folder / "cache").write_text(re.sub(r"(?m)^(image:0|features): \w+\n", "", make_cache(ingot)))
+    formats = (f"--inputIOFormats=fp16:{layout}", f"--outputIOFormats=fp16:{layout}")
+    got, log = run(ingot, device, "--int8", "--fp16", "--calib=cache", *formats)
+    assert integer_layers(log) == 3
+    assert error(got, network) < 0.04
+    assert all(np.array_equal(got[0], item) for item in got)
+
+
 def test_int8_inputs_and_outputs_use_their_scales(ingot, network, device):
     scales = scales_in(make_cache(ingot, "--calibMethod=minmax"))
     image = np.rint(network.feeds["image:0"] / scales["image:0"]).clip(-128, 127)
