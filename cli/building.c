@@ -124,3 +124,9 @@ ingot_engine *load_engine(const settings *s, ingot_device *device, ingot_model *
   clear_progress();
   return own_engine(engine);
 }
+
+ingot_model *model_inside(const ingot_engine *engine) {
+  ingot_model *model = NULL;
+  check(ingot_engine_model(engine, &model));
+  return own_model(model);
+}

@@ -12,6 +12,7 @@ void require_other_than_weights(const ingot_model *model, const char *path, cons
 ingot_options *make_options(const settings *s, ingot_model *model);
 ingot_engine *build_engine(const settings *s, ingot_device *device, ingot_model *model);
 ingot_engine *load_engine(const settings *s, ingot_device *device, ingot_model *weights);  // `weights` may be NULL
+ingot_model *model_inside(const ingot_engine *engine);
 ingot_model *own_model(ingot_model *model);
 ingot_engine *own_engine(ingot_engine *engine);
 

@@ -43,7 +43,7 @@ typedef struct comparison {
   compare_settings own;
   settings *tested, *plain;  // how to build the engine under test, and the one that is believed
   ingot_device *device, *plain_device;
-  ingot_model *model;  // NULL if there is only an engine
+  ingot_model *model;  // NULL if an engine is compared with saved outputs
   tensors inputs;
 } comparison;
 
@@ -315,8 +315,6 @@ static void read_arguments(comparison *c, int argc, char **argv) {
   if (path && !c->model) s->load_engine = path;
   resolve_settings(s);
   if (!c->model && s->onnx) c->model = open_model(s->onnx);
-  if (!c->model && !c->own.saved_outputs)
-    fail("add --onnx=FILE or --load-outputs DIR", "there is nothing to compare the engine with");
   for (int i = 0; i < c->own.shapes.count; i++) {
     const pair item = parse_pair("--input-shapes", c->own.shapes.items[i]);
     const ingot_shape shape = parse_shape("--input-shapes", item.value);
@@ -356,6 +354,7 @@ static bool compare(int argc, char **argv) {
       c.tested->load_engine
           ? load_engine(c.tested, c.device, c.tested->refit_from ? open_model(c.tested->refit_from) : NULL)
           : build_engine(c.tested, c.device, c.model);
+  if (!c.model && !c.own.saved_outputs) c.model = model_inside(engine);
   if (c.own.tolerance < 0) c.own.tolerance = usual_tolerance(engine);
   c.inputs = choose_inputs(&c, engine);
   const tensors got = run_once(engine, c.tested->use_profile, c.inputs);

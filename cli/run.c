@@ -87,12 +87,6 @@ static ingot_engine *refit_engine(const settings *s, const ingot_engine *engine,
   return own_engine(refitted);
 }
 
-static ingot_model *model_inside(const ingot_engine *engine) {
-  ingot_model *model = NULL;
-  check(ingot_engine_model(engine, &model));
-  return own_model(model);
-}
-
 static void log_weights(ingot_model *model) {
   const ingot_tensor_list weights = describe_graph(open_editor(model))->weights;
   log_info("Refittable weights:");

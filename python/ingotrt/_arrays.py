@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,15 +88,15 @@ def host_value(value: object, tensor: TensorInfo) -> NDArray[Any] | list[NDArray
     return [host_array(item, tensor) for item in value]
 
 
-def in_order(inputs: Mapping[str, Any] | Sequence[Any], names: list[str]) -> list[Any]:
+def in_order(inputs: Mapping[str, Any] | Sequence[Any], names: Collection[str]) -> list[Any]:
     """A value for each name, which is None if a mapping has none."""
     if isinstance(inputs, (dict, Mapping)):
         for name in inputs:
             if name not in names:
-                raise InvalidArgumentError(f"there is no input {name!r}", f"the inputs are {names}")
+                raise InvalidArgumentError(f"there is no input {name!r}", f"the inputs are {list(names)}")
         return list(map(inputs.get, names))
     if not isinstance(inputs, (list, tuple)):
         raise TypeError(f"inputs must be a dict or a list of arrays, not {type(inputs).__name__}")
     if len(inputs) != len(names):
-        raise InvalidArgumentError(f"expected {len(names)} inputs, not {len(inputs)}", f"the inputs are {names}")
+        raise InvalidArgumentError(f"expected {len(names)} inputs, not {len(inputs)}", f"the inputs are {list(names)}")
     return list(inputs)

@@ -39,7 +39,7 @@ class Engine:
         self.scratch_bytes = described[7]
         tensors = tuple(TensorInfo(*tensor) for tensor in fields)
         self.inputs, self.outputs = tensors[:input_count], tensors[input_count:]
-        self._input_names = [tensor.name for tensor in self.inputs]
+        self._input_indices = {tensor.name: index for index, tensor in enumerate(self.inputs)}
         self._output_names = [tensor.name for tensor in self.outputs]
         self._takes_addresses = self.device.gpu_index >= 0 and not any(
             t.is_sequence or t.is_optional or t.layout or t.dtype_code == STRING for t in tensors
@@ -62,7 +62,7 @@ class Engine:
             NumPy arrays. If an input is a PyTorch or CuPy tensor on the engine's GPU, the outputs are too, and the
             call only queues the work, as that library's own operations do.
         """
-        values = _arrays.in_order(inputs, self._input_names)
+        values = _arrays.in_order(inputs, self._input_indices)
         if self._takes_addresses and (library := _gpu.library_of(values, self.device.gpu_index)):
             outputs = self._run_on_gpu(library, values, stream, profile)
         else:
@@ -96,9 +96,9 @@ class Engine:
 
     def shape_range(self, name: str, profile: int = 0) -> tuple[Shape, Shape, Shape]:
         """An input's smallest, typical and largest shape. A dimension with no upper bound has -1 there."""
-        if name not in self._input_names:
+        if name not in self._input_indices:
             raise InvalidArgumentError(f"the engine has no input {name!r}", f"its inputs are {self.inputs}")
-        return _native.engine_range(self._handle, profile, self._input_names.index(name))
+        return _native.engine_range(self._handle, profile, self._input_indices[name])
 
     def __repr__(self) -> str:
         return f"<ingotrt.Engine {list(self.inputs)} -> {list(self.outputs)} on {self.device.name}>"
