@@ -1,7 +1,7 @@
 // Candidates for kernels/gemm_chain.cuh: two matmuls in a row, and perhaps a normalisation before them.
 #include <math.h>
 
-#include "cuda/gemm/gemm.h"
+#include "cuda/gemm/neighbours.h"
 #include "schedule/access.h"
 
 enum { ROW_BYTES = 128, ROW_ELEMENTS = 64, WIDEST = 256, DEEPEST = 512, MOST_STAGES = 16, BARRIER_BYTES = 512 };

@@ -1,8 +1,7 @@
 // Finds attention that the matmul before it can finish with, and writes what kernels/gemm_heads.cuh needs of it.
 #include <inttypes.h>
 
-#include "cuda/gemm/attention.h"
-#include "cuda/gemm/gemm.h"
+#include "cuda/gemm/neighbours.h"
 #include "schedule/access.h"
 
 enum { LONGEST = 128 };

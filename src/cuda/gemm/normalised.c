@@ -1,5 +1,5 @@
 // Normalisations that a matmul's kernel can run on rows that it holds in registers (kernels/gemm_reduce.cuh).
-#include "cuda/gemm/gemm.h"
+#include "cuda/gemm/neighbours.h"
 #include "schedule/access.h"
 
 enum { MOST_REDUCTIONS = 3 };

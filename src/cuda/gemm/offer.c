@@ -1,5 +1,5 @@
 // Describes a matmul or convolution task as a GEMM, and asks each multiply loop for candidates.
-#include "cuda/gemm/gemm.h"
+#include "cuda/gemm/neighbours.h"
 #include "schedule/access.h"
 
 bool ing_is_passed_on(const ing_offer *offer, const ing_task *task) {

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "cuda/gemm/gemm.h"
+#include "cuda/gemm/neighbours.h"
 #include "ir/eval.h"
 #include "ir/scalar.h"
 #include "schedule/access.h"

@@ -1,5 +1,5 @@
 // Finds the task before a matmul that the matmul's kernel can absorb: a map, or a normalisation of its rows.
-#include "cuda/gemm/gemm.h"
+#include "cuda/gemm/neighbours.h"
 #include "schedule/access.h"
 
 const ing_access *ing_read_as_matrix(ing_arena *arena, const ing_access *read, const ing_access *a) {

@@ -1,7 +1,7 @@
 // One way to run a GEMM on kernels/gemm_wgmma.cuh. The names are those of that file.
 #pragma once
 
-#include "cuda/gemm/gemm.h"
+#include "cuda/gemm/neighbours.h"
 
 typedef enum ing_loader { ING_LOADER_MATRIX, ING_LOADER_IM2COL, ING_LOADER_HALO, ING_LOADER_CELLS } ing_loader;
 

@@ -6,6 +6,13 @@
 #include "cuda/gemm/wgmma.h"
 #include "schedule/access.h"
 
+// The name of the neighbouring task that the plan runs too, if any.
+static const char *neighbour_of(ing_arena *arena, const ing_wgmma_plan *plan) {
+  const ing_gemm *gemm = plan->gemm;
+  if (plan->rows) return ing_arena_format(arena, "_rows%d", plan->abreast);
+  return plan->pool ? "_pool" : gemm->map ? "_map" : gemm->heads ? "_attention" : gemm->norm ? "_norm" : "";
+}
+
 static const char *name_of(ing_arena *arena, const ing_wgmma_plan *plan) {
   static const char *const loaders[] = {"matrix", "im2col", "halo", "cells"};
   ing_text name = {.arena = arena};
@@ -14,27 +21,20 @@ static const char *name_of(ing_arena *arena, const ing_wgmma_plan *plan) {
   if (ing_loader_is_patch(plan->loader)) ing_text_add(&name, "%d", 8 * plan->blocks_x);
   ing_text_add(&name, "_team%dx%d_fit%d", plan->teams, plan->team_groups, plan->blocks_per_sm);
   if (plan->split > 1) ing_text_add(&name, "_split%d", plan->split);
-  if (plan->rows) ing_text_add(&name, "_rows%d", plan->abreast);
   ing_text_add(&name, "%s%s%s__wgmma", plan->pair > 1 ? "_pair" : "", plan->resident_b ? "_resident" : "",
-               plan->pool                   ? "_pool"
-               : plan->gemm->map            ? "_map"
-               : plan->gemm->heads          ? "_attention"
-               : plan->gemm->norm           ? "_norm"
-               : plan->gemm->leaves_moments ? "_moments"
-                                            : "");
+               plan->gemm->leaves_moments ? "_moments" : neighbour_of(arena, plan));
   return ing_text_string(&name);
 }
 
 static void offer_plan(ing_offer *offer, ing_candidate_list *found, ing_wgmma_plan plan) {
   if (!ing_wgmma_complete(offer->gpu, &plan)) return;
   ING_PUSH(offer->arena, *found,
-           (ing_candidate){
-               .name = name_of(offer->arena, &plan),
-               .task_count = plan.pool || plan.rows || plan.gemm->heads || plan.gemm->map || plan.gemm->norm ? 2 : 1,
-               .estimate_us = ing_wgmma_estimate_us(offer->gpu, &plan),
-               .style = 1 + plan.loader + 4 * (plan.split + 16 * (plan.pair + 2 * plan.blocks_per_sm)),
-               .emit = ing_wgmma_emit,
-               .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
+           (ing_candidate){.name = name_of(offer->arena, &plan),
+                           .task_count = *neighbour_of(offer->arena, &plan) ? 2 : 1,
+                           .estimate_us = ing_wgmma_estimate_us(offer->gpu, &plan),
+                           .style = 1 + plan.loader + 4 * (plan.split + 16 * (plan.pair + 2 * plan.blocks_per_sm)),
+                           .emit = ing_wgmma_emit,
+                           .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
 }
 
 // The ways in which blocks can share work or operands.
