@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "cuda/gemm/gemm.h"
+#include "cuda/gemm/neighbours.h"
 #include "cuda/plain/tiles.h"
 #include "ir/eval.h"
 #include "ir/scalar.h"
