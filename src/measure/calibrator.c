@@ -1,14 +1,17 @@
 // Calibration: runs a model with its inner tensors as outputs, and writes their scales as a cache.
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
+#include "base/integers.h"
 #include "base/memory.h"
+#include "base/parallel.h"
 #include "ir/scalar.h"
 #include "measure/channels.h"
 #include "measure/histogram.h"
 #include "measure/measure.h"
 
-enum { CHUNK = 1024 };
+enum { CHUNK = 1024, THREAD_SHARE = 1 << 18 };
 
 // What reads a tensor that may be INT8; and what may hand one on unchanged, so that it goes by the earlier name.
 static const char reader_types[] =
@@ -77,8 +80,7 @@ static void expose_tensors(void *user, ing_arena *arena, ing_onnx_graph *graph) 
     const char *name = graph->outputs.items[i].name;
     ING_PUSH(arena, c->tensors, name);
     const ing_channel_peaks peaks = {.is_image = !ing_find_name(&rows, name)};
-    if (!peaks.is_image || ing_find_name(&maps, name))
-      c->channels[i] = ing_arena_copy(arena, &peaks, 1, sizeof peaks);
+    if (!peaks.is_image || ing_find_name(&maps, name)) c->channels[i] = ing_arena_copy(arena, &peaks, 1, sizeof peaks);
   }
 }
 
@@ -114,22 +116,35 @@ typedef struct sample {
   const ingot_value *outputs;
 } sample;
 
+static ing_status gather_tensor(void *state, int t) {
+  const sample *s = state;
+  const ingot_calibrator *c = s->calibrator;
+  const ingot_value *tensor = &s->outputs[t];
+  const int64_t count = ing_holds_floats(tensor) ? ingot_shape_count(&tensor->shape) : 0;
+  for (int64_t first = 0; first < count; first += CHUNK) {
+    double sizes[CHUNK];
+    const int run = (int)ing_min(count - first, CHUNK);
+    ing_read_doubles(tensor, first, run, sizes);
+    // Larger values belong to masks, which no scale could serve.
+    for (int i = 0; i < run; i++) sizes[i] = fabs(sizes[i]) < 0x1p100 ? fabs(sizes[i]) : 0;
+    if (c->channels[t]) ing_channel_peaks_add(c->channels[t], first, sizes, run);
+    ing_histogram_add(c->histograms[t], sizes, run);
+  }
+  return ING_OK;
+}
+
 static void gather(void *state) {
   const sample *s = state;
   ingot_calibrator *c = s->calibrator;
+  size_t elements = 0;
   for (int t = 0; t < c->tensors.count; t++) {
     if (!ing_holds_floats(&s->outputs[t])) continue;
     if (!c->histograms[t]) c->histograms[t] = ING_NEW(c->arena, ing_histogram, 1);
-    const ingot_shape *shape = &s->outputs[t].shape;
-    const int64_t count = ingot_shape_count(shape);
-    for (int64_t first = 0; first < count; first += CHUNK) {
-      double values[CHUNK];
-      const int run = count - first < CHUNK ? (int)(count - first) : CHUNK;
-      ing_read_doubles(&s->outputs[t], first, run, values);
-      ing_histogram_add(c->histograms[t], values, run);
-      if (c->channels[t]) ing_channel_peaks_add(c->arena, c->channels[t], shape, first, values, run);
-    }
+    if (c->channels[t]) ing_channel_peaks_expect(c->arena, c->channels[t], &s->outputs[t].shape);
+    elements += (size_t)ingot_shape_count(&s->outputs[t].shape);
   }
+  ing_raise_if(c->arena,
+               ing_parallel_for(ing_threads_for(elements, THREAD_SHARE), c->tensors.count, gather_tensor, state));
   c->sample_count++;
 }
 

@@ -8,8 +8,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "measure/histogram.h"
-
 #define ORDINARY_SHARE 0.9  // of the channels
 #define OUTLIER_RATIO 2.5   // of the largest peak to the ordinary ones
 #define MOVED_SHARE 0.6     // of that ratio's logarithm
@@ -17,27 +15,26 @@
 
 enum { LEAST_CHANNELS = 32, MOST_CHANNELS = 1 << 20 };
 
-void ing_channel_peaks_add(ing_arena *arena, ing_channel_peaks *peaks, const ingot_shape *shape, int64_t first,
-                           const double *values, int count) {
+void ing_channel_peaks_expect(ing_arena *arena, ing_channel_peaks *peaks, const ingot_shape *shape) {
   const int axis = peaks->is_image ? 1 : shape->rank - 1;
   const int64_t channels = axis >= 0 && axis < shape->rank ? shape->dims[axis] : 1;
   if (peaks->count == 0 && channels >= LEAST_CHANNELS && channels <= MOST_CHANNELS) {
     peaks->count = channels;
     peaks->peaks = ING_NEW(arena, float, channels);
   }
-  if (peaks->count != channels) {
-    peaks->count = -1;
-    return;
-  }
-  int64_t run = 1;
-  for (int k = axis + 1; k < shape->rank; k++) run *= shape->dims[k];
-  int64_t channel = first / run % channels, left = run - first % run;
+  if (peaks->count != channels) peaks->count = -1;
+  peaks->run = 1;
+  for (int k = axis + 1; k < shape->rank; k++) peaks->run *= shape->dims[k];
+}
+
+void ing_channel_peaks_add(ing_channel_peaks *peaks, int64_t first, const double *sizes, int count) {
+  if (peaks->count < 0) return;
+  int64_t channel = first / peaks->run % peaks->count, left = peaks->run - first % peaks->run;
   for (int i = 0; i < count; i++) {
-    const double size = fabs(values[i]);
-    if (size > peaks->peaks[channel] && ing_is_counted(size)) peaks->peaks[channel] = (float)size;
+    if (sizes[i] > peaks->peaks[channel]) peaks->peaks[channel] = (float)sizes[i];
     if (--left > 0) continue;
-    left = run;
-    channel = channel + 1 < channels ? channel + 1 : 0;
+    left = peaks->run;
+    channel = channel + 1 < peaks->count ? channel + 1 : 0;
   }
 }
 

@@ -17,18 +17,21 @@ static void widen(ing_histogram *h, double largest) {
   h->span = span;
 }
 
-void ing_histogram_add(ing_histogram *h, const double *values, int count) {
+void ing_histogram_add(ing_histogram *h, double *sizes, int count) {
+  // Zeros come at random, and a branch on them would be most of the time.
+  int kept = 0;
+  double largest = h->largest;
   for (int i = 0; i < count; i++) {
-    const double size = fabs(values[i]);
-    h->largest = size > h->largest && ing_is_counted(size) ? size : h->largest;
+    const double size = sizes[i];
+    sizes[kept] = size;
+    kept += size > 0;
+    largest = size > largest ? size : largest;
   }
-  if (h->largest == 0) return;
-  if (h->largest >= h->span) widen(h, h->largest);
+  if (kept == 0) return;
+  h->largest = largest;
+  if (largest >= h->span) widen(h, largest);
   const double per_unit = BINS / h->span;
-  for (int i = 0; i < count; i++) {
-    const double size = fabs(values[i]);
-    h->bins[ing_is_counted(size) ? (int)(size * per_unit) : 0] += ing_is_counted(size);
-  }
+  for (int i = 0; i < kept; i++) h->bins[(int)(sizes[i] * per_unit)]++;
 }
 
 // The cut with the least squared error, of rounding what lies in the kept bins and clipping the rest.
