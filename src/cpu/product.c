@@ -6,6 +6,7 @@
 
 #include "cpu/boxes.h"
 #include "cpu/epilogue.h"
+#include "cpu/gate.h"
 #include "cpu/narrow_panels.h"
 #include "cpu/neighbours.h"
 #include "cpu/pairs.h"
@@ -40,6 +41,7 @@ typedef struct bound_product {
   const char *packed;
   const ing_cpu_pairs *pairs;
   const ing_cpu_vm *prologue;
+  const ing_cpu_gate *gate;  // if not NULL, it stands in for the prologue
   // Rows that are computed, scaled or joined go to scratch.
   ing_cpu_boxes own;
   // A batch is a matmul's position on its batch axes, or a convolution's group.
@@ -55,7 +57,7 @@ typedef struct bound_product {
   bool requantizes;       // the kernel finishes each tile of sums as it is made
   bool is_large;          // what it reads and writes is worth fetching ahead
   bool is_panel_major;    // neighbouring jobs share their weights, rather than their rows
-  int64_t box_at, own_at, terms_at, sums_at, panel_at;  // in scratch
+  int64_t box_at, own_at, terms_at, sums_at, panel_at, gated_at;  // in scratch
 } bound_product;
 
 static bool uses_tiles(const bound_product *product) {
@@ -151,10 +153,27 @@ static void plan_fetches(const bound_product *product, const ing_cpu_worker *wor
   ing_cpu_pace_fetcher(fetcher, product->panel_turns);
 }
 
+// Leaves the factors or the weights for a box's image in scratch, unless those of the worker's last box will do.
+static void apply_gate(const bound_product *product, const ing_cpu_worker *worker, int64_t box) {
+  const int64_t image_boxes = product->boxes.count / product->gate->images, image = box / image_boxes;
+  char *gated = worker->scratch + product->gated_at;
+  if (worker->prepared >= 0 && worker->prepared / image_boxes == image) {
+    return;
+  }
+  if (product->pairs) {
+    ing_cpu_gate_factors(product->gate, worker, image, product->pairs, gated);
+  } else {
+    ing_cpu_gate_weights(product->gate, worker, image, &product->panels, product->packed, gated);
+  }
+}
+
 // Returns a product with only its rows set.
 static ing_cpu_gemm prepare_rows(const bound_product *product, ing_cpu_worker *worker, product_job job,
                                  ing_cpu_box *out_box) {
   const ing_cpu_weights *weights = &product->weights;
+  if (product->gate) {
+    apply_gate(product, worker, job.box);
+  }
   const bool is_prepared = worker->prepared == job.batch * product->boxes.count + job.box;
   worker->prepared = job.batch * product->boxes.count + job.box;
   const ing_cpu_box box = *out_box = ing_cpu_open_box(&product->boxes, find_input(product, worker, job.batch), job.box,
@@ -173,7 +192,8 @@ static ing_cpu_gemm prepare_rows(const bound_product *product, ing_cpu_worker *w
                        (ing_cpu_region){job.batch * product->batch_rows + box.row, box.rows, 0, weights->depth}, own);
   }
   if (product->pairs && !is_prepared) {
-    product->kernels->pair_rows(product->prologue ? &made : &given, product->pairs->factors, own, terms);
+    const float *factors = product->gate ? (float *)(worker->scratch + product->gated_at) : product->pairs->factors;
+    product->kernels->pair_rows(product->prologue ? &made : &given, factors, own, terms);
   }
   if (uses_tiles(product) && !is_prepared) {
     product->panels.multiplier->join_segments(&given, own);
@@ -186,7 +206,8 @@ static void run_product(const void *state, ing_cpu_worker *worker, int64_t numbe
   const ing_cpu_weights *weights = &product->weights;
   const ing_cpu_panels *panels = &product->panels;
   const product_job job = find_job(product, number);
-  const char *b = (product->packed ? product->packed : ing_cpu_address(worker, &product->b)) +
+  const char *packed = product->gate && !product->pairs ? worker->scratch + product->gated_at : product->packed;
+  const char *b = (packed ? packed : ing_cpu_address(worker, &product->b)) +
                   ing_cpu_offset(job.batch, weights->batch_extents, weights->batch_strides, weights->batch_rank);
   ing_cpu_box box;
   ing_cpu_fetcher fetcher;
@@ -263,6 +284,10 @@ static void describe_input(const ing_cpu_binder *binder, const ing_task *task, b
   const int last = a->rank - 1;
   *boxes = ing_cpu_describe_rows(a->shape[last - 1], a->strides[last - 1], product->weights.depth, a->strides[last],
                                  a->dtype);
+  if (product->gate) {
+    *boxes = ing_cpu_describe_gated_rows(product->gate);
+    product->a = product->gate->rows;
+  }
   boxes->skips_taps = !product->pairs;  // whose column terms count every tap
   if (product->panels.multiplier) {
     ing_cpu_narrow_boxes(boxes, product->panels.multiplier, task->window.pad_value);
@@ -313,6 +338,17 @@ static void describe_weights(const ing_cpu_binder *binder, const product_plan *p
   }
 }
 
+// A length of boxes near the wanted one that gives each thread exactly its part of the rows, as the steps around do.
+static int64_t divide_share(int64_t rows, int threads, int64_t wanted, int64_t most) {
+  const int64_t share = ing_cpu_ceil_div(rows, threads);
+  for (int64_t length = ing_cpu_min(2 * wanted + 1, most); 2 * length > wanted && length >= FEWEST_BOX_ROWS; length--) {
+    if (share % length == 0) {
+      return length;
+    }
+  }
+  return ing_cpu_max(ing_cpu_even_part(share, wanted), ing_cpu_min(wanted, FEWEST_BOX_ROWS));
+}
+
 // Returns the number of jobs in a batch.
 static int64_t cut_jobs(ing_cpu_binder *binder, bound_product *product, int64_t rows, int64_t wanted) {
   const ing_cpu_panels *panels = &product->panels;
@@ -339,7 +375,12 @@ static int64_t cut_jobs(ing_cpu_binder *binder, bound_product *product, int64_t 
   const int64_t wanted_boxes = product->is_panel_major ? wanted / 2 / panels->count
                                : has_more_weights      ? ing_cpu_min(wanted, binder->threads)
                                                        : wanted;
-  most_rows = ing_cpu_clamp(ing_cpu_ceil_div(rows, ing_cpu_max(wanted_boxes, 1)), FEWEST_BOX_ROWS, most_rows);
+  const int64_t length =
+      ing_cpu_clamp(ing_cpu_ceil_div(rows, ing_cpu_max(wanted_boxes, 1)), FEWEST_BOX_ROWS, most_rows);
+  const bool is_divided =
+      wanted > 1 && !product->is_panel_major && (product->boxes.rank == 1 || product->gate) && !uses_tiles(product);
+  most_rows = is_divided ? divide_share(rows, binder->threads, length, most_rows + most_rows / 4) : length;
+  most_rows = product->gate ? ing_cpu_min(most_rows, product->gate->image_rows) : most_rows;
   ing_cpu_cut_boxes(binder, &product->boxes, most_rows);
   const int64_t ranges = ing_cpu_ceil_div(wanted, product->boxes.count);
   product->job_panels = ing_cpu_ceil_div(panels->count, ranges);
@@ -362,6 +403,9 @@ static void lay_out_scratch(ing_cpu_binder *binder, bound_product *product) {
       !product->requantizes && rows < FEWEST_BOX_ROWS && sum_bytes * product->job_panels <= BLOCK_BYTES;
   product->sums_at = ing_cpu_reserve(binder, &used, sum_bytes * (product->finishes_at_once ? product->job_panels : 1));
   product->panel_at = ing_cpu_reserve(binder, &used, product->packed ? 0 : panels->panel_bytes);
+  if (product->gate) {
+    product->gated_at = ing_cpu_reserve(binder, &used, product->pairs ? panels->rows * 4 : panels->matrix_bytes);
+  }
   if (product->pairs || product->prologue || uses_tiles(product)) {
     // Rows that lie a power of two apart would compete for one set of the cache.
     const int64_t pitch =
@@ -424,6 +468,9 @@ static void bind_product(ing_cpu_binder *binder, const void *state) {
   product->a = ing_cpu_bind_view(binder, &task->operands.items[0]);
   product->b = ing_cpu_bind_view(binder, &task->operands.items[1]);
   describe_weights(binder, plan, product);
+  if (plan->prologue && plan->packed && task->batch_rank == 0) {
+    product->gate = ing_cpu_bind_gate(binder, plan->prologue->task, &product->panels, product->pairs);
+  }
   describe_input(binder, task, product);
   choose_kernel(binder, task, product);
 
@@ -435,7 +482,7 @@ static void bind_product(ing_cpu_binder *binder, const void *state) {
   const int64_t jobs = batches * cut_jobs(binder, product, count / batches / panels->cols, wanted);
 
   set_up_fetching(product, count);
-  if (plan->prologue) {
+  if (plan->prologue && !product->gate) {
     ing_cpu_bind_shape(binder, &plan->prologue->task->space, extents);
     product->prologue = ing_cpu_bind_matrix_vm(binder, plan->prologue, extents);
     // The rows are never stored, so `a` is free to say what to fetch for them.

@@ -25,6 +25,7 @@
 // loop, or between calls made one after another.
 #define PATIENCE_IN_A_RUN 2.0
 #define PATIENCE_AFTER_A_RUN 0.2
+#define PATIENCE_BEFORE_TAKING 0.01  // jobs of another's share
 #define TIME_BETWEEN_MOVES 2.0
 
 typedef struct member {
@@ -33,6 +34,7 @@ typedef struct member {
   int64_t bytes;
   ing_cpu_team *team;
   pthread_t thread;
+  bool has_company;  // when it last went through the other shares, none was left all to it
 } member;
 
 struct ing_cpu_team {
@@ -146,6 +148,32 @@ static void open_phase(ing_cpu_team *team, int number, int64_t first) {
   }
 }
 
+// `idle` counts the calls since there was work.
+static void relax(int64_t idle) {
+  if (idle >= SPINS_BEFORE_YIELDING) {
+    sched_yield();
+    return;
+  }
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb");
+#endif
+}
+
+// A job that changes cores takes its cache lines along, which slows the next phase and the next run, and so invites
+// more of the same. Others get a moment to end their own shares.
+static bool ends_soon(const ing_cpu_team *team, int64_t end) {
+  const double deadline = ing_cpu_now() + PATIENCE_BEFORE_TAKING;
+  while (atomic_load_explicit(&team->end, memory_order_relaxed) == end && team->is_running) {
+    if (ing_cpu_now() > deadline) {
+      return false;
+    }
+    relax(0);
+  }
+  return true;
+}
+
 // Works through the shares of the open phase, its own first, unless that phase ends at `*seen` too.
 static bool take_part(ing_cpu_team *team, int index, int64_t *seen) {
   const int64_t end = atomic_load_explicit(&team->end, memory_order_acquire);
@@ -159,6 +187,9 @@ static bool take_part(ing_cpu_team *team, int index, int64_t *seen) {
   ing_cpu_worker worker = {0};
   // Workers without a share leave a small phase to those whose caches hold its data; the first is always there.
   for (int64_t turn = 0; turn < shares && index < shares; turn++) {
+    if (turn == 1 && team->members[index].has_company && ends_soon(team, end)) {
+      break;
+    }
     const int64_t share = (index + turn) % shares;
     const int64_t start = jobs * share / shares, count = jobs * (share + 1) / shares - start;
     int64_t done = 0;
@@ -166,6 +197,9 @@ static bool take_part(ing_cpu_team *team, int index, int64_t *seen) {
       const ing_cpu_phase *phase = &team->work->phases[team->phase];
       worker = worker.scratch ? worker : make_worker(team, team->work, (size_t)index);
       phase->run(phase->state, &worker, start + job);
+    }
+    if (turn > 0) {
+      team->members[index].has_company = done < count && (turn == 1 || team->members[index].has_company);
     }
 #ifdef __x86_64__
     // Others have looked at this cursor; it is asked back now, so that the next phase does not start by waiting for it.
@@ -180,19 +214,6 @@ static bool take_part(ing_cpu_team *team, int index, int64_t *seen) {
     }
   }
   return index < shares;
-}
-
-// `idle` counts the calls since there was work.
-static void relax(int64_t idle) {
-  if (idle >= SPINS_BEFORE_YIELDING) {
-    sched_yield();
-    return;
-  }
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  __asm__ volatile("isb");
-#endif
 }
 
 static void sleep_until_woken(ing_cpu_team *team, int64_t seen) {
