@@ -436,7 +436,7 @@ def test_deep_product_feeds_a_depthwise_convolution(device, depth, taps, stride,
 def test_each_image_keeps_its_own_gate(device, channels, filters, threads):
     g = Graph()
     x = g.Relu(conv(g, channels_last_input(g, 1, 8, 9, 9), 8, channels, (3, 3), pads=[1] * 4))
-    gate = g.Sigmoid(g.Mul(g.GlobalAveragePool(x), 9.0))
+    gate = g.Sigmoid(conv(g, g.GlobalMaxPool(x), channels, channels, (1, 1)))
     g.output(conv(g, g.Mul(gate, x), channels, filters, (1, 1)))
     shapes = {g.inputs[0].name: ((1, 1, 1, 8), (1, 14, 14, 8), (5, 40, 40, 8))}
     runs = image_sizes(g, 8, (3, 1, 1), (5, 3, 3), (4, 9, 9), (1, 14, 14), (3, 31, 19))
