@@ -1,4 +1,4 @@
-"""INT8 and FP8 on a GPU: calibrates, builds and times each engine, and checks it on inputs that calibration never saw."""
+"""INT8 and FP8 on a GPU: calibrates, builds and times each engine, and checks it on inputs kept from calibration."""
 
 import argparse
 import sys
