@@ -29,7 +29,7 @@ static const struct {
     [INGOT_OPTION_DISK_CACHE] = {"disk cache", 1, 1, true},
     [INGOT_OPTION_INT32_IO] = {"int32 I/O", 0, 1},
     [INGOT_OPTION_PROBE] = {"probe", 1, 1},
-    [INGOT_OPTION_OBEY_PRECISION] = {"obey precision", 0, 1},
+    [INGOT_OPTION_OBEY_PRECISION] = {"obey precision", 0, 1, .is_for_one_call = true},
     [INGOT_OPTION_STRIP_WEIGHTS] = {"strip weights", 0, 1},
     [INGOT_OPTION_TACTIC_SOURCES] = {"tactic sources", 0, 31},
     [INGOT_OPTION_TIMING_RUNS] = {"timing runs", 8, 1000, true, .min = 1},

@@ -126,7 +126,20 @@ static void choose(const chooser *c, ing_node *node) {
   }
 }
 
+// Only products have a type of their own to check: the work around them follows theirs.
+static void require_eight_bits(const ing_pass_options *options, const ing_node *node) {
+  const ing_dtype wanted = ing_requested_type(node->origin, options->layer_precisions, options->layer_precision_count);
+  const bool is_emulated = wanted == ING_F8E4M3 && !options->multiplies_fp8;
+  if (!ing_is_contraction(node) || ing_dtype_bits(wanted) != 8 || ing_dtype_bits(node->multiply_type) <= 8 ||
+      is_emulated)
+    return;
+  node->graph->origin = node->origin;
+  ing_graph_fail(node->graph, ING_INVALID_ARGUMENT, "let this node keep a floating-point type",
+                 "it must be %s, which needs constant weights and an input with a scale", ing_dtype_name(wanted));
+}
+
 void ing_choose_precision(ing_graph *graph, const ing_pass_options *options) {
+  for (int id = 0; options->obey && id < graph->nodes.count; id++) require_eight_bits(options, graph->nodes.items[id]);
   if ((options->keeps_floats && !options->bf16) ||
       !(options->fp16 || options->bf16 || options->layer_precision_count || options->layer_output_type_count)) {
     return;

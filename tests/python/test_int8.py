@@ -176,6 +176,17 @@ def test_layers_without_a_scale_or_with_a_precision_stay_in_floating_point(ingot
     assert re.search("'right'.*has no scale", ingot.fails(MODEL, "--device=cpu", *obeyed))
 
 
+def test_a_product_of_two_activations_cannot_obey(ingot):
+    g = Graph()
+    x = g.MatMul(g.input(random(16, 16)), random(16, 16), name="layer")
+    ingot.save(g.output(g.MatMul(x, g.Relu(x), name="square")))
+    flags = (MODEL, "--device=cpu", "--int8", "--calibData=inputs", "--skipInference")
+    ingot(*flags, "--precisionConstraints=prefer", "--layerPrecisions=*:int8")
+    ingot(*flags, "--precisionConstraints=obey", "--layerPrecisions=*:int8,square:fp32")
+    message = ingot.fails(*flags, "--precisionConstraints=obey", "--layerPrecisions=*:int8")
+    assert re.search("'square'.*must be int8", message)
+
+
 @pytest.mark.parametrize("layout", ["chw", "dla_linear"])
 def test_a_cache_without_the_input_and_the_output_leaves_both_ends_wide(ingot, network, device, layout):
     (ingot.folder / "cache").write_text(re.sub(r"(?m)^(image:0|features): \w+\n", "", make_cache(ingot)))
