@@ -17,14 +17,17 @@ static layer new_layer(const ingot_step *step) {
                           .inputs = keep(step->inputs),
                           .outputs = keep(step->outputs),
                           .flops = step->flops,
-                          .bytes = step->bytes}};
+                          .bytes = step->bytes},
+                 .takes_bytes = step->tensor_count > 0 && ingot_dtype_size(step->tensors[0].dtype) == 1};
 }
 
 static void summarise(layer *result, samples times, const ingot_device_info *device) {
   const statistics stats = describe_samples(times.items, (size_t)times.count);
   result->total_ms = stats.sum;
   result->median_ms = stats.median;
-  const double compute_s = device->peak_flops > 0 ? result->step.flops / device->peak_flops : 0;
+  // Tensor cores multiply bytes twice as fast.
+  const bool is_doubled = device->gpu_index >= 0 && result->takes_bytes;
+  const double compute_s = device->peak_flops > 0 ? result->step.flops / (device->peak_flops * (1 + is_doubled)) : 0;
   const double memory_s = device->peak_bytes_per_second > 0 ? result->step.bytes / device->peak_bytes_per_second : 0;
   result->roofline = stats.median > 0 ? fmax(compute_s, memory_s) * 1e3 / stats.median : 0;
 }

@@ -51,12 +51,10 @@ static ingot_step describe(const ing_stage *stage, const ing_step *step) {
 
 ingot_step ing_step_at(const ing_stage *stage, int index, const int64_t *symbols) {
   ingot_step step = stage->steps[index];
-  step.flops = step.bytes = 0;
-  for (int t = stage->program_steps[index].first_task; t < stage->program_steps[index].end_task; t++) {
-    const ing_task_cost cost = ing_task_estimate(stage->schedule, &stage->schedule->tasks.items[t], symbols);
-    step.flops += cost.flops;
-    step.bytes += cost.bytes;
-  }
+  const ing_step *tasks = &stage->program_steps[index];
+  const ing_task_cost cost = ing_step_estimate(stage->schedule, tasks->first_task, tasks->end_task, symbols);
+  step.flops = cost.flops;
+  step.bytes = cost.bytes;
   return step;
 }
 

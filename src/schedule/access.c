@@ -166,18 +166,54 @@ static double flops_per_position(const ing_task *task, const int64_t *symbols) {
   }
 }
 
-ing_task_cost ing_task_estimate(const ing_schedule *schedule, const ing_task *task, const int64_t *symbols) {
+static double positions_of(const ing_task *task, const int64_t *symbols) {
   double positions = 1;
   for (int k = 0; k < task->space.rank; k++) positions *= (double)ing_dim_at(task->space.dims[k], symbols);
-  ing_task_cost cost = {.flops = positions * flops_per_position(task, symbols)};
-  for (int i = 0; i < ing_task_access_count(task); i++) {
-    const ing_access *access = ing_task_access(task, i);
-    const double whole = (double)ing_dim_at(schedule->buffers.items[access->buffer].count, symbols);
-    double count = fmin(whole, distinct_elements(access, symbols));
-    // A gather touches no more of its table than it has positions.
-    if (i >= task->operands.count && task->kind != ING_TASK_ATTENTION) count = fmin(count, positions);
-    cost.bytes += count * (task->weight_block && i == 1 ? ing_dtype_bits(access->dtype) / 8.0
-                                                        : (double)ing_dtype_size(access->dtype));
+  return positions;
+}
+
+static double access_bytes(const ing_schedule *schedule, const ing_task *task, int i, const int64_t *symbols) {
+  const ing_access *access = ing_task_access(task, i);
+  const double whole = (double)ing_dim_at(schedule->buffers.items[access->buffer].count, symbols);
+  double count = fmin(whole, distinct_elements(access, symbols));
+  // A gather touches no more of its table than it has positions.
+  if (i >= task->operands.count && task->kind != ING_TASK_ATTENTION) count = fmin(count, positions_of(task, symbols));
+  return count *
+         (task->weight_block && i == 1 ? ing_dtype_bits(access->dtype) / 8.0 : (double)ing_dtype_size(access->dtype));
+}
+
+ing_task_cost ing_task_estimate(const ing_schedule *schedule, const ing_task *task, const int64_t *symbols) {
+  ing_task_cost cost = {.flops = positions_of(task, symbols) * flops_per_position(task, symbols)};
+  for (int i = 0; i < ing_task_access_count(task); i++) cost.bytes += access_bytes(schedule, task, i, symbols);
+  return cost;
+}
+
+static bool is_written_by(const ing_task *first, const ing_task *end, int buffer) {
+  for (const ing_task *task = first; task < end; task++) {
+    for (int i = 0; i < task->writes.count; i++) {
+      if (task->writes.items[i].to.buffer == buffer) return true;
+    }
+  }
+  return false;
+}
+
+ing_task_cost ing_step_estimate(const ing_schedule *schedule, int first, int end, const int64_t *symbols) {
+  const ing_task *tasks = schedule->tasks.items;
+  ing_task_cost cost = {0};
+  for (const ing_task *task = tasks + first; task < tasks + end; task++) {
+    cost.flops += ing_task_estimate(schedule, task, symbols).flops;
+    const int count = ing_task_access_count(task);
+    for (int i = 0; i < count; i++) {
+      const ing_access *access = ing_task_access(task, i);
+      const ing_buffer *buffer = &schedule->buffers.items[access->buffer];
+      const bool stays_within = i < count - task->writes.count ? is_written_by(tasks + first, task, access->buffer)
+                                                               : buffer->kind == ING_BUFFER_TEMPORARY &&
+                                                                     buffer->last_task < end && task + 1 < tasks + end;
+      const bool is_packed_narrower = buffer->kind == ING_BUFFER_CONSTANT && i == 1 && access->dtype == ING_F32 &&
+                                      (task->kind == ING_TASK_MATMUL || task->kind == ING_TASK_CONV) &&
+                                      ing_dtype_size(task->multiply_type) == 2;
+      cost.bytes += stays_within ? 0 : access_bytes(schedule, task, i, symbols) / (1 + is_packed_narrower);
+    }
   }
   return cost;
 }

@@ -150,6 +150,9 @@ typedef struct ing_task_cost {
 } ing_task_cost;
 ing_task_cost ing_task_estimate(const ing_schedule *schedule, const ing_task *task, const int64_t *symbols);
 
+// The same for tasks first..end-1 run as one, with their weights as they are multiplied.
+ing_task_cost ing_step_estimate(const ing_schedule *schedule, int first, int end, const int64_t *symbols);
+
 // Places the temporaries that `segment` first writes in one block, and returns its size. Two share memory only if
 // their lives do not overlap. `offsets` is indexed by buffer; other entries are left alone.
 ing_status ing_plan_memory(const ing_schedule *schedule, int segment, const int64_t *symbols, size_t *offsets,

@@ -211,6 +211,12 @@ EVERYWHERE = [
 ]
 
 
+def need_wgmma(device, monkeypatch):
+    monkeypatch.setenv("INGOT_CUDA_CANDIDATE", "*wgmma")
+    if device == "gpu" and "wgmma" not in build(matmul(np.float16, 64, 64, 64), device).steps[0].kernel:
+        pytest.skip("this GPU has no wgmma")
+
+
 def run_on(kernel, precision, make, device, monkeypatch):
     dtype, options, tolerance = PRECISIONS[precision]
     monkeypatch.setenv("INGOT_CUDA_CANDIDATE", kernel)
@@ -234,10 +240,16 @@ def test_mma(device, monkeypatch, kernel, precision, make):
 @pytest.mark.compile_gpu
 @pytest.mark.parametrize(("kernel", "precision", "make"), HOPPER)
 def test_wgmma(device, monkeypatch, kernel, precision, make):
-    monkeypatch.setenv("INGOT_CUDA_CANDIDATE", "*wgmma")
-    if device == "gpu" and "wgmma" not in build(matmul(np.float16, 64, 64, 64), device).steps[0].kernel:
-        pytest.skip("this GPU has no wgmma")
+    need_wgmma(device, monkeypatch)
     run_on(kernel, precision, make, device, monkeypatch)
+
+
+@pytest.mark.compile_gpu
+def test_a_fused_step_counts_only_the_bytes_that_cross_it(device, monkeypatch):
+    need_wgmma(device, monkeypatch)
+    monkeypatch.setenv("INGOT_CUDA_CANDIDATE", "chain")
+    (step,) = ingotrt.build(chained(np.float16, 1000, 64, 256, 32).model(), device=device).steps
+    assert step.bytes == 2 * (1000 * (64 + 32 + 32) + 256 * (64 + 1 + 32))
 
 
 def random_problem(rng, dtype):
