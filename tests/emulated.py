@@ -25,15 +25,19 @@ def arm_command(folder, processor="max"):
 class EmulatedEngine:
     """As much of ingotrt.Engine as tests of kernels use. Each run builds it again."""
 
-    def __init__(self, model, device, threads=1, bf16=False, fp16=False):
+    def __init__(self, model, device, threads=1, bf16=False, fp16=False, shapes=None):
         self._model, self._device = model, device
         self._flags = ["--device=cpu", f"--cpuThreads={threads}", *["--bf16"] * bf16, *["--fp16"] * fp16]
+        for name, given in (shapes or {}).items():
+            profile = given if isinstance(given[0], tuple) else [given] * 3
+            for kind, shape in zip(("min", "opt", "max"), profile, strict=True):
+                self._flags.append(f"--{kind}Shapes={name}:{'x'.join(map(str, shape))}")
         self._log = None
 
     def _call(self, folder, *flags):
         onnx.save(self._model, folder / "model.onnx")
         command = arm_command(folder, PROCESSORS[self._device])
-        self._log = command("--onnx=model.onnx", "--dumpLayerInfo", *self._flags, *flags)
+        self._log = command("--onnx=model.onnx", "--dumpLayerInfo", "--profilingVerbosity=detailed", *self._flags, *flags)
         assert f"CPU ({self._device})" in self._log
 
     def run(self, feeds):
