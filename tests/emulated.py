@@ -37,7 +37,9 @@ class EmulatedEngine:
     def _call(self, folder, *flags):
         onnx.save(self._model, folder / "model.onnx")
         command = arm_command(folder, PROCESSORS[self._device])
-        self._log = command("--onnx=model.onnx", "--dumpLayerInfo", "--profilingVerbosity=detailed", *self._flags, *flags)
+        self._log = command(
+            "--onnx=model.onnx", "--dumpLayerInfo", "--profilingVerbosity=detailed", *self._flags, *flags
+        )
         assert f"CPU ({self._device})" in self._log
 
     def run(self, feeds):

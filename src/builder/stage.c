@@ -44,6 +44,7 @@ static ing_pass_options pass_options(ing_arena *arena, const ing_stage_request *
                              .has_cheap_steps = is_host,
                              .obey = values[INGOT_OPTION_OBEY_PRECISION],
                              .packs_weights = request->device->base->traits.packs_weights,
+                             .multiplies_halves = request->device->base->traits.multiplies_halves,
                              .pads_with_zero_point = request->device->base->traits.pads_with_zero_point,
                              .sorts_whole_rows = request->device->base->traits.sorts_whole_rows,
                              .multiplies_fp8 = request->device->base->traits.multiplies_fp8,

@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "cpu/narrow.h"
 #include "cpu/team.h"
 
 #define MAX_THREADS 1024
@@ -73,12 +74,16 @@ static ing_status open_device(const ing_device_options *options, ing_device **ou
   }
   device->kernels = kernels;
   device->threads = options->threads ? options->threads : (int)ing_cpu_min(ing_usable_cores(), MAX_THREADS);
-  device->base = (ing_device){
-      .backend = &ing_cpu_backend,
-      .is_host = true,
-      .can_run = true,
-      .memory_bytes = ing_usable_memory(),
-      .traits = {.row_alignment = 4, .pads_with_zero_point = true, .rounds_operands = true, .packs_weights = true}};
+  device->base =
+      (ing_device){.backend = &ing_cpu_backend,
+                   .is_host = true,
+                   .can_run = true,
+                   .memory_bytes = ing_usable_memory(),
+                   .traits = {.row_alignment = 4,
+                              .pads_with_zero_point = true,
+                              .rounds_operands = true,
+                              .packs_weights = true,
+                              .multiplies_halves = kernels.narrow->find_multiplier(kernels.extensions, ING_I16)}};
   // Two fused multiply-adds a cycle. A core draws about one cache line from memory in eight cycles, up to a point.
   const double hertz = estimate_hertz();
   device->base.peak_flops = hertz * 4 * kernels.lanes * device->threads;
@@ -95,7 +100,8 @@ static ing_cpu_step plan_step(ing_cpu_planner *planner, const ing_task *task) {
   static ing_cpu_plan *const planners[] = {ing_cpu_plan_coded_product, ing_cpu_plan_byte_pool, ing_cpu_plan_byte_slide,
                                            ing_cpu_plan_byte_winograd, ing_cpu_plan_slide,     ing_cpu_plan_winograd,
                                            ing_cpu_plan_product,       ing_cpu_plan_pool,      ing_cpu_plan_map,
-                                           ing_cpu_plan_rows,          ing_cpu_plan_attention, ing_cpu_plan_lines};
+                                           ing_cpu_plan_coded_softmax, ing_cpu_plan_rows,      ing_cpu_plan_attention,
+                                           ing_cpu_plan_lines};
   for (int i = 0; i < ING_COUNT_OF(planners); i++) {
     const ing_cpu_step step = planners[i](planner, task);
     if (step.task_count > 0) {

@@ -9,7 +9,7 @@
 
 #define SIDE ING_CPU_BYTE_WINOGRAD_SIDE
 #define SPAN (SIDE + 2)
-#define POINTS (SPAN * SPAN)
+#define POINTS ((int64_t)SPAN * SPAN)
 #define LARGEST_SUM ((1 << 25) - 1)
 #define LIGHT_BYTES (400 << 10)  // of weights that stay in the L2 cache
 #define BYTES_A_CYCLE 8          // from memory, to one core
@@ -18,6 +18,7 @@
 typedef struct byte_winograd_plan {
   ing_cpu_epilogue_plan epilogue;
   ing_cpu_byte_winograd kernels;
+  const ing_cpu_multiplier *multiplier;
   int64_t channels, pairs;
   ing_cpu_panels panels;  // rows count through the points, then the pairs of channels
   const char *weights;
@@ -63,12 +64,12 @@ static void multiply_block(const bound_byte_winograd *conv, const ing_cpu_worker
                        1,
                        plan->pairs,
                        plan->weights + panel * plan->panels.panel_bytes,
-                       ing_cpu_panel_cols(&plan->panels, panel),
+                       ing_cpu_panel_pitch(&plan->panels, panel) / 4,
                        .upcoming_bytes = plan->panels.matrix_bytes > LIGHT_BYTES ? bytes : 0,
                        .out = {worker->scratch + conv->sums_at, conv->sums.step}};
   for (int point = 0; point < POINTS; point++, gemm.a += conv->inputs.pitch, gemm.out.data += conv->sums.pitch) {
     gemm.upcoming = gemm.b + bytes;
-    plan->kernels.gemm(&gemm);
+    plan->multiplier->gemm(&gemm);
     gemm.b = gemm.upcoming;
   }
 }
@@ -225,25 +226,35 @@ static void transform_filter(const ing_cpu_view *w, int64_t filter, int64_t chan
   }
 }
 
-static const char *transform_weights(ing_cpu_planner *planner, const byte_winograd_plan *plan, const ing_cpu_view *w) {
-  const ing_cpu_panels *panels = &plan->panels;
-  const ing_cpu_weights key = ing_cpu_describe_weights(plan->epilogue.code->task, w);
-  void **slot = ing_cpu_packed_slot(planner, w, &key, (intptr_t)plan->kernels.gemm);
-  if (*slot) {
-    return *slot;
-  }
-  char *packed = *slot = ing_cpu_allocate_weights(planner, panels->matrix_bytes);
-  for (int64_t panel = 0; panel < panels->count; panel++) {
-    const int64_t pitch = ing_cpu_panel_pitch(panels, panel) / 2;
-    int16_t *to = (int16_t *)(packed + panel * panels->panel_bytes);
-    for (int64_t channel = 0; channel < plan->channels; channel++) {
-      for (int64_t col = 0; col < ing_cpu_panel_cols(panels, panel); col++) {
-        transform_filter(w, panel * panels->width + col, channel, to + channel / 2 * pitch + col * 2 + channel % 2,
-                         plan->pairs * pitch);
-      }
+typedef struct filter_bank {
+  ing_cpu_view w;
+  ing_cpu_panels panels;
+  char *points;
+} filter_bank;
+
+static void transform_panel(const void *state, int64_t panel) {
+  const filter_bank *bank = state;
+  const ing_cpu_panels *panels = &bank->panels;
+  const int64_t pitch = ing_cpu_panel_pitch(panels, panel) / 2;
+  int16_t *to = (int16_t *)(bank->points + panel * panels->panel_bytes);
+  for (int64_t channel = 0; channel < bank->w.shape[3]; channel++) {
+    for (int64_t col = 0; col < ing_cpu_panel_cols(panels, panel); col++) {
+      transform_filter(&bank->w, panel * panels->width + col, channel, to + channel / 2 * pitch + col * 2 + channel % 2,
+                       panels->rows / POINTS * pitch);
     }
   }
-  return packed;
+}
+
+static const char *transform_weights(ing_cpu_planner *planner, const byte_winograd_plan *plan, const ing_cpu_view *w) {
+  const ing_cpu_weights key = ing_cpu_describe_weights(plan->epilogue.code->task, w);
+  void **slot = ing_cpu_packed_slot(planner, w, &key, (intptr_t)plan->kernels.gather);
+  if (!*slot) {
+    filter_bank *bank = ING_NEW(planner->arena, filter_bank, 1);
+    *bank = (filter_bank){*w, plan->panels, ing_cpu_allocate_weights(planner, plan->panels.matrix_bytes)};
+    *slot = bank->points;
+    ing_cpu_postpone(planner, transform_panel, bank, plan->panels.count);
+  }
+  return *slot;
 }
 
 static bool suits_byte_winograd(const ing_cpu_kernels *kernels, const ing_task *task) {
@@ -265,10 +276,11 @@ ing_cpu_step ing_cpu_plan_byte_winograd(ing_cpu_planner *planner, const ing_task
     return (ing_cpu_step){0};
   }
   const ing_dtype input = task->operands.items[0].dtype;
-  byte_winograd_plan plan = {.kernels = kernels->narrow->find_winograd(kernels->extensions, input),
+  byte_winograd_plan plan = {.kernels = kernels->narrow->find_winograd(input),
+                             .multiplier = kernels->narrow->find_multiplier(kernels->extensions, ING_I16),
                              .channels = w.shape[3],
                              .pairs = ing_cpu_ceil_div(w.shape[3], 2)};
-  if (!plan.kernels.gemm || !has_small_sums(&w, input)) {
+  if (!plan.multiplier || !has_small_sums(&w, input)) {
     return (ing_cpu_step){0};
   }
   plan.epilogue = ing_cpu_plan_epilogue(planner, task, false);

@@ -13,9 +13,12 @@ struct ing_cpu_multiplier {
   int run;                  // this many depths of a column are adjacent; an element's other runs follow all the columns
   int offset;               // what `convert` adds to each integer, which the column terms make up for
   ing_cpu_op *convert;      // makes such rows from stored ones, with any steps
+  // Integer sums start from the column terms. With none, there must be one segment at offset 0, and whole vectors.
   ing_cpu_gemm_kernel *gemm;
   // If not NULL, the kernel wants the segments of each row joined by this, and whole tiles of rows and of depth.
   void (*join_segments)(const ing_cpu_gemm *from, ing_cpu_block to);
+  // If not NULL, this makes rows of a panel from rows of weights with any steps, quickly enough to do during a run.
+  ing_cpu_op *pack;
 };
 
 // Replaces each byte by that entry of a table of ING_CPU_CODES. Columns are adjacent, and `to` may be `from`.
@@ -39,7 +42,8 @@ enum {
   ING_CPU_SNAPS_LAST = 1 << 8,    // x = last(x)
   // Stores x. Otherwise it stores a code: round(x) - last.low as a saturated unsigned byte, exclusive-or `flip`.
   ING_CPU_GIVES_FLOATS = 1 << 9,
-  ING_CPU_CLAMPS = 1 << 10,  // before it makes a code: needed unless x is known to be below 2^31
+  ING_CPU_CLAMPS = 1 << 10,        // before it makes a code: needed unless x is known to be below 2^31
+  ING_CPU_GIVES_HALVES = 1 << 11,  // stores x, which is whole, as ING_I16
 };
 
 // The usual endings of a quantised layer. Where x is rounded, the numbers are too small for it to overflow.
@@ -103,7 +107,6 @@ typedef struct ing_cpu_byte_tile {
 
 typedef struct ing_cpu_byte_winograd {
   void (*spread)(const ing_cpu_byte_tile *tile);
-  ing_cpu_gemm_kernel *gemm;  // of pairs of 16-bit integers; it stores whole vectors
   // Transforms one tile's sums back, in whole vectors. Position (y, x) is row y * line + x of `to`.
   void (*gather)(const char *points, int64_t point_stride, ing_cpu_block to, int64_t line, int64_t cols);
 } ing_cpu_byte_winograd;
@@ -128,13 +131,28 @@ typedef struct ing_cpu_coded_gemm {
   ing_cpu_output out;
 } ing_cpu_coded_gemm;
 
+#define ING_CPU_SOFTMAX_ROWS 16
+
+// A probability p is stored as the ING_I16 grid(p * factor), or as `undefined` if it is NaN.
+typedef struct ing_cpu_row_coding {
+  float factor;
+  ing_cpu_grid grid;
+  int32_t undefined;
+} ing_cpu_row_coding;
+
 struct ing_cpu_narrow_kernels {
-  // For rows that are stored as ING_U8 or ING_I8; or as ING_F32, which are rounded to ING_BF16. It may return NULL.
+  // For rows that are stored as ING_U8, ING_I8 or ING_I16; or as ING_F32, which are rounded to ING_BF16. It may return
+  // NULL.
   const ing_cpu_multiplier *(*find_multiplier)(unsigned extensions, ing_dtype stored);
   const ing_cpu_byte_slider *(*find_slider)(unsigned extensions);
-  ing_cpu_byte_winograd (*find_winograd)(unsigned extensions, ing_dtype stored);  // all NULL where it would not pay
+  ing_cpu_byte_winograd (*find_winograd)(ing_dtype stored);  // all NULL where it would not pay
   ing_cpu_look_up *(*find_look_up)(unsigned extensions);
-  void (*pool_bytes)(const ing_cpu_byte_slide *pool, bool is_signed);  // takes maxima; the taps are of plain bytes
+  void (*pool_bytes)(const ing_cpu_byte_slide *pool,
+                     bool is_signed);  // takes maxima; the taps are of plain bytes
+                                       // For at most ING_CPU_SOFTMAX_ROWS of `scores`, which have room for whole
+                                       // vectors and are overwritten.
+  void (*code_softmax)(const ing_cpu_row_coding *coding, ing_cpu_block to, ing_cpu_block scores, int64_t rows,
+                       int64_t cols);
   void (*coded_gemm)(const ing_cpu_coded_gemm *gemm);
   // Makes rows of ING_F32 from depths first..end-1 of the strip at `col`, in whole words. `first` starts a word.
   void (*expand_codes)(const ing_cpu_codes *codes, int64_t col, int64_t first, int64_t end, ing_cpu_block to);

@@ -36,11 +36,12 @@ static bool fills_tiles(const ing_task *task) {
 const ing_cpu_multiplier *ing_cpu_choose_multiplier(const ing_cpu_planner *planner, const ing_task *task) {
   const ing_dtype a = task->operands.items[0].dtype;
   const bool has_bytes = (a == ING_U8 || a == ING_I8) && task->operands.items[1].dtype == ING_I8;
-  if (!has_bytes && !suits_bf16(planner, task)) {
+  const bool has_halves = a == ING_I16 && task->operands.items[1].dtype == ING_I16;
+  if (!has_bytes && !has_halves && !suits_bf16(planner, task)) {
     return NULL;
   }
   unsigned extensions = planner->kernels->extensions;
-  if ((extensions & ING_CPU_TILES) && !(fills_tiles(task) && ing_cpu_claim_tiles())) {
+  if ((extensions & ING_CPU_TILES) && (has_halves || !fills_tiles(task) || !ing_cpu_claim_tiles())) {
     extensions &= ~(unsigned)ING_CPU_TILES;
   }
   return planner->kernels->narrow->find_multiplier(extensions, a);
@@ -54,8 +55,9 @@ ing_cpu_panels ing_cpu_lay_out_for_multiplier(const ing_cpu_kernels *kernels, co
                                               const ing_cpu_weights *weights) {
   int64_t rows = ing_cpu_product(weights->tap_extents, weights->tap_rank) * count_elements(multiplier, weights->depth);
   rows = ing_cpu_round_up(rows, multiplier->join_segments ? ING_CPU_TILE_SIDE : 1);
-  const bool of_bytes = multiplier->weights == ING_I8;
-  ing_cpu_panels panels = ing_cpu_lay_out_panels(kernels, of_bytes ? ING_I32 : ING_F32, rows + of_bytes, weights->cols);
+  const bool has_terms = multiplier->weights != ING_BF16;
+  ing_cpu_panels panels =
+      ing_cpu_lay_out_panels(kernels, has_terms ? ING_I32 : ING_F32, rows + has_terms, weights->cols);
   panels.rows = rows;
   panels.multiplier = multiplier;
   return panels;
@@ -87,12 +89,20 @@ static uint32_t read_line(const ing_cpu_multiplier *multiplier, const char *from
 void ing_cpu_pack_for_multiplier(const ing_cpu_weights *weights, const ing_cpu_panels *panels, const char *matrix,
                                  int64_t panel, char *out) {
   const ing_cpu_multiplier *multiplier = panels->multiplier;
-  const bool of_bytes = multiplier->weights == ING_I8;
-  const int64_t pitch = ing_cpu_panel_pitch(panels, panel), size = of_bytes ? 1 : 2, run = multiplier->run * size;
+  const bool has_terms = multiplier->weights != ING_BF16;
+  const int64_t pitch = ing_cpu_panel_pitch(panels, panel), size = (int64_t)ing_dtype_size(multiplier->weights),
+                run = multiplier->run * size;
   uint32_t *terms = (uint32_t *)(out + panels->rows * pitch);
-  memset(out, 0, (size_t)((panels->rows + of_bytes) * pitch));
+  memset(out, 0, (size_t)((panels->rows + has_terms) * pitch));
   for (int64_t tap = 0; tap < ing_cpu_product(weights->tap_extents, weights->tap_rank); tap++) {
     const char *from = matrix + ing_cpu_offset(tap, weights->tap_extents, weights->tap_strides, weights->tap_rank);
+    if (multiplier->pack) {
+      ing_cpu_copy(multiplier->pack, (ing_cpu_block){out, pitch, 4},
+                   (ing_cpu_block){(char *)from, weights->depth_stride, weights->col_stride}, weights->depth,
+                   ing_cpu_panel_cols(panels, panel));
+      out += count_elements(multiplier, weights->depth) * pitch;
+      continue;
+    }
     for (int64_t k = 0; k < weights->depth; k += PACKED_AT_ONCE) {
       const int64_t count = ing_cpu_min(weights->depth - k, PACKED_AT_ONCE);
       for (int64_t col = 0; col < ing_cpu_panel_cols(panels, panel); col++) {
@@ -100,7 +110,7 @@ void ing_cpu_pack_for_multiplier(const ing_cpu_weights *weights, const ing_cpu_p
         const uint32_t sum = read_line(multiplier, from + k * weights->depth_stride + col * weights->col_stride,
                                        weights->depth_stride, count, line);
         spread_runs(out + col * run, pitch * run / 4, line, count * size, run);
-        if (of_bytes) {
+        if (has_terms) {
           terms[col] -= (uint32_t)multiplier->offset * sum;
         }
       }

@@ -165,20 +165,29 @@ bool ing_cpu_only_flips(const uint8_t *table) {
   return true;
 }
 
+typedef union code_values {
+  float real[ING_CPU_CODES];
+  int32_t whole[ING_CPU_CODES];
+} code_values;
+
+// As find_rounding, and lists the values of x from the lowest rounding up.
+static const ing_expr *list_codes(const ing_expr *x, float *out_lowest, code_values *out_values) {
+  const ing_expr *rounding = find_rounding(x, out_lowest);
+  for (int i = 0; rounding && i < ING_CPU_CODES; i++) {
+    out_values->real[i] = *out_lowest + (float)i;
+  }
+  return rounding && ing_cpu_tabulate(x, rounding, out_values, ING_CPU_CODES) ? rounding : NULL;
+}
+
 // Tries `code` as the part that all the writes depend on alone.
 static bool match_code(ing_cpu_planner *planner, const ing_expr *code, match *m) {
-  float lowest = 0, values[ING_CPU_CODES];
-  const ing_expr *rounding = find_rounding(code, &lowest);
-  if (!rounding || !match_steps(m, rounding->args[0], ING_CPU_DIVIDES) || (m->how.steps & ING_CPU_ADDS_FLOATS)) {
-    return false;
-  }
-  for (int i = 0; i < ING_CPU_CODES; i++) {
-    values[i] = lowest + (float)i;
-  }
+  code_values values;
+  float lowest = 0;
+  const ing_expr *rounding = list_codes(code, &lowest, &values);
   const uint8_t *tables[2] = {0};
-  bool is_known = ing_cpu_tabulate(code, rounding, values, ING_CPU_CODES);
+  bool is_known = rounding && match_steps(m, rounding->args[0], ING_CPU_DIVIDES);
   for (int i = 0; is_known && i < m->task->writes.count; i++) {
-    tables[i] = ing_cpu_tabulate_write(planner->arena, &m->task->writes.items[i], code, values);
+    tables[i] = ing_cpu_tabulate_write(planner->arena, &m->task->writes.items[i], code, &values);
     is_known = tables[i];
   }
   m->how.last = (ing_cpu_grid){lowest, lowest + UINT8_MAX, 1};
@@ -197,6 +206,36 @@ static bool match_bytes(ing_cpu_planner *planner, match *m) {
     }
   }
   return false;
+}
+
+const ing_expr *ing_cpu_match_halves(ing_arena *arena, const ing_write *write, ing_cpu_grid *out_grid) {
+  const ing_expr_list parts = write->to.dtype == ING_I16 ? ing_x_flatten(arena, 1, &write->value) : (ing_expr_list){0};
+  for (int i = parts.count - 1; i >= 0 && write->value->dtype == ING_I32; i--) {
+    code_values values;
+    float lowest = 0;
+    const ing_expr *rounding = list_codes(parts.items[i], &lowest, &values);
+    bool matches = rounding && ing_cpu_tabulate(write->value, parts.items[i], &values, ING_CPU_CODES);
+    for (int code = 0; matches && code < ING_CPU_CODES; code++) {
+      matches = values.whole[code] == (int32_t)lowest + code;
+    }
+    if (matches) {
+      *out_grid = (ing_cpu_grid){lowest, lowest + UINT8_MAX, 1};
+      return rounding->args[0];
+    }
+  }
+  return NULL;
+}
+
+static bool match_writes(ing_cpu_planner *planner, match *m) {
+  const ing_write *write = &m->task->writes.items[0];
+  if (m->task->writes.count == 1 && write->to.dtype == ING_F32 && write->value->dtype == ING_F32) {
+    m->how.steps = ING_CPU_GIVES_FLOATS;
+    return match_steps(m, write->value, ING_CPU_SNAPS_LAST);
+  }
+  const ing_expr *x = m->task->writes.count == 1 ? ing_cpu_match_halves(planner->arena, write, &m->how.last) : NULL;
+  m->how.steps = ING_CPU_SNAPS_LAST | ING_CPU_GIVES_HALVES;
+  const bool matches = x ? match_steps(m, x, ING_CPU_DIVIDES) : match_bytes(planner, m);
+  return matches && !(m->how.steps & ING_CPU_ADDS_FLOATS);
 }
 
 // The codes go to a write that needs no table, if there is one.
@@ -248,10 +287,8 @@ static bool may_overflow(const ing_task *task, const ing_cpu_requantizer_plan *p
 }
 
 const ing_cpu_requantizer_plan *ing_cpu_plan_requantizer(ing_cpu_planner *planner, const ing_task *task) {
-  const ing_write *write = &task->writes.items[0];
-  match m = {task, {ING_CPU_GIVES_FLOATS}};
-  const bool gives_floats = task->writes.count == 1 && write->to.dtype == ING_F32 && write->value->dtype == ING_F32;
-  if (gives_floats ? !match_steps(&m, write->value, ING_CPU_SNAPS_LAST) : !match_bytes(planner, &m)) {
+  match m = {task};
+  if (!match_writes(planner, &m)) {
     return NULL;
   }
   ing_cpu_requantizer_plan plan = {m.how, .residual = find_read(&m, m.residual)};
@@ -260,7 +297,8 @@ const ing_cpu_requantizer_plan *ing_cpu_plan_requantizer(ing_cpu_planner *planne
       return NULL;
     }
   }
-  plan.how.steps |= !gives_floats && may_overflow(task, &plan) ? ING_CPU_CLAMPS : 0;
+  plan.how.steps |=
+      !(m.how.steps & (ING_CPU_GIVES_FLOATS | ING_CPU_GIVES_HALVES)) && may_overflow(task, &plan) ? ING_CPU_CLAMPS : 0;
   assign_writes(planner->arena, task, &plan);
   plan.how.look_up = planner->kernels->narrow->find_look_up(planner->kernels->extensions);
   return ing_arena_copy(planner->arena, &plan, 1, sizeof plan);

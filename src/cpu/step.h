@@ -67,9 +67,9 @@ typedef struct ing_cpu_step {
 
 // Each plans a step that starts at `task`, if it can.
 typedef ing_cpu_step ing_cpu_plan(ing_cpu_planner *planner, const ing_task *task);
-ing_cpu_plan ing_cpu_plan_map, ing_cpu_plan_rows, ing_cpu_plan_product, ing_cpu_plan_slide, ing_cpu_plan_coded_product,
-    ing_cpu_plan_byte_pool, ing_cpu_plan_byte_slide, ing_cpu_plan_byte_winograd, ing_cpu_plan_winograd,
-    ing_cpu_plan_pool, ing_cpu_plan_attention, ing_cpu_plan_lines;
+ing_cpu_plan ing_cpu_plan_map, ing_cpu_plan_coded_softmax, ing_cpu_plan_rows, ing_cpu_plan_product, ing_cpu_plan_slide,
+    ing_cpu_plan_coded_product, ing_cpu_plan_byte_pool, ing_cpu_plan_byte_slide, ing_cpu_plan_byte_winograd,
+    ing_cpu_plan_winograd, ing_cpu_plan_pool, ing_cpu_plan_attention, ing_cpu_plan_lines;
 
 // An access with its numbers worked out. The offset and the strides are in bytes.
 typedef struct ing_cpu_view {

@@ -4,6 +4,8 @@
 //
 // x has one scale and zero point, and w is constant with one for each output channel. zw' is 0 wherever w - zw fits in
 // int8; where it does not, a convolution is left as it is. Float8 operands have no zero points, and float32 sums.
+#include <math.h>
+
 #include "passes/quantized.h"
 
 enum { MAX_DEPTH = 1 << 16 };  // of a sum of products of bytes that cannot overflow int32
@@ -116,6 +118,32 @@ static bool can_multiply(const ing_pass_options *options, const operand *x, cons
   return ing_is_byte(x->bytes->dtype);
 }
 
+// The map behind `alias` less its zero point, in 16 bits, if it dequantises bytes with one constant scale.
+static ing_node *center(ing_node *alias, double *scale) {
+  const ing_node *map = ing_skip_aliases(alias);
+  ing_dequantizer d;
+  if (!ing_match_dequantizer(map, &d) || !ing_is_byte(map->inputs[d.slot]->dtype) || !d.scale ||
+      d.scale->op != ING_X_CONST || d.zero->op != ING_X_CONST) {
+    return NULL;
+  }
+  *scale *= d.scale->constant.f;
+  const ing_expr *centered = ing_x_sub(ing_x_arg(map->graph, 0, ING_I32), d.zero);
+  return ing_with_source(alias, ing_map(ING_I16, &map->shape, centered, 1, &map->inputs[d.slot]));
+}
+
+// Two quantised activations, as in attention, have no sums known ahead to correct their zero points with. A depth
+// with no bound might overflow the sums.
+static ing_node *multiply_activations(ing_node *node) {
+  double scale = 1;
+  ing_node *a = center(node->inputs[0], &scale);
+  ing_node *b = center(node->inputs[1], &scale);
+  if (!a || !b || ing_dim_upper(a->shape.dims[a->shape.rank - 1]) > MAX_DEPTH / 2 || !isnormal((float)scale))
+    return node;
+  ing_node *sum = ing_matmul(a, b);
+  const ing_expr *product = ing_x_cast(ing_x_arg(node->graph, 0, ING_I32), ING_F32);
+  return ing_map(node->dtype, &node->shape, ing_x_mul(product, ing_x_like(product, scale)), 1, &sum);
+}
+
 static ing_node *make_product(void *state, ing_node *node, const ing_node *old) {
   const ing_pass_options *options = state;
   (void)old;
@@ -124,6 +152,11 @@ static ing_node *make_product(void *state, ing_node *node, const ing_node *old) 
   const uint32_t depth_axes = node->prim == ING_CONV ? all_axes - 1 : 1U << (node->shape.rank - 2);
   const uint32_t batch_axes = node->prim == ING_CONV ? 0 : depth_axes - 1;
   const ing_dtype wanted = ing_requested_type(node->origin, options->layer_precisions, options->layer_precision_count);
+  if (options->multiplies_halves && node->prim == ING_MATMUL && !ing_is_wide_request(wanted) &&
+      !ing_is_constant(ing_skip_aliases(node->inputs[1]))) {
+    ing_node *product = multiply_activations(node);
+    if (product != node) return product;
+  }
   operand x;
   operand w;
   if (ing_is_wide_request(wanted) || (ing_is_byte(node->inputs[0]->dtype) && node->inputs[1]->dtype == ING_I8) ||

@@ -21,6 +21,7 @@ typedef struct ing_pass_options {
   bool keeps_floats;     // the device stores no narrow floats and multiplies no float16, whatever is asked
   bool has_cheap_steps;  // a step costs nothing to start, so a merge must save traffic to be worth a copy of weights
   bool packs_weights;    // else weights that alone are quantised are expanded
+  bool multiplies_halves;                  // else two quantised activations are multiplied in floating point
   bool pads_with_zero_point;               // else such padding is written out before a convolution
   bool sorts_whole_rows;                   // however few elements are wanted
   bool multiplies_fp8;                     // else float8 operands are dequantised first

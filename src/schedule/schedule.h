@@ -133,6 +133,7 @@ typedef struct ing_schedule_traits {
   bool packs_weights;         // a matmul may have a `weight_block`
   bool pads_with_zero_point;  // a convolution of bytes may have a `pad_value`
   bool rounds_operands;       // to their multiply type as it reads them, keeping finite ones finite
+  bool multiplies_halves;     // a matmul of two ING_I16 operands is faster than one of floats
 } ing_schedule_traits;
 
 ing_schedule *ing_schedule_graph(ing_graph *graph, const ing_schedule_traits *traits);

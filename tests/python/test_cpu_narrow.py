@@ -174,6 +174,34 @@ def test_maximum_pool_of_bytes(device, dtype, channels, kernel, stride):
     assert kernels(assert_exact(g, device)) == ["pool_i8"]
 
 
+@pytest.mark.parametrize("transposes", [False, True])
+@pytest.mark.parametrize(("rows", "depth", "cols"), [(5, 7, 3), (37, 66, 81)])
+def test_product_of_two_quantized_activations_is_exact(device, transposes, rows, depth, cols):
+    g = Graph()
+    a = g.DequantizeLinear(g.input(random_bytes(np.uint8, 2, rows, depth)), 0.5, np.uint8(3))
+    b = g.input(random_bytes(np.int8, 2, *((cols, depth) if transposes else (depth, cols))))
+    b = g.DequantizeLinear(b, 0.25, np.int8(100))
+    g.output(g.MatMul(a, g.Transpose(b, perm=[0, 2, 1]) if transposes else b))
+    assert ("gemm_i16" in kernels(assert_exact(g, device))) == ("neon" not in device)
+
+
+@pytest.mark.parametrize("clears_nan", [False, True])
+@pytest.mark.parametrize("keys", [7, 32, 197])
+def test_quantized_softmax_feeds_a_product(device, clears_nan, keys):
+    """Multiplying by the identity shows each probability. A last bit of one may move it by a step."""
+    scores = random(40, keys, scale=3)
+    scores[1], scores[2, 3], scores[3, :-1], scores[4, 0] = -np.inf, np.nan, -np.inf, np.inf
+    g = Graph()
+    p = g.Softmax(g.input(scores))
+    p = g.Where(g.IsNaN(p), 0.0, p) if clears_nan else p
+    p = g.DequantizeLinear(g.QuantizeLinear(p, 2.0**-9, np.uint8(5)), 2.0**-9, np.uint8(5))
+    g.output(g.MatMul(p, g.DequantizeLinear(g.input(np.eye(keys, dtype=np.uint8)), 512.0)), name="y")
+    engine = build(g, device)
+    got, want = engine.run(g.feeds)["y"], build(g, "reference").run(g.feeds)["y"]
+    assert np.abs(got - want).max() <= 1 and np.count_nonzero(got != want) <= 2
+    assert ("softmax_i16" in kernels(engine)) == ("neon" not in device)
+
+
 def to_bf16(x):
     bits = x.view(np.uint32)
     return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)

@@ -1,4 +1,4 @@
-// Exact products of 8-bit integers. The weights are signed, and four of them make one 32-bit element.
+// Exact products of 8-bit and 16-bit integers. The weights are signed, and four or two make one 32-bit element.
 //
 // Without an instruction that multiplies bytes into 32-bit sums, both operands are widened to 16 bits: the rows once,
 // as they are copied, and the weights as they are loaded. No sum saturates.
@@ -59,25 +59,48 @@ INLINE void run_common_tiles(const ing_cpu_gemm *given, int64_t rows, prefetch *
   *upcoming = ahead;
 }
 
+// Likewise for sums that start from 0, and are stored as they are, in whole vectors.
+INLINE void run_plain_tiles(const ing_cpu_gemm *gemm, int64_t rows, prefetch *upcoming, int vectors,
+                            tile_multiplier *multiply) {
+  const int height = (const int[]){USUAL_HEIGHTS}[vectors];
+  const ing_cpu_gemm lean = {gemm->a,       gemm->row_offsets,    (const int64_t[]){0},
+                             .segments = 1, .depth = gemm->depth, .b = gemm->b};
+  const int64_t pitch = gemm->out.pitch;
+  char *to = gemm->out.data;
+  for (int64_t row = 0; row < rows; row += height, to += height * pitch) {
+    vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
+    EACH_SUM { sums[i][j] = splat(0); }
+    multiply(&lean, row, upcoming, sums, height, vectors);
+    EACH_SUM { store(to + i * pitch + j * VECTOR_BYTES, sums[i][j]); }
+  }
+}
+
 INLINE void multiply_panel(const ing_cpu_gemm *given, tile_table tiles, int64_t turns, int vectors,
                            tile_multiplier *multiply) {
   const ing_cpu_requantizing *job = given->requantizing;
+  const int64_t height = (const int[]){USUAL_HEIGHTS}[vectors], rest = given->rows % height;
+  const int64_t whole = given->rows - rest - (rest > 0 && rest < 3 && given->rows > height ? height : 0);
+  prefetch upcoming = pace_prefetch(given, height, turns);
+  int64_t done = 0;
+  if (!given->col_terms) {
+    run_plain_tiles(given, done = whole, &upcoming, vectors, multiply);
+    if (done == given->rows) {
+      return;
+    }
+  }
   vf first[PANEL_VECTORS];
   find_first_sums(given->resumes ? NULL : (const char *)given->col_terms, job, vectors, given->cols, first);
   ing_cpu_gemm gemm = *given;
   gemm.col_terms = (const float *)first;
-  const int64_t height = (const int[]){USUAL_HEIGHTS}[vectors], rest = gemm.rows % height;
-  prefetch upcoming = pace_prefetch(&gemm, height, turns);
-  int64_t common = 0;
-  if (job && !gemm.resumes && gemm.rows >= height && (job->how->steps == 0 || adds_unsigned_residual(job->how))) {
-    common = gemm.rows - rest - (rest > 0 && rest < 3 ? height : 0);
+  if (job && !gemm.resumes && (job->how->steps == 0 || adds_unsigned_residual(job->how))) {
+    done = whole;
     if (job->how->steps == 0) {
-      run_common_tiles(&gemm, common, &upcoming, 0, vectors, multiply);
+      run_common_tiles(&gemm, done, &upcoming, 0, vectors, multiply);
     } else {
-      run_common_tiles(&gemm, common, &upcoming, RESIDUAL_STEPS, vectors, multiply);
+      run_common_tiles(&gemm, done, &upcoming, RESIDUAL_STEPS, vectors, multiply);
     }
   }
-  walk_tiles_from(&gemm, common, tiles[vectors], height, &upcoming);
+  walk_tiles_from(&gemm, done, tiles[vectors], height, &upcoming);
   if (job) {
     KERNEL(look_up_codes)(job, gemm.rows, gemm.cols);
   }
@@ -158,6 +181,85 @@ INLINE void multiply_dots(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcom
 }
 BYTE_GEMM(dot, multiply_dots, DEPTHS_A_TURN)
 #endif
+
+#ifdef __x86_64__
+INLINE void multiply_halves(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, vf sums[][PANEL_VECTORS],
+                            int height, int vectors) {
+  multiply_tile(gemm, row, upcoming, sums, height, vectors, dot_halves);
+}
+BYTE_GEMM(halves, multiply_halves, DEPTHS_A_TURN)
+
+#if CAN_DOT
+INLINE vf dot_halves_at_once(vf x, vf weights, vf sum) {
+#if LANES == 16
+  __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
+#else
+  __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weights));
+#endif
+  return sum;
+}
+
+INLINE void multiply_halves_at_once(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, vf sums[][PANEL_VECTORS],
+                                    int height, int vectors) {
+  multiply_tile(gemm, row, upcoming, sums, height, vectors, dot_halves_at_once);
+}
+BYTE_GEMM(halves_dot, multiply_halves_at_once, DEPTHS_A_TURN)
+#endif
+
+static void copy_halves(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
+  KERNEL(find_copy)(ING_I16, ING_I16)(blocks, rows, cols);
+}
+
+INLINE vu widen_halves(const char *from) {
+#if LANES == 16
+  return (vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from));
+#elif LANES == 8
+  return (vu)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)from));
+#else
+  return (vu)_mm_unpacklo_epi16(_mm_loadl_epi64((const __m128i *)from), _mm_setzero_si128());
+#endif
+}
+
+// Where a column's depths are adjacent, whole pairs only have to be moved.
+static void pack_halves(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
+  const ing_cpu_block to = blocks[0], from = blocks[1];
+  const int64_t moved = from.pitch == 2 ? rows / 2 : 0;
+  if (moved > 0) {
+    KERNEL(find_copy)(ING_I32, ING_I32)((ing_cpu_block[]){to, {from.data, 4, from.step}}, moved, cols);
+  }
+  for (int64_t row = 2 * moved; row < rows; row += 2) {
+    const char *x = from.data + row * from.pitch;
+    char *y = to.data + row / 2 * to.pitch;
+    int64_t col = 0;
+    for (; from.step == 2 && row + 1 < rows && col + LANES <= cols; col += LANES) {
+      store(y + col * 4, (vf)(widen_halves(x + col * 2) | widen_halves(x + from.pitch + col * 2) << 16));
+    }
+    for (; col < cols; col++) {
+      static const char zero[2];
+      memcpy(y + col * 4, x + col * from.step, 2);
+      memcpy(y + col * 4 + 2, row + 1 < rows ? x + from.pitch + col * from.step : zero, 2);
+    }
+  }
+}
+#endif
+
+const ing_cpu_multiplier *KERNEL(find_halves_multiplier)(unsigned extensions) {
+  (void)extensions;
+#ifdef __x86_64__
+#if CAN_DOT
+  static const ing_cpu_multiplier by_dots = {"i16", ING_I16,     ING_I16,         2,
+                                             0,     copy_halves, halves_dot_gemm, .pack = pack_halves};
+  if (extensions & ING_CPU_DOT) {
+    return &by_dots;
+  }
+#endif
+  static const ing_cpu_multiplier plain = {"i16", ING_I16,     ING_I16,     2,
+                                           0,     copy_halves, halves_gemm, .pack = pack_halves};
+  return &plain;
+#else
+  return NULL;
+#endif
+}
 
 // Each pair is for rows that are stored as the kernel wants them, or as unsigned bytes; then for the other kind.
 const ing_cpu_multiplier *KERNEL(find_byte_multiplier)(unsigned extensions, ing_dtype stored) {

@@ -4,7 +4,6 @@
 // transform gives 576 times the result modulo 2^32. Since 576 is 9 times 64, and 9 has an inverse, that leaves the
 // result modulo 2^26.
 #include "cpu/kernels/narrow_parts.h"
-#include "cpu/kernels/tiles.h"
 
 #ifdef __x86_64__
 #define SIDE ING_CPU_BYTE_WINOGRAD_SIDE
@@ -101,44 +100,13 @@ static void gather_tile(const char *points, int64_t point_stride, ing_cpu_block 
   }
 }
 
-INLINE void multiply_halves(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors,
-                            vf (*dot)(vf, vf, vf)) {
-  vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
-  EACH_SUM { sums[i][j] = splat(0); }
-  multiply_tile(gemm, row, upcoming, sums, height, vectors, dot);
-  const ing_cpu_block out = {gemm->out.data, gemm->out.pitch};
-  EACH_SUM { store(out.data + (row + i) * out.pitch + j * VECTOR_BYTES, sums[i][j]); }
-}
-
-#define HALVES_GEMM(name, dot)                                                                                  \
-  INLINE void name##_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, int height, int vectors) { \
-    multiply_halves(gemm, row, upcoming, height, vectors, dot);                                                 \
-  }                                                                                                             \
-  DEFINE_TILES(name##_tile, USUAL_SHAPES)                                                                       \
-  static void name(const ing_cpu_gemm *gemm) { walk_usual_tiles(gemm, name##_tiles); }
-HALVES_GEMM(plain_gemm, dot_halves)
-
-#if CAN_DOT
-INLINE vf dot_halves_at_once(vf x, vf weights, vf sum) {
-#if LANES == 16
-  __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
-#else
-  __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weights));
-#endif
-  return sum;
-}
-HALVES_GEMM(dot_gemm, dot_halves_at_once)
-#endif
 #endif
 
-ing_cpu_byte_winograd KERNEL(find_byte_winograd)(unsigned extensions, ing_dtype stored) {
-  ing_cpu_byte_winograd found = {0};
-  (void)extensions, (void)stored;
+ing_cpu_byte_winograd KERNEL(find_byte_winograd)(ing_dtype stored) {
 #ifdef __x86_64__
-  found = (ing_cpu_byte_winograd){stored == ING_I8 ? spread_signed : spread_unsigned, plain_gemm, gather_tile};
-#if CAN_DOT
-  found.gemm = extensions & ING_CPU_DOT ? dot_gemm : plain_gemm;
+  return (ing_cpu_byte_winograd){stored == ING_I8 ? spread_signed : spread_unsigned, gather_tile};
+#else
+  (void)stored;
+  return (ing_cpu_byte_winograd){0};
 #endif
-#endif
-  return found;
 }

@@ -34,12 +34,14 @@
   COPY(store_##S, ing_storage_##S, ing_##C, ing_store_##S)
 CONVERSIONS(u8, i32)
 CONVERSIONS(i8, i32)
+CONVERSIONS(i16, i32)
 CONVERSIONS(bool, i32)
 CONVERSIONS(f16, f32)
 CONVERSIONS(bf16, f32)
 COPY(scatter_u8, float, uint8_t, (float))
 COPY(scatter_i8, float, int8_t, (float))
 COPY(move_8, uint8_t, uint8_t, +)
+COPY(move_16, uint16_t, uint16_t, +)
 COPY(move_64, uint64_t, uint64_t, +)
 COPY(scatter_32, uint32_t, uint32_t, +)
 
@@ -112,14 +114,13 @@ static void float_of_i8(const ing_cpu_block *blocks, int64_t rows, int64_t cols)
 }
 
 ing_cpu_op *KERNEL(find_copy)(ing_dtype to, ing_dtype from) {
-  static ing_cpu_op *const moves[] = {[1] = move_8, [4] = move_32, [8] = move_64};
+  static ing_cpu_op *const moves[] = {[1] = move_8, [2] = move_16, [4] = move_32, [8] = move_64};
   static ing_cpu_op *const loads[ING_DTYPE_COUNT] = {
-      [ING_U8] = load_u8, [ING_I8] = load_i8, [ING_BOOL] = load_bool, [ING_F16] = load_f16, [ING_BF16] = load_bf16};
-  static ing_cpu_op *const stores[ING_DTYPE_COUNT] = {[ING_U8] = store_u8,
-                                                      [ING_I8] = store_i8,
-                                                      [ING_BOOL] = store_bool,
-                                                      [ING_F16] = store_f16,
-                                                      [ING_BF16] = store_bf16};
+      [ING_U8] = load_u8,     [ING_I8] = load_i8,   [ING_I16] = load_i16,
+      [ING_BOOL] = load_bool, [ING_F16] = load_f16, [ING_BF16] = load_bf16};
+  static ing_cpu_op *const stores[ING_DTYPE_COUNT] = {
+      [ING_U8] = store_u8,     [ING_I8] = store_i8,   [ING_I16] = store_i16,
+      [ING_BOOL] = store_bool, [ING_F16] = store_f16, [ING_BF16] = store_bf16};
   if (to == ING_F32 && (from == ING_U8 || from == ING_I8)) {
     return from == ING_U8 ? float_of_u8 : float_of_i8;
   }

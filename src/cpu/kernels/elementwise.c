@@ -182,6 +182,7 @@ LOOP_1(cast_f32_i32, f32, i32)  LOOP_1(cast_f32_i64, f32, i64)  LOOP_1(cast_i32_
 LOOP_1(cast_i64_f32, i64, f32)  LOOP_1(cast_i64_i32, i64, i32)  LOOP_1(cast_i32_i64, i32, i64)
 LOOP_1(cast_u8_f32, i32, f32)   LOOP_1(cast_i8_f32, i32, f32)   LOOP_1(cast_u8_i32, i32, i32)
 LOOP_1(cast_i8_i32, i32, i32)   LOOP_1(cast_f16_f32, f32, f32)  LOOP_1(cast_bf16_f32, f32, f32)
+LOOP_1(cast_i16_i32, i32, i32)
 
 ing_cpu_op *KERNEL(find_op)(ing_expr_op op, ing_dtype dtype) {
   static ing_cpu_op *const f32[ING_X_COUNT] = {
@@ -222,8 +223,11 @@ ing_cpu_op *KERNEL(find_cast)(ing_dtype target, ing_dtype source) {
   static ing_cpu_op *const from_f32[ING_DTYPE_COUNT] = {
       [ING_I32] = cast_i32_f32, [ING_I64] = cast_i64_f32,   [ING_U8] = cast_u8_f32,  [ING_I8] = cast_i8_f32,
       [ING_F16] = cast_f16_f32, [ING_BF16] = cast_bf16_f32, [ING_F64] = cast_f64_f32};
-  static ing_cpu_op *const from_i32[ING_DTYPE_COUNT] = {
-      [ING_F32] = cast_f32_i32, [ING_I64] = cast_i64_i32, [ING_U8] = cast_u8_i32, [ING_I8] = cast_i8_i32};
+  static ing_cpu_op *const from_i32[ING_DTYPE_COUNT] = {[ING_F32] = cast_f32_i32,
+                                                        [ING_I64] = cast_i64_i32,
+                                                        [ING_U8] = cast_u8_i32,
+                                                        [ING_I8] = cast_i8_i32,
+                                                        [ING_I16] = cast_i16_i32};
   static ing_cpu_op *const from_i64[ING_DTYPE_COUNT] = {[ING_F32] = cast_f32_i64, [ING_I32] = cast_i32_i64};
   switch (source) {
     case ING_F32: return from_f32[target];

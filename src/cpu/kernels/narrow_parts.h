@@ -7,10 +7,13 @@
 #include "cpu/narrow.h"
 
 const ing_cpu_multiplier *KERNEL(find_byte_multiplier)(unsigned extensions, ing_dtype stored);
+const ing_cpu_multiplier *KERNEL(find_halves_multiplier)(unsigned extensions);
 const ing_cpu_multiplier *KERNEL(find_bf16_multiplier)(unsigned extensions);
 const ing_cpu_byte_slider *KERNEL(find_slider)(unsigned extensions);
-ing_cpu_byte_winograd KERNEL(find_byte_winograd)(unsigned extensions, ing_dtype stored);
+ing_cpu_byte_winograd KERNEL(find_byte_winograd)(ing_dtype stored);
 void KERNEL(pool_bytes)(const ing_cpu_byte_slide *given, bool is_signed);
+void KERNEL(code_softmax)(const ing_cpu_row_coding *given, ing_cpu_block to, ing_cpu_block scores, int64_t rows,
+                          int64_t cols);
 void KERNEL(coded_gemm)(const ing_cpu_coded_gemm *gemm);
 void KERNEL(expand_codes)(const ing_cpu_codes *codes, int64_t col, int64_t first, int64_t end, ing_cpu_block to);
 ing_cpu_look_up *KERNEL(find_look_up)(unsigned extensions);
@@ -103,6 +106,18 @@ INLINE vf load_halves(const char *from, bool is_signed) {
   unsigned_bytes bytes;
   memcpy(&bytes, from, sizeof bytes);
   return (vf)(is_signed ? __builtin_convertvector((signed_bytes)bytes, vi16) : __builtin_convertvector(bytes, vi16));
+#endif
+}
+
+// Stores the first `count` of some whole numbers in 16 bits each.
+INLINE void store_halves(char *to, vf x, int64_t count) {
+#if LANES == 16
+  _mm256_mask_storeu_epi16(to, (__mmask16)_bzhi_u32(0xffff, (unsigned)count),
+                           _mm512_cvtepi32_epi16(_mm512_cvttps_epi32(x)));
+#else
+  typedef int16_t half_vector __attribute__((vector_size(LANES * 2)));
+  const half_vector halves = __builtin_convertvector(__builtin_convertvector(x, vi), half_vector);
+  count == LANES ? memcpy(to, &halves, sizeof halves) : memcpy(to, &halves, (size_t)count * 2);
 #endif
 }
 

@@ -2,8 +2,11 @@
 #include "cpu/kernels/narrow_parts.h"
 
 static const ing_cpu_multiplier *find_multiplier(unsigned extensions, ing_dtype stored) {
-  return stored == ING_F32 ? KERNEL(find_bf16_multiplier)(extensions)
-                           : KERNEL(find_byte_multiplier)(extensions, stored);
+  switch (stored) {
+    case ING_F32: return KERNEL(find_bf16_multiplier)(extensions);
+    case ING_I16: return KERNEL(find_halves_multiplier)(extensions);
+    default: return KERNEL(find_byte_multiplier)(extensions, stored);
+  }
 }
 
 const ing_cpu_narrow_kernels KERNEL(narrow_kernels) = {
@@ -12,6 +15,7 @@ const ing_cpu_narrow_kernels KERNEL(narrow_kernels) = {
     .find_winograd = KERNEL(find_byte_winograd),
     .find_look_up = KERNEL(find_look_up),
     .pool_bytes = KERNEL(pool_bytes),
+    .code_softmax = KERNEL(code_softmax),
     .coded_gemm = KERNEL(coded_gemm),
     .expand_codes = KERNEL(expand_codes),
     .requantize = KERNEL(requantize),

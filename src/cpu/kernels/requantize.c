@@ -35,6 +35,10 @@ INLINE void run_steps(const ing_cpu_requantizer *how, const ing_cpu_requantizing
   STEP(ING_CPU_DIVIDES, x[i][j] / how->factor)
   STEP(ING_CPU_SNAPS_LAST, to_grid(x[i][j], how->last) * how->last.step)
   STEP(ING_CPU_CLAMPS, at_most(x[i][j], splat(how->last.high)))
+  if (how->steps & ING_CPU_GIVES_HALVES) {
+    EACH { store_halves(job->out.data + at[i] * job->out.pitch + j * VECTOR_BYTES / 2, x[i][j], LANES_OF(j, cols)); }
+    return;
+  }
   if (how->steps & ING_CPU_GIVES_FLOATS) {
     EACH { store_part(job->out.data + at[i] * job->out.pitch + j * VECTOR_BYTES, x[i][j], LANES_OF(j, cols)); }
     return;
