@@ -9,9 +9,10 @@
 
 #define HUGE_PAGE ((size_t)2 << 20)
 #define LARGEST_SHARED_BLOCK (8 * HUGE_PAGE)
-#define MOST_PACKING_THREADS 8   // more would only wait for memory
-#define CYCLES_WORTH_A_JOB 8000  // handing a job to another core costs about a tenth of this
-#define JOBS_A_THREAD 4          // so that a slow core can leave some of its share to the others
+#define MOST_PACKING_THREADS 8    // more would only wait for memory
+#define CYCLES_WORTH_A_JOB 16000  // handing a job and its data to another core costs about a fifth of this
+#define JOBS_A_THREAD 4           // so that a slow core can leave some of its share to the others
+#define LONG_SHARE_CYCLES 400000  // a shorter share gains more from fewer jobs
 
 int64_t ing_cpu_product(const int64_t *extents, int count) {
   uint64_t product = 1;  // may wrap on the way to an extent of 0
@@ -177,8 +178,9 @@ void ing_cpu_bind_shape(const ing_cpu_binder *binder, const ing_shape *shape, in
 
 int64_t ing_cpu_job_target(const ing_cpu_binder *binder, double cycles) {
   const int64_t threads = binder->threads;
-  if (threads == 1 || cycles >= (double)(threads * JOBS_A_THREAD * CYCLES_WORTH_A_JOB)) {
-    return threads == 1 ? 1 : threads * JOBS_A_THREAD;
+  const int64_t most = threads * (cycles >= (double)(threads * LONG_SHARE_CYCLES) ? JOBS_A_THREAD : JOBS_A_THREAD / 2);
+  if (threads == 1 || cycles >= (double)(most * CYCLES_WORTH_A_JOB)) {
+    return threads == 1 ? 1 : most;
   }
   const int64_t jobs = (int64_t)(cycles / CYCLES_WORTH_A_JOB);
   return jobs > threads ? jobs / threads * threads : ing_cpu_max(jobs, 1);
