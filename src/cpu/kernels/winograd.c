@@ -152,6 +152,15 @@ INLINE void spread_input(int m, const ing_cpu_winograd_input *input) {
   }
 }
 
+// Stores to lines that another core holds would wait for them one by one.
+INLINE void claim_lines(const ing_cpu_winograd_output *to, int64_t left, int64_t width, int64_t channel) {
+  for (int64_t row = 0; channel % 16 == 0 && row < to->height; row++) {
+    for (int64_t col = left; col < left + width; col++) {
+      __builtin_prefetch(to->out.data + (row * to->line + col) * to->out.pitch + channel * 4, 1);
+    }
+  }
+}
+
 INLINE void gather_output(int m, const ing_cpu_winograd_output *output, bool activates) {
   ing_cpu_winograd_output to = *output;
   to.out.activation = activates ? to.out.activation : ING_CPU_IDENTITY;
@@ -159,6 +168,7 @@ INLINE void gather_output(int m, const ing_cpu_winograd_output *output, bool act
     const int64_t width = smaller(to.width - tile * m, m);
     for (int64_t channel = 0; channel < to.tiles.channels; channel += LANES) {
       const int64_t count = smaller(to.tiles.channels - channel, LANES);
+      claim_lines(&to, tile * m, width, channel);
       const char *points = to.tiles.points + tile * to.tiles.tile_stride + channel * 4;
       vf half[MAX_SIDE][MAX_SIDE], x[MAX_SIDE], y[MAX_SIDE];
       UNROLL for (int col = 0; col < m + 2; col++) {
