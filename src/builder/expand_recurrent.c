@@ -246,10 +246,13 @@ static ing_slots take_all_steps(const layer *rnn, const layer_shapes *shapes, se
   const int state_count = rnn->cell->state_count, stride = ing_emit_int(builder, STEPS_A_TURN);
   const int turns = OP("Div", shapes->steps, stride), done = OP("Mul", turns, stride);
   const int left = OP("Sub", shapes->steps, done);
+  // The counter only picks a row of this table, so it stays data, and all turns share one binding.
+  const int zero = ing_emit_int(builder, 0), every_time = OP("Range", zero, done, ing_emit_int(builder, 1));
+  const int table = OP("Reshape", every_time, ING_EMIT_INTS(builder, -1, STEPS_A_TURN));
   const ing_counted_loop loop = ing_begin_loop(builder, turns, (ing_slots){initial, state_count});
-  const int zero = ing_emit_int(builder, 0);
-  const int times = OP("Add", OP("Mul", loop.counter, stride), OP("Range", zero, stride, ing_emit_int(builder, 1)));
-  const series part = {OP("Gather", inputs.projected, times), inputs.running < 0 ? -1 : OP("Gather", inputs.running, times)};
+  const int times = OP("Gather", table, loop.counter);
+  const series part = {OP("Gather", inputs.projected, times),
+                       inputs.running < 0 ? -1 : OP("Gather", inputs.running, times)};
   const ing_slots most = ing_end_loop(builder, &loop, take_steps(rnn, part, zero, stride, loop.states.items), NULL);
   const ing_slots rest = take_steps(rnn, inputs, done, left, most.items);
   const int early = shape_rows(rnn, shapes, most.items[state_count], done);

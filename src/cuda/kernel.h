@@ -64,8 +64,9 @@ typedef struct ing_candidate {
   double estimate_us;  // ranks a family's candidates: the best few are timed, or the best is taken untimed
   void (*emit)(struct ing_offer *offer, const void *state);  // calls ing_add_launch for each launch, in order
   const void *state;
-  int style;         // or 0. A cost model errs alike within a style, so the shortlist takes from several
-  bool needs_trial;  // it may be used only once it has been timed, which also tests it
+  int style;            // or 0. A cost model errs alike within a style, so the shortlist takes from several
+  bool needs_trial;     // it may be used only once it has been timed, which also tests it
+  bool is_never_timed;  // made-up inputs, whose indices are all equal, would make it take very long
   // Or 0. It is two launches that are chosen apart, and these are their ranks from 1. Times are taken to add up, so
   // only those with a 1 are timed at first.
   int halves[2];

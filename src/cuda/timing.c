@@ -42,7 +42,7 @@ static void shortlist(const ing_tuner *t, ing_site *s, const ing_cover_costs *co
   for (int c = 0; c < list->count; c++) {
     const ing_candidate *candidate = &list->items[c];
     const int rank = rank_for_timing(list, s, c);
-    if (rank >= most_ranks[t->options->effort] || s->timed[c] || isinf(s->costs[c])) {
+    if (rank >= most_ranks[t->options->effort] || s->timed[c] || isinf(s->costs[c]) || candidate->is_never_timed) {
       continue;
     }
     double best = s->costs[c];

@@ -111,6 +111,6 @@ void ing_offer_scatter(ing_offer *offer) {
   s->method = ing_dim_upper(task->operands.items[1].shape[0]) <= FEW_UPDATES ? SEARCH_ALL
               : task->reducer == ING_REDUCE_REPLACE                          ? LAST_FIRST
                                                                              : SORTED;
-  ing_add_candidate(
-      offer, (ing_candidate){names[s->method], 1, launches[s->method] * ing_task_us(offer, task), emit_scatter, s});
+  ing_add_candidate(offer, (ing_candidate){names[s->method], 1, launches[s->method] * ing_task_us(offer, task),
+                                           emit_scatter, s, .is_never_timed = s->method == SORTED});
 }
