@@ -11,6 +11,7 @@
 
 #define MAX_THREADS 1024
 #define SLOT_BYTES (8 << 20)
+#define CYCLES_WORTH_SHARING 60000
 #define CYCLES_WORTH_WAKING 300000  // sleeping threads take tens of microseconds to join in
 
 typedef struct cpu_device {
@@ -196,7 +197,7 @@ static void bind_steps(void *state) {
   binding->end_times = ING_NEW(binder->arena, double, binder->phases.count);
   binding->work = (ing_cpu_work){.phases = binder->phases.items,
                                  .phase_count = binder->phases.count,
-                                 .is_shared = binder->threads > 1 && binder->shared_cycles > 0,
+                                 .is_shared = binder->threads > 1 && binder->shared_cycles > CYCLES_WORTH_SHARING,
                                  .is_worth_waking = binder->shared_cycles > CYCLES_WORTH_WAKING,
                                  .register_bytes = binder->register_bytes};
   ing_raise_if(binder->arena, ing_cpu_team_reserve(request->queue->team, binding->work.is_shared ? binder->threads : 1,
