@@ -109,6 +109,7 @@ ingot_engine *build_engine(const settings *s, ingot_device *device, ingot_model 
   clear_progress();
   own_engine(engine);
   // The engine is worth more than the cache, so this failure does not end the command.
+  if (cache) ingot_error_free(ingot_timing_cache_load(cache, s->timing_cache));  // what others have added meanwhile
   ing_status status = cache ? adopt(ingot_timing_cache_save(cache, s->timing_cache)) : ING_OK;
   if (status) log_failure(status);
   ing_status_free(status);

@@ -24,7 +24,7 @@ for program in "${programs[@]}"; do
   flags=("${@:2}" "../found/$name")
   mkdir -p "../found/$name"
   # The short run starts from the seeds alone, and each seed counts as a run.
-  [ $# -gt 0 ] || flags=(-seed=1 -verbosity=0 "-runs=$(($(find "$name" -type f | wc -l) + 2000))" "$(mktemp -d -p ..)")
+  [ $# -gt 0 ] || flags=(-seed=1 -verbosity=0 -print_funcs=0 "-runs=$(($(find "$name" -type f | wc -l) + 2000))" "$(mktemp -d -p ..)")
   echo "== $name"
   "$program" -max_len=16384 -timeout=120 -close_fd_mask=3 "-artifact_prefix=../$name-" "${flags[@]}" "$name"
 done

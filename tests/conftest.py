@@ -21,6 +21,10 @@ if "python" not in os.environ.get("PYTHONPATH", ""):
     sys.path.insert(0, str(BUILD / "python"))
 pytest.register_assert_rewrite("command", "graphs")
 
+needs_the_machine = pytest.mark.skipif(
+    "INGOT_ALONE" not in os.environ, reason="takes much of the machine's memory; set INGOT_ALONE to run it"
+)
+
 
 @functools.cache
 def is_present(name):

@@ -197,6 +197,7 @@ def build(
         _LOGGER.info("widened to stay within max_error: %s", widened or "nothing")
     engine = Engine(_native.engine_build(opened, options, _Observer(progress, dump), source), opened)
     if timing_cache is not None:
+        _native.cache_load(cache, os.fsencode(timing_cache))  # what other processes have added meanwhile
         _native.cache_save(cache, os.fsencode(timing_cache))
     return engine
 

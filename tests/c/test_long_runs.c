@@ -27,7 +27,7 @@ TEST(on_the_gpu) {
   ingot_device *gpu = NULL;
   ing_status_free(ingot_device_open("gpu", 1, &gpu));
   if (!gpu) skip();
-  assert_long_run_stays_flat(gpu, gpu_bytes, true);
+  assert_long_run_stays_flat(gpu, getenv("INGOT_ALONE") ? gpu_bytes : NULL, true);
   ingot_device_close(gpu);
 }
 

@@ -12,7 +12,7 @@ import pytest
 
 import ingotrt
 from command import ONE_RUN
-from conftest import is_present
+from conftest import is_present, needs_the_machine
 from graphs import Graph, assert_close, build, expected, random
 from simulator import simulated_gpu
 
@@ -197,11 +197,9 @@ def test_processes_share_a_cache_that_others_cannot_read(ingot, wanted, cache):
     assert all(path.stat().st_mode & 0o077 == 0 for path in (cache, *cache.iterdir()))
 
 
+@needs_the_machine
 @pytest.mark.devices("gpu")
 def test_a_gpu_whose_memory_is_taken_fails_and_then_recovers(device):
-    """It takes all of the GPU's memory for a moment, so it runs only where INGOT_GPU_IS_FREE is set."""
-    if "INGOT_GPU_IS_FREE" not in os.environ:
-        pytest.skip("other processes may be using the GPU")
     cupy = pytest.importorskip("cupy")
     g = Graph()
     g.output(g.MatMul(g.input(random(2, 4096), "x", ["n", 4096]), random(4096, 4096)))

@@ -8,6 +8,7 @@ import pytest
 from onnx import TensorProto
 
 import ingotrt
+from conftest import needs_the_machine
 from graphs import Graph, assert_close, build, expected, random
 
 PERIOD = 1_000_003  # a prime, so that an index which wraps finds another value
@@ -83,6 +84,7 @@ def test_bytes(name, device):
     check_rows(LIGHT[name], device, is_dynamic=name != "slice")
 
 
+@needs_the_machine
 @pytest.mark.devices("cpu", "gpu")
 @pytest.mark.parametrize("is_dynamic", [False, True], ids=["fixed", "dynamic"])
 @pytest.mark.parametrize("name", HEAVY)
