@@ -1,7 +1,10 @@
 // Convolutions, and the geometry of sliding windows.
 #include <stdlib.h>
 
+#include "base/integers.h"
 #include "ops/parts.h"
+
+enum { MOST_PHASES = 1 << 20, MOST_DILATED_PHASES = 1024 };
 
 typedef enum auto_pad { NOTSET, SAME_UPPER, SAME_LOWER, VALID } auto_pad;
 
@@ -306,6 +309,21 @@ static ing_node *join_runs(phased_conv *conv, int k) {
   return count == 1 ? parts[0] : ing_concat(2 + 2 * k, count, parts);
 }
 
+// A dilation gives each phase a run of its own, so a small file could ask for any number of convolutions.
+static void limit_phases(ing_op *op, const ing_window *window) {
+  double phases = 1, runs = 1;
+  for (int k = 0; k < window->rank; k++) {
+    const double used = (double)ing_min(window->kernel[k], window->strides[k]);
+    phases *= used;
+    runs *= window->dilations[k] > 1 ? used : 1;
+  }
+  if (phases > MOST_PHASES || runs > MOST_DILATED_PHASES) {
+    ing_graph_fail(op->graph, ING_LIMIT, "split the layer into several with smaller strides",
+                   "the strides interleave %.0f convolutions; the limit is %d, or %d with a dilation", phases,
+                   MOST_PHASES, MOST_DILATED_PHASES);
+  }
+}
+
 static void lower_conv_transpose(ing_op *op) {
   int64_t kernel[ING_MAX_SPATIAL];
   read_kernel(op, 1, kernel);
@@ -315,6 +333,7 @@ static void lower_conv_transpose(ing_op *op) {
   conv.bias = op->in[2] ? ing_expect_shape(op, op->in[2], ING_DIMS(conv.filters), "the bias") : NULL;
   const ing_geometry geometry = read_transposed_geometry(op, conv.x, kernel);
   const ing_window *window = &geometry.window;
+  limit_phases(op, window);
   conv.rank = window->rank;
   ing_shape merged = *ING_DIMS(conv.x->shape.dims[0]);
   ing_dim crop[ING_MAX_SPATIAL];

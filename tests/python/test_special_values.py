@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ingotrt
 from graphs import Graph, build, expected, random
 
 SPECIALS = np.array([-np.inf, -3e38, -2, -1e-30, -0.0, 0.0, 1e-30, 0.5, 3, 3e38, np.inf, np.nan], np.float32)
@@ -139,3 +140,10 @@ def test_other_convolutions_keep_a_nan_to_its_windows(device, op, weights, attri
     g = Graph()
     g.output(getattr(g, op)(g.input(x), random(*weights, scale=0.1), **attributes), name="y")
     assert_same_kinds(build(g, device).run(g.feeds)["y"], expected(g, g.feeds)["y"])
+
+
+def test_transposed_convolution_of_too_many_phases_is_refused(device):
+    g = Graph()
+    g.output(g.ConvTranspose(g.input(random(1, 1, 1, 1)), random(1, 1, 40, 40), strides=[41, 41], dilations=[2, 2]))
+    with pytest.raises(ingotrt.LimitError, match="1600 convolutions"):
+        build(g, device)
