@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #include "base/disk_cache.h"
+#include "base/kernels/hash.h"
 #include "base/memory.h"
 
 // How an exported blob starts. Its bytes follow, unpadded.
@@ -24,7 +25,7 @@ typedef struct entry {
   bool kept, imported;
 } entry;
 
-enum { BUCKET_COUNT = 1024 };
+enum { BUCKET_COUNT = 1024, LEAST_BYTES_FOR_AVX2 = 1024 };
 
 struct ing_store {
   pthread_mutex_t lock;
@@ -35,11 +36,17 @@ struct ing_store {
   entry *buckets[BUCKET_COUNT];
 };
 
-ing_key ing_key_add(ing_key key, const void *bytes, size_t size) {
-  const XXH128_hash_t added = XXH3_128bits(bytes, size);
-  const uint64_t both[] = {key.low, key.high, added.low64, added.high64};
-  const XXH128_hash_t hash = XXH3_128bits(both, sizeof both);
+static ing_key hash_of(const void *bytes, size_t size) {
+#ifdef __x86_64__
+  if (size >= LEAST_BYTES_FOR_AVX2 && __builtin_cpu_supports("avx2")) return ing_hash_avx2(bytes, size);
+#endif
+  const XXH128_hash_t hash = XXH3_128bits(bytes, size);
   return (ing_key){hash.low64, hash.high64};
+}
+
+ing_key ing_key_add(ing_key key, const void *bytes, size_t size) {
+  const ing_key both[] = {key, hash_of(bytes, size)};
+  return hash_of(both, sizeof both);
 }
 
 ing_key ing_key_add_text(ing_key key, const char *text) {

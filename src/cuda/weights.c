@@ -70,7 +70,9 @@ typedef struct upload {
 
 // Has the last batch take in these bytes of the block, or starts another for them.
 static int add_to_batch(upload *u, size_t offset, size_t bytes, int parts) {
-  if (u->batches.count == 0 || offset + bytes - u->batches.items[u->batches.count - 1].offset > BATCH_BYTES) {
+  // A small block is divided too, so that its first batches are sent while the rest are packed.
+  const size_t most = (size_t)ing_min(BATCH_BYTES, ing_max(COPY_BYTES, (int64_t)u->block->bytes / (SLOTS - 2)));
+  if (u->batches.count == 0 || offset + bytes - u->batches.items[u->batches.count - 1].offset > most) {
     ING_PUSH(u->arena, u->batches, (batch){offset});
   }
   batch *last = &u->batches.items[u->batches.count - 1];

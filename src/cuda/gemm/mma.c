@@ -1,6 +1,7 @@
 // Candidates for kernels/gemm_mma.cuh, which runs any GEMM on any GPU.
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "cuda/gemm/gemm.h"
 
@@ -192,6 +193,7 @@ static void offer_cells(ing_offer *offer, const ing_gemm *gemm) {
 }
 
 void ing_offer_gemm_mma(ing_offer *offer, const ing_gemm *gemm) {
+  if (offer->wanted && !strstr(offer->wanted, "__mma")) return;
   offer_cells(offer, gemm);
   const int chunk = 16 / gemm->operand_bytes;
   const bool groups_aligned =
