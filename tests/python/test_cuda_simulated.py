@@ -32,7 +32,14 @@ def _simulated_gpu(build_dir, tmp_path, monkeypatch):
 
 def test_the_kernel_tests_pass_on_a_simulated_gpu():
     tests = [
-        Path(__file__).with_name(name) for name in ("test_cuda_kernels.py", "test_cuda_tuner.py", "test_triton_host.py")
+        Path(__file__).with_name(name)
+        for name in (
+            "test_cuda_kernels.py",
+            "test_cuda_tuner.py",
+            "test_fp8.py",
+            "test_packed_weights.py",
+            "test_triton_host.py",
+        )
     ]
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "--device=gpu", *tests]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
