@@ -152,6 +152,7 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
   }
   if (plan->gemm->map) emit_map(launch, plan->gemm);
   if (plan->gemm->norm) emit_norm(offer, launch, plan->gemm);
+  ing_emit_wgmma(launch, plan->gemm->operand, plan->tile_n, ING_WGMMA_FIRST);
   ing_emit_wgmma(launch, plan->gemm->operand, plan->tile_n, ING_WGMMA_SHARED);
   ing_emit(launch, "#include \"gemm_wgmma.cuh\"\n");
   launch->threads = plan->threads;

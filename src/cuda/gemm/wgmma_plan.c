@@ -48,8 +48,7 @@ static bool shape_rows(ing_wgmma_plan *plan) {
     if (ing_dim_divisor(slabs) % count == 0) plan->step_slabs = count;
   }
   const ing_heads *heads = plan->gemm->heads;
-  if (heads && (plan->blocks > 1 || plan->tile_m != ing_round_up(ing_dim_upper(heads->attention->queries), 64)))
-    return false;
+  if (heads && (plan->tile_m != ing_round_up(ing_dim_upper(heads->attention->queries), 64))) return false;
   // A pair's second block would go past the last of an odd number of items.
   if (heads && ing_dim_divisor(heads->items) % plan->pair) return false;
   plan->tiles_m = heads ? heads->items : ing_blocks_of(plan->gemm->rows, plan->tile_m);
@@ -71,8 +70,11 @@ static bool assign_registers(ing_wgmma_plan *plan) {
   const int least_reads = 4 * plan->blocks * plan->gemm->read_bytes;
   plan->read_budget = limit - sums - (sums > 160 ? 40 : 44);
   if (plan->gemm->map) plan->read_budget -= 40 * plan->blocks;
+
+  // Attention starts once the sums have left the registers.
+  const ing_heads *heads = plan->gemm->heads;
+  if (heads && plan->tile_m / 8 * (4 + heads->attention->mask_registers) + 48 > limit) return false;
   if (plan->gemm->norm && sums > 160) return false;
-  if (plan->gemm->heads) plan->read_budget -= plan->tile_m / 8 * plan->gemm->heads->attention->mask_registers;
   if (plan->gemm->norm) plan->read_budget -= 8 + 4 * plan->blocks;
   return plan->read_budget >= (sums > 160 ? 0 : least_reads) && (sums <= 160 || least_reads <= 8) &&
          (!cells || limit >= 80);
@@ -106,7 +108,7 @@ static double typical_blocks(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
 
 static int staging_bytes(const ing_wgmma_plan *plan) {
   if (plan->split > 1) return plan->tile_m * (plan->tile_n * 4 + 64);
-  if (plan->gemm->heads) return plan->teams * plan->tile_m * plan->tile_n * 2;
+  if (plan->gemm->heads) return (plan->blocks > 1 ? 1 : plan->teams) * plan->tile_m * plan->tile_n * 2;
   if (plan->abreast > 1) return 4 * plan->team_groups * plan->rows->reductions.count * (128 * plan->abreast + 16);
   return plan->pool ? plan->teams * plan->tile_m * (plan->tile_n * plan->gemm->operand_bytes + 16) : 0;
 }
@@ -196,7 +198,7 @@ double ing_wgmma_estimate_us(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
   if (plan->split > 1) epilogue += 400 + 150 * plan->split + area * 4 / 18;
   if (plan->rows) epilogue += area * 8 / lanes + (plan->abreast > 1 ? 500 : 100) * plan->rows->reductions.count;
 
-  if (gemm->heads) epilogue += 500 + 8.0 * plan->tile_m * plan->tile_m / lanes;
+  if (gemm->heads) epilogue += 900 + 12.0 * plan->tile_m * plan->tile_m / lanes;
   const double count = tiles * each;
   const bool overlapped = plan->teams * together > 1;
   const double total = overlapped

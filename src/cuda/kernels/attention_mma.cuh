@@ -15,6 +15,8 @@ constexpr int KEY_PITCH = KEY_STEPS * 32 + 16, VALUE_PITCH = VALUE_TILES * 8 * O
 constexpr int STAGE_BYTES = TILE_N * (KEY_PITCH + VALUE_PITCH);
 constexpr int RESULT_PITCH = VALUE_TILES * 8 + 8;  // in floats; the first two of the padding hold the softmax's state
 
+constexpr int QUERY_BLOCKS = BLOCKS;
+
 #include "attention_softmax.cuh"
 
 // Fills ROWS rows of PITCH - 16 bytes, with zeros beyond the matrix.

@@ -1,7 +1,7 @@
 // The running softmax of one warp's queries, between the two products of attention.
 //
-// The includer defines BLOCKS (of 16 queries), KEY_TILES and VALUE_TILES (of 8). A lane has two rows of each block: its
-// slot s is row 8 * s + lane / 4. The emitter defines QUERIES(p), KEYS(p), ZERO_IF_MASKED, and either
+// The includer defines QUERY_BLOCKS (of 16 queries), KEY_TILES and VALUE_TILES (of 8). A lane has two rows of each
+// block: its slot s is row 8 * s + lane / 4. The emitter defines QUERIES(p), KEYS(p), ZERO_IF_MASKED, and either
 //   SCORE_SCALE  if the score is just the product times this positive number, or
 //   Score        the expression, with SCORE_VARIES_BY_QUERY unless it is the same function for all of an item's queries
 #pragma once
@@ -21,10 +21,10 @@ ING_DEVICE float normaliser(const Params &p, float total) {
 }
 
 struct Softmax {
-  float scores[BLOCKS][KEY_TILES * 4], results[BLOCKS][VALUE_TILES * 4] = {};
-  float largest[2 * BLOCKS], total[2 * BLOCKS] = {};
+  float scores[QUERY_BLOCKS][KEY_TILES * 4], results[QUERY_BLOCKS][VALUE_TILES * 4] = {};
+  float largest[2 * QUERY_BLOCKS], total[2 * QUERY_BLOCKS] = {};
 #ifndef SCORE_SCALE
-  static constexpr int SCORE_ROWS = SCORE_VARIES_BY_QUERY ? 2 * BLOCKS : 1;
+  static constexpr int SCORE_ROWS = SCORE_VARIES_BY_QUERY ? 2 * QUERY_BLOCKS : 1;
   Score::Row score_rows[SCORE_ROWS];
   Score::Columns score_columns[KEY_TILES];
   Score::Reads score_reads[SCORE_ROWS][KEY_TILES];
@@ -38,7 +38,7 @@ struct Softmax {
 
   ING_DEVICE Softmax(const Params &p, index_t item, index_t first_row) {
 #pragma unroll
-    for (int slot = 0; slot < 2 * BLOCKS; slot++) largest[slot] = MINUS_INFINITY;
+    for (int slot = 0; slot < 2 * QUERY_BLOCKS; slot++) largest[slot] = MINUS_INFINITY;
 #ifndef SCORE_SCALE
 #pragma unroll
     for (int slot = 0; slot < SCORE_ROWS; slot++) {
@@ -64,7 +64,7 @@ struct Softmax {
   template <bool LAST>
   ING_DEVICE void apply_masks(const Params &p, index_t first_key) {
 #pragma unroll
-    for (int i = 0; i < 2 * BLOCKS * KEY_TILES; i++) {
+    for (int i = 0; i < 2 * QUERY_BLOCKS * KEY_TILES; i++) {
       const int slot = i / KEY_TILES, tile = i % KEY_TILES;
       float two[2] = {score(slot, 2 * tile), score(slot, 2 * tile + 1)};
 #ifndef SCORE_SCALE
@@ -93,7 +93,7 @@ struct Softmax {
   ING_DEVICE void weigh(const Params &p, index_t first_key) {
     apply_masks<LAST>(p, first_key);
 #pragma unroll
-    for (int slot = 0; slot < 2 * BLOCKS; slot++) {
+    for (int slot = 0; slot < 2 * QUERY_BLOCKS; slot++) {
       float even = largest[slot], odd = score(slot, 1);
 #pragma unroll
       for (int i = 0; i < KEY_TILES; i++)

@@ -4,7 +4,7 @@
 //
 // A head is stored in SLABS slabs of ROW_BYTES. The emitter also defines QUERY_STAGES, ITEMS(p), VALUE_DEPTH, Epilogue,
 // load_q(), load_k() and load_v(), multiply() for the scores and add_product() for the values.
-constexpr int BLOCKS = 1, KEY_TILES = TILE_N / 8, VALUE_TILES = SLABS * ROW_BYTES / 16;
+constexpr int QUERY_BLOCKS = 1, KEY_TILES = TILE_N / 8, VALUE_TILES = SLABS * ROW_BYTES / 16;
 constexpr int TILE_M = 64 * WARPGROUPS, THREADS = 128 * WARPGROUPS + 32;
 constexpr int QUERY_SLAB = TILE_M * ROW_BYTES, KEY_SLAB = (TILE_N * ROW_BYTES + 1023) / 1024 * 1024;
 

@@ -5,13 +5,20 @@
 // and the products in the namespace `heads`.
 #pragma once
 
-constexpr int KEY_TILES = TILE_KEYS / 8, VALUE_TILES = HEAD_DEPTH / 8;
+constexpr int QUERY_BLOCKS = 1, KEY_TILES = TILE_KEYS / 8, VALUE_TILES = HEAD_DEPTH / 8;
 
 #include "attention_results.cuh"
 
 struct Finisher {
   static constexpr int HEAD_BYTES = 2 * HEAD_DEPTH, PART_BYTES = TILE_M * HEAD_BYTES, PART_GROUPS = HEAD_DEPTH / 32;
-  static_assert(BLOCKS == 1 && TILE_N == 3 * HEAD_DEPTH);
+  static_assert(TILE_N == 3 * HEAD_DEPTH);
+  // Teams with the larger tiles hand one place for the parts round, by these named barriers.
+  static constexpr bool SHARES_PLACE = TEAMS > 1 && BLOCKS > 1;
+  static constexpr int PLACE_IS_FREE = 1 + 2 * TEAMS;
+
+  static ING_DEVICE void hand_on_place(int team) {
+    if (SHARES_PLACE) named_barrier_arrive(PLACE_IS_FREE + (team + 1) % TEAMS, 2 * TEAM_THREADS);
+  }
 
   Epilogue::Columns columns;  // held and lent as FragmentWriter does it
   index_t first_row, first_column, item;
@@ -31,7 +38,7 @@ struct Finisher {
       const Epilogue::Columns lent = from_lane(columns, 4 * group + threadIdx.x % 4);
       const index_t column = true_column(first_column + 32 * group) + threadIdx.x % 4 * 8;
 #pragma unroll
-      for (int slot = 0; slot < 2; slot++) {
+      for (int slot = 0; slot < 2 * BLOCKS; slot++) {
         const bool live = QUERIES(p) == TILE_M || tile_row(slot) < QUERIES(p);
         const Epilogue::Row row = Epilogue::row(p, first_row + (live ? tile_row(slot) : 0));
         SumOrFloat vector[8];
@@ -52,9 +59,8 @@ struct Finisher {
     Epilogue::report(p, watch);
   }
 
-  ING_DEVICE void attend(const Params &p, Softmax &softmax, unsigned parts) const {
-    const unsigned own_rows = threadIdx.x % TEAM_THREADS / 128 * 64 * HEAD_BYTES;
-    const Descriptor queries = operand_descriptor(parts + own_rows, HEAD_BYTES, 8 * HEAD_BYTES);
+  ING_DEVICE void attend(const Params &p, Softmax &softmax, unsigned parts, int block) const {
+    const Descriptor queries = operand_descriptor(parts + block * 64 * HEAD_BYTES, HEAD_BYTES, 8 * HEAD_BYTES);
     const Descriptor keys = operand_descriptor(parts + PART_BYTES, HEAD_BYTES, 8 * HEAD_BYTES);
     wgmma_begin();
     heads::first_multiply(softmax.scores[0], queries, keys);
@@ -81,16 +87,25 @@ struct Finisher {
   }
 
   ING_DEVICE void finish(const Params &p, Fragment<BLOCKS, GROUPS> &fragment, unsigned staging, unsigned, int) {
-    const int team = threadIdx.x / TEAM_THREADS, barrier = 1 + TEAMS + team,
-              first_query = threadIdx.x % TEAM_THREADS / 32 * 16;
-    const unsigned parts = staging + team * 3 * PART_BYTES;
-    Softmax softmax(p, item, first_query);
-    softmax.read_masks(p, 0);
-    named_barrier_wait(barrier, TEAM_THREADS);
+    const int team = threadIdx.x / TEAM_THREADS, barrier = 1 + TEAMS + team;
+    const unsigned parts = staging + (SHARES_PLACE ? 0 : team * 3 * PART_BYTES);
+    if (SHARES_PLACE) {
+      named_barrier_wait(PLACE_IS_FREE + team, 2 * TEAM_THREADS);
+    } else {
+      named_barrier_wait(barrier, TEAM_THREADS);
+    }
     keep_parts(p, fragment, parts);
     publish_to_tensor_cores();
-    named_barrier_wait(barrier, TEAM_THREADS);
-    attend(p, softmax, parts);
-    write_results<Attended, HEAD_DEPTH>(p, softmax, item, first_query);
+#pragma unroll 1
+    for (int i = 0; i < BLOCKS; i++) {
+      const int block = threadIdx.x % TEAM_THREADS / 128 * BLOCKS + i,
+                first_query = 64 * block + threadIdx.x % 128 / 32 * 16;
+      Softmax softmax(p, item, first_query);
+      softmax.read_masks(p, 0);
+      if (i == 0) named_barrier_wait(barrier, TEAM_THREADS);
+      attend(p, softmax, parts, block);
+      if (i == BLOCKS - 1) hand_on_place(team);
+      write_results<Attended, HEAD_DEPTH>(p, softmax, item, first_query);
+    }
   }
 };

@@ -118,9 +118,7 @@ ING_DEVICE void release_stage(const Work &work, int stage) {
 struct Carry {
   Sum sums[CARRY_STEPS ? BLOCKS * GROUPS * 16 : 1] = {};
 
-  static ING_DEVICE bool is_afresh(int step) {
-    return CARRY_STEPS ? step % (CARRY_STEPS + !CARRY_STEPS) == 0 : step == 0;
-  }
+  static ING_DEVICE bool is_due(int step) { return CARRY_STEPS && step % (CARRY_STEPS + !CARRY_STEPS) == 0; }
 
   template <bool BACK>
   ING_DEVICE void move(Fragment<BLOCKS, GROUPS> &fragment) {
@@ -132,43 +130,58 @@ struct Carry {
   }
 };
 
+// The FIRST step is code of its own. Were it a predicate that tells it to ignore the sums, the assembler would keep
+// their registers from any other use, and the epilogue would be starved of them.
+template <bool FIRST>
+ING_DEVICE void multiply_step(const Params &p, const Work &work, Cursor cursor, int step, int first_block,
+                              Prologue &prologue, Fragment<BLOCKS, GROUPS> &fragment) {
+  const Descriptor a = Tile::descriptor(work.a(cursor.stage), first_block);
+  const Descriptor b = operand_descriptor(work.b(RESIDENT_B ? step : cursor.stage), ROW_BYTES, 8 * ROW_BYTES);
+  barrier_wait(work.full(cursor.stage), cursor.parity);
+  prologue.before_multiply(p, work.a(cursor.stage), work.first_step + step);
+  wgmma_begin();
+#pragma unroll
+  for (int i = 0; i < STEP_SLABS * ROW_BYTES / 32; i++) {
+    const int slab = i / (ROW_BYTES / 32), along = i % (ROW_BYTES / 32) * 32;
+#pragma unroll
+    for (int block = 0; block < BLOCKS; block++) {
+      const Descriptor left = a + (block * Tile::BLOCK_PITCH + Tile::slab_offset(slab) + along),
+                       right = b + (slab * SLAB_BYTES + along);
+      if (FIRST && i == 0) {
+        first_multiply(fragment.sums[block], left, right);
+      } else {
+        multiply(fragment.sums[block], left, right, FIRST || i > 0 || !Carry::is_due(step));
+      }
+    }
+  }
+  wgmma_commit();
+}
+
 // Issues a tile's multiplications, and returns the stage that the last of them still reads.
 ING_DEVICE int multiply_tile(const Params &p, const Work &work, Cursor cursor, int first_block, Prologue &prologue,
                              Fragment<BLOCKS, GROUPS> &fragment, Carry &carry) {
-  int previous = 0;
+  multiply_step<true>(p, work, cursor, 0, first_block, prologue, fragment);
 #pragma unroll 1
-  for (int step = 0; step < work.steps; step++, cursor.advance()) {
-    const Descriptor a = Tile::descriptor(work.a(cursor.stage), first_block);
-    const Descriptor b = operand_descriptor(work.b(RESIDENT_B ? step : cursor.stage), ROW_BYTES, 8 * ROW_BYTES);
-    barrier_wait(work.full(cursor.stage), cursor.parity);
-    prologue.before_multiply(p, work.a(cursor.stage), work.first_step + step);
-    wgmma_begin();
-#pragma unroll
-    for (int i = 0; i < STEP_SLABS * ROW_BYTES / 32; i++) {
-      const int slab = i / (ROW_BYTES / 32), along = i % (ROW_BYTES / 32) * 32;
-#pragma unroll
-      for (int block = 0; block < BLOCKS; block++) {
-        multiply(fragment.sums[block], a + (block * Tile::BLOCK_PITCH + Tile::slab_offset(slab) + along),
-                 b + (slab * SLAB_BYTES + along), i > 0 || !Carry::is_afresh(step));
-      }
-    }
-    wgmma_commit();
-
-    wgmma_wait<1>();
-    if (step > 0) release_stage(work, previous);
-    previous = cursor.stage;
-    if (CARRY_STEPS && Carry::is_afresh(step + 1) && step + 1 < work.steps) {
+  for (int step = 1; step < work.steps; step++) {
+    const int previous = cursor.stage;
+    cursor.advance();
+    if (Carry::is_due(step)) {
       wait_for_sums(fragment);
       carry.move<false>(fragment);
     }
+    multiply_step<false>(p, work, cursor, step, first_block, prologue, fragment);
+    wgmma_wait<1>();
+    release_stage(work, previous);
   }
-  return previous;
+  return cursor.stage;
 }
 
 ING_DEVICE void consume(const Params &p, const Work &work, int warpgroup) {
   const int team = warpgroup / TEAM_GROUPS;
-  Fragment<BLOCKS, GROUPS> fragment;
   unsigned turn = team;
+#ifdef HEADS
+  if (team == TEAMS - 1) Finisher::hand_on_place(team);
+#endif
   for (unsigned index = work.first_tile + team * work.tile_stride; index < work.tiles;
        index += TEAMS * work.tile_stride, turn += TEAMS) {
     Finisher finisher;
@@ -181,6 +194,8 @@ ING_DEVICE void consume(const Params &p, const Work &work, int warpgroup) {
     prologue.read_ahead(p, work.first_step);
     finisher.read_ahead(p);
     if (RESIDENT_B && turn == team) barrier_wait(work.b_resident(), 0);
+    Fragment<BLOCKS, GROUPS> fragment;
+
     // A barrier's parity tells only this lap from the last, so a team must not look at the ring before its turn.
     if (TEAMS > 1 && turn > 0) named_barrier_wait(1 + team, 2 * TEAM_THREADS);
     Carry carry;
