@@ -129,7 +129,8 @@ static bool bind_usual(ing_cpu_binder *binder, const ing_cpu_epilogue_plan *plan
 
 static void bind_requantizer(ing_cpu_binder *binder, const ing_cpu_requantizer_plan *plan, const ing_cpu_axes *axes,
                              ing_cpu_epilogue *epilogue) {
-  ing_cpu_epilogue bound = {epilogue->vm, epilogue->size, .requantizer = plan, .kernels = binder->kernels};
+  ing_cpu_epilogue bound = {epilogue->vm, epilogue->size, .requantizer = plan, .kernels = binder->kernels,
+                            .is_shared = binder->threads > 1};
   bool fits = plan && axes->rank == 2 && bind_matrix(binder, plan->out, axes, &bound.out) &&
               (!plan->second || bind_matrix(binder, plan->second, axes, &bound.second)) &&
               (!plan->residual || bind_matrix(binder, plan->residual, axes, &bound.residual));
@@ -222,7 +223,8 @@ ing_cpu_requantizing ing_cpu_start_requantizing(const ing_cpu_epilogue *epilogue
                                 find_term(epilogue, worker, ING_CPU_SCALES, region.col),
                                 find_term(epilogue, worker, ING_CPU_BIASES, region.col),
                                 find_term(epilogue, worker, ING_CPU_SHIFT_TERMS, region.col),
-                                find_term(epilogue, worker, ING_CPU_STRETCH_TERMS, region.col)};
+                                find_term(epilogue, worker, ING_CPU_STRETCH_TERMS, region.col),
+                                epilogue->is_shared};
 }
 
 void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, ing_cpu_region region,

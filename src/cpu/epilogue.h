@@ -32,6 +32,7 @@ typedef struct ing_cpu_epilogue {
   ing_cpu_matrix out, bias, residual;           // with a program, the first and the last are only for fetching
   const ing_cpu_requantizer_plan *requantizer;  // if not NULL, it stands in for the program, and uses those two
   const ing_cpu_kernels *kernels;
+  bool is_shared;
   ing_cpu_matrix second, terms[ING_CPU_TERMS];  // its second output, and the terms that it reads
 } ing_cpu_epilogue;
 

@@ -66,6 +66,7 @@ struct ing_cpu_requantizing {
   // These go by column. Those that a rounding follows can be read in whole vectors.
   const int32_t *offsets;  // or NULL
   const float *scales, *biases, *shifts, *stretches;
+  bool is_shared;  // other cores may have used its memory last
 };
 
 // One input row of a depthwise convolution, for a panel of channels. Each element of `to` receives one position's byte

@@ -43,20 +43,21 @@ INLINE void byte_tile(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming,
 
 // Does the first `rows`, which are whole tiles, with a common ending in registers. In a shallow product the ending
 // takes as long as the multiplying, and so would a call for each tile.
-INLINE void run_common_tiles(const ing_cpu_gemm *given, int64_t rows, prefetch *upcoming, unsigned steps, int vectors,
+INLINE void run_common_tiles(const ing_cpu_gemm *gemm, int64_t rows, prefetch *upcoming, unsigned steps, int vectors,
                              tile_multiplier *multiply) {
   const int height = (const int[]){USUAL_HEIGHTS}[vectors];
-  const ing_cpu_gemm gemm = *given;
-  COPY_REQUANTIZING(job, gemm.requantizing)
-  prefetch ahead = *upcoming;
   for (int64_t row = 0; row < rows; row += height) {
     vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
-    ing_cpu_take_turn(gemm.fetcher);
-    EACH_SUM { sums[i][j] = load(gemm.col_terms + j * LANES); }
-    multiply(&gemm, row, &ahead, sums, height, vectors);
-    requantize_tile(job.how, &job, steps, sums, height, vectors, row, gemm.cols);
+    ing_cpu_take_turn(gemm->fetcher);
+    if (vectors == PANEL_VECTORS && gemm->requantizing->is_shared) {
+      claim_rows(gemm->requantizing, steps, smaller(row + 2 * height, gemm->rows - height), height, gemm->cols);
+    }
+    EACH_SUM { sums[i][j] = load(gemm->col_terms + j * LANES); }
+    multiply(gemm, row, upcoming, sums, height, vectors);
+    gemm = read_afresh(gemm);
+    COPY_REQUANTIZING(job, gemm->requantizing)
+    requantize_tile(job.how, &job, steps, sums, height, vectors, row, gemm->cols);
   }
-  *upcoming = ahead;
 }
 
 // Likewise for sums that start from 0, and are stored as they are, in whole vectors.
@@ -92,7 +93,8 @@ INLINE void multiply_panel(const ing_cpu_gemm *given, tile_table tiles, int64_t 
   find_first_sums(given->resumes ? NULL : (const char *)given->col_terms, job, vectors, given->cols, first);
   ing_cpu_gemm gemm = *given;
   gemm.col_terms = (const float *)first;
-  if (job && !gemm.resumes && (job->how->steps == 0 || adds_unsigned_residual(job->how))) {
+  // With fewer registers, the ending would push sums out of them.
+  if (REGISTERS == 32 && job && !gemm.resumes && (job->how->steps == 0 || adds_unsigned_residual(job->how))) {
     done = whole;
     if (job->how->steps == 0) {
       run_common_tiles(&gemm, done, &upcoming, 0, vectors, multiply);

@@ -71,15 +71,12 @@ INLINE vf dot_bytes(vf x, vf weights, vf sum) {
 
 // Adds two products of 16-bit integers to each lane. Except on x86, each product must fit 16 bits.
 INLINE vf dot_halves(vf x, vf weights, vf sum) {
-#if defined(__x86_64__)
-#if LANES == 16
-  sum = (vf)((vu)sum + (vu)_mm512_madd_epi16((__m512i)x, (__m512i)weights));
-#elif LANES == 8
-  sum = (vf)((vu)sum + (vu)_mm256_madd_epi16((__m256i)x, (__m256i)weights));
-#else
-  sum = (vf)((vu)sum + (vu)_mm_madd_epi16((__m128i)x, (__m128i)weights));
-#endif
-  __asm__("" : "+v"(sum));  // or the compiler regroups the additions, and runs out of registers
+#if LANES > 4
+  vf products;  // left to itself, the compiler regroups the additions and runs out of registers
+  __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=v"(products) : "v"(x), "v"(weights));
+  return sum;
+#elif defined(__x86_64__)
+  __asm__("pmaddwd %2, %1\n\tpaddd %1, %0" : "+x"(sum), "+x"(x) : "x"(weights));
   return sum;
 #elif defined(__aarch64__)
   return (vf)vpadalq_s16((int32x4_t)sum, vmulq_s16((int16x8_t)x, (int16x8_t)weights));

@@ -75,6 +75,8 @@ INLINE void run_rows(const ing_cpu_requantizing *job, const int32_t *offsets, in
     run_common_rows(job, RESIDUAL_STEPS, first, sums, row, rows, vectors, cols);
     return;
   }
+  COPY_REQUANTIZING(own, job)
+  job = &own;
   for (int64_t top = 0; top < rows; top += HEIGHT) {
     vf x[HEIGHT][PANEL_VECTORS];
     int64_t at[HEIGHT];
@@ -82,7 +84,11 @@ INLINE void run_rows(const ing_cpu_requantizing *job, const int32_t *offsets, in
       at[i] = row + smaller(top + i, rows - 1);  // the last row may be done twice
       read_sums(sums, at[i] - row, first, x[i], vectors, cols);
     }
-    EACH { x[i][j] = fused(to_floats(x[i][j]), TERM(job->scales), job->biases ? TERM(job->biases) : splat(-0.0F)); }
+    if (job->biases) {
+      EACH { x[i][j] = fused(to_floats(x[i][j]), TERM(job->scales), TERM(job->biases)); }
+    } else {
+      EACH { x[i][j] = to_floats(x[i][j]) * TERM(job->scales); }
+    }
     run_steps(job->how, job, x, at, vectors, cols);
   }
 }

@@ -13,6 +13,12 @@
   ing_cpu_requantizing name = *(original);                 \
   (name).how = &name##_how;
 
+// Stops the compiler from loading what lies at `data` any earlier, and so holding it in registers that sums need.
+INLINE const void *read_afresh(const void *data) {
+  __asm__ volatile("" : "+r"(data));
+  return data;
+}
+
 INLINE vf to_floats(vf integers) { return __builtin_convertvector((vi)integers, vf); }
 
 INLINE vf to_grid(vf x, ing_cpu_grid grid) {
@@ -100,6 +106,22 @@ INLINE void requantize_tile(const ing_cpu_requantizer *how, const ing_cpu_requan
   UNROLL for (int i = 0; i < height; i++) {
     scale_row(how, job, steps, sums[i], x, vectors, row + i, cols);
     store_run(to + i * job->out.pitch, make_codes(how, x, vectors), cols);
+  }
+}
+
+// Asks for the lines that some rows will write and read. They may be in another core's cache, and rows lie too far
+// apart for the processor to foresee them.
+INLINE void claim_rows(const ing_cpu_requantizing *job, bool has_residual, int64_t row, int height, int64_t cols) {
+  UNROLL for (int i = 0; i < height; i++) {
+    const char *out = job->out.data + (row + i) * job->out.pitch + cols - 1;
+#if LANES > 4
+    __asm__("prefetchw %0" : : "m"(*out));
+#else
+    __builtin_prefetch(out, 1);
+#endif
+    if (has_residual) {
+      __builtin_prefetch(job->residual.data + (row + i) * job->residual.pitch + cols - 1);
+    }
   }
 }
 
