@@ -1,16 +1,10 @@
 """INT8 on the CPU: every program runs the same Q/DQ file, which ONNX Runtime's static quantiser makes."""
 
 import logging
-import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
-from . import cpu
-from .results import Row
 from .workloads import Arrays, Case
-
-MARGIN = 1.25
 
 
 class _Samples:
@@ -45,21 +39,3 @@ def quantize_on(source: Path, samples: list[Arrays], path: Path) -> None:
 
 def quantize(case: Case, path: Path) -> None:
     quantize_on(case.model, [{name: x[:1] for name, x in case.inputs.items()}], path)
-
-
-def measure(case: Case, peers: list[str], threads: int, seconds: float) -> Row | None:
-    """None for a workload that the quantiser cannot quantise.
-
-    A last bit can move a value to another step, so no two programs agree closely. Each is held to FP32's outputs
-    instead, and is right if it strays little further from them than ONNX Runtime does.
-    """
-    path = case.model.with_name("int8.onnx")
-    try:
-        if not path.exists():
-            quantize(case, path)
-        quantized = replace(case, model=path)
-        bound = MARGIN * quantized.error_of(cpu.prepare_onnxruntime(quantized, threads)())
-    except Exception as error:
-        print(f"ONNX Runtime cannot quantise {case.name}: {error}", file=sys.stderr)
-        return None
-    return replace(cpu.measure(quantized, peers, threads, seconds), bound=bound)

@@ -1,65 +1,64 @@
-"""Times square layers on a GPU with weights of 16, 8 and 4 bits. There are enough layers to overflow the L2 cache."""
+"""Products whose weights stay in 4 or 8 bits, on the CPU: Ingot beside ONNX Runtime's MatMulNBits.
+
+The layers are square and follow one another, and there are enough of them not to fit in the cache.
+"""
 
 import argparse
 import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from . import gpu, results
+from . import cpu, results
 from .workloads import Case
 
-ROOT = Path(__file__).resolve().parents[1]
-SIDE, BLOCK, LAYERS = 4096, 128, 12
-ROWS = (1, 16, 1024)
+WIDTH = 4096
+CODE_BYTES = 96 << 20
+KINDS = ((4, 32), (4, 128), (8, 128))  # bits, and the weights that share a scale
+ROWS = (1, 4, 64)
+PEER = "onnxruntime"
 
 
-def save_layers(bits: int, path: Path) -> Any:
-    """Each layer has a copy of its own of the weights that are returned, which are float32."""
+def save_layers(bits: int, block: int, path: Path) -> None:
     generator = np.random.default_rng(0)
-    levels = 2 ** min(bits, 8)
-    codes = generator.integers(levels, size=(SIDE, SIDE // BLOCK, BLOCK), dtype=np.uint8)
-    scales = (generator.uniform(-6, 6, (SIDE, SIDE // BLOCK, 1)) / levels / SIDE**0.5).astype(np.float16)
-    weights = ((codes.astype(np.float32) - levels // 2) * scales).reshape(SIDE, SIDE).T
-    packed = codes[..., ::2] | codes[..., 1::2] << 4 if bits == 4 else codes
-    parts = [weights.astype(np.float16, order="C")] if bits == 16 else [packed, scales.ravel()]
-    nodes = []
-    constants: list[onnx.TensorProto] = []
-    for layer in range(LAYERS):
-        names = [f"weights{layer}.{index}" for index in range(len(parts))]
-        constants += map(numpy_helper.from_array, parts, names)
-        inputs, outputs = [f"x{layer}", *names], [f"x{layer + 1}"]
-        sizes: dict[str, Any] = {"K": SIDE, "N": SIDE, "bits": bits, "block_size": BLOCK}
-        product = helper.make_node("MatMulNBits", inputs, outputs, domain="com.microsoft", **sizes)
-        nodes.append(helper.make_node("MatMul", inputs, outputs) if bits == 16 else product)
-    x, y = ([helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT16, ["rows", SIDE])] for i in (0, LAYERS))
-    opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
-    onnx.save(helper.make_model(helper.make_graph(nodes, "layers", x, y, constants), opset_imports=opsets), path)
-    return weights
+    layers = CODE_BYTES * 8 // bits // WIDTH**2
+    nodes, weights = [], []
+    for i in range(layers):
+        codes = generator.integers(256, size=(WIDTH, WIDTH // block, block * bits // 8), dtype=np.uint8)
+        scales = generator.uniform(-6, 6, WIDTH**2 // block) / 2**bits / WIDTH**0.5  # keeps the values' size
+        weights += [numpy_helper.from_array(codes, f"w{i}"), numpy_helper.from_array(scales.astype("f"), f"s{i}")]
+        node = helper.make_node("MatMulNBits", [f"x{i}", f"w{i}", f"s{i}"], [f"x{i + 1}"], domain="com.microsoft")
+        sizes = {"K": WIDTH, "N": WIDTH, "bits": bits, "block_size": block}
+        node.attribute.extend(helper.make_attribute(name, size) for name, size in sizes.items())
+        nodes.append(node)
+    x, y = (helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT, ["batch", WIDTH]) for i in (0, layers))
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph(nodes, "layers", [x], [y], weights)
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.packed_weights", description=__doc__)
-    parser.add_argument("--ingot", type=Path, default=ROOT / "build/ingot", help="the command")
-    parser.add_argument("--seconds", type=float, default=1, help="measuring time for each engine")
-    given = parser.parse_args()
-    lines = [["Bits", *(f"Rows: {rows}, us" for rows in ROWS), "Largest error"]]
-    row = np.random.default_rng(1).standard_normal((1, SIDE)).astype(np.float16)
-    with tempfile.TemporaryDirectory() as scratch:
-        model = Path(scratch, "model.onnx")
-        for bits in 4, 8, 16:
-            weights, want = save_layers(bits, model), row.astype(np.float32)
-            for _ in range(LAYERS):
-                want = want @ weights
-            cases = [Case("layers", model, {"x0": row.repeat(rows, 0)}, {"y": want.repeat(rows, 0)}) for rows in ROWS]
-            timings = [gpu.time_ingot(case, given.ingot, given.seconds, Path(scratch))[0] for case in cases]
-            error = max(timing.error for timing in timings)
-            lines.append([str(bits), *(f"{1000 * timing.ms / LAYERS:.1f}" for timing in timings), f"{error:.1e}"])
-            print(*lines[-1], sep="  ", flush=True)
-    print(f"\n{results.markdown_table(lines)}")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=1, help="measuring time for each program and case")
+    parser.add_argument("--rows", type=int, nargs="+", default=ROWS)
+    arguments = parser.parse_args()
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.onnx"
+        for bits, block in KINDS:
+            save_layers(bits, block, path)
+            for count in arguments.rows:
+                inputs = {"x0": np.random.default_rng(1).standard_normal((count, WIDTH), np.float32)}
+                case = Case(f"{bits} bits, blocks of {block}", path, inputs, {})
+                case = replace(case, expected={"y": cpu.PEERS[PEER](case, arguments.threads)()[0]})
+                rows.append(cpu.measure(case, [PEER], arguments.threads, arguments.seconds))
+                rate = path.stat().st_size / rows[-1].timings[results.INGOT].ms / 1e6
+                print(f"{case.name}, {count} rows: Ingot reads {rate:.0f} GB/s", flush=True)
+    print(f"\n{cpu.describe([PEER], arguments.threads)}\n\n{results.table(rows, [results.INGOT, PEER])}")
 
 
 if __name__ == "__main__":

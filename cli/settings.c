@@ -114,8 +114,8 @@ const flag trtexec_flags[] = {
 
     FLAGS_HEADING("Device"),
     {"--device", "DEVICE", FLAG_TEXT, AT(device),
-     "A GPU's index, or cpu (default: GPU 0, or the CPU where there is none). Also avx512, avx2, portable and "
-     "reference."},
+     "A GPU's index, or cpu (default: GPU 0, or the CPU where there is none). Also reference, or an instruction set "
+     "such as avx2."},
     {"--cpuThreads", "N", FLAG_INTEGER, AT(cpu_threads),
      "Threads for each context on the CPU (default: the cores that the process may use).", 0, 4096},
     {"--target", "sm_NN", FLAG_TEXT, AT(target),

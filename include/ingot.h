@@ -166,7 +166,7 @@ typedef struct ingot_device ingot_device;
 //   "0", "1", ..., "gpu"            a GPU, in the calling thread's CUDA context, or else the primary one
 //   "sm_90", ...                    a GPU that need not be present: engines can be built and saved, but not run
 //   "cpu"                           the CPU, with its best instruction set
-//   "avx512", "avx2", "portable"    the CPU, with that instruction set
+//   "avx512", "avx2", "neon", ...   the CPU, with that instruction set; docs/cpu.md lists them
 //   "reference"                     a slow, plain evaluator of the unoptimised model, to compare results with
 // `cpu_threads` is the number of threads for each context; 0 is all the cores that the process may use.
 INGOT_API ingot_error *ingot_device_open(const char *name, int cpu_threads, ingot_device **out_device);

@@ -53,12 +53,15 @@ def pytest_generate_tests(metafunc):
     chosen = metafunc.config.getoption("device")
     names = chosen.split(",") if chosen else ["reference", *filter(is_present, INSTRUCTION_SETS), "gpu"]
     if marker := metafunc.definition.get_closest_marker("devices"):
-        # "cpu" stands for one run on the CPU; "each_cpu" keeps one for each instruction set.
+        # "cpu" stands for one run on the CPU; "each_cpu" keeps one for each instruction set;
+        # "each_variant" adds VARIANTS.
         on_cpu = [name for name in names if name in (*INSTRUCTION_SETS, *VARIANTS, "cpu")]
         kept = {*marker.args, *(on_cpu if "each_cpu" in marker.args else on_cpu[-1:] if "cpu" in marker.args else ())}
         names = [name for name in names if name in kept]
         if "each_variant" in marker.args and not chosen:
             names += filter(is_present, VARIANTS)
+        elif metafunc.definition.get_closest_marker("on_arm") and not chosen:
+            names += filter(is_present, ["neon"])
     metafunc.parametrize("device", names, indirect=True)
 
 

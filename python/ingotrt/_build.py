@@ -143,7 +143,7 @@ def build(
     Args:
         model: The path of an ONNX file, its bytes, or an ``onnx.ModelProto``.
         device: "cpu" or a GPU's index. The default is GPU 0, or the CPU where there is no NVIDIA GPU. "avx512",
-            "avx2" and "portable" choose the CPU's instruction set, and "reference" is a slow, plain evaluator.
+            "avx2" and the like choose the CPU's instruction set, and "reference" is a slow, plain evaluator.
         threads: CPU threads for each run; 0 is every core that the process may use.
         target: A GPU that need not be present, such as "sm_90". The engine can be saved, but not run.
         fp16: Lets matrix operands and stored tensors be float16 on a GPU.

@@ -4,7 +4,7 @@
 // modulo 2^26, so the method is used only where the weights cannot make a larger one.
 #include "cpu/boxes.h"
 #include "cpu/epilogue.h"
-#include "cpu/panels.h"
+#include "cpu/narrow_panels.h"
 #include "schedule/access.h"
 
 #define SIDE ING_CPU_BYTE_WINOGRAD_SIDE
@@ -265,14 +265,15 @@ static bool suits_byte_winograd(const ing_cpu_kernels *kernels, const ing_task *
   }
   const ing_access *x = task->operands.items;
   return suits && (x->dtype == ING_U8 || x->dtype == ING_I8) && x[1].dtype == ING_I8 && ing_access_is_dense(x, 3) &&
-         !(kernels->extensions & ING_CPU_TILES) &&
+
          estimate_cycles(kernels, task, NULL, false) < 0.9 * estimate_cycles(kernels, task, NULL, true);
 }
 
 ing_cpu_step ing_cpu_plan_byte_winograd(ing_cpu_planner *planner, const ing_task *task) {
   const ing_cpu_kernels *kernels = planner->kernels;
   ing_cpu_view w;
-  if (!suits_byte_winograd(kernels, task) || !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &w)) {
+  if (!suits_byte_winograd(kernels, task) || ing_cpu_suits_tiles(planner, task) ||
+      !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &w)) {
     return (ing_cpu_step){0};
   }
   const ing_dtype input = task->operands.items[0].dtype;

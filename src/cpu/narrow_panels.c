@@ -47,6 +47,11 @@ const ing_cpu_multiplier *ing_cpu_choose_multiplier(const ing_cpu_planner *plann
   return planner->kernels->narrow->find_multiplier(extensions, a);
 }
 
+bool ing_cpu_suits_tiles(const ing_cpu_planner *planner, const ing_task *task) {
+  const ing_cpu_multiplier *multiplier = ing_cpu_choose_multiplier(planner, task);
+  return multiplier && multiplier->join_segments;
+}
+
 static int64_t count_elements(const ing_cpu_multiplier *multiplier, int64_t depth) {
   return ing_cpu_ceil_div(depth * (int64_t)ing_dtype_size(multiplier->weights), 4);
 }

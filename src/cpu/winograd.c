@@ -10,6 +10,7 @@
 
 #include "cpu/boxes.h"
 #include "cpu/epilogue.h"
+#include "cpu/narrow_panels.h"
 #include "cpu/panels.h"
 #include "schedule/access.h"
 
@@ -451,7 +452,8 @@ static const winograd_weights *plan_weights(ing_cpu_planner *planner, const ing_
 
 ing_cpu_step ing_cpu_plan_winograd(ing_cpu_planner *planner, const ing_task *task) {
   ing_cpu_view w;
-  if (!suits_winograd(task) || !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &w)) {
+  if (!suits_winograd(task) || ing_cpu_suits_tiles(planner, task) ||
+      !ing_cpu_view_constant(planner, &task->operands.items[1], 0, &w)) {
     return (ing_cpu_step){0};
   }
   const int64_t channels = w.shape[w.rank - 1];

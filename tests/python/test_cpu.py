@@ -64,6 +64,7 @@ def test_thin_matmul(device, cols, is_constant):
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.on_arm
 def test_matmul_deeper_than_a_block(device, ending):
     g = Graph()
     y = g.Add(g.MatMul(g.input(random(13, 3301)), random(3301, 70, scale=0.02)), random(70))
@@ -97,6 +98,7 @@ def test_matmul_of_other_types_is_exact(device, dtype):
         (8, 20, (3, 3), {"dilations": [7, 7], "pads": [7, 7, 7, 7]}),
     ],
 )
+@pytest.mark.on_arm
 def test_direct_convolution(device, channels, filters, kernel, attributes):
     g = Graph()
     g.output(g.Relu(conv(g, channels_last_input(g, 1, channels, 9, 9), channels, filters, kernel, **attributes)))
@@ -105,6 +107,7 @@ def test_direct_convolution(device, channels, filters, kernel, attributes):
 
 @pytest.mark.parametrize(("size", "side"), [(2, 2), (8, 4), (36, 6)])
 @pytest.mark.parametrize("ending", ["relu", "silu", "program"])
+@pytest.mark.on_arm
 def test_winograd(device, size, side, ending):
     g = Graph()
     x = channels_last_input(g, 1, 35, 9, 9)
@@ -146,6 +149,7 @@ def test_convolution_of_frames(device, kernel):
 
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
 @pytest.mark.parametrize("spatial", [(11, 21), (5, 6, 7)])
+@pytest.mark.on_arm
 def test_pool(device, op, spatial):
     g = Graph()
     rank = len(spatial)
@@ -156,6 +160,7 @@ def test_pool(device, op, spatial):
 
 @pytest.mark.parametrize("shape", [(3, 1), (700, 5), (5, 33), (3, 2049), (2, 20000)])
 @pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.on_arm
 def test_rows(device, shape, axis):
     g = Graph()
     x = g.input(random(*shape))
@@ -164,6 +169,7 @@ def test_rows(device, shape, axis):
 
 
 @pytest.mark.parametrize(("queries", "keys", "width"), [(1, 37, 64), (3, 131, 21), (50, 1, 8), (67, 130, 24)])
+@pytest.mark.on_arm
 def test_attention(device, queries, keys, width):
     g = Graph()
     q, k, v = (g.input(random(2, 3, count, width)) for count in (queries, keys, keys))
@@ -211,6 +217,7 @@ def test_border_of_bytes(device, shape, pads):
 
 @pytest.mark.parametrize("shape", [(1, 5), (3, 70), (21, 19), (17, 300)])
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.on_arm
 def test_chains_round_as_single_operations_do(device, shape, dtype):
     x, bytes_, by_row, by_col = (
         random(*shape, scale=90),
@@ -229,6 +236,7 @@ def test_chains_round_as_single_operations_do(device, shape, dtype):
 
 @pytest.mark.parametrize("ending", ["silu", "program"])
 @pytest.mark.parametrize(("taps", "stride"), [(3, 1), (5, 2)])
+@pytest.mark.on_arm
 def test_inverted_residual_block(device, ending, taps, stride):
     g = Graph()
     y = ENDINGS[ending](g, conv(g, channels_last_input(g, 1, 12, 9, 9), 12, 72, (1, 1)))
@@ -301,6 +309,7 @@ ERF, ERFC = np.vectorize(math.erf), np.vectorize(math.erfc)
         ("Gelu", lambda x: np.where(x == -np.inf, 0, x * ERFC(-x / math.sqrt(2)) / 2), 5e-7, 1.5e-7),
     ],
 )
+@pytest.mark.on_arm
 def test_function_error_bounds(device, op, exact, relative, absolute):
     spread = np.geomspace(1e-44, 3e38, 4001)
     x = np.concatenate([np.linspace(-12, 12, 20001), spread, -spread, [np.inf, -np.inf, np.nan]]).astype(np.float32)
@@ -312,6 +321,7 @@ def test_function_error_bounds(device, op, exact, relative, absolute):
     np.testing.assert_allclose(build(g, device).run(g.feeds)["y"], want, rtol=relative, atol=absolute)
 
 
+@pytest.mark.on_arm
 def test_nan_survives_maxima(device):
     x = random(1, 20, 6, 6)
     x[0, 17, 2, 3] = np.nan

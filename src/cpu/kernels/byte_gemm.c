@@ -93,8 +93,8 @@ INLINE void multiply_panel(const ing_cpu_gemm *given, tile_table tiles, int64_t 
   find_first_sums(given->resumes ? NULL : (const char *)given->col_terms, job, vectors, given->cols, first);
   ing_cpu_gemm gemm = *given;
   gemm.col_terms = (const float *)first;
-  // With fewer registers, the ending would push sums out of them.
-  if (REGISTERS == 32 && job && !gemm.resumes && (job->how->steps == 0 || adds_unsigned_residual(job->how))) {
+  // With fewer registers, a residual would push sums out of them.
+  if (job && !gemm.resumes && (job->how->steps == 0 || (REGISTERS == 32 && adds_unsigned_residual(job->how)))) {
     done = whole;
     if (job->how->steps == 0) {
       run_common_tiles(&gemm, done, &upcoming, 0, vectors, multiply);
