@@ -13,7 +13,8 @@
 #define LARGEST_SUM ((1 << 25) - 1)
 #define LIGHT_BYTES (400 << 10)  // of weights that stay in the L2 cache
 #define BYTES_A_CYCLE 8          // from memory, to one core
-#define RUN_TILES 4              // whose sums wait in the L1 cache for the epilogue
+#define FEW_TILES 20
+#define RUN_TILES 4  // whose sums wait in the L1 cache for the epilogue
 
 typedef struct byte_winograd_plan {
   ing_cpu_epilogue_plan epilogue;
@@ -139,14 +140,18 @@ static void cut_blocks(ing_cpu_binder *binder, bound_byte_winograd *conv, int64_
   conv->spare_at = ing_cpu_reserve(binder, &used, conv->sums.step * RUN_TILES * SIDE * SIDE);
 }
 
+static double count_tiles(const ing_task *task, const int64_t *symbols, int64_t side) {
+  const ing_dim *dims = task->space.dims;
+  return (double)ing_dim_at(dims[0], symbols) * (double)ing_cpu_ceil_div(ing_dim_at(dims[1], symbols), side) *
+         (double)ing_cpu_ceil_div(ing_dim_at(dims[2], symbols), side);
+}
+
 // Of this method, or of the direct convolution. With no symbols, it is for the typical shapes.
 static double estimate_cycles(const ing_cpu_kernels *kernels, const ing_task *task, const int64_t *symbols,
                               bool is_direct) {
-  const int64_t side = is_direct ? 1 : SIDE, lanes = kernels->lanes;
+  const int64_t lanes = kernels->lanes;
   const ing_dim *dims = task->space.dims;
-  const double tiles = (double)ing_dim_at(dims[0], symbols) *
-                       (double)ing_cpu_ceil_div(ing_dim_at(dims[1], symbols), side) *
-                       (double)ing_cpu_ceil_div(ing_dim_at(dims[2], symbols), side);
+  const double tiles = count_tiles(task, symbols, is_direct ? 1 : SIDE);
   const double channels = (double)ing_dim_at(task->operands.items[0].shape[3], symbols);
   const double vectors = (double)ing_cpu_ceil_div(ing_dim_at(dims[3], symbols), lanes);
   const double weights = channels * vectors * (is_direct ? 9 : POINTS);  // counted in vectors
@@ -285,7 +290,10 @@ ing_cpu_step ing_cpu_plan_byte_winograd(ing_cpu_planner *planner, const ing_task
     return (ing_cpu_step){0};
   }
   plan.epilogue = ing_cpu_plan_epilogue(planner, task, false);
-  plan.panels = ing_cpu_lay_out_panels(kernels, ING_I32, POINTS * plan.pairs, w.shape[0]);
+  // A tile fetches at most one line of weights for each depth, which keeps pace with few rows only if it is narrow.
+  const bool has_few_tiles = count_tiles(task, NULL, SIDE) <= FEW_TILES;
+  plan.panels = ing_cpu_lay_out_narrow_panels(kernels, ING_I32, POINTS * plan.pairs, w.shape[0],
+                                              has_few_tiles ? 2 : kernels->panel_vectors);
   plan.weights = transform_weights(planner, &plan, &w);
   ing_cpu_use(planner, &task->operands.items[0]);
   return ing_cpu_make_step(planner, bind_byte_winograd, ing_arena_copy(planner->arena, &plan, 1, sizeof plan),

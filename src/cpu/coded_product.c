@@ -140,7 +140,7 @@ static float read_float(const ing_cpu_view *view, int64_t row, int64_t col) {
   return x;
 }
 
-static uint8_t nearest_byte(float x) { return x > 0 && x <= UINT8_MAX ? (uint8_t)(x + 0.5F) : 0; }
+static uint8_t nearest_byte(float x) { return x > 0 && x <= UINT8_MAX ? (uint8_t)lrintf(x) : 0; }
 
 static bool has_fractions(const ing_cpu_view *zeros) {
   for (int64_t block = 0; block < zeros->shape[0]; block++) {

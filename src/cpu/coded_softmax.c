@@ -12,14 +12,15 @@
 
 typedef struct softmax_plan {
   const ing_cpu_code *scores;
+  const ing_access *source;  // if not NULL, the kernel reads the scores from here itself
   ing_cpu_row_coding coding;
 } softmax_plan;
 
 typedef struct bound_softmax {
   const ing_cpu_kernels *kernels;
   const ing_cpu_row_coding *coding;
-  const ing_cpu_vm *scores;
-  ing_cpu_view out;
+  const ing_cpu_vm *scores;  // NULL if they are read from `source`
+  ing_cpu_view source, out;
   int64_t tile_rows, job_rows, pitch;
 } bound_softmax;
 
@@ -27,13 +28,20 @@ static void run_softmax(const void *state, ing_cpu_worker *worker, int64_t job) 
   const bound_softmax *softmax = state;
   const ing_cpu_view *out = &softmax->out;
   const int64_t end = ing_cpu_min((job + 1) * softmax->job_rows, out->shape[0]), cols = out->shape[1];
-  const ing_cpu_block scores = {worker->scratch, softmax->pitch, 4};
+  const ing_cpu_block spare = {worker->scratch, softmax->pitch, 4};
   for (int64_t row = job * softmax->job_rows; row < end; row += softmax->tile_rows) {
     const int64_t rows = ing_cpu_min(end - row, softmax->tile_rows);
-    ing_cpu_run_region(softmax->scores, worker, (ing_cpu_region){row, rows, 0, cols}, scores);
+    const ing_cpu_view *source = &softmax->source;
+    ing_cpu_block scores = spare;
+    if (softmax->scores) {
+      ing_cpu_run_region(softmax->scores, worker, (ing_cpu_region){row, rows, 0, cols}, spare);
+    } else {
+      scores =
+          (ing_cpu_block){ing_cpu_address(worker, source) + row * source->strides[0], source->strides[0], source->size};
+    }
     softmax->kernels->narrow->code_softmax(
         softmax->coding, (ing_cpu_block){ing_cpu_address(worker, out) + row * out->strides[0], out->strides[0]}, scores,
-        rows, cols);
+        spare, rows, cols);
   }
 }
 
@@ -47,7 +55,11 @@ static void bind_softmax(ing_cpu_binder *binder, const void *state) {
   if (rows == 0 || cols == 0) {
     return;
   }
-  softmax->scores = ing_cpu_bind_matrix_vm(binder, plan->scores, softmax->out.shape);
+  if (plan->source) {
+    softmax->source = ing_cpu_bind_view(binder, plan->source);
+  } else {
+    softmax->scores = ing_cpu_bind_matrix_vm(binder, plan->scores, softmax->out.shape);
+  }
   softmax->pitch = ing_cpu_round_up(cols, binder->kernels->lanes) * 4;
   softmax->tile_rows = ing_cpu_clamp(ING_CPU_TILE / cols, 1, ING_CPU_SOFTMAX_ROWS);
   const double cycles = (double)rows * (double)cols * 10 / binder->kernels->lanes;
@@ -96,6 +108,19 @@ static bool match_coding(ing_arena *arena, const ing_write *write, const ing_exp
   return matches;
 }
 
+// Scores that are floats as they lie, or dequantised bytes, whose zero point makes no difference.
+static const ing_access *find_source(const ing_task *task, const ing_expr *x, float *out_step) {
+  const ing_expr *code = ing_cpu_beside_number(x, ING_X_MUL, out_step);
+  const bool is_coded = code && code->op == ING_X_CAST && code->target == ING_F32 && *out_step > 0 && *out_step < 1e6F;
+  x = is_coded ? code->args[0] : x;
+  x = is_coded && x->op == ING_X_SUB && x->args[1]->op == ING_X_CONST && x->args[1]->constant.i >= 0 &&
+              x->args[1]->constant.i <= UINT8_MAX
+          ? x->args[0]
+          : x;
+  const ing_access *read = x->op == ING_X_ARG ? &task->reads.items[x->slot] : NULL;
+  return read && read->dtype == (is_coded ? ING_U8 : ING_F32) && ing_access_is_dense(read, 1) ? read : NULL;
+}
+
 ing_cpu_step ing_cpu_plan_coded_softmax(ing_cpu_planner *planner, const ing_task *task) {
   const ing_expr *probability = find_probability(task);
   softmax_plan plan = {0};
@@ -104,6 +129,7 @@ ing_cpu_step ing_cpu_plan_coded_softmax(ing_cpu_planner *planner, const ing_task
       !match_coding(planner->arena, &task->writes.items[0], probability, &plan.coding)) {
     return (ing_cpu_step){0};
   }
+  plan.source = find_source(task, task->reductions.items[0].value, &plan.coding.step);
   plan.scores = ing_cpu_plan_value(planner, task, task->reductions.items[0].value);
   return ing_cpu_make_step(planner, bind_softmax, ing_arena_copy(planner->arena, &plan, 1, sizeof plan), "softmax_i16");
 }

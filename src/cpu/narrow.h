@@ -139,6 +139,7 @@ typedef struct ing_cpu_row_coding {
   float factor;
   ing_cpu_grid grid;
   int32_t undefined;
+  float step;  // of scores that are unsigned bytes
 } ing_cpu_row_coding;
 
 struct ing_cpu_narrow_kernels {
@@ -150,10 +151,11 @@ struct ing_cpu_narrow_kernels {
   ing_cpu_look_up *(*find_look_up)(unsigned extensions);
   void (*pool_bytes)(const ing_cpu_byte_slide *pool,
                      bool is_signed);  // takes maxima; the taps are of plain bytes
-                                       // For at most ING_CPU_SOFTMAX_ROWS of `scores`, which have room for whole
-                                       // vectors and are overwritten.
-  void (*code_softmax)(const ing_cpu_row_coding *coding, ing_cpu_block to, ing_cpu_block scores, int64_t rows,
-                       int64_t cols);
+                                       // For at most ING_CPU_SOFTMAX_ROWS of `scores`, which are ING_F32 or ING_U8, as
+                                       // their step says. `spare` has room
+  // for them as whole vectors of floats, and may be `scores`.
+  void (*code_softmax)(const ing_cpu_row_coding *coding, ing_cpu_block to, ing_cpu_block scores, ing_cpu_block spare,
+                       int64_t rows, int64_t cols);
   void (*coded_gemm)(const ing_cpu_coded_gemm *gemm);
   // Makes rows of ING_F32 from depths first..end-1 of the strip at `col`, in whole words. `first` starts a word.
   void (*expand_codes)(const ing_cpu_codes *codes, int64_t col, int64_t first, int64_t end, ing_cpu_block to);

@@ -26,6 +26,25 @@ static const ing_expr *keep_repeats(void *state, const ing_expr *x) {
   return x;
 }
 
+// Also follows repeats through a view, and through a reshape that merges the last axes, as of a patch's weights.
+static uint32_t find_repeats(const ing_node *node, int depth) {
+  uint32_t axes = ing_repeated_axes(node);
+  if (depth == 0 || !ing_is_alias(node)) return axes;
+  const ing_shape *source = &node->inputs[0]->shape;
+  const uint32_t inner = find_repeats(node->inputs[0], depth - 1);
+  if (node->prim == ING_RESHAPE) {
+    const bool merges = node->shape.rank == 2 && source->rank > 2 && node->shape.dims[0] == source->dims[0];
+    return merges && (inner | 1) == (1U << source->rank) - 1 ? axes | 2 : axes;
+  }
+  for (int k = 0; k < node->shape.rank; k++) {
+    bool is_same = true;
+    for (int a = 0; a < source->rank; a++)
+      is_same &= (inner >> a & 1) || ing_dim_is(node->view.steps[k * source->rank + a], 0);
+    axes |= (uint32_t)is_same << k;
+  }
+  return axes;
+}
+
 // A part of the expression of the map behind `alias`, as `alias` sees it. NULL unless it repeats along `axes`.
 static ing_node *parameter(ing_node *alias, const ing_expr *part, uint32_t axes) {
   const ing_node *map = ing_skip_aliases(alias);
@@ -38,7 +57,7 @@ static ing_node *parameter(ing_node *alias, const ing_expr *part, uint32_t axes)
     return ing_unsqueeze(ing_squeeze(small, found.axes), (1U << alias->shape.rank) - 1);
   }
   ing_node *seen = ing_with_source(alias, ing_broadcast(small, &map->shape));
-  return axes & ~ing_repeated_axes(seen) ? NULL : ing_first_along(seen, axes);
+  return axes & ~find_repeats(seen, 2) ? NULL : ing_first_along(seen, axes);
 }
 
 static bool match_operand(ing_node *node, uint32_t shared_axes, operand *out) {

@@ -185,21 +185,36 @@ def test_product_of_two_quantized_activations_is_exact(device, transposes, rows,
     assert ("gemm_i16" in kernels(assert_exact(g, device))) == ("neon" not in device)
 
 
-@pytest.mark.parametrize("clears_nan", [False, True])
-@pytest.mark.parametrize("keys", [7, 32, 197])
-def test_quantized_softmax_feeds_a_product(device, clears_nan, keys):
+@pytest.mark.parametrize("kind", ["floats", "cleared", "bytes", "computed"])
+@pytest.mark.parametrize("keys", [7, 197])
+def test_quantized_softmax_feeds_a_product(device, kind, keys):
     """Multiplying by the identity shows each probability. A last bit of one may move it by a step."""
     scores = random(40, keys, scale=3)
-    scores[1], scores[2, 3], scores[3, :-1], scores[4, 0] = -np.inf, np.nan, -np.inf, np.inf
+    scores[3, :-1] = -np.inf
+    if kind == "cleared" or "neon" not in device:  # a product in floating point passes a NaN on
+        scores[1], scores[2, 3], scores[4, 0] = -np.inf, np.nan, np.inf
     g = Graph()
-    p = g.Softmax(g.input(scores))
-    p = g.Where(g.IsNaN(p), 0.0, p) if clears_nan else p
+    x = (
+        g.DequantizeLinear(g.input(random_bytes(np.uint8, 40, keys)), 0.03, np.uint8(9))
+        if kind == "bytes"
+        else g.input(scores)
+    )
+    p = g.Softmax(g.Mul(x, 0.7) if kind == "computed" else x)
+    p = g.Where(g.IsNaN(p), 0.0, p) if kind == "cleared" else p
     p = g.DequantizeLinear(g.QuantizeLinear(p, 2.0**-9, np.uint8(5)), 2.0**-9, np.uint8(5))
     g.output(g.MatMul(p, g.DequantizeLinear(g.input(np.eye(keys, dtype=np.uint8)), 512.0)), name="y")
     engine = build(g, device)
     got, want = engine.run(g.feeds)["y"], build(g, "reference").run(g.feeds)["y"]
     assert np.abs(got - want).max() <= 1 and np.count_nonzero(got != want) <= 2
     assert ("softmax_i16" in kernels(engine)) == ("neon" not in device)
+
+
+def test_patches_are_embedded_in_bytes(device):
+    g = Graph()
+    x = g.DequantizeLinear(g.input(random_bytes(np.uint8, 2, 3, 16, 24)), 0.5, np.uint8(7))
+    scales = (2.0 ** -np.arange(20)).astype(np.float32)
+    g.output(g.Conv(x, g.DequantizeLinear(random_bytes(np.int8, 20, 3, 8, 8), scales, axis=0), strides=[8, 8]))
+    assert any(kernel.startswith("gemm_i8") for kernel in kernels(assert_exact(g, device)))
 
 
 def to_bf16(x):

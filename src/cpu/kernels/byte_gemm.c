@@ -274,9 +274,8 @@ const ing_cpu_multiplier *KERNEL(find_byte_multiplier)(unsigned extensions, ing_
   }
 #endif
 #if CAN_DOT
-  static const ing_cpu_multiplier by_dots[] = {
-      {"i8", DOT_ROWS, ING_I8, 4, 0, copy_bytes, dot_gemm},
-      {"i8", DOT_ROWS, ING_I8, 4, DOT_ROWS == ING_U8 ? 128 : -128, flip_bytes, dot_gemm}};
+  static const ing_cpu_multiplier by_dots[] = {{"i8", DOT_ROWS, ING_I8, 4, 0, copy_bytes, dot_gemm},
+                                               {"i8", DOT_ROWS, ING_I8, 4, FLIP_OFFSET, flip_bytes, dot_gemm}};
   if (extensions & ING_CPU_DOT) {
     return &by_dots[stored != DOT_ROWS];
   }

@@ -12,8 +12,8 @@ const ing_cpu_multiplier *KERNEL(find_bf16_multiplier)(unsigned extensions);
 const ing_cpu_byte_slider *KERNEL(find_slider)(unsigned extensions);
 ing_cpu_byte_winograd KERNEL(find_byte_winograd)(ing_dtype stored);
 void KERNEL(pool_bytes)(const ing_cpu_byte_slide *given, bool is_signed);
-void KERNEL(code_softmax)(const ing_cpu_row_coding *given, ing_cpu_block to, ing_cpu_block scores, int64_t rows,
-                          int64_t cols);
+void KERNEL(code_softmax)(const ing_cpu_row_coding *given, ing_cpu_block to, ing_cpu_block scores, ing_cpu_block spare,
+                          int64_t rows, int64_t cols);
 void KERNEL(coded_gemm)(const ing_cpu_coded_gemm *gemm);
 void KERNEL(expand_codes)(const ing_cpu_codes *codes, int64_t col, int64_t first, int64_t end, ing_cpu_block to);
 ing_cpu_look_up *KERNEL(find_look_up)(unsigned extensions);
@@ -46,8 +46,10 @@ typedef int16_t vi16 __attribute__((vector_size(LANES * 4)));
 // Arm multiplies signed bytes by signed ones, and x86 unsigned by signed.
 #ifdef __aarch64__
 #define DOT_ROWS ING_I8
+#define FLIP_OFFSET (-128)  // what makes the other kind of byte into those
 #else
 #define DOT_ROWS ING_U8
+#define FLIP_OFFSET 128
 #endif
 #if LANES > 4 || defined(__aarch64__)
 #define CAN_DOT 1
