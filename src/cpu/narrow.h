@@ -59,6 +59,12 @@ struct ing_cpu_requantizer {
   ing_cpu_look_up *look_up;
 };
 
+// Whether a product's kernel does it in registers. A residual needs 32 of them, as a panel of four vectors does.
+static inline bool ing_cpu_is_common_ending(const ing_cpu_requantizer *how, int panel_vectors) {
+  return how->steps == 0 ||
+         (how->steps == (ING_CPU_SNAPS | ING_CPU_ADDS_BYTES) && !how->has_signed_residual && panel_vectors == 4);
+}
+
 // A requantizer at work on a part of an output.
 struct ing_cpu_requantizing {
   const ing_cpu_requantizer *how;

@@ -126,7 +126,8 @@ static int64_t cut_jobs(ing_cpu_binder *binder, ing_cpu_bound_product *product, 
   const bool is_heavy = panels->matrix_bytes > 2 * BLOCK_BYTES || !product->packed;
   int64_t most_rows = is_heavy ? (product->pairs && panels->rows > 4096 ? 128 : 256)
                                : ing_cpu_clamp(BOX_BYTES / 8 / row_bytes, 48, 240);
-  if (product->epilogue.requantizer && !is_heavy) {
+  if (product->epilogue.requantizer &&
+      ing_cpu_is_common_ending(&product->epilogue.requantizer->how, binder->kernels->panel_vectors) && !is_heavy) {
     most_rows = ing_cpu_clamp(BOX_BYTES / 8 / (row_bytes - 3 * panels->width), 48, 960);  // the outputs are bytes too
   }
   if (ing_cpu_uses_tiles(product)) {
@@ -165,7 +166,10 @@ static void lay_out_scratch(ing_cpu_binder *binder, ing_cpu_bound_product *produ
   int64_t used = 0;
   product->box_at = ing_cpu_reserve(binder, &used, product->boxes.copy_bytes);
   const int64_t sum_bytes = product->epilogue.vm ? rows * panels->width * panels->size : 0;
-  product->requantizes = product->epilogue.requantizer && panels->multiplier;
+  // Other endings run faster in one long loop over a box than tile by tile.
+  const ing_cpu_requantizer_plan *ending = panels->multiplier ? product->epilogue.requantizer : NULL;
+  product->requantizes = ending && (panels->multiplier->join_segments ||
+                                    ing_cpu_is_common_ending(&ending->how, binder->kernels->panel_vectors));
   product->finishes_at_once =
       !product->requantizes && rows < FEWEST_BOX_ROWS && sum_bytes * product->job_panels <= BLOCK_BYTES;
   product->sums_at = ing_cpu_reserve(binder, &used, sum_bytes * (product->finishes_at_once ? product->job_panels : 1));

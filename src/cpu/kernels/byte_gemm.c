@@ -60,7 +60,21 @@ INLINE void run_common_tiles(const ing_cpu_gemm *gemm, int64_t rows, prefetch *u
   }
 }
 
-// Likewise for sums that start from 0, and are stored as they are, in whole vectors.
+// Likewise for sums that are stored as they are.
+INLINE void run_stored_tiles(const ing_cpu_gemm *gemm, int64_t rows, prefetch *upcoming, int vectors,
+                             tile_multiplier *multiply) {
+  const int height = (const int[]){USUAL_HEIGHTS}[vectors];
+  for (int64_t row = 0; row < rows; row += height) {
+    vf sums[MAX_TILE_ROWS][PANEL_VECTORS];
+    ing_cpu_take_turn(gemm->fetcher);
+    EACH_SUM { sums[i][j] = load(gemm->col_terms + j * LANES); }
+    multiply(gemm, row, upcoming, sums, height, vectors);
+    gemm = read_afresh(gemm);
+    hand_over(NULL, (ing_cpu_block){gemm->out.data, gemm->out.pitch}, sums, height, vectors, row, gemm->cols);
+  }
+}
+
+// Likewise with no column terms, in one segment and whole vectors: the many short products of a Winograd convolution.
 INLINE void run_plain_tiles(const ing_cpu_gemm *gemm, int64_t rows, prefetch *upcoming, int vectors,
                             tile_multiplier *multiply) {
   const int height = (const int[]){USUAL_HEIGHTS}[vectors];
@@ -93,13 +107,16 @@ INLINE void multiply_panel(const ing_cpu_gemm *given, tile_table tiles, int64_t 
   find_first_sums(given->resumes ? NULL : (const char *)given->col_terms, job, vectors, given->cols, first);
   ing_cpu_gemm gemm = *given;
   gemm.col_terms = (const float *)first;
-  // With fewer registers, a residual would push sums out of them.
-  if (job && !gemm.resumes && (job->how->steps == 0 || (REGISTERS == 32 && adds_unsigned_residual(job->how)))) {
+  if (!gemm.resumes && done == 0) {
     done = whole;
-    if (job->how->steps == 0) {
+    if (!job) {
+      run_stored_tiles(&gemm, done, &upcoming, vectors, multiply);
+    } else if (job->how->steps == 0) {
       run_common_tiles(&gemm, done, &upcoming, 0, vectors, multiply);
-    } else {
+    } else if (PANEL_VECTORS == 4 && adds_unsigned_residual(job->how)) {
       run_common_tiles(&gemm, done, &upcoming, RESIDUAL_STEPS, vectors, multiply);
+    } else {
+      done = 0;
     }
   }
   walk_tiles_from(&gemm, done, tiles[vectors], height, &upcoming);
