@@ -31,17 +31,18 @@ ING_DEVICE void mend_sums(Fragment<BLOCKS, GROUPS> &fragment, unsigned a, unsign
 #pragma unroll
   for (int block = 0; block < BLOCKS; block++) telltale += fragment.sums[block][0] + fragment.sums[block][2];
   if (__builtin_expect(!__any_sync(~0U, !isfinite(telltale)), 1)) return;
+  // This lies in local memory, since it is indexed.
+  float held[BLOCKS * EACH];
+#pragma unroll
+  for (int i = 0; i < BLOCKS * EACH; i++) held[i] = fragment.sums[i / EACH][i % EACH];
 #pragma unroll 1
   for (int at = 0; at < BLOCKS * EACH; at++) {
     const int row =
         (first_block + at / EACH) * 64 + threadIdx.x % 128 / 32 * 16 + at / 2 % 2 * 8 + threadIdx.x % 32 / 4;
     const float sum = sum_of_window(a, b, row, at % EACH / 4 * 8 + threadIdx.x % 4 * 2 + at % 2);
-    // Registers have no index, so each is offered the sum.
-#pragma unroll
-    for (int i = 0; i < BLOCKS * EACH; i++) {
-      float &held = fragment.sums[i / EACH][i % EACH];
-      held = i == at && !isfinite(held) ? sum : held;
-    }
+    held[at] = isfinite(held[at]) ? held[at] : sum;
   }
+#pragma unroll
+  for (int i = 0; i < BLOCKS * EACH; i++) fragment.sums[i / EACH][i % EACH] = held[i];
   __syncwarp();
 }
