@@ -119,11 +119,18 @@ static void resolve_node(scope *in, ing_onnx_node *node) {
 static void order_scope(scope *in) {
   ing_onnx_graph *graph = in->graph;
   for (int i = 0; i < graph->inputs.count; i++) {
-    define(in, graph->inputs.items[i].name, graph);
+    const char *name = graph->inputs.items[i].name;
+    if (!*name && !in->outer) fail(in, ing_error(ING_INVALID_MODEL, "input %d of the model has no name", i));
+    define(in, name, graph);
   }
+  // Nothing can read a weight that has no name.
+  int named = 0;
   for (int i = 0; i < graph->initializers.count; i++) {
-    define(in, graph->initializers.items[i].name, graph);
+    const ing_onnx_tensor weight = graph->initializers.items[i];
+    define(in, weight.name, graph);
+    if (*weight.name) graph->initializers.items[named++] = weight;
   }
+  graph->initializers.count = named;
   for (int i = 0; i < graph->nodes.count; i++) {
     ing_onnx_node *node = &graph->nodes.items[i];
     for (int k = 0; k < node->outputs.count; k++) {
