@@ -10,6 +10,7 @@
 #include "cpu/panels.h"
 
 #define MOST_STREAMED_ROWS 12  // with 32 registers
+#define MOST_SPLIT_ROWS 3
 #define BOX_ROWS 192
 #define CHUNK_DEPTH 256
 #define STREAMED_COLS 512  // whose sums go through the epilogue together
@@ -35,7 +36,9 @@ typedef struct bound_coded {
   int64_t cols, box_rows, pitch;  // the rows of a box are copied as ING_F32, in whole words of codes
   int64_t width, job_cols, jobs_across;
   const int64_t *row_offsets;
-  int64_t sums_at, chunk_at;
+  ing_cpu_digit_kernels digits;  // or NULLs
+  int64_t groups;                // of digits, in a row
+  int64_t sums_at, chunk_at, digits_at, is_split_at;
 } bound_coded;
 
 static void read_box(const bound_coded *product, ing_cpu_worker *worker, ing_cpu_region region) {
@@ -47,6 +50,20 @@ static void read_box(const bound_coded *product, ing_cpu_worker *worker, ing_cpu
   for (int64_t row = 0; row < region.rows; row++) {
     memset(worker->scratch + row * product->pitch + depth * 4, 0, (size_t)(product->pitch - depth * 4));
   }
+}
+
+static ing_cpu_block find_digits(const bound_coded *product, const ing_cpu_worker *worker) {
+  return (ing_cpu_block){worker->scratch + product->digits_at, product->groups * (int64_t)sizeof(ing_cpu_digits)};
+}
+
+static bool split_box(const bound_coded *product, const ing_cpu_worker *worker, int64_t rows) {
+  const ing_cpu_block to = find_digits(product, worker);
+  bool is_split = product->digits.split;
+  for (int64_t row = 0; is_split && row < rows; row++) {
+    is_split = product->digits.split(worker->scratch + row * product->pitch, product->groups,
+                                     (ing_cpu_digits *)(to.data + row * to.pitch));
+  }
+  return is_split;
 }
 
 static void multiply_expanded(const bound_coded *product, const ing_cpu_worker *worker, ing_cpu_region region,
@@ -79,8 +96,10 @@ static void run_coded(const void *state, ing_cpu_worker *worker, int64_t job) {
   const int64_t box = job / product->jobs_across, first = job % product->jobs_across * product->job_cols;
   const int64_t end = ing_cpu_min(first + product->job_cols, product->cols), row = box * product->box_rows;
   ing_cpu_region region = {row, ing_cpu_min(product->a.shape[0] - row, product->box_rows)};
+  bool *is_split = (bool *)worker->scratch + product->is_split_at;
   if (worker->prepared != box) {
     read_box(product, worker, region);
+    *is_split = split_box(product, worker, region.rows);
     worker->prepared = box;
   }
   for (region.col = first; region.col < end; region.col += product->width) {
@@ -89,8 +108,10 @@ static void run_coded(const void *state, ing_cpu_worker *worker, int64_t job) {
     ing_cpu_open_output(&product->epilogue, worker, region.row, region.col, worker->scratch + product->sums_at,
                         region.cols * 4, &out);
     if (product->is_streamed) {
-      product->kernels->narrow->coded_gemm(&(ing_cpu_coded_gemm){
-          {worker->scratch, product->pitch}, region.rows, product->codes, region.col, region.cols, out});
+      const ing_cpu_block rows =
+          *is_split ? find_digits(product, worker) : (ing_cpu_block){worker->scratch, product->pitch};
+      const ing_cpu_coded_gemm gemm = {rows, region.rows, product->codes, region.col, region.cols, out};
+      (*is_split ? product->digits.gemm : product->kernels->narrow->coded_gemm)(&gemm);
     } else {
       multiply_expanded(product, worker, region, &out);
     }
@@ -112,9 +133,17 @@ static void bind_coded(ing_cpu_binder *binder, const void *state) {
   product->epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, ING_F32);
   product->read = ing_cpu_find_copy(kernels, ING_F32, product->a.dtype);
   product->is_streamed = rows <= (kernels->panel_vectors == 4 ? MOST_STREAMED_ROWS : 2) || depth == 0;
+  const ing_cpu_codes *codes = product->codes;
+  if (rows <= MOST_SPLIT_ROWS && codes->bits == 4 &&
+      (codes->blocks == 1 || codes->block_words * 8 % ING_CPU_DIGIT_GROUP == 0)) {
+    product->digits = kernels->narrow->find_digit_kernels(kernels->extensions);
+    product->groups = ing_cpu_ceil_div(depth, ING_CPU_DIGIT_GROUP);
+    product->is_streamed |= product->digits.split != NULL;
+  }
   product->width = product->is_streamed ? STREAMED_COLS : panel;
   product->box_rows = ing_cpu_even_part(rows, BOX_ROWS);
-  product->pitch = ing_cpu_round_up(depth * 4, 64) | 64;  // so that the rows fall in different sets of the cache
+  product->pitch =
+      ing_cpu_round_up(depth, ING_CPU_DIGIT_GROUP) * 4 + 64;  // so that the rows fall in different sets of the cache
   product->row_offsets = ing_cpu_list_offsets(binder->arena, &product->box_rows, &product->pitch, 1);
 
   const double cycles = (double)(rows + 1) * (double)product->cols * (double)depth / (2.0 * kernels->lanes);
@@ -127,6 +156,9 @@ static void bind_coded(ing_cpu_binder *binder, const void *state) {
   ing_cpu_reserve(binder, &used, product->box_rows * product->pitch);
   product->sums_at = ing_cpu_reserve(binder, &used, product->box_rows * product->width * 4);
   product->chunk_at = ing_cpu_reserve(binder, &used, product->is_streamed ? 0 : CHUNK_DEPTH * panel * 4);
+  product->digits_at =
+      ing_cpu_reserve(binder, &used, product->box_rows * product->groups * (int64_t)sizeof(ing_cpu_digits));
+  product->is_split_at = ing_cpu_reserve(binder, &used, sizeof(bool));
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_coded, product, boxes * product->jobs_across}, cycles);
 }
 
@@ -207,7 +239,8 @@ static const coded_weights *pack_weights(ing_cpu_planner *planner, const ing_tas
   ing_cpu_codes *packed = &weights->packed;
   *packed = (ing_cpu_codes){bits, ing_cpu_ceil_div(weights->codes.shape[0], 32 / bits),
                             ing_cpu_ceil_div(task->weight_block, 32 / bits), blocks};
-  packed->words = ing_cpu_allocate_weights(planner, strips * packed->strip_words * lanes * 4);
+  packed->words =
+      ing_cpu_allocate_weights(planner, (strips * packed->strip_words + ING_CPU_DIGIT_GROUP / 8) * lanes * 4);
   packed->scales = ing_cpu_allocate_weights(planner, terms * 4);
   packed->zeros = ing_cpu_allocate_weights(planner, terms);
   packed->fractions = has_fractions(&weights->zeros) ? ing_cpu_allocate_weights(planner, terms * 4) : NULL;

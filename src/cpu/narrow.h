@@ -138,6 +138,20 @@ typedef struct ing_cpu_coded_gemm {
   ing_cpu_output out;
 } ing_cpu_coded_gemm;
 
+#define ING_CPU_DIGIT_GROUP 32
+
+// That many neighbouring values of a row, each as `unit` times three signed digits of base 256.
+typedef struct ing_cpu_digits {
+  uint8_t digits[ING_CPU_DIGIT_GROUP / 8][2][3][4];  // by word of codes, even or odd depth, digit, and byte
+  float unit, total;
+} ing_cpu_digits;
+
+// For codes of 4 bits, whose blocks are whole groups. The words of a last group can all be read.
+typedef struct ing_cpu_digit_kernels {
+  bool (*split)(const char *row, int64_t groups, ing_cpu_digits *to);  // fails on values that digits do not suit
+  void (*gemm)(const ing_cpu_coded_gemm *gemm);                        // its rows are such groups
+} ing_cpu_digit_kernels;
+
 #define ING_CPU_SOFTMAX_ROWS 16
 
 // A probability p is stored as the ING_I16 grid(p * factor), or as `undefined` if it is NaN.
@@ -162,6 +176,7 @@ struct ing_cpu_narrow_kernels {
   // for them as whole vectors of floats, and may be `scores`.
   void (*code_softmax)(const ing_cpu_row_coding *coding, ing_cpu_block to, ing_cpu_block scores, ing_cpu_block spare,
                        int64_t rows, int64_t cols);
+  ing_cpu_digit_kernels (*find_digit_kernels)(unsigned extensions);  // both NULL where they would not pay
   void (*coded_gemm)(const ing_cpu_coded_gemm *gemm);
   // Makes rows of ING_F32 from depths first..end-1 of the strip at `col`, in whole words. `first` starts a word.
   void (*expand_codes)(const ing_cpu_codes *codes, int64_t col, int64_t first, int64_t end, ing_cpu_block to);

@@ -91,3 +91,22 @@ def test_scales_that_vary_within_a_step_are_expanded(check_packed):
     g = Graph(21)
     g.output(g.MatMul(g.input(random(2, 64)), dequantized(g, np.int8, 64, 16, 8)))
     check_packed(g, products=0)
+
+
+@pytest.mark.devices("each_cpu", "each_variant")
+@pytest.mark.parametrize("block", [0, 32, 64])
+@pytest.mark.parametrize("kind", ["positive", "outliers", "tiny", "marker", "infinite"])
+def test_one_row_is_as_accurate_as_float32(device, block, kind):
+    """A marker meets only weights of 0, so it must leave no trace."""
+    depth, columns = 1000, 21
+    x = random(2, depth)
+    x = {"positive": np.abs(x) + 1, "outliers": x**5, "tiny": x * np.float32(1e-34)}.get(kind, x)
+    weights = codes(ml_dtypes.int4, depth, columns)
+    if kind in ("marker", "infinite"):
+        x[0, 40], weights[40] = (-3e38, 0) if kind == "marker" else (np.inf, 3)
+    scales = np.full((-(-depth // block), columns) if block else columns, 0.5, np.float32)
+    g = Graph(21)
+    where = {"axis": 0, "block_size": block} if block else {"axis": 1}
+    g.output(g.MatMul(g.input(x), g.DequantizeLinear(weights, scales, **where)), name="y")
+    want = x.astype(float) @ weights.astype(float) / 2
+    assert_close(build(g, device).run(g.feeds)["y"], want.astype(np.float32), 2e-6)

@@ -14,6 +14,7 @@ ing_cpu_byte_winograd KERNEL(find_byte_winograd)(ing_dtype stored);
 void KERNEL(pool_bytes)(const ing_cpu_byte_slide *given, bool is_signed);
 void KERNEL(code_softmax)(const ing_cpu_row_coding *given, ing_cpu_block to, ing_cpu_block scores, ing_cpu_block spare,
                           int64_t rows, int64_t cols);
+ing_cpu_digit_kernels KERNEL(find_digit_kernels)(unsigned extensions);
 void KERNEL(coded_gemm)(const ing_cpu_coded_gemm *gemm);
 void KERNEL(expand_codes)(const ing_cpu_codes *codes, int64_t col, int64_t first, int64_t end, ing_cpu_block to);
 ing_cpu_look_up *KERNEL(find_look_up)(unsigned extensions);

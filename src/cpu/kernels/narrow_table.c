@@ -16,6 +16,7 @@ const ing_cpu_narrow_kernels KERNEL(narrow_kernels) = {
     .find_look_up = KERNEL(find_look_up),
     .pool_bytes = KERNEL(pool_bytes),
     .code_softmax = KERNEL(code_softmax),
+    .find_digit_kernels = KERNEL(find_digit_kernels),
     .coded_gemm = KERNEL(coded_gemm),
     .expand_codes = KERNEL(expand_codes),
     .requantize = KERNEL(requantize),
