@@ -1,4 +1,4 @@
-"""Products whose weights stay in 4 or 8 bits, on the CPU: Ingot beside ONNX Runtime's MatMulNBits.
+"""Products whose weights stay in 4 or 8 bits, in FP16 on a GPU, or on the CPU beside ONNX Runtime's MatMulNBits.
 
 The layers are square and follow one another, and there are enough of them not to fit in the cache.
 """
@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from . import cpu, results
+from . import cpu, gpu, results
 from .workloads import Case
 
 WIDTH = 4096
@@ -45,6 +45,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=1, help="measuring time for each program and case")
     parser.add_argument("--rows", type=int, nargs="+", default=ROWS)
+    parser.add_argument("--gpu", type=Path, metavar="INGOT", help="time on the GPU, with this command")
     arguments = parser.parse_args()
     rows = []
     with tempfile.TemporaryDirectory() as folder:
@@ -55,10 +56,15 @@ def main() -> None:
                 inputs = {"x0": np.random.default_rng(1).standard_normal((count, WIDTH), np.float32)}
                 case = Case(f"{bits} bits, blocks of {block}", path, inputs, {})
                 case = replace(case, expected={"y": cpu.PEERS[PEER](case, arguments.threads)()[0]})
-                rows.append(cpu.measure(case, [PEER], arguments.threads, arguments.seconds))
-                rate = path.stat().st_size / rows[-1].timings[results.INGOT].ms / 1e6
-                print(f"{case.name}, {count} rows: Ingot reads {rate:.0f} GB/s", flush=True)
-    print(f"\n{cpu.describe([PEER], arguments.threads)}\n\n{results.table(rows, [results.INGOT, PEER])}")
+                if arguments.gpu:
+                    timing, _ = gpu.time_ingot(case, arguments.gpu, arguments.seconds, Path(folder))
+                    rows.append(results.Row(case.name, count, {results.INGOT: timing}, gpu.BOUND))
+                else:
+                    rows.append(cpu.measure(case, [PEER], arguments.threads, arguments.seconds))
+                ms = rows[-1].timings[results.INGOT].ms
+                print(f"{case.name}, {count} rows: {ms:.4g} ms, {path.stat().st_size / ms / 1e6:.0f} GB/s", flush=True)
+    setting = gpu.describe([]) if arguments.gpu else cpu.describe([PEER], arguments.threads)
+    print(f"\n{setting}\n\n{results.table(rows, [results.INGOT] if arguments.gpu else [results.INGOT, PEER])}")
 
 
 if __name__ == "__main__":
