@@ -21,7 +21,7 @@ from . import call_overhead
 from .results import markdown_table
 from .workloads import Case
 
-LOADS = 3
+LOADS = 5
 ENQUEUE_ROUNDS = 7
 Result = TypeVar("Result")
 
