@@ -174,6 +174,7 @@ HOPPER = [
     *case("*_128x192x*pair_attention__*", projected, 50, 77, 4, 64, mask="causal", by_head=True),
     *case("*_64x96x*team2x1*_attention__*", projected, 301, 49, 3, 32),
     *case("*_128x192x*team2x1*_attention__*", projected, 75, 100, 6, 64, mask="padding"),
+    *case("*_128x192x*team2x1*pair_attention__*", projected, 70, 128, 2, 64),
     *case("*_attention__*", projected, 1, 5, 2, 32),
     *case("*im2col*wgmma", conv, (3, 72, 9, 11), 40, precisions=BOTH),
     *case("*im2col*wgmma", conv, (2, 24, 13, 18), 32, strides=[2, 3], **UNEVEN),

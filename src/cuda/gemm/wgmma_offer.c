@@ -6,6 +6,8 @@
 #include "cuda/gemm/wgmma.h"
 #include "schedule/access.h"
 
+enum { LONG_PRODUCT_US = 20 };
+
 // The name of the neighbouring task that the plan runs too, if any.
 static const char *neighbour_of(ing_arena *arena, const ing_wgmma_plan *plan) {
   const ing_gemm *gemm = plan->gemm;
@@ -37,6 +39,20 @@ static void offer_plan(ing_offer *offer, ing_candidate_list *found, ing_wgmma_pl
                            .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
 }
 
+// A long product runs at the GPU's power limit, which brief trials do not reach. There a pair, which reads less from
+// L2, is faster than a rival that ties with it.
+static void offer_pairings(ing_offer *offer, ing_candidate_list *found, ing_wgmma_plan plan) {
+  const int first = found->count;
+  offer_plan(offer, found, plan);
+  plan.pair = 2;
+  if (plan.blocks_per_sm == 1 && plan.tile_n >= 96) offer_plan(offer, found, plan);
+  if (found->count < first + 2 || plan.loader != ING_LOADER_MATRIX) return;
+  const double alone_us = found->items[first].estimate_us;
+  if (alone_us > LONG_PRODUCT_US && found->items[first + 1].estimate_us <= alone_us) {
+    found->items[first] = found->items[--found->count];
+  }
+}
+
 // The ways in which blocks can share work or operands.
 static void offer_sharings(ing_offer *offer, ing_candidate_list *found, ing_wgmma_plan plan) {
   plan.split = plan.pair = 1;
@@ -44,12 +60,7 @@ static void offer_sharings(ing_offer *offer, ing_candidate_list *found, ing_wgmm
   offer_plan(offer, found, plan);
   if (plan.loader == ING_LOADER_CELLS) return;
   plan.resident_b = false;
-  offer_plan(offer, found, plan);
-  if (plan.blocks_per_sm == 1 && plan.tile_n >= 96) {
-    plan.pair = 2;
-    offer_plan(offer, found, plan);
-    plan.pair = 1;
-  }
+  offer_pairings(offer, found, plan);
   if (plan.teams > 1 || plan.gemm->heads || plan.pool || plan.rows || plan.gemm->norm || plan.blocks > 1 ||
       plan.tile_n > 128)
     return;

@@ -204,6 +204,7 @@ double ing_wgmma_estimate_us(const ing_gpu *gpu, const ing_wgmma_plan *plan) {
   const double total = overlapped
                            ? count * fmax(multiply, epilogue) + (1 + 0.15 * (count - 1)) * fmin(multiply, epilogue)
                            : count * (multiply + epilogue);
+  const double folding = !gemm->norm ? 1 : gemm->norm->is_written ? 1.25 : 1.1;
   const double crowding = plan->blocks_per_sm == 1 ? 0.45 : 0;  // the next kernel cannot start beside it
-  return 1.3 + crowding + (plan->pair > 1 ? 0.4 : 0) + total / 1700 + 0.8 * (ceil(each / together) - 1);
+  return 1.3 + crowding + (plan->pair > 1 ? 0.4 : 0) + folding * total / 1700 + 0.8 * (ceil(each / together) - 1);
 }

@@ -15,6 +15,9 @@ struct Finisher {
   // Teams with the larger tiles hand one place for the parts round, by these named barriers.
   static constexpr bool SHARES_PLACE = TEAMS > 1 && BLOCKS > 1;
   static constexpr int PLACE_IS_FREE = 1 + 2 * TEAMS;
+  // Of two such teams, the one that has run out of tiles takes half of the last tile's queries, after this barrier.
+  static constexpr bool SHARES_LAST = SHARES_PLACE && TEAMS == 2;
+  static constexpr int LAST_IS_READY = PLACE_IS_FREE + TEAMS;
 
   static ING_DEVICE void hand_on_place(int team) {
     if (SHARES_PLACE) named_barrier_arrive(PLACE_IS_FREE + (team + 1) % TEAMS, 2 * TEAM_THREADS);
@@ -22,6 +25,7 @@ struct Finisher {
 
   Epilogue::Columns columns;  // held and lent as FragmentWriter does it
   index_t first_row, first_column, item;
+  bool is_last;
 
   ING_DEVICE void prepare(const Params &p, const Tile &tile, index_t first, int) {
     first_row = tile.first_row, first_column = first;
@@ -86,6 +90,21 @@ struct Finisher {
     pin_registers(softmax.results[0]);
   }
 
+  // The parts are ready after `barrier`.
+  ING_DEVICE void attend_blocks(const Params &p, unsigned parts, int first, int end, int barrier, int threads) const {
+#pragma unroll 1
+    for (int i = first; i < end; i++) {
+      const int block = threadIdx.x % TEAM_THREADS / 128 * BLOCKS + i,
+                first_query = 64 * block + threadIdx.x % 128 / 32 * 16;
+      Softmax softmax(p, item, first_query);
+      softmax.read_masks(p, 0);
+      if (i == first) named_barrier_wait(barrier, threads);
+      attend(p, softmax, parts, block);
+      if (i == BLOCKS - 1 && !is_last) hand_on_place(threadIdx.x / TEAM_THREADS);
+      write_results<Attended, HEAD_DEPTH>(p, softmax, item, first_query);
+    }
+  }
+
   ING_DEVICE void finish(const Params &p, Fragment<BLOCKS, GROUPS> &fragment, unsigned staging, unsigned, int) {
     const int team = threadIdx.x / TEAM_THREADS, barrier = 1 + TEAMS + team;
     const unsigned parts = staging + (SHARES_PLACE ? 0 : team * 3 * PART_BYTES);
@@ -96,16 +115,13 @@ struct Finisher {
     }
     keep_parts(p, fragment, parts);
     publish_to_tensor_cores();
-#pragma unroll 1
-    for (int i = 0; i < BLOCKS; i++) {
-      const int block = threadIdx.x % TEAM_THREADS / 128 * BLOCKS + i,
-                first_query = 64 * block + threadIdx.x % 128 / 32 * 16;
-      Softmax softmax(p, item, first_query);
-      softmax.read_masks(p, 0);
-      if (i == 0) named_barrier_wait(barrier, TEAM_THREADS);
-      attend(p, softmax, parts, block);
-      if (i == BLOCKS - 1) hand_on_place(team);
-      write_results<Attended, HEAD_DEPTH>(p, softmax, item, first_query);
-    }
+    const bool is_shared = SHARES_LAST && is_last;
+    if (is_shared) named_barrier_arrive(LAST_IS_READY, 2 * TEAM_THREADS);
+    attend_blocks(p, parts, 0, is_shared ? 1 : BLOCKS, barrier, TEAM_THREADS);
+  }
+
+  // For the other team, once it has been prepared for the last tile.
+  ING_DEVICE void help(const Params &p, unsigned staging) const {
+    attend_blocks(p, staging, 1, BLOCKS, LAST_IS_READY, 2 * TEAM_THREADS);
   }
 };

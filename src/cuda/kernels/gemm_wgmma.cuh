@@ -210,9 +210,23 @@ ING_DEVICE void consume(const Params &p, const Work &work, int warpgroup) {
     release_stage(work, last);
     carry.move<true>(fragment);
     prologue.after_multiply(p, fragment);
+#ifdef HEADS
+    finisher.is_last = index + work.tile_stride >= work.tiles;
+#endif
     finisher.finish(p, fragment, work.shared + STAGING_OFFSET, work.delivered(), work.rank);
     if (SPLIT * ABREAST > 1) break;
   }
+#ifdef HEADS
+  const unsigned last_turn = (work.tiles - 1 - work.first_tile) / work.tile_stride,
+                 last = work.first_tile + last_turn * work.tile_stride;
+  if (Finisher::SHARES_LAST && last_turn % TEAMS != team) {
+    Finisher helper;
+    helper.prepare(p, work.tile(p, last), work.first_column(last), work.rank);
+    helper.is_last = true;
+    ing_wait_for_inputs();
+    helper.help(p, work.shared + STAGING_OFFSET);
+  }
+#endif
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(const __grid_constant__ Params p) {
