@@ -9,6 +9,7 @@
 
 #define MOST_TAPS 256
 #define MOST_SPAN 256
+#define LONGEST_STRIDE 8
 #define RING_BYTES (28 << 10)
 #define BAND_BYTES (256 << 10)  // of input, which the next panel of channels finds in the L2 cache
 #define FEWEST_BAND_ROWS 16
@@ -184,7 +185,7 @@ static bool suits_byte_slide(const ing_task *task) {
     return false;
   }
   for (int k = 0; k < 2; k++) {
-    if (window->kernel[k] > MOST_SPAN || window->strides[k] > MOST_SPAN || window->dilations[k] > MOST_SPAN ||
+    if (window->kernel[k] > MOST_SPAN || window->strides[k] > LONGEST_STRIDE || window->dilations[k] > MOST_SPAN ||
         window->kernel[k] * window->dilations[k] > MOST_SPAN) {
       return false;
     }

@@ -81,6 +81,36 @@ static ing_node *sample_blocks(const piece *p, const ing_expr *x) {
   return ing_map(ING_F32, &shape, x, p->map->input_count, inputs);
 }
 
+// MatMulNBits holds two codes in a byte, the first in the low half. The evaluator would take seconds over a model's
+// worth of them, so they are split here. NULL for any other codes.
+static ing_node *split_bytes(const ing_node *map, const ing_expr *code) {
+  ing_graph *graph = map->graph;
+  const ing_expr *load = code->op == ING_X_AND && code->args[0]->op == ING_X_SHR ? code->args[0]->args[0] : code;
+  if (load->op != ING_X_LOAD || load->arg_count != 2 || load->dtype != ING_I32) return NULL;
+  const ing_expr *depth = ing_x_index(graph, 1);
+  const ing_expr *two = ing_x_int(graph, 2);
+  const ing_expr *shift = ing_x_cast(ing_x_mul(ing_x_binary(ING_X_REM, depth, two), ing_x_int(graph, 4)), ING_I32);
+  ing_node *bytes = map->inputs[load->slot];
+  const int64_t rows = ing_dim_value(map->shape.dims[0]);
+  const int64_t length = ing_dim_value(map->shape.dims[1]);
+  if (code != ing_x_binary(ING_X_AND, ing_x_binary(ING_X_SHR, load, shift), ing_x_like(load, 15)) ||
+      load->args[0] != ing_x_index(graph, 0) || load->args[1] != ing_x_div(depth, two) || bytes->dtype != ING_U8 ||
+      !ing_is_constant(bytes) || bytes->shape.dims[0] != map->shape.dims[0] ||
+      2 * ing_dim_value(bytes->shape.dims[1]) < length) {
+    return NULL;
+  }
+  const uint8_t *from = ing_node_data(bytes);
+  uint8_t *codes = ING_NEW(graph->arena, uint8_t, rows * length + 1);
+  for (int64_t row = 0; row < rows; row++, from += ing_dim_value(bytes->shape.dims[1])) {
+    uint8_t *to = codes + row * length;
+    for (int64_t k = 0; k < length; k += 2) {
+      to[k] = from[k / 2] & 15;
+      to[k + 1] = from[k / 2] >> 4;
+    }
+  }
+  return ing_constant(graph, ING_U4, &map->shape, codes);
+}
+
 static bool match_piece(ing_node *matrix, piece *p) {
   const bool is_transposed = matrix->prim != ING_MAP;
   const ing_node *map = is_transposed ? ing_move_axis(matrix, 0, 1) : matrix;
@@ -97,7 +127,8 @@ static bool match_piece(ing_node *matrix, piece *p) {
   if (range.upper - range.lower > UINT8_MAX || (p->block < depth && p->block % BLOCK_GRAIN != 0)) return false;
   const ing_dtype dtype = range.upper - range.lower < 16 ? ING_U4 : ING_U8;
   code = ing_x_sub(code, ing_x_like(code, range.lower));
-  p->parts[CODES] = ing_map(dtype, &map->shape, code, map->input_count, map->inputs);
+  p->parts[CODES] = split_bytes(map, code);
+  if (!p->parts[CODES]) p->parts[CODES] = ing_map(dtype, &map->shape, code, map->input_count, map->inputs);
   p->parts[SCALES] = sample_blocks(p, product->args[1]);
   p->parts[ZEROS] = sample_blocks(p, ing_x_sub(zero, ing_x_like(zero, range.lower)));
   return ing_is_constant(p->parts[CODES]) && ing_is_constant(p->parts[SCALES]) && ing_is_constant(p->parts[ZEROS]);

@@ -1,5 +1,9 @@
 """The CPU's kernels for bytes and bfloat16, at the edges of their tiles, with each kind of instruction."""
 
+import subprocess
+import sys
+
+
 import numpy as np
 import pytest
 
@@ -256,3 +260,28 @@ def test_bf16_keeps_finite_values_finite_and_others_in_their_rows(device):
     g.output(g.MatMul(g.input(a), np.full((33, 7), 0.5, np.float32)), name="y")
     got = build_bf16(g, device).run(g.feeds)["y"]
     np.testing.assert_allclose(got, np.repeat(a[:, :1] / 2, 7, axis=1), rtol=2.0**-7)
+
+
+SMALL_SIGNAL_STACK = """
+import ctypes, struct
+memory = ctypes.create_string_buffer(8192)
+assert ctypes.CDLL(None).sigaltstack(struct.pack("PiN", ctypes.addressof(memory), 0, len(memory)), None) == 0
+"""
+PRINT_KERNEL = """
+import numpy as np
+from graphs import Graph, build
+g = Graph()
+g.output(g.MatMulInteger(g.input(np.ones((64, 64), np.uint8)), np.ones((64, 64), np.int8)), name="y")
+engine = build(g, "amx", threads=2)
+assert (engine.run(g.feeds)["y"] == 64).all()
+print(engine.steps[0].kernel)
+"""
+
+
+@pytest.mark.parametrize("has_small_stack", [False, True])
+def test_tiles_are_used_unless_a_signal_stack_has_no_room_for_them(device, has_small_stack):
+    if device != "amx":
+        pytest.skip("only AMX needs the room")
+    program = f"import sys; sys.path = {sys.path!r}" + SMALL_SIGNAL_STACK * has_small_stack + PRINT_KERNEL
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert ("_tiles" in done.stdout) != has_small_stack
