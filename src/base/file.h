@@ -29,7 +29,7 @@ typedef struct ing_file_writer ing_file_writer;
 
 ing_status ing_file_writer_open(const char *path, ing_file_writer **out_writer);
 void ing_file_writer_add(ing_file_writer *writer, const void *bytes, size_t size);  // commit reports any failure
-void ing_file_writer_make_private(ing_file_writer *writer);  // only its owner may read the file
+void ing_file_writer_make_private(ing_file_writer *writer);                         // only its owner may read the file
 ing_status ing_file_writer_commit(ing_file_writer *writer);                         // frees the writer
 void ing_file_writer_discard(ing_file_writer *writer);                              // takes NULL
 
