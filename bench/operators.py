@@ -4,10 +4,10 @@ Every output is checked against ONNX Runtime's.
 """
 
 import argparse
+import functools
 import re
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ import torch
 import ingotrt
 
 from .operator_cases import FAMILIES, Array, Case
-from .results import markdown_table
+from .results import least_seconds, markdown_table
 
 Call = Callable[[], Any]
 SCALES = {"cpu": (1, 10), "gpu": (10, 100)}
@@ -35,15 +35,6 @@ class Trial:
     own: Call
     peer: Call | None
     is_right: bool
-
-
-def host_seconds(call: Call) -> float:
-    times: list[float] = []
-    while sum(times) < 0.004:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def gpu_seconds(call: Call) -> float:
@@ -116,7 +107,7 @@ def main() -> int:
             cells = []
             for future in futures:
                 trial = future.result()
-                own, *peer = measure(trial, gpu_seconds if on_gpu else host_seconds)
+                own, *peer = measure(trial, gpu_seconds if on_gpu else functools.partial(least_seconds, budget=0.004))
                 speedups += [(seconds / own, name) for seconds in peer]
                 beside = f"{1e6 * peer[0]:10.1f} {peer[0] / own:7.2f}x" if peer else f"{'-':>10} {'-':>8}"
                 cells.append(f"{'' if trial.is_right else '(wrong)':>11}{1e6 * own:11.1f} {beside}")

@@ -1,6 +1,8 @@
 """Measurements, and the table, the chart and the page that show them."""
 
 import re
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -37,6 +39,16 @@ class Row:
         if program not in self.timings:
             return "-"
         return f"{self.timings[program].ms:.4g}" + ("" if self.is_right(program) else " (wrong)")
+
+
+def least_seconds(call: Callable[[], object], budget: float) -> float:
+    """Of as many calls as fit in the budget, and at least one."""
+    times: list[float] = []
+    while sum(times) < budget:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def markdown_table(lines: list[list[str]]) -> str:

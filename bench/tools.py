@@ -11,7 +11,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from onnxruntime import quantization
 import ingotrt
 
 from .build_scaling import Chain
-from .results import markdown_table
+from .results import least_seconds, markdown_table
 
 Call = Callable[[], object]
 Pair = tuple[Call, str, Call | None]  # Ingot, the peer's name, and the peer
@@ -173,15 +172,6 @@ def interfaces(layers: int) -> dict[str, Pair]:
     }
 
 
-def least_ms(call: Call) -> float:
-    times: list[float] = []
-    while sum(times) < 0.3:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return 1e3 * min(times)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.tools", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the jobs")
@@ -197,7 +187,7 @@ def main() -> None:
             jobs = commands(program, layers, write_model(layers)) | interfaces(layers)
             for name, (own, peer_name, peer) in jobs.items():
                 if re.search(arguments.pattern, name):
-                    cells = [f"{least_ms(call):.4g}" if call else "-" for call in (own, peer)]
+                    cells = [f"{1e3 * least_seconds(call, budget=0.3):.4g}" if call else "-" for call in (own, peer)]
                     rows.setdefault(name, [name, peer_name or "-"]).extend(cells)
     heading = ["Job", "Peer", "Ingot, ms", "Peer, ms", "10x: Ingot, ms", "10x: peer, ms"]
     print(markdown_table([heading, *rows.values()]))

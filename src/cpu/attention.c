@@ -74,7 +74,7 @@ static void score_in_place(const bound_attention *attention, const char *keys, i
       const ing_cpu_gemm gemm = {keys + first * k->col_stride,
                                  attention->key_offsets,
                                  &whole_row,
-                                 ing_cpu_min(k->cols - first, KEYS_AT_ONCE),
+                                 ing_min(k->cols - first, KEYS_AT_ONCE),
                                  1,
                                  k->depth,
                                  .b = box.data + attention->queries.row_offsets[query],
@@ -176,8 +176,8 @@ static void cut_queries(ing_cpu_binder *binder, bound_attention *attention, int6
   const int64_t count = q->shape[q->rank - 2], size = attention->size;
   attention->queries =
       ing_cpu_describe_rows(count, q->strides[q->rank - 2], q->shape[q->rank - 1], q->strides[q->rank - 1], q->dtype);
-  attention->score_pitch = ing_cpu_round_up(attention->keys.panels.cols * size, 64) | 64;
-  const int64_t fitting = ing_cpu_min(SCORE_BYTES / attention->score_pitch, ing_cpu_ceil_div(count, wanted));
+  attention->score_pitch = ing_round_up(attention->keys.panels.cols * size, 64) | 64;
+  const int64_t fitting = ing_min(SCORE_BYTES / attention->score_pitch, ing_divide_up(count, wanted));
   ing_cpu_cut_boxes(binder, &attention->queries, ing_cpu_clamp(fitting, 24, 48));
   const int64_t rows = attention->queries.length;
   attention->score_offsets = ing_cpu_list_offsets(binder->arena, &rows, &attention->score_pitch, 1);
@@ -217,7 +217,7 @@ static void bind_attention(ing_cpu_binder *binder, const void *state) {
   const int64_t heads = ing_cpu_product(extents, rank - 2);
   const double bytes = (double)(attention->keys.panels.matrix_bytes + attention->values.panels.matrix_bytes);
   const double cycles = (double)heads * bytes * ((double)extents[rank - 2] / (6.0 * binder->kernels->lanes) + 0.2);
-  cut_queries(binder, attention, ing_cpu_ceil_div(ing_cpu_job_target(binder, cycles), heads), &used);
+  cut_queries(binder, attention, ing_divide_up(ing_cpu_job_target(binder, cycles), heads), &used);
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_attention, attention, heads * attention->queries.count}, cycles);
 }
 

@@ -74,7 +74,7 @@ static ing_status open_device(const ing_device_options *options, ing_device **ou
     return ing_out_of_memory();
   }
   device->kernels = kernels;
-  device->threads = options->threads ? options->threads : (int)ing_cpu_min(ing_usable_cores(), MAX_THREADS);
+  device->threads = options->threads ? options->threads : (int)ing_min(ing_usable_cores(), MAX_THREADS);
   device->base =
       (ing_device){.backend = &ing_cpu_backend,
                    .is_host = true,
@@ -88,7 +88,7 @@ static ing_status open_device(const ing_device_options *options, ing_device **ou
   // Two fused multiply-adds a cycle. A core draws about one cache line from memory in eight cycles, up to a point.
   const double hertz = estimate_hertz();
   device->base.peak_flops = hertz * 4 * kernels.lanes * device->threads;
-  device->base.peak_bytes_per_second = hertz * 8 * (double)ing_cpu_min(device->threads, 8);
+  device->base.peak_bytes_per_second = hertz * 8 * (double)ing_min(device->threads, 8);
   snprintf(device->base.name, sizeof device->base.name, "CPU (%s)", kernels.name);
   *out_device = &device->base;
   return ING_OK;

@@ -50,9 +50,9 @@ static bool narrow(const ing_cpu_binder *binder, const ing_expr *x, bound_border
     return false;
   }
   if (less.axis < 0) {
-    border->low[more.axis] = ing_cpu_max(border->low[more.axis], less.shift - more.shift + 1);
+    border->low[more.axis] = ing_max(border->low[more.axis], less.shift - more.shift + 1);
   } else {
-    border->high[less.axis] = ing_cpu_min(border->high[less.axis], more.shift - less.shift);
+    border->high[less.axis] = ing_min(border->high[less.axis], more.shift - less.shift);
   }
   return true;
 }
@@ -95,7 +95,7 @@ static void write_axis(const bound_border *border, int axis, int64_t start, int6
 static void run_border(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_border *border = state;
   const int64_t start = job * border->job_length;
-  write_axis(border, border->first, start, ing_cpu_min(start + border->job_length, border->to.shape[border->first]),
+  write_axis(border, border->first, start, ing_min(start + border->job_length, border->to.shape[border->first]),
              ing_cpu_address(worker, &border->from), ing_cpu_address(worker, &border->to));
 }
 
@@ -141,8 +141,8 @@ bool ing_cpu_bind_border(ing_cpu_binder *binder, const ing_task *task, const int
     return false;
   }
   const double cycles = (double)ing_cpu_product(extents, rank) / 16;
-  border.job_length = ing_cpu_ceil_div(extents[border.first], ing_cpu_job_target(binder, cycles));
-  const int64_t jobs = ing_cpu_ceil_div(extents[border.first], border.job_length);
+  border.job_length = ing_divide_up(extents[border.first], ing_cpu_job_target(binder, cycles));
+  const int64_t jobs = ing_divide_up(extents[border.first], border.job_length);
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_border, ing_arena_copy(binder->arena, &border, 1, sizeof border), jobs},
                     cycles);
   return true;

@@ -78,13 +78,13 @@ void ing_cpu_cut_boxes(ing_cpu_binder *binder, ing_cpu_boxes *boxes, int64_t mos
   const int64_t step = (int64_t)ing_dtype_size(boxes->computed);
   const ing_cpu_multiplier *multiplier = boxes->multiplier;
   boxes->size = multiplier ? step * 4 / (int64_t)ing_dtype_size(multiplier->weights) : step;
-  boxes->elements = ing_cpu_ceil_div(boxes->depth * step, boxes->size);
+  boxes->elements = ing_divide_up(boxes->depth * step, boxes->size);
   boxes->inner_rows = 1;
   for (boxes->cut = boxes->rank - 1; boxes->cut > 0 && boxes->inner_rows * sweeps[boxes->cut].outputs <= most_rows;) {
     boxes->inner_rows *= sweeps[boxes->cut--].outputs;
   }
   boxes->length = ing_cpu_even_part(sweeps[boxes->cut].outputs, most_rows / boxes->inner_rows);
-  boxes->count = boxes->boxes_along = ing_cpu_ceil_div(sweeps[boxes->cut].outputs, boxes->length);
+  boxes->count = boxes->boxes_along = ing_divide_up(sweeps[boxes->cut].outputs, boxes->length);
   if (needs_copy(boxes)) {
     boxes->copy = multiplier ? multiplier->convert : ing_cpu_find_copy(binder->kernels, boxes->computed, boxes->stored);
   }
@@ -143,7 +143,7 @@ static ing_cpu_box locate_box(const ing_cpu_boxes *boxes, const char *input, int
   const int64_t along = box % boxes->boxes_along * boxes->length, outputs = boxes->sweeps[boxes->cut].outputs;
   int64_t outer = box / boxes->boxes_along;
   ing_cpu_box found = {input, (outer * outputs + along) * boxes->inner_rows,
-                       ing_cpu_min(outputs - along, boxes->length) * boxes->inner_rows};
+                       ing_min(outputs - along, boxes->length) * boxes->inner_rows};
   for (int axis = boxes->rank - 1; axis >= 0; axis--) {
     const ing_cpu_sweep *sweep = &boxes->sweeps[axis];
     int64_t position = axis == boxes->cut ? along : 0;
@@ -214,7 +214,7 @@ ing_cpu_box ing_cpu_fetch_box(const ing_cpu_boxes *boxes, const char *input, int
   }
   const ing_cpu_sweep *rows = &boxes->sweeps[axis >= 0 ? axis : 0], *planes = &boxes->sweeps[axis > 0 ? axis - 1 : 0];
   const int64_t row_step = rows->taps == 1 ? rows->stride : 1, plane_step = planes->taps == 1 ? planes->stride : 1;
-  const int64_t row_count = axis >= 0 ? ing_cpu_ceil_div(boxes->copy_extents[axis], row_step) : 1;
+  const int64_t row_count = axis >= 0 ? ing_divide_up(boxes->copy_extents[axis], row_step) : 1;
   const int64_t plane_count = axis > 0 ? boxes->copy_extents[axis - 1] : 1;
   for (int64_t plane = 0; plane < plane_count && fetcher->count < ING_CPU_MAX_FETCHES - 2; plane += plane_step) {
     ing_cpu_add_fetch(fetcher, found.data + plane * planes->distance, row_count, rows->distance * row_step, bytes);

@@ -23,14 +23,14 @@ typedef struct bound_byte_pool {
 // The input positions under an output position that are not padding.
 static void find_inputs(const ing_cpu_sweep *sweep, int64_t position, int64_t *out_first, int64_t *out_end) {
   const int64_t start = position * sweep->stride - sweep->padding;
-  *out_first = ing_cpu_max(start, 0);
-  *out_end = ing_cpu_min(start + sweep->taps, sweep->inputs);
+  *out_first = ing_max(start, 0);
+  *out_end = ing_min(start + sweep->taps, sweep->inputs);
 }
 
 static void pool_line(const bound_byte_pool *pool, const char *image, int64_t y, ing_cpu_block to) {
   const ing_cpu_sweep *across = &pool->across;
   const int64_t room = across->inputs + across->padding - across->taps;
-  const int64_t inner_end = ing_cpu_min(room / across->stride + 1, across->outputs);
+  const int64_t inner_end = ing_min(room / across->stride + 1, across->outputs);
   int64_t top = 0, bottom = 0, left = 0, right = 0;
   find_inputs(&pool->down, y, &top, &bottom);
   for (int64_t x = 0, count = 0; x < across->outputs; x += count) {
@@ -55,7 +55,7 @@ static void run_byte_pool(const void *state, ing_cpu_worker *worker, int64_t job
   const bound_byte_pool *pool = state;
   const byte_pool_plan *plan = pool->plan;
   const int writes = plan->task->writes.count, first = writes > 1 && !plan->tables[1];
-  for (int64_t line = job * pool->job_lines; line < ing_cpu_min((job + 1) * pool->job_lines, pool->lines); line++) {
+  for (int64_t line = job * pool->job_lines; line < ing_min((job + 1) * pool->job_lines, pool->lines); line++) {
     const int64_t item = line / pool->down.outputs, y = line % pool->down.outputs;
     ing_cpu_block to[MOST_WRITES] = {{0}};
     for (int i = 0; i < writes; i++) {
@@ -86,10 +86,10 @@ static void bind_byte_pool(ing_cpu_binder *binder, const void *state) {
   pool->across = sweeps[2];
   pool->lines = sweeps[0].outputs * pool->down.outputs;
   const double cycles = (double)pool->lines * (double)(pool->across.outputs * pool->down.taps * pool->across.taps) *
-                        (double)ing_cpu_ceil_div(pool->x.shape[3], 4 * binder->kernels->lanes);
+                        (double)ing_divide_up(pool->x.shape[3], 4 * binder->kernels->lanes);
   if (cycles > 0) {
-    pool->job_lines = ing_cpu_ceil_div(pool->lines, ing_cpu_job_target(binder, cycles));
-    ing_cpu_add_phase(binder, (ing_cpu_phase){run_byte_pool, pool, ing_cpu_ceil_div(pool->lines, pool->job_lines)},
+    pool->job_lines = ing_divide_up(pool->lines, ing_cpu_job_target(binder, cycles));
+    ing_cpu_add_phase(binder, (ing_cpu_phase){run_byte_pool, pool, ing_divide_up(pool->lines, pool->job_lines)},
                       cycles);
   }
 }

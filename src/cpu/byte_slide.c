@@ -35,7 +35,7 @@ typedef struct bound_byte_slide {
 
 // The tap whose byte is lowest in a group's element.
 static int64_t last_tap(const byte_slide_plan *plan, int64_t group, int64_t taps) {
-  return ing_cpu_min((group + 1) * plan->together, taps) - 1;
+  return ing_min((group + 1) * plan->together, taps) - 1;
 }
 
 // The ring's row `newest` holds the last input row under the window.
@@ -79,10 +79,10 @@ static void slide_patch(const bound_byte_slide *slide, ing_cpu_worker *worker, i
                                    region.cols,
                                    requantizing.how ? &requantizing : NULL,
                                    {worker->scratch + slide->sums_at, pitch}};
-  const int64_t bottom = ing_cpu_min(top + slide->patch_height, down->outputs);
+  const int64_t bottom = ing_min(top + slide->patch_height, down->outputs);
   for (int64_t y = top, made = INT64_MIN, newest = 0; y < bottom; y++, region.row += across->outputs) {
     const int64_t first = y * down->stride - down->padding;
-    for (made = ing_cpu_max(made, first); made < first + slide->ring_rows; made++) {
+    for (made = ing_max(made, first); made < first + slide->ring_rows; made++) {
       const bool is_inside = made >= 0 && made < down->inputs;
       newest = newest + 1 == slide->ring_rows ? 0 : newest + 1;
       row.to = worker->scratch + newest * slide->row_bytes;
@@ -108,7 +108,7 @@ static void run_byte_slide(const void *state, ing_cpu_worker *worker, int64_t jo
   const int64_t left = patch % slide->patches_across * slide->patch_width;
   const int64_t top = band % slide->patches_down * slide->patch_height, item = band / slide->patches_down;
   const ing_cpu_region region = {(item * slide->down.outputs + top) * slide->across.outputs + left,
-                                 ing_cpu_min(slide->across.outputs - left, slide->patch_width), panel * panels->width,
+                                 ing_min(slide->across.outputs - left, slide->patch_width), panel * panels->width,
                                  ing_cpu_panel_cols(panels, panel)};
   slide_patch(slide, worker, panel, region,
               ing_cpu_address(worker, &slide->x) + item * slide->x.strides[0] + region.col, top, left);
@@ -121,14 +121,13 @@ static void cut_patches(ing_cpu_binder *binder, bound_byte_slide *slide, int64_t
   slide->ring_rows = ing_cpu_span(down, 1);
   const int64_t fitting = RING_BYTES / (slide->ring_rows * pitch * across->stride);
   slide->patch_width =
-      ing_cpu_round_up(ing_cpu_even_part(across->outputs, ing_cpu_max(fitting, 2 * ing_cpu_span(across, 1))), 4);
-  slide->patches_across = ing_cpu_ceil_div(across->outputs, slide->patch_width);
+      ing_round_up(ing_cpu_even_part(across->outputs, ing_max(fitting, 2 * ing_cpu_span(across, 1))), 4);
+  slide->patches_across = ing_divide_up(across->outputs, slide->patch_width);
   const int64_t length = ing_cpu_span(across, slide->patch_width);
-  const int64_t cached = ing_cpu_max(BAND_BYTES / (length * down->stride * panels->cols), FEWEST_BAND_ROWS);
-  const int64_t shared =
-      ing_cpu_ceil_div(down->outputs, ing_cpu_ceil_div(wanted, slide->patches_across * panels->count));
+  const int64_t cached = ing_max(BAND_BYTES / (length * down->stride * panels->cols), FEWEST_BAND_ROWS);
+  const int64_t shared = ing_divide_up(down->outputs, ing_divide_up(wanted, slide->patches_across * panels->count));
   slide->patch_height = ing_cpu_even_part(down->outputs, ing_cpu_clamp(shared, 4, cached));
-  slide->patches_down = ing_cpu_ceil_div(down->outputs, slide->patch_height);
+  slide->patches_down = ing_divide_up(down->outputs, slide->patch_height);
   slide->row_bytes = length * pitch;
   int64_t used = 0;
   ing_cpu_reserve(binder, &used, slide->ring_rows * slide->row_bytes);
@@ -139,8 +138,7 @@ static void bind_byte_slide(ing_cpu_binder *binder, const void *state) {
   const byte_slide_plan *plan = state;
   const ing_task *task = plan->epilogue.code->task;
   int64_t extents[ING_MAX_RANK];
-  ing_cpu_bind_shape(binder, &task->space, extents);
-  const int64_t count = ing_cpu_product(extents, task->space.rank);
+  const int64_t count = ing_cpu_bind_shape(binder, &task->space, extents);
   if (count == 0) {
     return;
   }
@@ -152,7 +150,7 @@ static void bind_byte_slide(ing_cpu_binder *binder, const void *state) {
   slide->down = sweeps[1];
   slide->across = sweeps[2];
   const double cycles = (double)count * (double)(plan->panels.rows + 6) / (2.0 * binder->kernels->lanes);
-  cut_patches(binder, slide, ing_cpu_ceil_div(ing_cpu_job_target(binder, cycles), extents[0]));
+  cut_patches(binder, slide, ing_divide_up(ing_cpu_job_target(binder, cycles), extents[0]));
   const int64_t jobs = extents[0] * slide->patches_down * slide->patches_across * plan->panels.count;
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_byte_slide, slide, jobs}, cycles);
 }
@@ -205,7 +203,7 @@ ing_cpu_step ing_cpu_plan_byte_slide(ing_cpu_planner *planner, const ing_task *t
   plan->epilogue = ing_cpu_plan_epilogue(planner, task, false);
   plan->slider = planner->kernels->narrow->find_slider(planner->kernels->extensions);
   plan->together = 4 / (int64_t)ing_dtype_size(plan->slider->rows);
-  plan->groups = ing_cpu_ceil_div(w.shape[2], plan->together);
+  plan->groups = ing_divide_up(w.shape[2], plan->together);
   const int offset = 128 * ((task->operands.items[0].dtype == ING_I8) - (plan->slider->rows == ING_I8));
   plan->flip = offset ? 0x80 : 0;
   plan->padding = (uint8_t)task->window.pad_value;

@@ -81,9 +81,9 @@ static void gather_block(const bound_byte_winograd *conv, ing_cpu_worker *worker
   const int64_t pitch = ing_cpu_panel_pitch(panels, panel), line = conv->across.outputs;
   for (int64_t tile = first, count = 0; tile < end; tile += count) {
     const int64_t row = tile / conv->tiles_across, col = tile % conv->tiles_across, top = row % conv->tiles_down * SIDE;
-    count = ing_cpu_min(ing_cpu_min(end - tile, conv->tiles_across - col), RUN_TILES);
+    count = ing_min(ing_min(end - tile, conv->tiles_across - col), RUN_TILES);
     ing_cpu_region region = {(row / conv->tiles_down * conv->down.outputs + top) * line + col * SIDE,
-                             ing_cpu_min(line - col * SIDE, count * SIDE), panel * panels->width,
+                             ing_min(line - col * SIDE, count * SIDE), panel * panels->width,
                              ing_cpu_panel_cols(panels, panel)};
     ing_cpu_output out = {worker->scratch + conv->spare_at, pitch};
     for (int64_t i = 0; i < count; i++) {
@@ -91,7 +91,7 @@ static void gather_block(const bound_byte_winograd *conv, ing_cpu_worker *worker
                                  conv->sums.pitch, (ing_cpu_block){out.data + i * SIDE * pitch, pitch}, count * SIDE,
                                  region.cols);
     }
-    for (int64_t y = top; y < ing_cpu_min(top + SIDE, conv->down.outputs); y++, region.row += line) {
+    for (int64_t y = top; y < ing_min(top + SIDE, conv->down.outputs); y++, region.row += line) {
       ing_cpu_close_output(&conv->epilogue, worker, &out, region);
       out.data += count * SIDE * pitch;
     }
@@ -101,12 +101,12 @@ static void gather_block(const bound_byte_winograd *conv, ing_cpu_worker *worker
 static void run_byte_winograd(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_byte_winograd *conv = state;
   const int64_t block = job / conv->panel_ranges, first_panel = job % conv->panel_ranges * conv->job_panels;
-  const int64_t first = block * conv->block_tiles, end = ing_cpu_min(first + conv->block_tiles, conv->tiles);
+  const int64_t first = block * conv->block_tiles, end = ing_min(first + conv->block_tiles, conv->tiles);
   if (worker->prepared != block) {
     spread_block(conv, worker, first, end);
     worker->prepared = block;
   }
-  for (int64_t panel = first_panel; panel < ing_cpu_min(first_panel + conv->job_panels, conv->plan->panels.count);
+  for (int64_t panel = first_panel; panel < ing_min(first_panel + conv->job_panels, conv->plan->panels.count);
        panel++) {
     multiply_block(conv, worker, end - first, panel);
     gather_block(conv, worker, first, end, panel);
@@ -115,7 +115,7 @@ static void run_byte_winograd(const void *state, ing_cpu_worker *worker, int64_t
 
 // The points lie an odd number of cache lines apart, or they would all compete for one set.
 static ing_cpu_block lay_out_points(int64_t tiles, int64_t tile_bytes) {
-  return (ing_cpu_block){.pitch = ing_cpu_round_up(tiles * tile_bytes, 64) | 64, .step = tile_bytes};
+  return (ing_cpu_block){.pitch = ing_round_up(tiles * tile_bytes, 64) | 64, .step = tile_bytes};
 }
 
 static void cut_blocks(ing_cpu_binder *binder, bound_byte_winograd *conv, int64_t wanted) {
@@ -123,15 +123,14 @@ static void cut_blocks(ing_cpu_binder *binder, bound_byte_winograd *conv, int64_
   const int64_t height = binder->kernels->tile_heights[panels->width / panels->lanes];
   // Weights that do not stay in the cache need enough rows to pay for their fetching.
   const bool is_heavy = panels->matrix_bytes > LIGHT_BYTES;
-  const int64_t blocks_wanted =
-      is_heavy ? ing_cpu_ceil_div(ing_cpu_min(wanted, binder->threads), panels->count) : wanted;
-  const int64_t most = ing_cpu_min(is_heavy ? 30 : 2 * height, ing_cpu_ceil_div(conv->tiles, blocks_wanted));
-  conv->block_tiles = ing_cpu_min(ing_cpu_round_up(ing_cpu_even_part(conv->tiles, most), height), conv->tiles);
-  const int64_t blocks = ing_cpu_ceil_div(conv->tiles, conv->block_tiles);
-  conv->job_panels = ing_cpu_ceil_div(panels->count, ing_cpu_ceil_div(wanted, blocks));
-  conv->panel_ranges = ing_cpu_ceil_div(panels->count, conv->job_panels);
+  const int64_t blocks_wanted = is_heavy ? ing_divide_up(ing_min(wanted, binder->threads), panels->count) : wanted;
+  const int64_t most = ing_min(is_heavy ? 30 : 2 * height, ing_divide_up(conv->tiles, blocks_wanted));
+  conv->block_tiles = ing_min(ing_round_up(ing_cpu_even_part(conv->tiles, most), height), conv->tiles);
+  const int64_t blocks = ing_divide_up(conv->tiles, conv->block_tiles);
+  conv->job_panels = ing_divide_up(panels->count, ing_divide_up(wanted, blocks));
+  conv->panel_ranges = ing_divide_up(panels->count, conv->job_panels);
 
-  conv->inputs = lay_out_points(conv->block_tiles, ing_cpu_round_up(conv->plan->pairs, panels->lanes) * 4);
+  conv->inputs = lay_out_points(conv->block_tiles, ing_round_up(conv->plan->pairs, panels->lanes) * 4);
   conv->sums = lay_out_points(conv->block_tiles, panels->width * 4);
   conv->tile_offsets = ing_cpu_list_offsets(binder->arena, &conv->block_tiles, &conv->inputs.step, 1);
   int64_t used = 0;
@@ -142,8 +141,8 @@ static void cut_blocks(ing_cpu_binder *binder, bound_byte_winograd *conv, int64_
 
 static double count_tiles(const ing_task *task, const int64_t *symbols, int64_t side) {
   const ing_dim *dims = task->space.dims;
-  return (double)ing_dim_at(dims[0], symbols) * (double)ing_cpu_ceil_div(ing_dim_at(dims[1], symbols), side) *
-         (double)ing_cpu_ceil_div(ing_dim_at(dims[2], symbols), side);
+  return (double)ing_dim_at(dims[0], symbols) * (double)ing_divide_up(ing_dim_at(dims[1], symbols), side) *
+         (double)ing_divide_up(ing_dim_at(dims[2], symbols), side);
 }
 
 // Of this method, or of the direct convolution. With no symbols, it is for the typical shapes.
@@ -153,7 +152,7 @@ static double estimate_cycles(const ing_cpu_kernels *kernels, const ing_task *ta
   const ing_dim *dims = task->space.dims;
   const double tiles = count_tiles(task, symbols, is_direct ? 1 : SIDE);
   const double channels = (double)ing_dim_at(task->operands.items[0].shape[3], symbols);
-  const double vectors = (double)ing_cpu_ceil_div(ing_dim_at(dims[3], symbols), lanes);
+  const double vectors = (double)ing_divide_up(ing_dim_at(dims[3], symbols), lanes);
   const double weights = channels * vectors * (is_direct ? 9 : POINTS);  // counted in vectors
   const double multiplying = tiles * weights / (is_direct && (kernels->extensions & ING_CPU_DOT) ? 8 : 4);
   const double fetching = weights * (double)lanes * (is_direct ? 1 : 2) / BYTES_A_CYCLE;
@@ -169,8 +168,8 @@ static void bind_byte_winograd(ing_cpu_binder *binder, const void *state) {
   ing_cpu_find_sweeps(binder, task, &conv.x, sweeps);
   conv.down = sweeps[1];
   conv.across = sweeps[2];
-  conv.tiles_down = ing_cpu_ceil_div(conv.down.outputs, SIDE);
-  conv.tiles_across = ing_cpu_ceil_div(conv.across.outputs, SIDE);
+  conv.tiles_down = ing_divide_up(conv.down.outputs, SIDE);
+  conv.tiles_across = ing_divide_up(conv.across.outputs, SIDE);
   conv.tiles = sweeps[0].outputs * conv.tiles_down * conv.tiles_across;
   if (conv.tiles == 0) {
     return;
@@ -178,7 +177,7 @@ static void bind_byte_winograd(ing_cpu_binder *binder, const void *state) {
   conv.epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, ING_I32);
   const double cycles = estimate_cycles(binder->kernels, task, binder->symbols, false);
   cut_blocks(binder, &conv, ing_cpu_job_target(binder, cycles));
-  const int64_t jobs = ing_cpu_ceil_div(conv.tiles, conv.block_tiles) * conv.panel_ranges;
+  const int64_t jobs = ing_divide_up(conv.tiles, conv.block_tiles) * conv.panel_ranges;
   ing_cpu_add_phase(
       binder, (ing_cpu_phase){run_byte_winograd, ing_arena_copy(binder->arena, &conv, 1, sizeof conv), jobs}, cycles);
 }
@@ -199,7 +198,7 @@ static bool has_small_sums(const ing_cpu_view *w, ing_dtype input) {
       }
     }
     // An unsigned input is a signed one plus 128.
-    if (128 * (magnitude + (input == ING_U8 ? ing_cpu_max(total, -total) : 0)) > LARGEST_SUM) {
+    if (128 * (magnitude + (input == ING_U8 ? ing_max(total, -total) : 0)) > LARGEST_SUM) {
       return false;
     }
   }
@@ -285,7 +284,7 @@ ing_cpu_step ing_cpu_plan_byte_winograd(ing_cpu_planner *planner, const ing_task
   byte_winograd_plan plan = {.kernels = kernels->narrow->find_winograd(input),
                              .multiplier = kernels->narrow->find_multiplier(kernels->extensions, ING_I16),
                              .channels = w.shape[3],
-                             .pairs = ing_cpu_ceil_div(w.shape[3], 2)};
+                             .pairs = ing_divide_up(w.shape[3], 2)};
   if (!plan.multiplier || !has_small_sums(&w, input)) {
     return (ing_cpu_step){0};
   }

@@ -71,11 +71,10 @@ static void multiply_expanded(const bound_coded *product, const ing_cpu_worker *
   const int64_t depth = product->a.shape[1], lanes = product->kernels->lanes;
   char *chunk = worker->scratch + product->chunk_at;
   for (int64_t k = 0; k < depth; k += CHUNK_DEPTH) {
-    const int64_t end = ing_cpu_min(k + CHUNK_DEPTH, depth);
+    const int64_t end = ing_min(k + CHUNK_DEPTH, depth);
     for (int64_t col = 0; col < region.cols; col += lanes) {
-      product->kernels->narrow->expand_codes(
-          product->codes, region.col + col, k, end,
-          (ing_cpu_block){chunk + col * 4, ing_cpu_round_up(region.cols, lanes) * 4});
+      product->kernels->narrow->expand_codes(product->codes, region.col + col, k, end,
+                                             (ing_cpu_block){chunk + col * 4, ing_round_up(region.cols, lanes) * 4});
     }
     const ing_cpu_gemm gemm = {worker->scratch + k * 4,
                                product->row_offsets,
@@ -94,8 +93,8 @@ static void multiply_expanded(const bound_coded *product, const ing_cpu_worker *
 static void run_coded(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_coded *product = state;
   const int64_t box = job / product->jobs_across, first = job % product->jobs_across * product->job_cols;
-  const int64_t end = ing_cpu_min(first + product->job_cols, product->cols), row = box * product->box_rows;
-  ing_cpu_region region = {row, ing_cpu_min(product->a.shape[0] - row, product->box_rows)};
+  const int64_t end = ing_min(first + product->job_cols, product->cols), row = box * product->box_rows;
+  ing_cpu_region region = {row, ing_min(product->a.shape[0] - row, product->box_rows)};
   bool *is_split = (bool *)worker->scratch + product->is_split_at;
   if (worker->prepared != box) {
     read_box(product, worker, region);
@@ -103,7 +102,7 @@ static void run_coded(const void *state, ing_cpu_worker *worker, int64_t job) {
     worker->prepared = box;
   }
   for (region.col = first; region.col < end; region.col += product->width) {
-    region.cols = ing_cpu_min(end - region.col, product->width);
+    region.cols = ing_min(end - region.col, product->width);
     ing_cpu_output out;
     ing_cpu_open_output(&product->epilogue, worker, region.row, region.col, worker->scratch + product->sums_at,
                         region.cols * 4, &out);
@@ -137,21 +136,20 @@ static void bind_coded(ing_cpu_binder *binder, const void *state) {
   if (rows <= MOST_SPLIT_ROWS && codes->bits == 4 &&
       (codes->blocks == 1 || codes->block_words * 8 % ING_CPU_DIGIT_GROUP == 0)) {
     product->digits = kernels->narrow->find_digit_kernels(kernels->extensions);
-    product->groups = ing_cpu_ceil_div(depth, ING_CPU_DIGIT_GROUP);
+    product->groups = ing_divide_up(depth, ING_CPU_DIGIT_GROUP);
     product->is_streamed |= product->digits.split != NULL;
   }
   product->width = product->is_streamed ? STREAMED_COLS : panel;
   product->box_rows = ing_cpu_even_part(rows, BOX_ROWS);
   product->pitch =
-      ing_cpu_round_up(depth, ING_CPU_DIGIT_GROUP) * 4 + 64;  // so that the rows fall in different sets of the cache
+      ing_round_up(depth, ING_CPU_DIGIT_GROUP) * 4 + 64;  // so that the rows fall in different sets of the cache
   product->row_offsets = ing_cpu_list_offsets(binder->arena, &product->box_rows, &product->pitch, 1);
 
   const double cycles = (double)(rows + 1) * (double)product->cols * (double)depth / (2.0 * kernels->lanes);
-  const int64_t boxes = ing_cpu_ceil_div(rows, product->box_rows);
-  const int64_t across = ing_cpu_ceil_div(ing_cpu_job_target(binder, cycles), boxes);
-  product->job_cols =
-      ing_cpu_round_up(ing_cpu_ceil_div(product->cols, across), product->is_streamed ? kernels->lanes : panel);
-  product->jobs_across = ing_cpu_ceil_div(product->cols, product->job_cols);
+  const int64_t boxes = ing_divide_up(rows, product->box_rows);
+  const int64_t across = ing_divide_up(ing_cpu_job_target(binder, cycles), boxes);
+  product->job_cols = ing_round_up(ing_divide_up(product->cols, across), product->is_streamed ? kernels->lanes : panel);
+  product->jobs_across = ing_divide_up(product->cols, product->job_cols);
   int64_t used = 0;
   ing_cpu_reserve(binder, &used, product->box_rows * product->pitch);
   product->sums_at = ing_cpu_reserve(binder, &used, product->box_rows * product->width * 4);
@@ -191,13 +189,13 @@ static void pack_strip(const void *state, int64_t strip) {
   const ing_cpu_codes *packed = &weights->packed;
   const int64_t lanes = weights->lanes, first = strip * lanes, per_word = 32 / packed->bits,
                 depth = weights->codes.shape[0];
-  const int64_t cols = ing_cpu_min(weights->codes.shape[1] - first, lanes), step = weights->codes.strides[0];
+  const int64_t cols = ing_min(weights->codes.shape[1] - first, lanes), step = weights->codes.strides[0];
   uint32_t *words = (uint32_t *)packed->words + strip * packed->strip_words * lanes;
   for (int64_t k = 0; k < depth; k += per_word, words += lanes) {
     for (int64_t col = 0; col < cols; col++) {
       const uint8_t *codes = (const uint8_t *)element_of(&weights->codes, k, first + col);
       uint32_t word = 0;
-      for (int64_t i = ing_cpu_min(depth - k, per_word) - 1; i >= 0; i--) {
+      for (int64_t i = ing_min(depth - k, per_word) - 1; i >= 0; i--) {
         word = word << packed->bits | (codes[i * step] & ((1U << packed->bits) - 1));
       }
       words[col] = word;
@@ -234,11 +232,11 @@ static const coded_weights *pack_weights(ing_cpu_planner *planner, const ing_tas
   }
   const int bits = ing_dtype_bits(weights->codes.dtype);
   const int64_t lanes = weights->lanes = planner->kernels->lanes,
-                strips = ing_cpu_ceil_div(weights->codes.shape[1], lanes);
+                strips = ing_divide_up(weights->codes.shape[1], lanes);
   const int64_t blocks = weights->scales.shape[0], terms = strips * blocks * lanes;
   ing_cpu_codes *packed = &weights->packed;
-  *packed = (ing_cpu_codes){bits, ing_cpu_ceil_div(weights->codes.shape[0], 32 / bits),
-                            ing_cpu_ceil_div(task->weight_block, 32 / bits), blocks};
+  *packed = (ing_cpu_codes){bits, ing_divide_up(weights->codes.shape[0], 32 / bits),
+                            ing_divide_up(task->weight_block, 32 / bits), blocks};
   packed->words =
       ing_cpu_allocate_weights(planner, (strips * packed->strip_words + ING_CPU_DIGIT_GROUP / 8) * lanes * 4);
   packed->scales = ing_cpu_allocate_weights(planner, terms * 4);

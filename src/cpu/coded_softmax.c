@@ -27,10 +27,10 @@ typedef struct bound_softmax {
 static void run_softmax(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_softmax *softmax = state;
   const ing_cpu_view *out = &softmax->out;
-  const int64_t end = ing_cpu_min((job + 1) * softmax->job_rows, out->shape[0]), cols = out->shape[1];
+  const int64_t end = ing_min((job + 1) * softmax->job_rows, out->shape[0]), cols = out->shape[1];
   const ing_cpu_block spare = {worker->scratch, softmax->pitch, 4};
   for (int64_t row = job * softmax->job_rows; row < end; row += softmax->tile_rows) {
-    const int64_t rows = ing_cpu_min(end - row, softmax->tile_rows);
+    const int64_t rows = ing_min(end - row, softmax->tile_rows);
     const ing_cpu_view *source = &softmax->source;
     ing_cpu_block scores = spare;
     if (softmax->scores) {
@@ -60,13 +60,13 @@ static void bind_softmax(ing_cpu_binder *binder, const void *state) {
   } else {
     softmax->scores = ing_cpu_bind_matrix_vm(binder, plan->scores, softmax->out.shape);
   }
-  softmax->pitch = ing_cpu_round_up(cols, binder->kernels->lanes) * 4;
+  softmax->pitch = ing_round_up(cols, binder->kernels->lanes) * 4;
   softmax->tile_rows = ing_cpu_clamp(ING_CPU_TILE / cols, 1, ING_CPU_SOFTMAX_ROWS);
   const double cycles = (double)rows * (double)cols * 10 / binder->kernels->lanes;
-  softmax->job_rows = ing_cpu_ceil_div(rows, ing_cpu_job_target(binder, cycles));
+  softmax->job_rows = ing_divide_up(rows, ing_cpu_job_target(binder, cycles));
   int64_t used = 0;
   ing_cpu_reserve(binder, &used, softmax->tile_rows * softmax->pitch);
-  ing_cpu_add_phase(binder, (ing_cpu_phase){run_softmax, softmax, ing_cpu_ceil_div(rows, softmax->job_rows)}, cycles);
+  ing_cpu_add_phase(binder, (ing_cpu_phase){run_softmax, softmax, ing_divide_up(rows, softmax->job_rows)}, cycles);
 }
 
 // The expression of the probabilities, if the task's reductions are those of a softmax; or NULL.

@@ -23,7 +23,7 @@ struct bound_lines {
 
 static void run_lines(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_lines *lines = state;
-  for (int64_t line = job * lines->job_lines; line < ing_cpu_min((job + 1) * lines->job_lines, lines->count); line++) {
+  for (int64_t line = job * lines->job_lines; line < ing_min((job + 1) * lines->job_lines, lines->count); line++) {
     lines->work(lines, worker, line);
   }
 }
@@ -47,9 +47,8 @@ static void add_lines(ing_cpu_binder *binder, bound_lines *lines, line_work *wor
   ing_cpu_reserve(binder, &used, scratch);
   const double cycles = line_cycles * (double)lines->count;
   lines->work = work;
-  lines->job_lines = ing_cpu_ceil_div(lines->count, ing_cpu_job_target(binder, cycles));
-  ing_cpu_add_phase(binder, (ing_cpu_phase){run_lines, lines, ing_cpu_ceil_div(lines->count, lines->job_lines)},
-                    cycles);
+  lines->job_lines = ing_divide_up(lines->count, ing_cpu_job_target(binder, cycles));
+  ing_cpu_add_phase(binder, (ing_cpu_phase){run_lines, lines, ing_divide_up(lines->count, lines->job_lines)}, cycles);
 }
 
 static int64_t line_length(const ing_cpu_view *view) { return view->shape[view->rank - 1]; }
@@ -103,7 +102,7 @@ static void scan_line(const bound_lines *lines, ing_cpu_worker *worker, int64_t 
                             : ing_cpu_plain_op(ing_cpu_reducer_op(lines->task->reducer), lines->dtype);
   ing_cpu_fill_identity(lines->task->reducer, lines->dtype, before.data, 1);
   for (int64_t first = 0; first < length; first += CHUNK) {
-    const int64_t count = ing_cpu_min(length - first, CHUNK);
+    const int64_t count = ing_min(length - first, CHUNK);
     read_line(lines, worker, &lines->operands[0], line, first, count, values.data);
     combine((ing_cpu_block[]){values, before, values}, 1, count);
     write_line(lines, worker, line, first, count, values.data);
@@ -115,8 +114,8 @@ static void scan_line(const bound_lines *lines, ing_cpu_worker *worker, int64_t 
 static void scan_strip(const bound_lines *lines, ing_cpu_worker *worker, int64_t strip) {
   const ing_cpu_view *x = &lines->operands[0], *y = &lines->out;
   const int axis = y->rank - 2;
-  const int64_t strips = ing_cpu_ceil_div(y->shape[axis], STRIP), first = strip % strips * STRIP;
-  const int64_t count = ing_cpu_min(y->shape[axis] - first, STRIP), line = strip / strips * y->shape[axis] + first;
+  const int64_t strips = ing_divide_up(y->shape[axis], STRIP), first = strip % strips * STRIP;
+  const int64_t count = ing_min(y->shape[axis] - first, STRIP), line = strip / strips * y->shape[axis] + first;
   ing_cpu_op *read = ing_cpu_find_copy(lines->kernels, lines->dtype, x->dtype);
   ing_cpu_op *write = ing_cpu_find_copy(lines->kernels, y->dtype, lines->dtype);
   ing_cpu_op *combine = ing_cpu_find_op(lines->kernels, ing_cpu_reducer_op(lines->task->reducer), lines->dtype);
@@ -139,7 +138,7 @@ static void bind_scan(ing_cpu_binder *binder, const void *task) {
   const int axis = lines->out.rank - 2;
   const double length = (double)line_length(&lines->out);
   if (axis >= 0 && lines->out.shape[axis] >= 16 && lines->operands[0].strides[axis] == lines->operands[0].size) {
-    lines->count = lines->count / lines->out.shape[axis] * ing_cpu_ceil_div(lines->out.shape[axis], STRIP);
+    lines->count = lines->count / lines->out.shape[axis] * ing_divide_up(lines->out.shape[axis], STRIP);
     add_lines(binder, lines, scan_strip, length * STRIP / 2, 2 * STRIP * 8);
   } else {
     add_lines(binder, lines, scan_line, 100 + 8 * length, (CHUNK + 1) * 8);
@@ -180,7 +179,7 @@ static bool scatter_elements(const bound_lines *lines, ing_cpu_block out, ing_cp
 // A scatter's lines are strips of columns, since rows must take their updates in order.
 static void scatter_strip(const bound_lines *lines, ing_cpu_worker *worker, int64_t strip) {
   const ing_cpu_view *data = &lines->operands[0], *updates = &lines->operands[2], *out = &lines->out;
-  const int64_t first = strip * CHUNK, count = ing_cpu_min(out->shape[1] - first, CHUNK);
+  const int64_t first = strip * CHUNK, count = ing_min(out->shape[1] - first, CHUNK);
   ing_cpu_op *move = ing_cpu_find_copy(lines->kernels, out->dtype, out->dtype);
   ing_cpu_op *combine = ing_cpu_find_op(lines->kernels, ing_cpu_reducer_op(lines->task->reducer), lines->dtype);
   ing_cpu_block to = find_line(worker, out, 0, first), from = find_line(worker, data, 0, first);
@@ -229,7 +228,7 @@ static void bind_scatter(ing_cpu_binder *binder, const void *task) {
   bound_lines *lines = bind_lines(binder, task);
   if (lines) {
     const int64_t *shape = lines->out.shape;
-    lines->count = ing_cpu_ceil_div(shape[1], CHUNK);
+    lines->count = ing_divide_up(shape[1], CHUNK);
     add_lines(binder, lines, scatter_strip, (double)(shape[0] + lines->operands[2].shape[0]) * CHUNK / 2,
               2 * CHUNK * 8);
   }
@@ -259,7 +258,7 @@ static void sort_entries(entry *entries, entry *spare, int64_t count) {
   entry *from = entries, *to = spare;
   for (int64_t run = 1; run < count; run *= 2) {
     for (int64_t start = 0; start < count; start += 2 * run) {
-      const int64_t middle = ing_cpu_min(start + run, count), end = ing_cpu_min(start + 2 * run, count);
+      const int64_t middle = ing_min(start + run, count), end = ing_min(start + 2 * run, count);
       int64_t left = start, right = middle, at = start;
       while (left < middle && right < end) {
         const bool takes_right = from[right].key < from[left].key;
@@ -281,7 +280,7 @@ static void sort_entries(entry *entries, entry *spare, int64_t count) {
 }
 
 static int64_t sort_capacity(const bound_lines *lines) {
-  return ing_cpu_min(2 * line_length(&lines->out) + 32, line_length(&lines->operands[0]) + 1);
+  return ing_min(2 * line_length(&lines->out) + 32, line_length(&lines->operands[0]) + 1);
 }
 
 // The entries that are in the running, and the bar that another has to reach.
@@ -302,7 +301,7 @@ static float value_at(const bound_lines *lines, const ing_cpu_worker *worker, in
 // Sees a long line of ING_F32 as a table, and takes the best of each column, which vectors do quickly. The worst that
 // is wanted of those sets a bar that few others reach.
 static void guess_bar(const bound_lines *lines, ing_cpu_worker *worker, int64_t line, candidates *best) {
-  const int64_t wanted = line_length(&lines->out), width = 2 * ing_cpu_round_up(wanted, 8);
+  const int64_t wanted = line_length(&lines->out), width = 2 * ing_round_up(wanted, 8);
   const int64_t height = line_length(&lines->operands[0]) / width;
   const ing_cpu_block table = find_line(worker, &lines->operands[0], line, 0);
   if (lines->operands[0].dtype != ING_F32 || table.step != 4 || height < 2) {
@@ -322,7 +321,7 @@ static void guess_bar(const bound_lines *lines, ing_cpu_worker *worker, int64_t 
 }
 
 static int64_t sort_values_bytes(const bound_lines *lines) {
-  return ing_cpu_max(CHUNK * 8, ing_cpu_round_up(sort_capacity(lines) * 4, 64));
+  return ing_max(CHUNK * 8, ing_round_up(sort_capacity(lines) * 4, 64));
 }
 
 // Candidates gather until there are twice as many as are wanted. The better half then sets the bar for the rest.
@@ -334,7 +333,7 @@ static void sort_line(const bound_lines *lines, ing_cpu_worker *worker, int64_t 
   guess_bar(lines, worker, line, &best);
   for (int64_t first = 0; first < length; first += CHUNK) {
     int32_t sifted[CHUNK];
-    int64_t count = ing_cpu_min(length - first, CHUNK);
+    int64_t count = ing_min(length - first, CHUNK);
     read_line(lines, worker, &lines->operands[0], line, first, count, worker->scratch);
     if (lines->dtype == ING_F32) {
       count = lines->kernels->sift(worker->scratch, count, best.bar_value, lines->task->descending, sifted);

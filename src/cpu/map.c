@@ -13,8 +13,8 @@ typedef struct bound_map {
 static void run_map(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_map *map = state;
   const int64_t row = job / map->jobs_across * map->job_rows, col = job % map->jobs_across * map->job_cols;
-  const ing_cpu_region region = {row, ing_cpu_min(map->rows - row, map->job_rows), col,
-                                 ing_cpu_min(map->cols - col, map->job_cols)};
+  const ing_cpu_region region = {row, ing_min(map->rows - row, map->job_rows), col,
+                                 ing_min(map->cols - col, map->job_cols)};
   ing_cpu_run_region(map->vm, worker, region, (ing_cpu_block){0});
 }
 
@@ -44,8 +44,7 @@ static void arrange_axes(const ing_cpu_binder *binder, const ing_cpu_code *code,
 static void bind_map(ing_cpu_binder *binder, const void *plan) {
   const ing_cpu_code *code = plan;
   int64_t extents[ING_MAX_RANK];
-  ing_cpu_bind_shape(binder, &code->task->space, extents);
-  const int64_t count = ing_cpu_product(extents, code->task->space.rank);
+  const int64_t count = ing_cpu_bind_shape(binder, &code->task->space, extents);
   if (count == 0 || ing_cpu_bind_border(binder, code->task, extents)) {
     return;
   }
@@ -59,10 +58,10 @@ static void bind_map(ing_cpu_binder *binder, const void *plan) {
   map->vm = ing_cpu_bind_vm(binder, code, &axes, (ing_cpu_vm_options){0});
   map->cols = axes.extents[axes.rank - 1];
   map->rows = count / map->cols;
-  map->job_rows = ing_cpu_ceil_div(map->rows, jobs);
-  const int64_t jobs_down = ing_cpu_ceil_div(map->rows, map->job_rows);
-  map->job_cols = ing_cpu_round_up(ing_cpu_ceil_div(map->cols, jobs / jobs_down), 64);
-  map->jobs_across = ing_cpu_ceil_div(map->cols, map->job_cols);
+  map->job_rows = ing_divide_up(map->rows, jobs);
+  const int64_t jobs_down = ing_divide_up(map->rows, map->job_rows);
+  map->job_cols = ing_round_up(ing_divide_up(map->cols, jobs / jobs_down), 64);
+  map->jobs_across = ing_divide_up(map->cols, map->job_cols);
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_map, map, jobs_down * map->jobs_across}, cycles);
 }
 

@@ -53,13 +53,13 @@ bool ing_cpu_suits_tiles(const ing_cpu_planner *planner, const ing_task *task) {
 }
 
 static int64_t count_elements(const ing_cpu_multiplier *multiplier, int64_t depth) {
-  return ing_cpu_ceil_div(depth * (int64_t)ing_dtype_size(multiplier->weights), 4);
+  return ing_divide_up(depth * (int64_t)ing_dtype_size(multiplier->weights), 4);
 }
 
 ing_cpu_panels ing_cpu_lay_out_for_multiplier(const ing_cpu_kernels *kernels, const ing_cpu_multiplier *multiplier,
                                               const ing_cpu_weights *weights) {
   int64_t rows = ing_cpu_product(weights->tap_extents, weights->tap_rank) * count_elements(multiplier, weights->depth);
-  rows = ing_cpu_round_up(rows, multiplier->join_segments ? ING_CPU_TILE_SIDE : 1);
+  rows = ing_round_up(rows, multiplier->join_segments ? ING_CPU_TILE_SIDE : 1);
   const bool has_terms = multiplier->weights != ING_BF16;
   ing_cpu_panels panels =
       ing_cpu_lay_out_panels(kernels, has_terms ? ING_I32 : ING_F32, rows + has_terms, weights->cols);
@@ -109,7 +109,7 @@ void ing_cpu_pack_for_multiplier(const ing_cpu_weights *weights, const ing_cpu_p
       continue;
     }
     for (int64_t k = 0; k < weights->depth; k += PACKED_AT_ONCE) {
-      const int64_t count = ing_cpu_min(weights->depth - k, PACKED_AT_ONCE);
+      const int64_t count = ing_min(weights->depth - k, PACKED_AT_ONCE);
       for (int64_t col = 0; col < ing_cpu_panel_cols(panels, panel); col++) {
         char line[PACKED_AT_ONCE * 2 + 4];
         const uint32_t sum = read_line(multiplier, from + k * weights->depth_stride + col * weights->col_stride,

@@ -42,9 +42,9 @@ ing_cpu_panels ing_cpu_lay_out_narrow_panels(const ing_cpu_kernels *kernels, ing
                                              int64_t cols, int64_t widest) {
   ing_cpu_panels panels = {dtype, (int64_t)ing_dtype_size(dtype), kernels->lanes, rows, cols};
 
-  const int64_t vectors = ing_cpu_ceil_div(cols, panels.lanes);
-  panels.width = ing_cpu_even_part(ing_cpu_max(vectors, 1), widest) * panels.lanes;
-  panels.count = ing_cpu_ceil_div(cols, panels.width);
+  const int64_t vectors = ing_divide_up(cols, panels.lanes);
+  panels.width = ing_cpu_even_part(ing_max(vectors, 1), widest) * panels.lanes;
+  panels.count = ing_divide_up(cols, panels.width);
   panels.panel_bytes = rows * panels.width * panels.size;
   panels.matrix_bytes = rows * vectors * panels.lanes * panels.size;
   return panels;
@@ -75,7 +75,7 @@ static void pack_inner_taps(ing_cpu_op *copy, const ing_cpu_weights *weights, in
   _Alignas(64) char rows[ROWS * PITCH];
   const int64_t taps = weights->depth_stride / 4, count = taps * weights->depth;
   for (int64_t first = 0, tap = 0, depth = 0; first < count; first += ROWS) {
-    const int64_t height = ing_cpu_min(count - first, ROWS);
+    const int64_t height = ing_min(count - first, ROWS);
     ing_cpu_copy(copy, (ing_cpu_block){rows, PITCH, 4},
                  (ing_cpu_block){(char *)from + first * 4, 4, weights->col_stride}, height, cols);
     for (int64_t row = 0; row < height; row++) {
@@ -101,7 +101,7 @@ void ing_cpu_pack_panel(const ing_cpu_kernels *kernels, const ing_cpu_weights *w
     for (int64_t col = 0; col < cols; col += SORTED_COLUMNS) {
       pack_inner_taps(copy, weights, (ing_cpu_block){out + col * 4, pitch},
                       matrix + (panel * panels->width + col) * weights->col_stride,
-                      ing_cpu_min(cols - col, SORTED_COLUMNS));
+                      ing_min(cols - col, SORTED_COLUMNS));
     }
     return;
   }
@@ -139,7 +139,7 @@ typedef struct packing {
 static void pack_part(const void *state, int64_t part) {
   const packing *job = state;
   const ing_cpu_weights *weights = &job->weights;
-  for (int64_t i = part * job->together; i < ing_cpu_min((part + 1) * job->together, job->count); i++) {
+  for (int64_t i = part * job->together; i < ing_min((part + 1) * job->together, job->count); i++) {
     const int64_t matrix = i / job->panels.count, panel = i % job->panels.count;
     const int64_t offset = ing_cpu_offset(matrix, weights->batch_extents, weights->batch_strides, weights->batch_rank);
     ing_cpu_pack_panel(job->kernels, weights, &job->panels, job->from + offset, panel,
@@ -166,8 +166,8 @@ const char *ing_cpu_pack_constant(ing_cpu_planner *planner, const ing_cpu_view *
                      view->constant + view->offset,
                      packed,
                      matrices * panels->count,
-                     ing_cpu_ceil_div(PART_BYTES, ing_cpu_max(panels->panel_bytes, 1))};
-    ing_cpu_postpone(planner, pack_part, job, ing_cpu_ceil_div(job->count, job->together));
+                     ing_divide_up(PART_BYTES, ing_max(panels->panel_bytes, 1))};
+    ing_cpu_postpone(planner, pack_part, job, ing_divide_up(job->count, job->together));
   }
   return packed;
 }

@@ -34,7 +34,7 @@ ing_cpu_panels ing_cpu_lay_out_narrow_panels(const ing_cpu_kernels *kernels, ing
 ing_cpu_panels ing_cpu_lay_out_columns(const ing_cpu_kernels *kernels, int64_t rows, int64_t cols);
 
 static inline int64_t ing_cpu_panel_cols(const ing_cpu_panels *panels, int64_t panel) {
-  return ing_cpu_min(panels->cols - panel * panels->width, panels->width);
+  return ing_min(panels->cols - panel * panels->width, panels->width);
 }
 static inline int64_t ing_cpu_panel_pitch(const ing_cpu_panels *panels, int64_t panel) {
   const int64_t padded = (ing_cpu_panel_cols(panels, panel) + panels->lanes - 1) & -panels->lanes;

@@ -33,7 +33,7 @@ static void fold_window(const window_walk *walk, int axis, const char *x) {
   }
   const ing_cpu_sweep *sweep = &pool->sweeps[axis];
   const int64_t start = walk->starts[axis];
-  for (int64_t tap = start < 0 ? ing_cpu_ceil_div(-start, sweep->dilation) : 0;
+  for (int64_t tap = start < 0 ? ing_divide_up(-start, sweep->dilation) : 0;
        tap < sweep->taps && start + tap * sweep->dilation < sweep->inputs; tap++) {
     fold_window(walk, axis + 1, x + (start + tap * sweep->dilation) * sweep->distance);
   }
@@ -57,12 +57,12 @@ static void pool_region(const bound_pool *pool, ing_cpu_worker *worker, ing_cpu_
 
 static void run_pool(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_pool *pool = state;
-  const int64_t end = ing_cpu_min((job + 1) * pool->job_positions, pool->positions);
+  const int64_t end = ing_min((job + 1) * pool->job_positions, pool->positions);
   for (int64_t row = job * pool->job_positions; row < end; row += BLOCK_POSITIONS) {
     for (int64_t col = 0; col < pool->channels; col += BLOCK_CHANNELS) {
       pool_region(pool, worker,
-                  (ing_cpu_region){row, ing_cpu_min(end - row, BLOCK_POSITIONS), col,
-                                   ing_cpu_min(pool->channels - col, BLOCK_CHANNELS)});
+                  (ing_cpu_region){row, ing_min(end - row, BLOCK_POSITIONS), col,
+                                   ing_min(pool->channels - col, BLOCK_CHANNELS)});
     }
   }
 }
@@ -91,8 +91,8 @@ static void bind_pool(ing_cpu_binder *binder, const void *state) {
   pool->totals_at = ing_cpu_reserve(binder, &used, BLOCK_POSITIONS * BLOCK_CHANNELS * 8);
   const double cycles = (double)pool->positions * (double)ing_cpu_product(task->window.kernel, task->window.rank) *
                         (30 + (double)pool->channels / 4);
-  pool->job_positions = ing_cpu_ceil_div(pool->positions, ing_cpu_job_target(binder, cycles));
-  ing_cpu_add_phase(binder, (ing_cpu_phase){run_pool, pool, ing_cpu_ceil_div(pool->positions, pool->job_positions)},
+  pool->job_positions = ing_divide_up(pool->positions, ing_cpu_job_target(binder, cycles));
+  ing_cpu_add_phase(binder, (ing_cpu_phase){run_pool, pool, ing_divide_up(pool->positions, pool->job_positions)},
                     cycles);
 }
 

@@ -41,7 +41,7 @@ ing_cpu_producer ing_cpu_bind_producer(ing_cpu_binder *binder, const ing_cpu_pro
   producer.a = ing_cpu_bind_view(binder, &plan->epilogue.code->task->operands.items[0]);
   producer.row_offsets = ing_cpu_list_offsets(binder->arena, &length, producer.a.strides, 1);
   if (producer.pairs) {
-    producer.own_pitch = ing_cpu_round_up(plan->panels.rows * 4, 64) | 64;
+    producer.own_pitch = ing_round_up(plan->panels.rows * 4, 64) | 64;
     producer.own_offsets = ing_cpu_list_offsets(binder->arena, &length, &producer.own_pitch, 1);
     producer.own_at = ing_cpu_reserve(binder, used, lines * length * producer.own_pitch);
     producer.terms_at = ing_cpu_reserve(binder, used, lines * length * (int64_t)sizeof(ing_cpu_row_terms));

@@ -83,7 +83,7 @@ static ing_cpu_panels lay_out(const ing_cpu_kernels *kernels, const product_plan
   }
   const ing_dtype dtype = plan->dtype;
   const int64_t rows = ing_cpu_product(weights->tap_extents, weights->tap_rank) * weights->depth;
-  const bool is_thin = dtype == ING_F32 && weights->cols <= ing_cpu_min(kernels->lanes / 4, ING_CPU_DOT_COLUMNS) &&
+  const bool is_thin = dtype == ING_F32 && weights->cols <= ing_min(kernels->lanes / 4, ING_CPU_DOT_COLUMNS) &&
                        weights->depth >= kernels->lanes && rows >= 4 * kernels->lanes;
   return is_thin ? ing_cpu_lay_out_columns(kernels, rows, weights->cols)
                  : ing_cpu_lay_out_panels(kernels, dtype, rows, weights->cols);
@@ -107,13 +107,13 @@ static void describe_weights(const ing_cpu_binder *binder, const product_plan *p
 
 // A length of boxes near the wanted one that gives each thread exactly its part of the rows, as the steps around do.
 static int64_t divide_share(int64_t rows, int threads, int64_t wanted, int64_t most) {
-  const int64_t share = ing_cpu_ceil_div(rows, threads);
-  for (int64_t length = ing_cpu_min(2 * wanted + 1, most); 2 * length > wanted && length >= FEWEST_BOX_ROWS; length--) {
+  const int64_t share = ing_divide_up(rows, threads);
+  for (int64_t length = ing_min(2 * wanted + 1, most); 2 * length > wanted && length >= FEWEST_BOX_ROWS; length--) {
     if (share % length == 0) {
       return length;
     }
   }
-  return ing_cpu_max(ing_cpu_even_part(share, wanted), ing_cpu_min(wanted, FEWEST_BOX_ROWS));
+  return ing_max(ing_cpu_even_part(share, wanted), ing_min(wanted, FEWEST_BOX_ROWS));
 }
 
 // Returns the number of jobs in a batch.
@@ -141,22 +141,21 @@ static int64_t cut_jobs(ing_cpu_binder *binder, ing_cpu_bound_product *product, 
   const bool keeps_rows = product->packed && !panels->multiplier && rows >= binder->threads * FEWEST_OWN_ROWS;
   product->is_panel_major = has_more_weights && !keeps_rows;
   const int64_t wanted_boxes = product->is_panel_major ? wanted / 2 / panels->count
-                               : has_more_weights      ? ing_cpu_min(wanted, binder->threads)
+                               : has_more_weights      ? ing_min(wanted, binder->threads)
                                                        : wanted;
-  const int64_t length =
-      ing_cpu_clamp(ing_cpu_ceil_div(rows, ing_cpu_max(wanted_boxes, 1)), FEWEST_BOX_ROWS, most_rows);
+  const int64_t length = ing_cpu_clamp(ing_divide_up(rows, ing_max(wanted_boxes, 1)), FEWEST_BOX_ROWS, most_rows);
   const bool is_divided = wanted > 1 && !product->is_panel_major && (product->boxes.rank == 1 || product->gate) &&
                           !ing_cpu_uses_tiles(product);
   most_rows = is_divided ? divide_share(rows, binder->threads, length, most_rows + most_rows / 4) : length;
-  most_rows = product->gate ? ing_cpu_min(most_rows, product->gate->image_rows) : most_rows;
+  most_rows = product->gate ? ing_min(most_rows, product->gate->image_rows) : most_rows;
   ing_cpu_cut_boxes(binder, &product->boxes, most_rows);
-  const int64_t ranges = ing_cpu_ceil_div(wanted, product->boxes.count);
-  product->job_panels = ing_cpu_ceil_div(panels->count, ranges);
-  product->panel_ranges = ing_cpu_ceil_div(panels->count, product->job_panels);
-  const int64_t depth = product->pairs ? panels->rows : ing_cpu_max(product->boxes.segment_depth, 1);
+  const int64_t ranges = ing_divide_up(wanted, product->boxes.count);
+  product->job_panels = ing_divide_up(panels->count, ranges);
+  product->panel_ranges = ing_divide_up(panels->count, product->job_panels);
+  const int64_t depth = product->pairs ? panels->rows : ing_max(product->boxes.segment_depth, 1);
   const int64_t deepest = BLOCK_BYTES / (panels->width * panels->size) / 16 * 16;
-  product->block_depth = depth > deepest ? ing_cpu_round_up(ing_cpu_even_part(depth, deepest), 16) : deepest;
-  product->block_depth = ing_cpu_uses_tiles(product) ? ing_cpu_max(panels->rows, 1) : product->block_depth;
+  product->block_depth = depth > deepest ? ing_round_up(ing_cpu_even_part(depth, deepest), 16) : deepest;
+  product->block_depth = ing_cpu_uses_tiles(product) ? ing_max(panels->rows, 1) : product->block_depth;
   return product->boxes.count * product->panel_ranges;
 }
 
@@ -181,7 +180,7 @@ static void lay_out_scratch(ing_cpu_binder *binder, ing_cpu_bound_product *produ
     // Rows that lie a power of two apart would compete for one set of the cache.
     const int64_t pitch = ing_cpu_uses_tiles(product) ? (panels->rows * 4 + 64) | 64
                                                       : panels->rows * 4 + (panels->rows % 256 == 0 ? 64 : 0);
-    const int64_t room = ing_cpu_round_up(rows, ing_cpu_uses_tiles(product) ? ING_CPU_TILE_SIDE : 1);
+    const int64_t room = ing_round_up(rows, ing_cpu_uses_tiles(product) ? ING_CPU_TILE_SIDE : 1);
     product->own = ing_cpu_describe_rows(room, pitch, panels->rows, 4, ING_F32);
     ing_cpu_cut_boxes(binder, &product->own, room);
     product->own_at = ing_cpu_reserve(binder, &used, room * product->own.distances[0]);
@@ -198,8 +197,8 @@ static void choose_kernel(const ing_cpu_binder *binder, const ing_task *task, in
   product->is_unpacked = has_few_rows && !product->packed && !panels->is_by_column && product->b.dtype == ING_F32 &&
                          !panels->multiplier && product->weights.col_stride == 4;
   if (product->is_unpacked) {
-    panels->width = ing_cpu_round_up(ing_cpu_min(ing_cpu_ceil_div(panels->cols, binder->threads), WIDEST_UNPACKED), 64);
-    panels->count = ing_cpu_ceil_div(panels->cols, panels->width);
+    panels->width = ing_round_up(ing_min(ing_divide_up(panels->cols, binder->threads), WIDEST_UNPACKED), 64);
+    panels->count = ing_divide_up(panels->cols, panels->width);
     panels->panel_bytes = panels->width * 4;
     product->gemm = kernels->unpacked_gemm;
   } else if (product->pairs || panels->is_by_column) {
@@ -216,20 +215,18 @@ static void set_up_fetching(ing_cpu_bound_product *product, int64_t outputs) {
   const int64_t height =
       ing_cpu_uses_tiles(product)
           ? 2 * ING_CPU_TILE_SIDE
-          : product->kernels->tile_heights[ing_cpu_min(panels->width / panels->lanes, product->kernels->panel_vectors)];
+          : product->kernels->tile_heights[ing_min(panels->width / panels->lanes, product->kernels->panel_vectors)];
   product->is_large =
       !product->is_unpacked && outputs * panels->size + outputs / panels->cols * row_bytes > ING_CPU_FETCH_THRESHOLD;
   product->fetches_rows = rows * row_bytes <= BOX_BYTES;
-  product->panel_turns =
-      ing_cpu_ceil_div(rows, height) * ing_cpu_ceil_div(ing_cpu_max(panels->rows, 1), product->block_depth);
+  product->panel_turns = ing_divide_up(rows, height) * ing_divide_up(ing_max(panels->rows, 1), product->block_depth);
 }
 
 static void bind_product(ing_cpu_binder *binder, const void *state) {
   const product_plan *plan = state;
   const ing_task *task = plan->epilogue.code->task;
   int64_t extents[ING_MAX_RANK];
-  ing_cpu_bind_shape(binder, &task->space, extents);
-  const int64_t count = ing_cpu_product(extents, task->space.rank);
+  const int64_t count = ing_cpu_bind_shape(binder, &task->space, extents);
   if (count == 0) {
     return;
   }
@@ -249,7 +246,7 @@ static void bind_product(ing_cpu_binder *binder, const void *state) {
   const int64_t batches = ing_cpu_product(product->weights.batch_extents, product->weights.batch_rank);
   const double cycles = (double)count * ((double)panels->rows / (2.0 * (double)panels->lanes) + 0.5) +
                         (double)batches * (double)panels->matrix_bytes / 8;
-  const int64_t wanted = ing_cpu_ceil_div(ing_cpu_job_target(binder, cycles), batches);
+  const int64_t wanted = ing_divide_up(ing_cpu_job_target(binder, cycles), batches);
   const int64_t jobs = batches * cut_jobs(binder, product, count / batches / panels->cols, wanted);
 
   set_up_fetching(product, count);

@@ -15,17 +15,17 @@ static void multiply_panel(const ing_cpu_bound_product *product, const ing_cpu_b
   const int64_t rows = boxes->segments * boxes->segment_depth;
   if (rows <= product->block_depth && !box->has_idle_taps) {
     given->upcoming = given->b + rows * pitch;
-    given->upcoming_bytes = ing_cpu_min(limit - given->upcoming, rows * pitch);
+    given->upcoming_bytes = ing_min(limit - given->upcoming, rows * pitch);
     product->gemm(given);
     return;
   }
   const ing_cpu_gemm whole = *given;
   ing_cpu_gemm gemm = whole;
-  const int64_t depth = boxes->segment_depth, part = ing_cpu_min(depth, product->block_depth);
-  const int64_t together = part == depth ? product->block_depth / ing_cpu_max(depth, 1) : 1;
+  const int64_t depth = boxes->segment_depth, part = ing_min(depth, product->block_depth);
+  const int64_t together = part == depth ? product->block_depth / ing_max(depth, 1) : 1;
   for (int64_t segment = skip_idle(boxes, box, 0), next = 0; segment < boxes->segments; segment = next) {
     gemm.segment_offsets = boxes->segment_offsets + segment;
-    gemm.segments = ing_cpu_min(boxes->segments - segment, together);
+    gemm.segments = ing_min(boxes->segments - segment, together);
     for (int64_t i = 1; box->has_idle_taps && i < gemm.segments; i++) {
       gemm.segments = ing_cpu_is_idle(boxes, box, segment + i) ? i : gemm.segments;
     }
@@ -34,14 +34,14 @@ static void multiply_panel(const ing_cpu_bound_product *product, const ing_cpu_b
     do {
       gemm.a = whole.a + k * boxes->size;
       gemm.b = whole.b + (segment * depth + k) * pitch;
-      gemm.depth = ing_cpu_min(depth - k, part);
+      gemm.depth = ing_min(depth - k, part);
       k += gemm.depth;
       const bool is_last = k == depth && next == boxes->segments;
       gemm.out = is_last ? whole.out : (ing_cpu_output){whole.out.data, whole.out.pitch};
       gemm.requantizing = is_last ? whole.requantizing : NULL;
       gemm.col_scales = is_last ? whole.col_scales : NULL;
       gemm.upcoming = whole.b + (k == depth ? next * depth : segment * depth + k) * pitch;
-      gemm.upcoming_bytes = ing_cpu_min(limit - gemm.upcoming, gemm.segments * gemm.depth * pitch);
+      gemm.upcoming_bytes = ing_min(limit - gemm.upcoming, gemm.segments * gemm.depth * pitch);
       product->gemm(&gemm);
       gemm.resumes = true;
     } while (k < depth);
@@ -56,7 +56,7 @@ static product_job find_job(const ing_cpu_bound_product *product, int64_t job) {
   const int64_t boxes = product->boxes.count, ranges = product->panel_ranges, rest = job % (boxes * ranges);
   const int64_t first = (product->is_panel_major ? rest / boxes : rest % ranges) * product->job_panels;
   return (product_job){job / (boxes * ranges), product->is_panel_major ? rest % boxes : rest / ranges, first,
-                       ing_cpu_min(first + product->job_panels, product->panels.count)};
+                       ing_min(first + product->job_panels, product->panels.count)};
 }
 
 static const char *find_input(const ing_cpu_bound_product *product, const ing_cpu_worker *worker, int64_t batch) {
@@ -68,7 +68,7 @@ static ing_cpu_region find_region(const ing_cpu_bound_product *product, int64_t 
                                   int64_t first_panel, int64_t end_panel) {
   const int64_t col = first_panel * product->panels.width;
   return (ing_cpu_region){batch * product->batch_rows + box.row, box.rows, batch * product->batch_cols + col,
-                          ing_cpu_min(end_panel * product->panels.width, product->panels.cols) - col};
+                          ing_min(end_panel * product->panels.width, product->panels.cols) - col};
 }
 
 // While a panel is multiplied, the next one's part of the output is fetched; during the last, the next box is too.

@@ -79,7 +79,7 @@ static bool advance(const bound_rows *rows, const pass *current, ing_cpu_tile *t
 }
 
 static int64_t tile_extent(const bound_rows *rows, const pass *current, const ing_cpu_tile *tile, int axis) {
-  const int64_t extent = ing_cpu_min(rows->axes.extents[axis] - tile->position[axis], step_along(rows, current, axis));
+  const int64_t extent = ing_min(rows->axes.extents[axis] - tile->position[axis], step_along(rows, current, axis));
   return rows->is_kept[axis] || current->covers_reduced ? extent : 1;
 }
 
@@ -90,7 +90,7 @@ static void run_strip(const bound_rows *rows, ing_cpu_worker *worker, int64_t st
   const int last = rows->axes.rank - 1;
   for (int axis = last; axis >= 0; axis--) {
     if (rows->is_kept[axis]) {
-      const int64_t count = ing_cpu_ceil_div(rows->axes.extents[axis], rows->steps[axis]);
+      const int64_t count = ing_divide_up(rows->axes.extents[axis], rows->steps[axis]);
       tile.position[axis] = strip % count * rows->steps[axis];
       strip /= count;
     }
@@ -112,7 +112,7 @@ static void run_strip(const bound_rows *rows, ing_cpu_worker *worker, int64_t st
 
 static void run_rows(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_rows *rows = state;
-  const int64_t end = ing_cpu_min((job + 1) * rows->job_strips, rows->strips);
+  const int64_t end = ing_min((job + 1) * rows->job_strips, rows->strips);
   for (int64_t strip = job * rows->job_strips; strip < end; strip++) {
     run_strip(rows, worker, strip);
   }
@@ -162,12 +162,12 @@ static void choose_tile_axes(const ing_cpu_binder *binder, const ing_cpu_code *c
 static void size_tiles(bound_rows *rows) {
   const int last = rows->axes.rank - 1;
   const int64_t height = rows->axes.extents[last - 1], width = rows->axes.extents[last];
-  int64_t cols = ing_cpu_min(width, ING_CPU_TILE), tallest = ING_CPU_TILE;
+  int64_t cols = ing_min(width, ING_CPU_TILE), tallest = ING_CPU_TILE;
   if (rows->form == ING_CPU_BY_COL) {
     // Narrow strips are slower to read, but let one pass do, and give threads something to share.
-    const bool fits = rows->group == 1 && height * ing_cpu_min(width, 32) <= LONGEST_SINGLE_PASS;
-    const int64_t widest = fits ? ing_cpu_max(ING_CPU_TILE / height / 32 * 32, 32) : KEPT_COLUMNS;
-    cols = ing_cpu_min(width, ing_cpu_round_up(widest, rows->group));
+    const bool fits = rows->group == 1 && height * ing_min(width, 32) <= LONGEST_SINGLE_PASS;
+    const int64_t widest = fits ? ing_max(ING_CPU_TILE / height / 32 * 32, 32) : KEPT_COLUMNS;
+    cols = ing_min(width, ing_round_up(widest, rows->group));
     tallest = fits ? LONGEST_SINGLE_PASS : 2 * ING_CPU_TILE;
   } else if (rows->form == ING_CPU_BY_ROW && width <= LONGEST_SINGLE_PASS) {
     cols = width;
@@ -175,7 +175,7 @@ static void size_tiles(bound_rows *rows) {
   rows->strips = 1;
   for (int axis = 0; axis <= last; axis++) {
     rows->steps[axis] = axis == last ? cols : axis == last - 1 ? ing_cpu_clamp(tallest / cols, 1, height) : 1;
-    rows->strips *= rows->is_kept[axis] ? ing_cpu_ceil_div(rows->axes.extents[axis], rows->steps[axis]) : 1;
+    rows->strips *= rows->is_kept[axis] ? ing_divide_up(rows->axes.extents[axis], rows->steps[axis]) : 1;
   }
   rows->totals = (rows->is_kept[last - 1] ? rows->steps[last - 1] : 1) * (rows->is_kept[last] ? cols : 1);
 }
@@ -197,7 +197,7 @@ static int64_t find_writing_width(const bound_rows *rows) {
     const ing_write *write = &rows->task->writes.items[i];
     is_quantizing &= write->per_row || write->to.dtype == ING_U8 || write->to.dtype == ING_I8;
   }
-  return is_quantizing ? ing_cpu_min(rows->axes.extents[last], LONGEST_SINGLE_PASS) : rows->steps[last];
+  return is_quantizing ? ing_min(rows->axes.extents[last], LONGEST_SINGLE_PASS) : rows->steps[last];
 }
 
 static void add_passes(ing_cpu_binder *binder, const ing_cpu_code *code, bound_rows *rows, bool is_empty) {
@@ -256,8 +256,8 @@ static void bind_rows(ing_cpu_binder *binder, const void *plan) {
   ing_cpu_reserve(binder, &used, 2 * task->reductions.count * (int64_t)sizeof(ing_cpu_block));
   rows->totals_at = ing_cpu_reserve(binder, &used, task->reductions.count * rows->totals * 16);
   const double cycles = (double)count * ing_cpu_code_cycles(code);
-  rows->job_strips = ing_cpu_ceil_div(rows->strips, ing_cpu_job_target(binder, cycles));
-  ing_cpu_add_phase(binder, (ing_cpu_phase){run_rows, rows, ing_cpu_ceil_div(rows->strips, rows->job_strips)}, cycles);
+  rows->job_strips = ing_divide_up(rows->strips, ing_cpu_job_target(binder, cycles));
+  ing_cpu_add_phase(binder, (ing_cpu_phase){run_rows, rows, ing_divide_up(rows->strips, rows->job_strips)}, cycles);
 }
 
 ing_cpu_step ing_cpu_plan_rows(ing_cpu_planner *planner, const ing_task *task) {

@@ -71,7 +71,7 @@ static void make_row(const bound_slide *slide, ing_cpu_worker *worker, const pat
   const ing_cpu_block to = {row + low * at->pitch, at->pitch, 4};
   if (slide->plan->producer) {
     const int64_t position = (at->item * slide->down.inputs + y) * slide->across.inputs + start + low;
-    const int64_t top = ing_cpu_max(at->top * slide->down.stride - slide->down.padding, 0);
+    const int64_t top = ing_max(at->top * slide->down.stride - slide->down.padding, 0);
     const ing_cpu_produced_line line = {y - top, at->block, position, high - low, at->is_prepared, at->fetcher};
     ing_cpu_produce(&slide->producer, worker, &line, to);
     return;
@@ -100,8 +100,8 @@ static patch find_patch(const bound_slide *slide, int64_t job) {
   job /= slide->patches_across;
   at.top = job % slide->patches_down * slide->patch_height;
   at.item = job / slide->patches_down;
-  at.bottom = ing_cpu_min(at.top + slide->patch_height, slide->down.outputs);
-  at.width = ing_cpu_min(slide->across.outputs - at.left, slide->patch_width);
+  at.bottom = ing_min(at.top + slide->patch_height, slide->down.outputs);
+  at.width = ing_min(slide->across.outputs - at.left, slide->patch_width);
   at.channels = ing_cpu_panel_cols(blocks, at.block);
   at.pitch = ing_cpu_panel_pitch(blocks, at.block);
   return at;
@@ -114,9 +114,9 @@ static void plan_fetches(const bound_slide *slide, const ing_cpu_worker *worker,
   const int64_t end = (y + 1) * down->stride - down->padding + ing_cpu_span(down, 1);
   const int64_t left = at->left * across->stride - across->padding, length = ing_cpu_span(across, at->width);
   const int64_t col = at->block * slide->plan->blocks.width, vectors = at->pitch / 4 / slide->kernels->lanes;
-  int64_t turns = ing_cpu_ceil_div(at->width, ING_CPU_SLIDE_WIDTH) * vectors;
+  int64_t turns = ing_divide_up(at->width, ING_CPU_SLIDE_WIDTH) * vectors;
   ing_cpu_restart_fetcher(fetcher);
-  for (int64_t row = end - ing_cpu_min(down->stride, 4); row < end; row++) {
+  for (int64_t row = end - ing_min(down->stride, 4); row < end; row++) {
     const ing_cpu_view *x = slide->plan->producer ? &slide->producer.a : &slide->x;
     if (slide->plan->producer) {
       const int64_t position = (at->item * down->inputs + row) * across->inputs + left;
@@ -181,7 +181,7 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
   patch at = find_patch(slide, job);
   at.fetcher = slide->is_large ? &fetcher : NULL;
   char *ring = worker->scratch;
-  const patch last = find_patch(slide, ing_cpu_max(worker->prepared, 0));
+  const patch last = find_patch(slide, ing_max(worker->prepared, 0));
   // The padding lies in the same places for all the patches of a column that are equally wide in channels.
   if (worker->prepared < 0 || last.left != at.left || last.pitch != at.pitch) {
     fill(slide, ring, slide->ring_rows * slide->row_bytes);
@@ -201,12 +201,11 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
                         .channels = at.channels,
                         .fetcher = at.fetcher};
   for (int64_t y = at.top, made = 0; y < at.bottom; y++) {
-    const int64_t start = y * down->stride - down->padding,
-                  end = ing_cpu_min(start + ing_cpu_span(down, 1), down->inputs);
+    const int64_t start = y * down->stride - down->padding, end = ing_min(start + ing_cpu_span(down, 1), down->inputs);
     if (slide->is_large) {
       plan_fetches(slide, worker, &at, y, &fetcher);
     }
-    for (made = ing_cpu_max(made, start); made < end; made++) {
+    for (made = ing_max(made, start); made < end; made++) {
       make_row(slide, worker, &at, made, ring + made % slide->ring_rows * slide->row_bytes);
     }
     choose_rows(slide, &at, ring, start, rows, &line);
@@ -228,30 +227,28 @@ static int64_t choose_patch_height(const ing_cpu_binder *binder, const bound_sli
   const ing_cpu_sweep *down = &slide->down;
   const int64_t depth = slide->plan->producer ? slide->plan->producer->panels.rows : 0;
   const int64_t columns = slide->patches_across * slide->plan->blocks.count;
-  const int64_t one_each =
-      ing_cpu_ceil_div(down->outputs, ing_cpu_max(ing_cpu_min(wanted, binder->threads) / columns, 1));
+  const int64_t one_each = ing_divide_up(down->outputs, ing_max(ing_min(wanted, binder->threads) / columns, 1));
   const int64_t least = ing_cpu_clamp(one_each, 2, slide->plan->producer ? 3 * slide->ring_rows : 4);
   const int64_t fitting =
       PRODUCER_BYTES / (ing_cpu_span(&slide->across, slide->patch_width) * down->stride * depth * 4 + 1);
-  const int64_t bands = ing_cpu_ceil_div(wanted, columns);
-  const int64_t height = ing_cpu_max(ing_cpu_min(ing_cpu_ceil_div(down->outputs, bands), fitting), least);
+  const int64_t bands = ing_divide_up(wanted, columns);
+  const int64_t height = ing_max(ing_min(ing_divide_up(down->outputs, bands), fitting), least);
   // Products divide their rows between the threads. To take rows from another core can cost more than to make a few
   // twice.
-  const int64_t share = ing_cpu_ceil_div(down->outputs, binder->threads);
+  const int64_t share = ing_divide_up(down->outputs, binder->threads);
   const int64_t repeated_cycles = (slide->ring_rows - down->stride) * slide->across.stride * (depth + 16) / 2;
-  return repeated_cycles < share * CROSSING_CYCLES
-             ? ing_cpu_ceil_div(share, ing_cpu_max((share + height / 2) / height, 1))
-             : ing_cpu_even_part(down->outputs, height);
+  return repeated_cycles < share * CROSSING_CYCLES ? ing_divide_up(share, ing_max((share + height / 2) / height, 1))
+                                                   : ing_cpu_even_part(down->outputs, height);
 }
 
 static void cut_patches(ing_cpu_binder *binder, bound_slide *slide, int64_t wanted) {
   const ing_cpu_sweep *down = &slide->down, *across = &slide->across;
   const int64_t pitch = slide->plan->blocks.width * 4;
   slide->ring_rows = ing_cpu_span(down, 1);
-  slide->patch_width = ing_cpu_round_up(ing_cpu_even_part(across->outputs, slide->plan->widest), ING_CPU_SLIDE_WIDTH);
-  slide->patches_across = ing_cpu_ceil_div(across->outputs, slide->patch_width);
+  slide->patch_width = ing_round_up(ing_cpu_even_part(across->outputs, slide->plan->widest), ING_CPU_SLIDE_WIDTH);
+  slide->patches_across = ing_divide_up(across->outputs, slide->patch_width);
   slide->patch_height = choose_patch_height(binder, slide, wanted);
-  slide->patches_down = ing_cpu_ceil_div(down->outputs, slide->patch_height);
+  slide->patches_down = ing_divide_up(down->outputs, slide->patch_height);
   slide->version_bytes = ing_cpu_span(across, slide->patch_width) * pitch;
   slide->row_bytes = slide->plan->versions * slide->version_bytes;
 
@@ -269,8 +266,7 @@ static void bind_slide(ing_cpu_binder *binder, const void *state) {
   const slide_plan *plan = state;
   const ing_task *task = plan->epilogue.code->task;
   int64_t extents[ING_MAX_RANK];
-  ing_cpu_bind_shape(binder, &task->space, extents);
-  const int64_t count = ing_cpu_product(extents, task->space.rank);
+  const int64_t count = ing_cpu_bind_shape(binder, &task->space, extents);
   if (count == 0) {
     return;
   }
@@ -295,7 +291,7 @@ static void bind_slide(ing_cpu_binder *binder, const void *state) {
 
   const int64_t produced = plan->producer ? plan->producer->panels.rows * slide->down.stride * slide->across.stride : 0;
   const double cycles = (double)count * (0.5 + (double)(plan->blocks.rows + produced) / (2.0 * binder->kernels->lanes));
-  cut_patches(binder, slide, ing_cpu_ceil_div(ing_cpu_job_target(binder, cycles), extents[0]));
+  cut_patches(binder, slide, ing_divide_up(ing_cpu_job_target(binder, cycles), extents[0]));
   const int64_t jobs = extents[0] * slide->patches_down * slide->patches_across * plan->blocks.count;
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_slide, slide, jobs}, cycles);
 }
@@ -311,7 +307,7 @@ static bool has_small_groups(const ing_cpu_planner *planner, const ing_task *tas
   const ing_access *x = &task->operands.items[0];
   const int64_t most = task->groups * planner->kernels->lanes / 4;
   return x->dtype == ING_F32 && ing_access_is_dense(x, 3) && ing_dim_lower(x->shape[3]) > 0 &&
-         ing_dim_upper(x->shape[3]) <= ing_cpu_min(most, INT32_MAX) && ing_dim_upper(task->space.dims[3]) <= most &&
+         ing_dim_upper(x->shape[3]) <= ing_min(most, INT32_MAX) && ing_dim_upper(task->space.dims[3]) <= most &&
          task->window.kernel[0] <= MAX_HEIGHT / 4;
 }
 
@@ -337,7 +333,7 @@ static bool can_slide(const ing_cpu_planner *planner, const ing_task *task) {
 static int64_t find_widest_patch(const ing_window *window, int64_t pitch) {
   const int64_t height = (window->kernel[0] - 1) * window->dilations[0] + 1;
   const int64_t fitting = RING_BYTES / (height * window->strides[1] * pitch);
-  return ing_cpu_round_up(ing_cpu_max(fitting, 4 * window->kernel[1] * window->dilations[1]), ING_CPU_SLIDE_WIDTH);
+  return ing_round_up(ing_max(fitting, 4 * window->kernel[1] * window->dilations[1]), ING_CPU_SLIDE_WIDTH);
 }
 
 // The output channels of all the groups become the columns of one matrix, with the versions between its taps' axes.

@@ -40,7 +40,7 @@ void ing_cpu_prefer_huge_pages(void *memory, size_t bytes) {
 
 // Blocks grow with the model, so a small one stays small.
 static void add_weight_block(ing_cpu_planner *planner, size_t wanted) {
-  const size_t usual = (size_t)ing_cpu_min((int64_t)planner->weight_bytes, LARGEST_SHARED_BLOCK);
+  const size_t usual = (size_t)ing_min((int64_t)planner->weight_bytes, LARGEST_SHARED_BLOCK);
   const size_t bytes = wanted > usual ? wanted : usual;
   const size_t alignment = bytes >= HUGE_PAGE ? HUGE_PAGE : 64;
   char *block = ing_calloc(bytes + alignment, 1);
@@ -54,7 +54,7 @@ static void add_weight_block(ing_cpu_planner *planner, size_t wanted) {
 }
 
 void *ing_cpu_allocate_weights(ing_cpu_planner *planner, int64_t bytes) {
-  const size_t rounded = (size_t)ing_cpu_round_up(ing_cpu_max(bytes, 1), 64);
+  const size_t rounded = (size_t)ing_round_up(ing_max(bytes, 1), 64);
   if (rounded > planner->spare_bytes) {
     add_weight_block(planner, rounded);
   }
@@ -80,8 +80,7 @@ typedef struct chore_list {
 // Threads that start far apart do not fault on the same pages.
 static ing_status do_chore(void *state, int turn) {
   const chore_list *chores = state;
-  const int64_t index =
-      turn % chores->threads * ing_cpu_ceil_div(chores->count, chores->threads) + turn / chores->threads;
+  const int64_t index = turn % chores->threads * ing_divide_up(chores->count, chores->threads) + turn / chores->threads;
   if (index < chores->count) {
     chores->items[index].run(chores->items[index].state, chores->items[index].part);
   }
@@ -90,10 +89,10 @@ static ing_status do_chore(void *state, int turn) {
 
 void ing_cpu_do_chores(ing_cpu_planner *planner, bool are_last) {
   const int64_t pages = (int64_t)((planner->weight_bytes - planner->filled_bytes) / HUGE_PAGE);
-  const int64_t most = ing_cpu_min(planner->threads, MOST_PACKING_THREADS);
+  const int64_t most = ing_min(planner->threads, MOST_PACKING_THREADS);
   if (are_last || most == 1 || pages >= most) {
     chore_list chores = {planner->chores.items, planner->chores.count, (int)ing_cpu_clamp(pages, 1, most)};
-    const int turns = (int)ing_cpu_round_up(chores.count, chores.threads);
+    const int turns = (int)ing_round_up(chores.count, chores.threads);
     ing_raise_if(planner->arena, ing_parallel_for(chores.threads, turns, do_chore, &chores));
     planner->chores.count = 0;
     planner->filled_bytes = planner->weight_bytes;
@@ -109,7 +108,7 @@ typedef struct constant_copy {
 static void copy_page(const void *state, int64_t page) {
   const constant_copy *copy = state;
   const size_t start = (size_t)page * HUGE_PAGE;
-  memcpy(copy->to + start, copy->from + start, (size_t)ing_cpu_min((int64_t)(copy->bytes - start), HUGE_PAGE));
+  memcpy(copy->to + start, copy->from + start, (size_t)ing_min((int64_t)(copy->bytes - start), HUGE_PAGE));
 }
 
 void ing_cpu_use(ing_cpu_planner *planner, const ing_access *access) {
@@ -120,7 +119,7 @@ void ing_cpu_use(ing_cpu_planner *planner, const ing_access *access) {
   const int64_t bytes = ing_dim_value(buffer->count) * (int64_t)ing_dtype_size(buffer->dtype);
   constant_copy *copy = ING_NEW(planner->arena, constant_copy, 1);
   *copy = (constant_copy){ing_cpu_allocate_weights(planner, bytes), buffer->data, (size_t)bytes};
-  ing_cpu_postpone(planner, copy_page, copy, ing_cpu_ceil_div(bytes, HUGE_PAGE));
+  ing_cpu_postpone(planner, copy_page, copy, ing_divide_up(bytes, HUGE_PAGE));
   planner->constants[access->buffer] = copy->to;
 }
 
@@ -170,10 +169,11 @@ ing_cpu_view ing_cpu_bind_view(const ing_cpu_binder *binder, const ing_access *a
   return view;
 }
 
-void ing_cpu_bind_shape(const ing_cpu_binder *binder, const ing_shape *shape, int64_t *extents) {
+int64_t ing_cpu_bind_shape(const ing_cpu_binder *binder, const ing_shape *shape, int64_t *extents) {
   for (int axis = 0; axis < shape->rank; axis++) {
     extents[axis] = ing_dim_eval(shape->dims[axis], binder->symbols);
   }
+  return ing_cpu_product(extents, shape->rank);
 }
 
 int64_t ing_cpu_job_target(const ing_cpu_binder *binder, double cycles) {
@@ -183,7 +183,7 @@ int64_t ing_cpu_job_target(const ing_cpu_binder *binder, double cycles) {
     return threads == 1 ? 1 : most;
   }
   const int64_t jobs = (int64_t)(cycles / CYCLES_WORTH_A_JOB);
-  return jobs > threads ? jobs / threads * threads : ing_cpu_max(jobs, 1);
+  return jobs > threads ? jobs / threads * threads : ing_max(jobs, 1);
 }
 
 void ing_cpu_add_phase(ing_cpu_binder *binder, ing_cpu_phase phase, double cycles) {
@@ -195,7 +195,7 @@ void ing_cpu_add_phase(ing_cpu_binder *binder, ing_cpu_phase phase, double cycle
 
 int64_t ing_cpu_reserve(ing_cpu_binder *binder, int64_t *used, int64_t bytes) {
   const int64_t offset = *used;
-  *used += ing_cpu_round_up(bytes, 64);
-  binder->scratch_bytes = ing_cpu_max(binder->scratch_bytes, *used);
+  *used += ing_round_up(bytes, 64);
+  binder->scratch_bytes = ing_max(binder->scratch_bytes, *used);
   return offset;
 }

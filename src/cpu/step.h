@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 
+#include "base/integers.h"
 #include "cpu/kernels.h"
 #include "schedule/backend.h"
 
@@ -85,16 +86,10 @@ static inline char *ing_cpu_address(const ing_cpu_worker *worker, const ing_cpu_
   return (view->constant ? (char *)view->constant : (char *)worker->buffers[view->buffer]) + view->offset;
 }
 
-static inline int64_t ing_cpu_min(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t ing_cpu_max(int64_t a, int64_t b) { return a > b ? a : b; }
-static inline int64_t ing_cpu_clamp(int64_t x, int64_t low, int64_t high) {
-  return ing_cpu_max(low, ing_cpu_min(x, high));
-}
-static inline int64_t ing_cpu_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-static inline int64_t ing_cpu_round_up(int64_t a, int64_t b) { return ing_cpu_ceil_div(a, b) * b; }
+static inline int64_t ing_cpu_clamp(int64_t x, int64_t low, int64_t high) { return ing_max(low, ing_min(x, high)); }
 // The length of the equal parts, of at most `limit`, that a positive `total` falls into.
 static inline int64_t ing_cpu_even_part(int64_t total, int64_t limit) {
-  return ing_cpu_ceil_div(total, ing_cpu_ceil_div(total, ing_cpu_max(limit, 1)));
+  return ing_divide_up(total, ing_divide_up(total, ing_max(limit, 1)));
 }
 
 static inline void ing_cpu_copy(ing_cpu_op *copy, ing_cpu_block to, ing_cpu_block from, int64_t rows, int64_t cols) {
@@ -129,7 +124,8 @@ ing_cpu_step ing_cpu_make_step(ing_cpu_planner *planner, void (*bind)(ing_cpu_bi
 
 // For binders.
 ing_cpu_view ing_cpu_bind_view(const ing_cpu_binder *binder, const ing_access *access);
-void ing_cpu_bind_shape(const ing_cpu_binder *binder, const ing_shape *shape, int64_t *extents);
+// Returns the product of the extents.
+int64_t ing_cpu_bind_shape(const ing_cpu_binder *binder, const ing_shape *shape, int64_t *extents);
 // How many jobs work of about this many cycles is best cut into.
 int64_t ing_cpu_job_target(const ing_cpu_binder *binder, double cycles);
 void ing_cpu_add_phase(ing_cpu_binder *binder, ing_cpu_phase phase, double cycles);

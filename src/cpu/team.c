@@ -92,7 +92,7 @@ void ing_cpu_team_destroy(ing_cpu_team *team) {
 }
 
 ing_status ing_cpu_team_reserve(ing_cpu_team *team, int threads, int64_t scratch_bytes, int64_t register_bytes) {
-  const int64_t bytes = ing_cpu_round_up(register_bytes, 64) + scratch_bytes + 64;
+  const int64_t bytes = ing_round_up(register_bytes, 64) + scratch_bytes + 64;
   for (int i = 0; i < threads; i++) {
     member *worker = &team->members[i];
     if (worker->bytes < bytes) {
@@ -112,7 +112,7 @@ static ing_cpu_worker make_worker(const ing_cpu_team *team, const ing_cpu_work *
   char *memory = team->members[index].memory;
   return (ing_cpu_worker){.buffers = work->buffers,
                           .registers = memory,
-                          .scratch = memory + ing_cpu_round_up(work->register_bytes, 64),
+                          .scratch = memory + ing_round_up(work->register_bytes, 64),
                           .fault = work->fault,
                           .is_odd_run = work->is_odd_run,
                           .prepared = -1};
@@ -122,7 +122,7 @@ static ing_cpu_worker make_worker(const ing_cpu_team *team, const ing_cpu_work *
 static int64_t take_job(member *share, int64_t first, int64_t count) {
   int64_t seen = atomic_load_explicit(&share->cursor, memory_order_relaxed);
   for (;;) {
-    const int64_t next = ing_cpu_max(seen, first);
+    const int64_t next = ing_max(seen, first);
     if (next - first >= count) {
       return -1;
     }
@@ -183,7 +183,7 @@ static bool take_part(ing_cpu_team *team, int index, int64_t *seen) {
   *seen = end;
   // This is not positive if a later phase has opened meanwhile.
   const int64_t first = atomic_load_explicit(&team->first, memory_order_acquire), jobs = end - first;
-  const int64_t shares = ing_cpu_min(team->threads, jobs);
+  const int64_t shares = ing_min(team->threads, jobs);
   ing_cpu_worker worker = {0};
   // Workers without a share leave a small phase to those whose caches hold its data; the first is always there.
   for (int64_t turn = 0; turn < shares && index < shares; turn++) {

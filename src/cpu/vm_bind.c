@@ -114,7 +114,7 @@ static int emit_load(vm_builder *builder, const ing_cpu_node *node) {
     load.form |= index->form | (index->slope ? ING_CPU_BY_COL : 0);
     // Taller tiles share the work on an index that varies only by column.
     builder->vm->widest =
-        index->form == ING_CPU_BY_COL ? ing_cpu_min(builder->vm->widest, 2 * TRANSPOSING_WIDTH) : builder->vm->widest;
+        index->form == ING_CPU_BY_COL ? ing_min(builder->vm->widest, 2 * TRANSPOSING_WIDTH) : builder->vm->widest;
   }
   return emit(builder, load);
 }
@@ -262,8 +262,8 @@ static void allocate_registers(ing_cpu_binder *binder, ing_cpu_vm *vm) {
     }
   }
   // An odd number of cache lines apart, so that registers do not compete for the same sets.
-  const int64_t register_bytes = ing_cpu_round_up(vm->capacity * 8, 128) + 320;
-  int64_t used = ing_cpu_round_up(vm->count * (int64_t)sizeof(ing_cpu_block), 64);
+  const int64_t register_bytes = ing_round_up(vm->capacity * 8, 128) + 320;
+  int64_t used = ing_round_up(vm->count * (int64_t)sizeof(ing_cpu_block), 64);
   int spare_count = 0;
   for (int i = 0; i < vm->count; i++) {
     instruction *x = &vm->instructions[i];
@@ -281,7 +281,7 @@ static void allocate_registers(ing_cpu_binder *binder, ing_cpu_vm *vm) {
       }
     }
   }
-  binder->register_bytes = ing_cpu_max(binder->register_bytes, used);
+  binder->register_bytes = ing_max(binder->register_bytes, used);
 }
 
 static bool *find_live_nodes(ing_arena *arena, const ing_cpu_code *code, const bool *wanted) {

@@ -20,8 +20,8 @@ static void clip(int64_t start, int64_t slope, int64_t extent, int64_t *low, int
     *high = 0;
   } else if (slope != 0) {
     const int64_t first = slope > 0 ? start : extent - 1 - start, pace = slope > 0 ? slope : -slope;
-    *low = first < 0 ? ing_cpu_max(*low, ing_cpu_ceil_div(-first, pace)) : *low;
-    *high = first < extent ? ing_cpu_min(*high, ing_cpu_ceil_div(extent - first, pace)) : 0;
+    *low = first < 0 ? ing_max(*low, ing_divide_up(-first, pace)) : *low;
+    *high = first < extent ? ing_min(*high, ing_divide_up(extent - first, pace)) : 0;
   }
 }
 
@@ -70,7 +70,7 @@ static void load_elements(const instruction *load, const index_line *indices, co
                           int64_t count) {
   const ing_cpu_view *view = load->view;
   for (int64_t first = 0; first < count; first += BATCH, out += BATCH * load->size) {
-    const int64_t batch = ing_cpu_min(count - first, BATCH);
+    const int64_t batch = ing_min(count - first, BATCH);
     int64_t offsets[BATCH], stored[BATCH];
     char *to = view->dtype == load->dtype ? out : (char *)stored;
     locate(view, indices, first, batch, offsets);
@@ -140,13 +140,13 @@ static void gather_tile(const ing_cpu_vm *vm, const instruction *load, const ing
   }
   for (ing_cpu_region at = {0}; at.col < cols; at.col += at.cols) {
     int32_t shared[GATHER_BATCH], own[GATHER_BATCH];
-    at.cols = ing_cpu_min(cols - at.col, GATHER_BATCH);
+    at.cols = ing_min(cols - at.col, GATHER_BATCH);
     memset(shared, 0, (size_t)at.cols * 4);
     add_indices(vm, load, values, ING_CPU_BY_COL, at, shared);
     const char *before = NULL, *starts[BATCH];
     for (at.row = 0; at.row < rows; at.row++) {
       if (at.row % BATCH == 0) {
-        find_rows(vm, load, values, source, at.row, ing_cpu_min(rows - at.row, BATCH), starts);
+        find_rows(vm, load, values, source, at.row, ing_min(rows - at.row, BATCH), starts);
       }
       const char *from = starts[at.row % BATCH];
       char *to = out.data + at.row * out.pitch + at.col * 4;
@@ -205,7 +205,7 @@ static bool copy_runs(const ing_cpu_vm *vm, const instruction *load, const ing_c
   }
   for (int64_t row = 0; row < rows; row += BATCH, out.data += BATCH * out.pitch) {
     const char *from[BATCH];
-    const int64_t count = ing_cpu_min(rows - row, BATCH);
+    const int64_t count = ing_min(rows - row, BATCH);
     find_rows(vm, load, values, source, row, count, from);
     if (step == 4 && view->size == 4 && view->dtype == load->dtype) {
       vm->kernels->gather_rows(out, from, count, cols, low, high);

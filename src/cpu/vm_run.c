@@ -138,7 +138,7 @@ void ing_cpu_run_region(const ing_cpu_vm *vm, ing_cpu_worker *worker, ing_cpu_re
   }
   const int row_axis = vm->axes.rank - 2;
   const int64_t *extents = vm->axes.extents;
-  const int64_t width = ing_cpu_min(region.cols, region.rows >= 8 ? vm->widest : vm->capacity);
+  const int64_t width = ing_min(region.cols, region.rows >= 8 ? vm->widest : vm->capacity);
   const int64_t fitting = vm->capacity / width, height = fitting > 16 ? fitting / 16 * 16 : fitting;
   ing_cpu_block part = result;
   ing_cpu_tile tile = {.results = &part};
@@ -146,10 +146,10 @@ void ing_cpu_run_region(const ing_cpu_vm *vm, ing_cpu_worker *worker, ing_cpu_re
     tile.position[axis] = rest % extents[axis];
   }
   for (int64_t row = 0; row < region.rows; row += tile.rows) {
-    tile.rows = ing_cpu_min(ing_cpu_min(region.rows - row, height), extents[row_axis] - tile.position[row_axis]);
+    tile.rows = ing_min(ing_min(region.rows - row, height), extents[row_axis] - tile.position[row_axis]);
     for (int64_t col = 0; col < region.cols; col += width) {
       tile.position[row_axis + 1] = region.col + col;
-      tile.cols = ing_cpu_min(region.cols - col, width);
+      tile.cols = ing_min(region.cols - col, width);
       part.data = result.data ? result.data + row * result.pitch + col * result.step : NULL;
       ing_cpu_run_tile(vm, worker, &tile);
     }

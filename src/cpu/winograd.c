@@ -69,7 +69,7 @@ typedef struct tile_run {
 static tile_run find_run(const bound_winograd *conv, int64_t tile, int64_t end) {
   const int64_t row = tile / conv->tiles_across, col = tile % conv->tiles_across;
   return (tile_run){row / conv->tiles_down, row % conv->tiles_down * conv->plan->side, col * conv->plan->side,
-                    ing_cpu_min(end - tile, conv->tiles_across - col)};
+                    ing_min(end - tile, conv->tiles_across - col)};
 }
 
 static const char *find_image(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t item) {
@@ -110,9 +110,9 @@ static void multiply_late(const bound_winograd *conv, const ing_cpu_worker *work
                           int64_t panel) {
   const winograd_plan *plan = conv->plan;
   const ing_cpu_block chunk = {worker->scratch + conv->chunk_at, conv->chunk_pitch};
-  const int64_t parts = plan->points / 9, part_bytes = ing_cpu_ceil_div(conv->chunk_channels * whole->cols * 4, parts);
+  const int64_t parts = plan->points / 9, part_bytes = ing_divide_up(conv->chunk_channels * whole->cols * 4, parts);
   for (int64_t channel = 0, next = 0; channel < plan->channels; channel = next) {
-    next = ing_cpu_min(channel + conv->chunk_channels, plan->channels);
+    next = ing_min(channel + conv->chunk_channels, plan->channels);
     ing_cpu_gemm gemm = *whole;
     gemm.a += channel * 4;
     gemm.b = chunk.data;
@@ -146,8 +146,8 @@ static void multiply_panel(const bound_winograd *conv, const ing_cpu_worker *wor
                        .fetcher = fetcher,
                        .upcoming_bytes = plan->panels.matrix_bytes > BLOCK_BYTES ? bytes : 0,
                        .out = {worker->scratch + conv->sums_at, conv->sums.tile_stride}};
-  const int64_t chunks = plan->weights->points ? 1 : ing_cpu_ceil_div(plan->channels, conv->chunk_channels);
-  ing_cpu_pace_fetcher(fetcher, chunks * plan->points * ing_cpu_ceil_div(tiles, height));
+  const int64_t chunks = plan->weights->points ? 1 : ing_divide_up(plan->channels, conv->chunk_channels);
+  ing_cpu_pace_fetcher(fetcher, chunks * plan->points * ing_divide_up(tiles, height));
   if (!plan->weights->points) {
     multiply_late(conv, worker, &gemm, panel);
     return;
@@ -201,11 +201,11 @@ static void transform_sums(const bound_winograd *conv, ing_cpu_worker *worker, i
     tile_run run = find_run(conv, tile, end);
     const char *flags = worker->scratch + conv->wild_at + (tile - first);
     const char *wild = plan->weights->is_wild ? flags : memchr(flags, true, (size_t)run.count);
-    run.count = wild ? ing_cpu_max(wild - flags, 1) : run.count;
+    run.count = wild ? ing_max(wild - flags, 1) : run.count;
     output.tiles.points = worker->scratch + conv->sums_at + (tile - first) * output.tiles.tile_stride;
     output.tiles.count = run.count;
-    output.height = ing_cpu_min(conv->down.outputs - run.top, plan->side);
-    output.width = ing_cpu_min(line - run.left, run.count * plan->side);
+    output.height = ing_min(conv->down.outputs - run.top, plan->side);
+    output.width = ing_min(line - run.left, run.count * plan->side);
     output.line = conv->epilogue.vm ? output.width : line;
     ing_cpu_region region = {(run.item * conv->down.outputs + run.top) * line + run.left, output.width,
                              panel * plan->panels.width, cols};
@@ -230,12 +230,12 @@ static void add_fetches(const bound_winograd *conv, const ing_cpu_worker *worker
   for (int64_t tile = first; tile < end;) {
     const tile_run run = find_run(conv, tile, end);
     const char *input = find_image(conv, worker, run.item) + (run.left - conv->across.padding) * conv->across.distance;
-    const int64_t width = ing_cpu_min(conv->across.outputs - run.left, run.count * plan->side);
+    const int64_t width = ing_min(conv->across.outputs - run.left, run.count * plan->side);
     for (int64_t y = run.top; panel < 0 && y < run.top + plan->side + 2; y++) {
       ing_cpu_add_fetch(fetcher, input + (y - conv->down.padding) * conv->down.distance, width + 2,
                         conv->across.distance, plan->channels * 4);
     }
-    for (int64_t y = run.top; panel >= 0 && y < ing_cpu_min(run.top + plan->side, conv->down.outputs); y++) {
+    for (int64_t y = run.top; panel >= 0 && y < ing_min(run.top + plan->side, conv->down.outputs); y++) {
       const ing_cpu_region region = {(run.item * conv->down.outputs + y) * conv->across.outputs + run.left, width,
                                      panel * plan->panels.width, ing_cpu_panel_cols(&plan->panels, panel)};
       ing_cpu_fetch_output(&conv->epilogue, worker, region, fetcher);
@@ -248,8 +248,8 @@ static void run_winograd(const void *state, ing_cpu_worker *worker, int64_t job)
   const bound_winograd *conv = state;
   const ing_cpu_panels *panels = &conv->plan->panels;
   const int64_t block = job / conv->panel_ranges, first_panel = job % conv->panel_ranges * conv->job_panels;
-  const int64_t first = block * conv->block_tiles, end = ing_cpu_min(first + conv->block_tiles, conv->tiles);
-  const int64_t end_panel = ing_cpu_min(first_panel + conv->job_panels, panels->count);
+  const int64_t first = block * conv->block_tiles, end = ing_min(first + conv->block_tiles, conv->tiles);
+  const int64_t end_panel = ing_min(first_panel + conv->job_panels, panels->count);
   ing_cpu_fetcher fetcher;
   if (worker->prepared != block) {
     transform_inputs(conv, worker, first, end);
@@ -261,7 +261,7 @@ static void run_winograd(const void *state, ing_cpu_worker *worker, int64_t job)
       add_fetches(conv, worker, first, end, panel, &fetcher);
     }
     if (conv->is_large && panel + 1 == panels->count) {
-      add_fetches(conv, worker, end, ing_cpu_min(end + conv->block_tiles, conv->tiles), -1, &fetcher);
+      add_fetches(conv, worker, end, ing_min(end + conv->block_tiles, conv->tiles), -1, &fetcher);
     }
     multiply_panel(conv, worker, end - first, panel, &fetcher);
     transform_sums(conv, worker, first, end, panel);
@@ -270,10 +270,10 @@ static void run_winograd(const void *state, ing_cpu_worker *worker, int64_t job)
 
 // The points lie an odd number of cache lines apart, or they would all compete for one set.
 static ing_cpu_winograd_tiles lay_out_tiles(const bound_winograd *conv, int64_t channels) {
-  const int64_t tile_stride = ing_cpu_round_up(channels, conv->kernels->lanes) * 4;
+  const int64_t tile_stride = ing_round_up(channels, conv->kernels->lanes) * 4;
   return (ing_cpu_winograd_tiles){.channels = channels,
                                   .tile_stride = tile_stride,
-                                  .point_stride = ing_cpu_round_up(conv->block_tiles * tile_stride, 64) | 64};
+                                  .point_stride = ing_round_up(conv->block_tiles * tile_stride, 64) | 64};
 }
 
 static void cut_blocks(ing_cpu_binder *binder, bound_winograd *conv, int64_t wanted) {
@@ -285,13 +285,12 @@ static void cut_blocks(ing_cpu_binder *binder, bound_winograd *conv, int64_t wan
   const bool is_heavy = panels->matrix_bytes > BLOCK_BYTES;
   int64_t most = ing_cpu_clamp(fitting, is_heavy ? FEWEST_HEAVY_TILES : height, 40);
   most = is_heavy && conv->tiles <= 64 ? conv->tiles : most;
-  most =
-      ing_cpu_min(most, is_heavy ? ing_cpu_ceil_div(conv->tiles * panels->count, ing_cpu_min(wanted, binder->threads))
-                                 : ing_cpu_ceil_div(conv->tiles, wanted));
-  conv->block_tiles = ing_cpu_min(ing_cpu_round_up(ing_cpu_even_part(conv->tiles, most), height), conv->tiles);
-  const int64_t blocks = ing_cpu_ceil_div(conv->tiles, conv->block_tiles);
-  conv->job_panels = ing_cpu_ceil_div(panels->count, ing_cpu_ceil_div(wanted, blocks));
-  conv->panel_ranges = ing_cpu_ceil_div(panels->count, conv->job_panels);
+  most = ing_min(most, is_heavy ? ing_divide_up(conv->tiles * panels->count, ing_min(wanted, binder->threads))
+                                : ing_divide_up(conv->tiles, wanted));
+  conv->block_tiles = ing_min(ing_round_up(ing_cpu_even_part(conv->tiles, most), height), conv->tiles);
+  const int64_t blocks = ing_divide_up(conv->tiles, conv->block_tiles);
+  conv->job_panels = ing_divide_up(panels->count, ing_divide_up(wanted, blocks));
+  conv->panel_ranges = ing_divide_up(panels->count, conv->job_panels);
 
   conv->inputs = lay_out_tiles(conv, plan->channels);
   conv->sums = lay_out_tiles(conv, panels->width);
@@ -303,13 +302,13 @@ static void cut_blocks(ing_cpu_binder *binder, bound_winograd *conv, int64_t wan
   conv->wild_at = ing_cpu_reserve(binder, &used, conv->block_tiles);
   conv->patch_at = ing_cpu_reserve(binder, &used, plan->points * plan->channels * 4);
   conv->chunk_channels = ing_cpu_even_part(plan->channels, LATE_CHANNELS);
-  conv->chunk_pitch = ing_cpu_round_up(conv->chunk_channels * panels->width * 4, 64) | 64;
+  conv->chunk_pitch = ing_round_up(conv->chunk_channels * panels->width * 4, 64) | 64;
   conv->chunk_at = ing_cpu_reserve(binder, &used, plan->weights->points ? 0 : plan->points * conv->chunk_pitch);
 }
 
 static double estimate_cycles(int lanes, method how, const int64_t *extents, int64_t channels) {
   const int side = how.side;
-  const double tiles = (double)(extents[0] * ing_cpu_ceil_div(extents[1], side) * ing_cpu_ceil_div(extents[2], side));
+  const double tiles = (double)(extents[0] * ing_divide_up(extents[1], side) * ing_divide_up(extents[2], side));
   const double points = (side + 2) * (side + 2), filters = (double)(channels * extents[3]);
   const double making =
       how.is_late ? (tiles <= 64 ? 1 : tiles / FEWEST_HEAVY_TILES) * CYCLES_TO_MAKE * points * filters / lanes : 0;
@@ -326,7 +325,7 @@ static void find_extents(const ing_task *task, const int64_t *symbols, int64_t e
   extents[0] = 1;
   for (int axis = 0; axis < task->space.rank; axis++) {
     const int64_t extent = ing_dim_at(task->space.dims[axis], symbols);
-    extents[ing_cpu_max(axis - first, 0)] = axis > first ? extent : extents[0] * extent;
+    extents[ing_max(axis - first, 0)] = axis > first ? extent : extents[0] * extent;
   }
 }
 
@@ -349,13 +348,13 @@ static void bind_winograd(ing_cpu_binder *binder, const void *state) {
   conv->is_large = ing_cpu_product(extents, 3) * (plan->channels + extents[3]) * 4 > ING_CPU_FETCH_THRESHOLD;
   conv->down = sweeps[rank - 2];
   conv->across = sweeps[rank - 1];
-  conv->tiles_down = ing_cpu_ceil_div(extents[1], plan->side);
-  conv->tiles_across = ing_cpu_ceil_div(extents[2], plan->side);
+  conv->tiles_down = ing_divide_up(extents[1], plan->side);
+  conv->tiles_across = ing_divide_up(extents[2], plan->side);
   conv->tiles = extents[0] * conv->tiles_down * conv->tiles_across;
 
   const double cycles = estimate_cycles(binder->kernels->lanes, plan->weights->method, extents, plan->channels);
-  cut_blocks(binder, conv, ing_cpu_min(ing_cpu_job_target(binder, cycles), 2 * binder->threads - 1));
-  const int64_t jobs = ing_cpu_ceil_div(conv->tiles, conv->block_tiles) * conv->panel_ranges;
+  cut_blocks(binder, conv, ing_min(ing_cpu_job_target(binder, cycles), 2 * binder->threads - 1));
+  const int64_t jobs = ing_divide_up(conv->tiles, conv->block_tiles) * conv->panel_ranges;
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_winograd, conv, jobs}, cycles);
 }
 
@@ -406,11 +405,11 @@ static int64_t choose_panel_vectors(const ing_cpu_planner *planner, const ing_ta
   int64_t extents[4];
   find_extents(task, NULL, extents);
   const double tiles =
-      (double)extents[0] * (double)ing_cpu_ceil_div(extents[1], side) * (double)ing_cpu_ceil_div(extents[2], side);
+      (double)extents[0] * (double)ing_divide_up(extents[1], side) * (double)ing_divide_up(extents[2], side);
   const int64_t blocks =
       tiles < planner->threads * FEWEST_HEAVY_TILES ? (int64_t)tiles / FEWEST_HEAVY_TILES : planner->threads;
-  const int64_t panels = ing_cpu_ceil_div(planner->threads, ing_cpu_max(blocks, 1));
-  const int64_t vectors = ing_cpu_ceil_div(extents[3], planner->kernels->lanes);
+  const int64_t panels = ing_divide_up(planner->threads, ing_max(blocks, 1));
+  const int64_t vectors = ing_divide_up(extents[3], planner->kernels->lanes);
   return ing_cpu_clamp(vectors / panels, 1, planner->kernels->panel_vectors);
 }
 

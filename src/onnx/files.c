@@ -9,7 +9,7 @@
 #include "base/file.h"
 #include "onnx/model.h"
 
-ing_onnx_bytes ing_onnx_load_file(ing_arena *arena, const char *path) {
+static ing_onnx_bytes load_file(ing_arena *arena, const char *path) {
   const ing_file file = ing_arena_read_file(arena, path);
   return (ing_onnx_bytes){file.bytes, file.size};
 }
@@ -67,7 +67,7 @@ static void load_beside(void *state) {
   if (stat(resolved, &info) != 0 || !S_ISREG(info.st_mode)) {  // reading a pipe could take forever
     ing_raise(arena, ing_error(ING_FILE_ERROR, "'%s' is not a regular file", path));
   }
-  job->bytes = ing_onnx_load_file(arena, resolved);
+  job->bytes = load_file(arena, resolved);
 }
 
 static ing_status open_beside(void *user, const char *location, ing_onnx_bytes *out_bytes) {

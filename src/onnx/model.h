@@ -149,8 +149,6 @@ typedef struct ing_onnx_external {
   void *user;
 } ing_onnx_external;
 
-// The bytes of a file, valid as long as the arena.
-ing_onnx_bytes ing_onnx_load_file(ing_arena *arena, const char *path);
 // External data beside the model at `model_path`. Locations that lead out of its folder are refused.
 ing_onnx_external ing_onnx_external_beside(ing_arena *arena, const char *model_path);
 

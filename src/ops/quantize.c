@@ -7,7 +7,7 @@
 
 #include "ir/eval.h"
 
-ing_x ing_x_quantize(ing_x x, ing_x scale, ing_x zero_point, ing_dtype dtype) {
+static ing_x quantize_value(ing_x x, ing_x scale, ing_x zero_point, ing_dtype dtype) {
   const bool is_float = ing_dtype_is_float(dtype);
   x = scale ? ing_x_div(x, scale) : x;
   x = is_float ? x : ing_x_unary(ING_X_ROUND, x);
@@ -83,7 +83,7 @@ void ing_lower_quantize_linear(ing_op *op) {
     ratio = ing_x_saturate(zero_point ? ing_x_add(ratio, ing_x_cast(zero_point, ratio->dtype)) : ratio, dtype);
     zero_point = NULL;
   }
-  op->out[0] = ing_formula(op, dtype, &x->shape, ing_x_quantize(ratio, NULL, zero_point, dtype));
+  op->out[0] = ing_formula(op, dtype, &x->shape, quantize_value(ratio, NULL, zero_point, dtype));
 }
 
 void ing_lower_dequantize_linear(ing_op *op) {
@@ -113,7 +113,7 @@ ing_node *ing_dequantize_input(ing_op *op, int input, int scale_input) {
 
 ing_node *ing_quantize_output(ing_op *op, const ing_shape *shape, ing_x value, int scale_input, ing_dtype dtype) {
   const ing_x zero_point = read_single_zero_point(op, scale_input + 1, dtype);
-  return ing_formula(op, dtype, shape, ing_x_quantize(value, read_scale(op, scale_input), zero_point, dtype));
+  return ing_formula(op, dtype, shape, quantize_value(value, read_scale(op, scale_input), zero_point, dtype));
 }
 
 ing_quantized ing_quantize_by_range(ing_op *op, ing_node *x) {
@@ -123,8 +123,8 @@ ing_quantized ing_quantize_by_range(ing_op *op, ing_node *x) {
   const ing_x high = ing_x_at_least(ing_read(op, ing_squeeze(ing_reduce(ING_REDUCE_MAX, x, all), all)), 0);
   const ing_x step = ing_x_or_else(ing_x_lt(low, high), ing_x_div(ing_x_sub(high, low), ing_x_like(low, UINT8_MAX)), 1);
   ing_quantized result = {.scale = ing_formula(op, ING_F32, NULL, step)};
-  result.zero_point = ing_formula(op, ING_U8, NULL, ing_x_quantize(ing_x_unary(ING_X_NEG, low), step, NULL, ING_U8));
-  const ing_x q = ing_x_quantize(ing_read(op, x), ing_read(op, result.scale), ing_read(op, result.zero_point), ING_U8);
+  result.zero_point = ing_formula(op, ING_U8, NULL, quantize_value(ing_x_unary(ING_X_NEG, low), step, NULL, ING_U8));
+  const ing_x q = quantize_value(ing_read(op, x), ing_read(op, result.scale), ing_read(op, result.zero_point), ING_U8);
   result.values = ing_formula(op, ING_U8, &x->shape, q);
   return result;
 }
@@ -178,7 +178,7 @@ static ing_node *requantize(ing_op *op, ing_node *sums, ing_x scale) {
   const ing_x x = ing_x_mul(ing_x_cast(ing_read(op, sums), ING_F32), ing_x_div(scale, read_scale(op, 6)));
   const ing_x zero_point = read_single_zero_point(op, 7, dtype);
   return ing_formula(op, dtype, &sums->shape,
-                     ing_x_quantize(ing_dtype_is_float(dtype) ? ing_x_saturate(x, dtype) : x, NULL, zero_point, dtype));
+                     quantize_value(ing_dtype_is_float(dtype) ? ing_x_saturate(x, dtype) : x, NULL, zero_point, dtype));
 }
 
 static void lower_qlinear_matmul(ing_op *op) {

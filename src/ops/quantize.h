@@ -3,7 +3,6 @@
 
 #include "ops/parts.h"
 
-ing_x ing_x_quantize(ing_x x, ing_x scale, ing_x zero_point, ing_dtype dtype);
 ing_x ing_x_dequantize(ing_x q, ing_x scale, ing_x zero_point);
 
 // With one scale, which is input `scale_input`, and the zero point that follows it. The first gives ING_F32.
