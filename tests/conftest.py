@@ -28,9 +28,8 @@ needs_the_machine = pytest.mark.skipif(
 
 @functools.cache
 def is_present(name):
-    import ingotrt
-
     import emulated
+    import ingotrt
 
     if name in emulated.PROCESSORS and emulated.PROGRAM.exists():
         return True
