@@ -34,6 +34,7 @@ typedef struct bound_byte_winograd {
   ing_cpu_block inputs, sums;  // with no addresses: a row is a point, and a column a tile
   const int64_t *tile_offsets;
   int64_t sums_at, spare_at;
+  bool is_large;  // what it reads and writes is worth fetching ahead
 } bound_byte_winograd;
 
 static void spread_block(const bound_byte_winograd *conv, const ing_cpu_worker *worker, int64_t first, int64_t end) {
@@ -54,8 +55,8 @@ static void spread_block(const bound_byte_winograd *conv, const ing_cpu_worker *
   }
 }
 
-static void multiply_block(const bound_byte_winograd *conv, const ing_cpu_worker *worker, int64_t tiles,
-                           int64_t panel) {
+static void multiply_block(const bound_byte_winograd *conv, const ing_cpu_worker *worker, int64_t tiles, int64_t panel,
+                           ing_cpu_fetcher *fetcher) {
   const byte_winograd_plan *plan = conv->plan;
   const int64_t bytes = plan->pairs * ing_cpu_panel_pitch(&plan->panels, panel);
   ing_cpu_gemm gemm = {worker->scratch,
@@ -69,6 +70,7 @@ static void multiply_block(const bound_byte_winograd *conv, const ing_cpu_worker
                        .upcoming_bytes = plan->panels.matrix_bytes > LIGHT_BYTES ? bytes : 0,
                        .out = {worker->scratch + conv->sums_at, conv->sums.step}};
   for (int point = 0; point < POINTS; point++, gemm.a += conv->inputs.pitch, gemm.out.data += conv->sums.pitch) {
+    ing_cpu_take_turn(fetcher);
     gemm.upcoming = gemm.b + bytes;
     plan->multiplier->gemm(&gemm);
     gemm.b = gemm.upcoming;
@@ -98,6 +100,28 @@ static void gather_block(const bound_byte_winograd *conv, ing_cpu_worker *worker
   }
 }
 
+// The input and the output of the block that starts at tile `first`.
+static void add_fetches(const bound_byte_winograd *conv, const ing_cpu_worker *worker, int64_t first,
+                        ing_cpu_fetcher *fetcher) {
+  const ing_cpu_sweep *down = &conv->down, *across = &conv->across;
+  for (int64_t tile = first, end = ing_min(first + conv->block_tiles, conv->tiles), count = 0; tile < end;
+       tile += count) {
+    const int64_t row = tile / conv->tiles_across, item = row / conv->tiles_down;
+    const int64_t top = row % conv->tiles_down * SIDE, left = tile % conv->tiles_across * SIDE;
+    count = ing_min(end - tile, conv->tiles_across - left / SIDE);
+    const int64_t width = ing_min(across->outputs - left, count * SIDE);
+    const char *image = ing_cpu_address(worker, &conv->x) + item * conv->x.strides[0] + left * across->distance;
+    for (int64_t y = top; y < ing_min(top + SIDE, down->outputs); y++) {
+      // The two rows above these came with the tiles above.
+      ing_cpu_add_fetch(fetcher, image + (y + 2 - down->padding) * down->distance, width, across->distance,
+                        conv->plan->channels);
+      const ing_cpu_region region = {(item * down->outputs + y) * across->outputs + left, width, 0,
+                                     conv->plan->panels.cols};
+      ing_cpu_fetch_output(&conv->epilogue, worker, region, fetcher);
+    }
+  }
+}
+
 static void run_byte_winograd(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_byte_winograd *conv = state;
   const int64_t block = job / conv->panel_ranges, first_panel = job % conv->panel_ranges * conv->job_panels;
@@ -108,7 +132,14 @@ static void run_byte_winograd(const void *state, ing_cpu_worker *worker, int64_t
   }
   for (int64_t panel = first_panel; panel < ing_min(first_panel + conv->job_panels, conv->plan->panels.count);
        panel++) {
-    multiply_block(conv, worker, end - first, panel);
+    ing_cpu_fetcher fetcher;
+    const bool fetches = conv->is_large && panel == first_panel;
+    if (fetches) {
+      ing_cpu_restart_fetcher(&fetcher);
+      add_fetches(conv, worker, end, &fetcher);
+      ing_cpu_pace_fetcher(&fetcher, POINTS);
+    }
+    multiply_block(conv, worker, end - first, panel, fetches ? &fetcher : NULL);
     gather_block(conv, worker, first, end, panel);
   }
 }
@@ -174,6 +205,7 @@ static void bind_byte_winograd(ing_cpu_binder *binder, const void *state) {
   if (conv.tiles == 0) {
     return;
   }
+  conv.is_large = conv.tiles * SIDE * SIDE * (plan->channels + plan->panels.cols) > ING_CPU_FETCH_THRESHOLD;
   conv.epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, ING_I32);
   const double cycles = estimate_cycles(binder->kernels, task, binder->symbols, false);
   cut_blocks(binder, &conv, ing_cpu_job_target(binder, cycles));
