@@ -4,10 +4,12 @@
 
 #define MOST_VECTORS (REGISTERS / 2)
 
+#define FETCH_AHEAD 8192
+
 // A group is some vectors that lie a row or a vector apart.
 typedef struct group {
   int64_t row, col, count;  // `count` lanes of each are used
-  bool goes_down;
+  bool goes_down, has_long_rows;
 } group;
 
 INLINE vf saturate(vf x, float low, float high) {
@@ -43,7 +45,12 @@ INLINE void run_group(const ing_cpu_link *links, const ing_cpu_block *blocks, gr
     const int64_t distance = g.goes_down ? block->pitch : block->step * LANES;
     char *at = block->data + g.row * block->pitch + g.col * block->step;
     switch (links->op) {
-      case ING_LINK_LOAD: COMBINE(y) break;
+      case ING_LINK_LOAD:
+        // The loads come in bursts, between which the processor stops fetching a long row from memory.
+        if (vectors == MOST_VECTORS && distance == VECTOR_BYTES && g.has_long_rows) {
+          EACH(__builtin_prefetch(at + FETCH_AHEAD + i * VECTOR_BYTES, 0, 2))
+        }
+        COMBINE(y) break;
       case ING_LINK_LOAD_U8: EACH(values[i] = load_bytes(at, g.count, false); at += distance) break;
       case ING_LINK_LOAD_I8: EACH(values[i] = load_bytes(at, g.count, true); at += distance) break;
       case ING_LINK_ADD: COMBINE(x + y) break;
@@ -85,7 +92,7 @@ void KERNEL(chain)(const ing_cpu_link *links, const ing_cpu_block *blocks, int64
   // Groups go along the rows as far as those fill them, and down the columns that are left.
   const int64_t unit = rows >= MOST_VECTORS ? MOST_VECTORS * LANES : rows >= 4 ? 4 * LANES : LANES;
   const int64_t along = cols / unit * unit;
-  for (group g = {.count = LANES}; g.row < rows && along > 0; g.row++) {
+  for (group g = {.count = LANES, .has_long_rows = cols * 4 >= FETCH_AHEAD}; g.row < rows && along > 0; g.row++) {
     for (g.col = 0; g.col < along;) {
       g.col += LANES * run_some(links, blocks, &g, (along - g.col) / LANES);
     }
