@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from graphs import Graph, random
+from graphs import Graph, build, random
 
 
 def test_an_input_or_a_weight_without_a_name(ingot):
@@ -16,3 +16,12 @@ def test_an_input_or_a_weight_without_a_name(ingot):
     model.graph.input.append(onnx.helper.make_tensor_value_info("", 1, [2]))
     onnx.save(model, ingot.folder / "model.onnx")
     assert "input 1 of the model has no name" in ingot.fails("sanitize", "model.onnx", "-o", "out.onnx")
+
+
+def test_the_maximum_of_padding_alone_is_the_lowest_int8(device):
+    g = Graph()
+    x = g.input(np.array([[[-5, 7]]], np.int8))
+    g.output(g.MaxPool(x, kernel_shape=[1], pads=[2, 1]), g.MaxPool(x, kernel_shape=[2], dilations=[3], pads=[1, 1]))
+    wide, dilated = build(g, device).run(g.feeds).values()
+    assert wide.ravel().tolist() == [-128, -128, -5, 7, -128]
+    assert dilated.ravel().tolist() == [-128]
