@@ -34,7 +34,7 @@ NOTES = """\
 | Operator | Note |
 |---|---|
 | Gather, Scatter and their kin | An index out of range fails the run, and the message names the node |
-| Scatter with a reduction | On a GPU, the updates of one element are applied in order by one thread, so very many to one element are slow |
+| Scatter with a reduction | On a GPU, one thread applies all the updates of an element, so very many are slow |
 | Reshape | A size computed from other shapes is taken literally; 0 and -1 are codes only in constants and in data |
 | Div, Mod | An integer divided by 0 gives 0 |
 | Cast | Floats out of an integer type's range saturate, and NaN gives 0; for 2- and 4-bit integers both give 0 |
