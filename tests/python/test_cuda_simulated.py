@@ -41,10 +41,12 @@ def test_the_kernel_tests_pass_on_a_simulated_gpu():
             "test_triton_host.py",
         )
     ]
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "--device=gpu", *tests]
+    command = [sys.executable, "-m", "pytest", "-qrs", "--tb=short", "-p", "no:cacheprovider", "--device=gpu", *tests]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "skipped" not in result.stdout, result.stdout
+    # Only the tests that are for other devices may be skipped.
+    skips = [line for line in result.stdout.splitlines() if line.startswith("SKIPPED")]
+    assert all("empty parameter set" in line for line in skips), result.stdout
 
 
 @pytest.mark.parametrize("activation", ["Identity", "Relu"])

@@ -108,5 +108,6 @@ def test_one_row_is_as_accurate_as_float32(device, block, kind):
     g = Graph(21)
     where = {"axis": 0, "block_size": block} if block else {"axis": 1}
     g.output(g.MatMul(g.input(x), g.DequantizeLinear(weights, scales, **where)), name="y")
-    want = x.astype(float) @ weights.astype(float) / 2
+    with np.errstate(invalid="ignore"):
+        want = x.astype(float) @ weights.astype(float) / 2
     assert_close(build(g, device).run(g.feeds)["y"], want.astype(np.float32), 2e-6)
