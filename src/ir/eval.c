@@ -62,8 +62,11 @@ static ing_tensor eval_view(const ing_evaluation *e) {
       view.strides[k] += step * source->strides[a];
     }
     if (reach[0] < 0 || reach[1] >= (double)source->shape[a]) {
-      ing_raise(e->arena,
-                ing_with_origin(ing_error(ING_INTERNAL, "a view reaches outside its source"), e->node->origin));
+      // Folding takes the guards for true, and they may contradict each other. A run has tested them.
+      const ing_status status = !e->symbols && e->node->graph->guards.count
+                                    ? ing_error(ING_INVALID_MODEL, "no input shapes suit both this node and the others")
+                                    : ing_error(ING_INTERNAL, "a view reaches outside its source");
+      ing_raise(e->arena, ing_with_origin(status, e->node->origin));
     }
     view.data += start * source->strides[a] * (int64_t)ing_dtype_size(view.dtype);
   }

@@ -2,7 +2,9 @@
 
 import numpy as np
 import onnx
+import pytest
 
+import ingotrt
 from graphs import Graph, build, random
 
 
@@ -25,3 +27,12 @@ def test_the_maximum_of_padding_alone_is_the_lowest_int8(device):
     wide, dilated = build(g, device).run(g.feeds).values()
     assert wide.ravel().tolist() == [-128, -128, -5, 7, -128]
     assert dilated.ravel().tolist() == [-128]
+
+
+def test_shapes_that_contradict_each_other_are_not_blamed_on_ingot():
+    g = Graph()
+    x, other = (g.input(random(2, 2), dims=["s", "s"]) for _ in range(2))
+    inner = g.Slice(x, [-1], [1], [1], [-1])
+    g.output(g.MatMul(g.Sub(inner, 0.5), g.Transpose(other)), g.MatMul(g.Add(inner, x), random(2, 7)))
+    with pytest.raises((ingotrt.InvalidModelError, ingotrt.InvalidArgumentError)):
+        build(g, "cpu").run(g.feeds)
