@@ -37,23 +37,24 @@ static ing_status file_error(const char *verb, const char *path, int code) {
 typedef struct pieces {
   int descriptor;
   char *bytes;
+  size_t size;
   atomic_bool is_short;
 } pieces;
 
 static ing_status read_piece(void *state, int index) {
   pieces *job = state;
-  const size_t start = index * READ_PIECE;
-  if (pread(job->descriptor, job->bytes + start, READ_PIECE, (off_t)start) != (ssize_t)READ_PIECE) job->is_short = true;
+  const size_t start = index * READ_PIECE, size = job->size - start < READ_PIECE ? job->size - start : READ_PIECE;
+  if (pread(job->descriptor, job->bytes + start, size, (off_t)start) != (ssize_t)size) job->is_short = true;
   return ING_OK;
 }
 
 // Reading a cached file is mostly page faults, which cores can share. Returns the bytes read: none, on any trouble.
-static size_t read_whole_pieces(int descriptor, void *bytes, size_t expected) {
-  const size_t count = expected / READ_PIECE;
-  if (count < 2 || count > INT_MAX) return 0;
-  pieces job = {descriptor, bytes};
+static size_t read_in_pieces(int descriptor, void *bytes, size_t expected) {
+  const size_t count = (expected + READ_PIECE - 1) / READ_PIECE;
+  if (count < 3 || count > INT_MAX) return 0;
+  pieces job = {descriptor, bytes, expected};
   ing_status_free(ing_parallel_for(0, (int)count, read_piece, &job));
-  return job.is_short || lseek(descriptor, (off_t)(count * READ_PIECE), SEEK_SET) < 0 ? 0 : count * READ_PIECE;
+  return job.is_short || lseek(descriptor, (off_t)expected, SEEK_SET) < 0 ? 0 : expected;
 }
 
 static ing_status read_all(int descriptor, const char *path, size_t expected, ing_file *file) {
@@ -64,7 +65,7 @@ static ing_status read_all(int descriptor, const char *path, size_t expected, in
       void *larger = ing_aligned_alloc(capacity);
       if (!larger) return ing_out_of_memory();
       if (file->size) memcpy(larger, file->bytes, file->size);
-      if (!file->bytes) file->size = read_whole_pieces(descriptor, larger, expected);
+      if (!file->bytes) file->size = read_in_pieces(descriptor, larger, expected);
       ing_free((void *)file->bytes);
       file->bytes = larger;
     }

@@ -109,7 +109,8 @@ typedef struct load_job {
   ing_blob bytes;
   ing_mapped_engine *mapped;
   ingot_engine *engine;
-  ing_log log;  // the caller's
+  ing_log log;              // the caller's
+  ing_section_check check;  // of the model
 } load_job;
 
 static void close_descriptor(void *mapped) { close(((ing_mapped_engine *)mapped)->descriptor); }
@@ -172,17 +173,17 @@ static void forward_dump(void *user, const char *name, const char *text) {
   log->dump(log->user, name, text);
 }
 
-static bool drop_pages_and_forward(void *user, const char *phase, int done, int total) {
-  const load_job *job = user;
-  drop_pages(job->mapped);
+// The model is read as one from anywhere would be, so its check need only have ended before kernels are chosen.
+// The CPU packs a second copy of the weights. Letting go of the file's pages as it goes halves the peak.
+static bool note_progress(void *user, const char *phase, int done, int total) {
+  load_job *job = user;
+  if (done == total && !ing_await_check(&job->check)) return false;
+  if (job->mapped && job->engine->device->info.is_host) drop_pages(job->mapped);
   return !job->log.progress || job->log.progress(job->log.user, phase, done, total);
 }
 
-// The CPU packs a second copy of the weights. Letting go of the file's pages as it goes halves the peak.
 static ing_log loading_log(load_job *job) {
-  if (!job->mapped || !job->engine->device->info.is_host) return job->log;
-  return (ing_log){job->log.message ? forward_message : NULL, drop_pages_and_forward,
-                   job->log.dump ? forward_dump : NULL, job};
+  return (ing_log){job->log.message ? forward_message : NULL, note_progress, job->log.dump ? forward_dump : NULL, job};
 }
 
 static const char *blob_text(ing_arena *arena, ing_blob blob) {
@@ -227,10 +228,11 @@ static void replace_model(ingot_engine *engine, ingot_model *model) {
   ing_engine_take_model(engine, model);
 }
 
-static void read_engine(load_job *job, ing_blob bytes) {
+static void read_engine(void *state) {
+  load_job *job = state;
   const double start = ing_seconds();
-  const ing_sections sections = ing_container_read(job->arena, &format, bytes);
-  ing_log_message(&job->log, ING_LOG_VERBOSE, "checked the engine's %zu bytes in %.1f ms", bytes.size,
+  const ing_sections sections = ing_container_read_early(job->arena, &format, job->bytes, SECTION_MODEL, &job->check);
+  ing_log_message(&job->log, ING_LOG_VERBOSE, "checked the engine's %zu bytes in %.1f ms", job->bytes.size,
                   1e3 * (ing_seconds() - start));
   ingot_engine *engine = job->engine = ing_engine_begin(job->arena, job->device, job->options);
   const char *built_for = take_sections(engine, &sections), *running_on = engine->device->info.name;
@@ -242,6 +244,7 @@ static void read_engine(load_job *job, ing_blob bytes) {
   const ing_log *log = &job->log;
   const bool is_foreign = strcmp(built_for, running_on) != 0 || strcmp(engine->info.built_by, ingot_version()) != 0;
   if (is_foreign) {
+    ing_require_check(job->arena, &format, &job->check);
     ing_log_message(
         log, ING_LOG_WARNING,
         "the engine was built for %s by Ingot %s, and is being rebuilt for %s by Ingot %s; save it again to "
@@ -259,7 +262,10 @@ static void read_engine(load_job *job, ing_blob bytes) {
 
 static void load(void *state) {
   load_job *job = state;
-  read_engine(job, job->bytes);
+  ing_status status = ing_catch(job->arena, read_engine, job);
+  if (!ing_await_check(&job->check)) ing_status_free(status);  // it only followed from the damage
+  ing_require_check(job->arena, &format, &job->check);
+  ing_raise_if(job->arena, status);
   if (!job->mapped) return;
   if (ing_engine_is_complete(job->engine)) {
     job->engine->mapped = job->mapped;

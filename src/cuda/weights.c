@@ -18,7 +18,7 @@ enum {
   COPY_BYTES = 512 << 10,
   LEAST_PINNED_BYTES = 16 << 20,  // pinning the ring takes as long as the driver does to copy about half of this
   BATCH_BYTES = 4 << 20,
-  BYTES_PER_THREAD = 1 << 19,  // less than this does not repay starting one
+  BYTES_PER_THREAD = 1 << 20,  // less than this does not repay starting one
 };
 
 static size_t aligned(size_t bytes) { return (size_t)ing_round_up((int64_t)bytes, ALIGNMENT); }
@@ -117,7 +117,9 @@ static void fill_piece(const piece *item, const batch *b, char *staging) {
 static ing_status pack_piece(upload *u, const piece *item) {
   batch *b = &u->batches.items[item->batch];
   const int slot = item->batch % u->slots;
-  char *staging = u->ring + slot * u->slot_bytes;
+  // Where every batch has a slot to itself they lie end to end, which touches the fewest pages.
+  const bool holds_all = u->batches.count <= u->slots && u->block->bytes <= u->slots * u->slot_bytes;
+  char *staging = u->ring + (holds_all ? b->offset : slot * u->slot_bytes);
   pthread_mutex_lock(&u->lock);
   while (u->holders[slot] != item->batch && !u->has_failed) pthread_cond_wait(&u->slot_is_free, &u->lock);
   const bool has_failed = u->has_failed;

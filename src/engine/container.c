@@ -14,6 +14,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are little-endia
 enum { VERSION = 1, ALIGNMENT = 64 };
 // A section is hashed in chunks, so that all cores can check a large one.
 #define CHUNK_BYTES ((size_t)16 << 20)
+#define LEAST_BYTES_FOR_THREAD ((size_t)1 << 20)
 
 typedef struct header {
   char magic[8];
@@ -102,7 +103,39 @@ static header read_header(ing_arena *arena, const ing_container_format *format, 
 
 static const char zeros[ALIGNMENT];
 
+static void *run_check(void *state) {
+  ing_section_check *check = state;
+  ing_key only_chunk;
+  hash_chunk(&(chunks){check->content, &only_chunk}, 0);
+  check->has_failed = !keys_equal(check->checksum, ing_key_add((ing_key){0}, &only_chunk, sizeof only_chunk));
+  return NULL;
+}
+
+// A section of one chunk keeps one core busy, and the others idle.
+static bool start_check(ing_section_check *check, ing_section_check wanted) {
+  if (check->is_running || wanted.content.size < LEAST_BYTES_FOR_THREAD || wanted.content.size > CHUNK_BYTES)
+    return false;
+  *check = wanted;
+  check->is_running = pthread_create(&check->thread, NULL, run_check, check) == 0;
+  return check->is_running;
+}
+
+bool ing_await_check(ing_section_check *check) {
+  if (check->is_running) pthread_join(check->thread, NULL);
+  check->is_running = false;
+  return !check->has_failed;
+}
+
+void ing_require_check(ing_arena *arena, const ing_container_format *format, ing_section_check *check) {
+  if (!ing_await_check(check)) damaged(arena, format, "section %u fails its checksum", check->index);
+}
+
 ing_sections ing_container_read(ing_arena *arena, const ing_container_format *format, ing_blob bytes) {
+  return ing_container_read_early(arena, format, bytes, 0, NULL);
+}
+
+ing_sections ing_container_read_early(ing_arena *arena, const ing_container_format *format, ing_blob bytes,
+                                      uint64_t kind, ing_section_check *check) {
   const header head = read_header(arena, format, bytes);
   const char *start = bytes.bytes;
   const table_row *table = ing_arena_copy(arena, start + sizeof head, head.section_count, sizeof *table);
@@ -112,7 +145,10 @@ ing_sections ing_container_read(ing_arena *arena, const ing_container_format *fo
     const size_t padding = padding_after(offset), left = bytes.size - offset;
     if (padding > left || table[i].size > left - padding) damaged(arena, format, "section %u runs past its end", i);
     const ing_blob content = {start + offset + padding, table[i].size};
-    if (memcmp(start + offset, zeros, padding) != 0 || !keys_equal(table[i].checksum, ing_checksum(arena, content))) {
+    const bool is_left =
+        check && table[i].kind == kind && start_check(check, (ing_section_check){content, table[i].checksum, i});
+    if (memcmp(start + offset, zeros, padding) != 0 ||
+        (!is_left && !keys_equal(table[i].checksum, ing_checksum(arena, content)))) {
       damaged(arena, format, "section %u fails its checksum", i);
     }
     ING_PUSH(arena, sections, (ing_section){table[i].kind, content});

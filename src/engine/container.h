@@ -2,6 +2,8 @@
 // docs/engines.md gives the layout. These functions raise.
 #pragma once
 
+#include <pthread.h>
+
 #include "base/store.h"
 
 typedef struct ing_container_format {
@@ -19,6 +21,21 @@ typedef ING_LIST(ing_section) ing_sections;
 
 // Checks every checksum. The sections point into `bytes`.
 ing_sections ing_container_read(ing_arena *arena, const ing_container_format *format, ing_blob bytes);
+
+// The check of one section, which goes on while the reader starts on it. It begins as {0}.
+typedef struct ing_section_check {
+  ing_blob content;
+  ing_key checksum;
+  unsigned index;
+  pthread_t thread;
+  bool is_running, has_failed;
+} ing_section_check;
+
+// The same, but may leave one section of this kind to `check`. That is to be awaited even if this raises.
+ing_sections ing_container_read_early(ing_arena *arena, const ing_container_format *format, ing_blob bytes,
+                                      uint64_t kind, ing_section_check *check);
+bool ing_await_check(ing_section_check *check);  // whether it passed. It never raises, and may be called again
+void ing_require_check(ing_arena *arena, const ing_container_format *format, ing_section_check *check);
 
 // Where a container goes: to `path`, or else to memory that the caller frees.
 typedef struct ing_destination {

@@ -312,3 +312,19 @@ def test_a_save_never_replaces_a_model(tmp_path):
     with pytest.raises(ingotrt.Error, match="would overwrite the model"):
         ingotrt.build(path, device="cpu").save(path)
     assert path.read_bytes() == model
+
+
+@pytest.mark.parametrize("place", [1e-5, 0.5, 0.999])
+def test_damage_to_a_model_that_is_checked_while_it_loads_is_found(tmp_path, place):
+    g = Graph()
+    g.output(g.MatMul(g.input(random(1, 1200)), random(1200, 1200)))
+    path = tmp_path / "model.engine"
+    ingotrt.build(g.model(), device="cpu").save(path)
+    assert_close(ingotrt.load(path, device="cpu").run(g.feeds), expected(g, g.feeds))
+    saved = bytearray(path.read_bytes())
+    model = g.model().SerializeToString()
+    saved[saved.index(model) + int(place * len(model))] ^= 0x55
+    path.write_bytes(saved)
+    for device in "cpu", "reference":
+        with pytest.raises(ingotrt.Error, match="fails its checksum"):
+            ingotrt.load(path, device=device)
