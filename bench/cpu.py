@@ -102,6 +102,7 @@ def measure_int8(case: Case, peers: list[str], threads: int, seconds: float) -> 
         int8.quantize(case, quantized.model)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
     literal = onnxruntime.InferenceSession(quantized.model, options, providers=["CPUExecutionProvider"])
     bound = INT8_SLACK * case.error_of(literal.run(None, case.inputs))
     del literal
