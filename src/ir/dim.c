@@ -305,7 +305,9 @@ int64_t ing_dim_lower(ing_dim dim) { return dim->facts.lower; }
 int64_t ing_dim_upper(ing_dim dim) { return dim->facts.upper; }
 int64_t ing_dim_typical(ing_dim dim) {
   const int64_t *symbols = ing_dim_graph(dim)->tuned_for;
-  return symbols ? ing_dim_eval(dim, symbols) : dim->facts.typical;
+  const int64_t typical = symbols ? ing_dim_eval(dim, symbols) : dim->facts.typical;
+  // A product of many guesses may saturate, and cost models go on to add to it and multiply it.
+  return typical > ING_LARGEST_TYPICAL && !ing_dim_is_const(dim) ? ING_LARGEST_TYPICAL : typical;
 }
 int64_t ing_dim_divisor(ing_dim dim) { return ing_gcd(term_divisor(dim), dim->constant); }
 

@@ -63,7 +63,8 @@ int ing_dim_last_symbol(ing_dim dim);   // the highest index among the symbols i
 int64_t ing_dim_lower(ing_dim dim);
 int64_t ing_dim_upper(ing_dim dim);
 int64_t ing_dim_divisor(ing_dim dim);  // a number known to divide it; 0 for the constant 0
-int64_t ing_dim_typical(ing_dim dim);  // its value when every symbol is typical
+#define ING_LARGEST_TYPICAL (INT64_C(1) << 44)
+int64_t ing_dim_typical(ing_dim dim);  // its value when every symbol is typical, up to that bound
 
 // `symbols` is indexed like graph->symbols. Saturates instead of overflowing. Allocates nothing, from any thread.
 int64_t ing_dim_eval(ing_dim dim, const int64_t *symbols);

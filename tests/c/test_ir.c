@@ -48,6 +48,15 @@ static uint32_t random_below(uint64_t *seed, uint32_t bound) {
   return (uint32_t)(*seed >> 33) % bound;
 }
 
+GRAPH_TEST(typical_sizes_leave_room_for_arithmetic) {
+  ing_dim count = n;
+  for (int i = 0; i < 5; i++) {
+    count = ing_dim_mul(count, ing_dim_symbol(graph, (ing_symbol){ING_SYMBOL_GIVEN, "m", 0, ING_UNBOUNDED, 1 << 20}));
+  }
+  assert_int_equal(ing_dim_typical(count), ING_LARGEST_TYPICAL);
+  assert_int_equal(ing_dim_typical(number(INT64_C(1) << 60)), INT64_C(1) << 60);
+}
+
 GRAPH_TEST(quotients_cancel) {
   assert_ptr_equal(ing_dim_div(ing_dim_mul(ing_dim_muli(n, 768), s), ing_dim_muli(s, 64)), ing_dim_muli(n, 12));
   assert_ptr_equal(ing_dim_divi(ing_dim_addi(ing_dim_muli(s, 2), 4), 2), ing_dim_addi(s, 2));
@@ -265,6 +274,7 @@ TEST(integer_operations_are_defined_everywhere) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
+      cmocka_unit_test(typical_sizes_leave_room_for_arithmetic),
       cmocka_unit_test(quotients_cancel),
       cmocka_unit_test(clamps_vanish),
       cmocka_unit_test(simplification_keeps_values_and_bounds_hold),
