@@ -21,8 +21,8 @@ TESTS = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(TESTS), str(TESTS / "python")]
 LARGEST = 16384
 SUITES = (
-    "control_flow cpu dynamic_broadcasts fuzz_findings int8 onnx_reader operators ort_operators passes plugin_operators "
-    "random_control_flow random_graphs recurrent schedule shape_chains"
+    "control_flow cpu dynamic_broadcasts fuzz_findings int8 onnx_reader operators ort_operators passes "
+    "plugin_operators random_control_flow random_graphs recurrent schedule shape_chains"
 )
 
 
