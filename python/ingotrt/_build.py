@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import pathlib
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from . import _arrays, _native
@@ -23,21 +22,27 @@ Ranges = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
 Samples = Iterable[Mapping[str, Any] | Sequence[Any]]
 
 _METHODS = ("least_squares", "entropy", "min_max", "percentile")  # in the order of ingot_calibration
-_LOGGER = logging.getLogger("ingotrt")
-_LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)
+_WARNING, _INFO = 0, 1  # as in ing_log
 
 
 class ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-@dataclass
+def _log(severity: int, text: str) -> None:
+    # A program that has not imported logging has not asked for more than warnings, and starts sooner without it.
+    if severity == _WARNING or "logging" in sys.modules:
+        import logging
+
+        logging.getLogger("ingotrt").log((logging.WARNING, logging.INFO, logging.DEBUG)[severity], "%s", text)
+
+
 class _Observer:
-    on_progress: Progress | None
-    dump: Callable[[str, str], object] | None = None
+    def __init__(self, on_progress: Progress | None, dump: Callable[[str, str], object] | None = None) -> None:
+        self.on_progress, self.dump = on_progress, dump
 
     def message(self, severity: int, text: str) -> None:
-        _LOGGER.log(_LEVELS[severity], "%s", text)
+        _log(severity, text)
 
     def progress(self, phase: str, done: int, total: int) -> bool:
         return self.on_progress is None or self.on_progress(phase, done, total) is not False
@@ -194,7 +199,7 @@ def build(
     if max_error is not None:
         flat = [value for sample in _host_samples(source, samples) for value in sample]
         widened = _native.options_limit_error(options, opened, source, _Observer(progress), flat, max_error)
-        _LOGGER.info("widened to stay within max_error: %s", widened or "nothing")
+        _log(_INFO, f"widened to stay within max_error: {widened or 'nothing'}")
     engine = Engine(_native.engine_build(opened, options, _Observer(progress, dump), source), opened)
     if timing_cache is not None:
         _native.cache_load(cache, os.fsencode(timing_cache))  # what other processes have added meanwhile

@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "cpu/in_place.h"
 #include "cpu/narrow.h"
 #include "cpu/team.h"
 
@@ -24,6 +25,7 @@ struct ing_program {
   const ing_schedule *schedule;
   const ing_cpu_kernels *kernels;
   const char *const *constants;
+  const int *homes;
   ING_LIST(ing_step) steps;
   ING_LIST(ing_cpu_step) plans;  // by step
 };
@@ -134,6 +136,7 @@ static ing_program *compile(ing_device *device, ing_schedule *schedule, const in
     task += step.task_count;
     ing_cpu_do_chores(&planner, task == schedule->tasks.count);
   }
+  program->homes = ing_cpu_share_buffers(schedule);
   return program;
 }
 
@@ -209,10 +212,11 @@ static ing_status bind(ing_queue *queue, const ing_program *program, int segment
                        ing_binding **out_binding) {
   ing_arena *arena = NULL;
   ING_TRY(ing_arena_create(&arena));
-  bind_request request = {.binder = {arena, program->kernels, program->constants, symbols, .threads = queue->threads},
-                          .queue = queue,
-                          .program = program,
-                          .segment = &program->schedule->segments.items[segment]};
+  bind_request request = {
+      .binder = {arena, program->kernels, program->constants, program->homes, symbols, .threads = queue->threads},
+      .queue = queue,
+      .program = program,
+      .segment = &program->schedule->segments.items[segment]};
   const ing_status status = ing_catch(arena, bind_steps, &request);
   if (status) {
     ing_arena_destroy(arena);

@@ -189,7 +189,9 @@ static void scatter_strip(const bound_lines *lines, ing_cpu_worker *worker, int6
                            (count == 1 || to.step == out->size);
   to.step = is_one_line ? out->size : to.step;
   from.step = is_one_line ? out->size : from.step;
-  ing_cpu_copy(move, to, from, is_one_line ? 1 : out->shape[0], count * (is_one_line ? out->shape[0] : 1));
+  if (data->buffer != out->buffer || to.data != from.data) {
+    ing_cpu_copy(move, to, from, is_one_line ? 1 : out->shape[0], count * (is_one_line ? out->shape[0] : 1));
+  }
 
   const ing_cpu_block first_update = find_line(worker, updates, 0, first),
                       rows = find_line(worker, &lines->operands[1], 0, 0);

@@ -8,7 +8,7 @@
 #include "base/parallel.h"
 
 #define HUGE_PAGE ((size_t)2 << 20)
-#define LARGEST_SHARED_BLOCK (8 * HUGE_PAGE)
+#define LARGEST_SHARED_BLOCK (32 * HUGE_PAGE)
 #define MOST_PACKING_THREADS 8    // more would only wait for memory
 #define CYCLES_WORTH_A_JOB 16000  // handing a job and its data to another core costs about a fifth of this
 #define JOBS_A_THREAD 4           // so that a slow core can leave some of its share to the others
@@ -38,7 +38,7 @@ void ing_cpu_prefer_huge_pages(void *memory, size_t bytes) {
   }
 }
 
-// Blocks grow with the model, so a small one stays small.
+// Blocks grow with the model, so a small one stays small, and a large one leaves few huge pages half used.
 static void add_weight_block(ing_cpu_planner *planner, size_t wanted) {
   const size_t usual = (size_t)ing_min((int64_t)planner->weight_bytes, LARGEST_SHARED_BLOCK);
   const size_t bytes = wanted > usual ? wanted : usual;
@@ -157,7 +157,7 @@ ing_cpu_step ing_cpu_make_step(ing_cpu_planner *planner, void (*bind)(ing_cpu_bi
 ing_cpu_view ing_cpu_bind_view(const ing_cpu_binder *binder, const ing_access *access) {
   const int64_t size = (int64_t)ing_dtype_size(access->dtype);
   ing_cpu_view view = {binder->constants[access->buffer],
-                       access->buffer,
+                       binder->homes[access->buffer],
                        access->dtype,
                        access->rank,
                        size,

@@ -52,6 +52,7 @@ typedef struct ing_cpu_binder {
   ing_arena *arena;
   const ing_cpu_kernels *kernels;
   const char *const *constants;
+  const int *homes;  // by buffer: the one whose memory it uses
   const int64_t *symbols;
   int threads;
   ING_LIST(ing_cpu_phase) phases;

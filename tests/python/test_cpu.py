@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graphs import Graph, assert_close, build, check, random, random_bytes
+from graphs import Graph, assert_close, build, check, expected, random, random_bytes
 
 pytestmark = pytest.mark.devices("each_cpu")
 
@@ -453,3 +453,21 @@ def test_each_image_keeps_its_own_gate(device, channels, filters, threads):
     assert any(
         kernel.startswith("map_gemm") for kernel in kernels(check(g, device, *runs, shapes=shapes, threads=threads))
     )
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize("later_reader", [None, "data", "updates"])
+def test_a_chain_of_scatters_works_in_place_unless_the_data_is_read_again(reduction, later_reader):
+    g = Graph()
+    first = y = g.Neg(g.input(random(512, 300)))
+    for turn in range(3):
+        rows = g.input(np.arange(turn, 400, 50).reshape(-1, 1)[::-1].copy())
+        updates = g.input(random(8, 300))
+        if later_reader == "updates":
+            updates = g.Slice(y, np.array([48]), np.array([56]))
+        y = g.ScatterND(y, rows, updates, reduction=reduction)
+    g.output(g.Sub(y, first) if later_reader == "data" else g.Abs(y))
+    engine = build(g, "cpu")
+    for _ in range(2):
+        assert_close(engine.run(g.feeds), expected(g, g.feeds))
+    assert (engine.scratch_bytes < 1.5 * 512 * 300 * 4) == (later_reader is None)

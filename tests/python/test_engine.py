@@ -328,3 +328,34 @@ def test_damage_to_a_model_that_is_checked_while_it_loads_is_found(tmp_path, pla
     for device in "cpu", "reference":
         with pytest.raises(ingotrt.Error, match="fails its checksum"):
             ingotrt.load(path, device=device)
+
+
+def test_an_engine_with_control_flow_runs_after_its_mapped_file_is_rewritten(tmp_path):
+    g = Graph()
+    x = g.input(random(1, 1200), name="x")
+    then, otherwise = g.subgraph(), g.subgraph()
+    then.output(then.MatMul(x, random(1200, 1200)))
+    otherwise.output(otherwise.Identity(random(1, 1200)))
+    g.output(g.Relu(g.If(g.Greater(g.ReduceSum(x, keepdims=0), 0.0), then_branch=then, else_branch=otherwise)))
+    path = tmp_path / "model.engine"
+    ingotrt.build(g.model(), device="cpu").save(path)
+    engine = ingotrt.load(path, device="cpu")
+    path.write_bytes(b"")
+    for shift in 1, -1:
+        feeds = {"x": random(1, 1200) + shift}
+        assert_close(engine.run(feeds), expected(g, feeds))
+    with pytest.raises(ingotrt.Error, match="was rewritten"):
+        engine.serialize()
+
+
+def test_tensorrts_classes_are_imported_when_one_is_named():
+    script = """
+import sys, ingotrt
+assert "ingotrt._trt" not in sys.modules
+assert not hasattr(ingotrt, "absent")
+from ingotrt import *
+assert Builder is ingotrt.Builder and load is ingotrt.load and float32 is ingotrt.DataType.FLOAT
+"""
+    path = os.pathsep.join(sys.path)
+    for program in script, "from ingotrt import *; Builder, load", "import ingotrt; assert 'Runtime' in dir(ingotrt)":
+        subprocess.run([sys.executable, "-c", program], env={**os.environ, "PYTHONPATH": path}, check=True)
