@@ -127,7 +127,8 @@ static ing_program *compile(ing_device *device, ing_schedule *schedule, const in
   ing_program *program = ING_NEW(arena, ing_program, 1);
   *program = (ing_program){.schedule = schedule, .kernels = planner.kernels, .constants = planner.constants};
   for (int task = 0; task < schedule->tasks.count;) {
-    if (options->log) {
+    // Loading lets go of the file's pages at each report, and chores that wait would only fault them in again.
+    if (options->log && planner.chores.count == 0) {
       ing_raise_if(arena, ing_log_progress(options->log, "packing weights", task, schedule->tasks.count));
     }
     const ing_cpu_step step = plan_step(&planner, &schedule->tasks.items[task]);

@@ -4,6 +4,7 @@
 #define FEWEST_ROWS 14
 #define SHALLOWEST 64
 #define NARROWEST 96
+#define BAND_ROWS 16
 #define PACKING_WAY (-1)
 
 static bool is_worth_pairing(const ing_cpu_planner *planner, const ing_task *task, const ing_cpu_weights *weights) {
@@ -52,15 +53,31 @@ typedef struct pairing {
   ing_cpu_pairs *pairs;
 } pairing;
 
+// Packs `count` rows of every panel.
+static void pack_band(const pairing *job, int64_t first, int64_t count) {
+  ing_cpu_pairs *pairs = job->pairs;
+  ing_cpu_weights weights = job->weights;
+  ing_cpu_panels band = pairs->panels;
+  weights.depth = count < band.rows ? count : weights.depth;
+  band.rows = count;
+  for (int64_t panel = 0; panel < band.count; panel++) {
+    const int64_t pitch = ing_cpu_panel_pitch(&band, panel);
+    char *to = (char *)pairs->packed + panel * band.panel_bytes + first * pitch;
+    ing_cpu_pack_panel(job->kernels, &weights, &band, job->from + first * weights.depth_stride, panel, to);
+    pairs->is_wild |= job->kernels->has_wild_value(to, count * pitch);
+  }
+}
+
 static void pack_in_pairs(const void *state, int64_t part) {
   (void)part;
   const pairing *job = state;
   ing_cpu_pairs *pairs = job->pairs;
   const ing_cpu_panels *panels = &pairs->panels;
-  for (int64_t panel = 0; panel < panels->count; panel++) {
-    char *to = (char *)pairs->packed + panel * panels->panel_bytes;
-    ing_cpu_pack_panel(job->kernels, &job->weights, panels, job->from, panel, to);
-    pairs->is_wild |= job->kernels->has_wild_value(to, panels->rows * ing_cpu_panel_pitch(panels, panel));
+  // A whole panel of a row-major matrix would take a little from each row, which the processor cannot fetch ahead.
+  const bool is_row_major = job->weights.tap_rank == 0 && job->weights.col_stride < job->weights.depth_stride;
+  const int64_t height = is_row_major ? BAND_ROWS : panels->rows;
+  for (int64_t row = 0; row < panels->rows; row += height) {
+    pack_band(job, row, ing_min(panels->rows - row, height));
   }
   if (!pairs->is_wild) {
     job->kernels->pair_weights((float *)pairs->packed, panels->rows, panels->cols, panels->width,
