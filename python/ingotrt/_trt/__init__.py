@@ -95,7 +95,7 @@ from .values import Dims, Dims2, Dims3, Dims4, DimsHW, IHostMemory, Permutation,
 
 float32, float16, int8, int32, bool, uint8, fp8, bfloat16, int64, int4, fp4, e8m0 = DataType
 
-__all__ = [
+__all__: list[str] = [
     "ActivationType",
     "Builder",
     "BuilderFlag",
