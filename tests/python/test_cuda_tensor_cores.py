@@ -254,13 +254,13 @@ def test_a_fused_step_counts_only_the_bytes_that_cross_it(device, monkeypatch):
     assert step.bytes == 2 * (1000 * (64 + 32 + 32) + 256 * (64 + 1 + 32))
 
 
-def random_problem(rng, dtype):
+def random_problem(rng, dtype, kind):
     def size(most, multiple=1):
         return multiple * int(np.exp(rng.uniform(0, np.log(most // multiple + 1))))
 
     grain = int(rng.choice([1, 8, 8, 8, 32]))
     many = int(rng.choice([1, 1, 3000]))  # enough tiles for persistent blocks, teams and pairs
-    match rng.integers(10):
+    match kind:
         case 0:
             return matmul(dtype, size(300) + 4 * many, size(900, grain), size(700, grain))
         case 1:
@@ -272,8 +272,8 @@ def random_problem(rng, dtype):
             mask = [None, "padding", "causal"][rng.integers(3)]
             return attention(dtype, 1 + size(400), 1 + size(400), size(128, grain), size(128, grain), mask)
         case 4:
-            kind = ["layer", "softmax", "length"][rng.integers(3)]
-            return normalising(dtype, size(300) + many, size(600, 8), 24 + size(900, 8), kind, rng.random() < 0.5)
+            norm = ["layer", "softmax", "length"][rng.integers(3)]
+            return normalising(dtype, size(300) + many, size(600, 8), 24 + size(900, 8), norm, rng.random() < 0.5)
         case 5:
             sizes = size(300) + 10 * many, 24 + size(230, 8), size(700, 64), size(256, grain)
             return chained(dtype, *sizes, norm=rng.random() < 0.5, shared=rng.random() < 0.5)
@@ -297,10 +297,53 @@ def test_any_candidate_is_right(device, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     dtype, options, tolerance = PRECISIONS[rng.choice(["f16", "f16", "f16", "tf32"])]
     monkeypatch.setenv("INGOT_CUDA_CANDIDATE", str(rng.integers(10000)))
-    model = random_problem(rng, dtype)
+    model = random_problem(rng, dtype, rng.integers(10))
     engine = build(model, device, **options)
     print([step.kernel for step in engine.steps])
     assert_close(engine.run(model.feeds), expected(model, model.feeds), tolerance)
+
+
+FUSIONS = {2: "*_norm__*", 4: "*_rows*__*", 5: "*_chain*", 6: "*_attention__*"}  # by kind of random problem
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("INGOT_TRIALS", "60"))))
+def test_any_fusion_is_right(device, monkeypatch, seed):
+    """Fusions are too few among the candidates for the test above to meet many."""
+    rng = np.random.default_rng(seed)
+    kind = list(FUSIONS)[seed % len(FUSIONS)]
+    monkeypatch.setenv("INGOT_CUDA_KERNEL", FUSIONS[kind])
+    monkeypatch.setenv("INGOT_CUDA_CANDIDATE", str(rng.integers(10000)))
+    model = random_problem(rng, np.float16, kind)
+    engine = build(model, device)
+    print([step.kernel for step in engine.steps])
+    assert_close(engine.run(model.feeds), expected(model, model.feeds), PRECISIONS["f16"][2])
+
+
+@pytest.mark.compile_gpu
+@pytest.mark.parametrize("kernel", FUSIONS.values())
+def test_fusions_take_any_batch_and_length(device, monkeypatch, kernel):
+    need_wgmma(device, monkeypatch)
+    monkeypatch.setenv("INGOT_CUDA_CANDIDATE", kernel)
+    dtype, g = np.float16, Graph()
+
+    def linear(x, channels, columns):
+        return g.MatMul(x, random(channels, columns, dtype=dtype, scale=channels**-0.5))
+
+    x = g.input(random(1, 1, 128, dtype=dtype), "x", ["n", "length", 128])
+    parts = g.Transpose(g.Reshape(linear(x, 128, 384), np.array([0, 0, 3, 2, 64])), perm=[2, 0, 3, 1, 4])
+    q, k, v = (g.Gather(parts, np.array(i)) for i in range(3))
+    y = g.MatMul(g.Softmax(g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), dtype(0.125)), axis=-1), v)
+    x = g.Add(x, linear(g.Reshape(g.Transpose(y, perm=[0, 2, 1, 3]), np.array([0, 0, 128])), 128, 128))
+    y = g.LayerNormalization(x, 1 + random(128, dtype=dtype, scale=0.3))
+    g.output(g.Add(x, linear(g.Relu(linear(y, 128, 256)), 256, 128)))
+    ranges = {"x": ((1, 1, 128), (100, 90, 128), (300, 120, 128))}
+    engine = ingotrt.build(g.model(), device=device, shapes=ranges, optimization_level=0)
+    assert any(fnmatch(step.kernel, kernel) for step in engine.steps), [step.kernel for step in engine.steps]
+    if not engine.device.can_run:
+        pytest.skip("compiled, but there is no GPU to run on")
+    for shape in (1, 1), (3, 7), (100, 90), (299, 120), (2, 65):
+        feeds = {"x": random(*shape, 128, dtype=dtype)}
+        assert_close(engine.run(feeds), expected(g, feeds), 2 * PRECISIONS["f16"][2])
 
 
 def test_an_infinite_item_leaves_the_attention_of_others_alone(device, monkeypatch):
