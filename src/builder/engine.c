@@ -147,9 +147,10 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
 
 bool ing_engine_is_complete(const ingot_engine *engine) {
   for (int p = 0; p < engine->info.profile_count; p++) {
-    if (!engine->profiles[p].is_rehearsed) return false;
+    const ing_stage *stage = engine->profiles[p].first_stage;
+    if (!stage || stage->end < engine->flow->main->ops.count) return false;
   }
-  return !engine->device->is_reference && engine->flow->texts.count == 0 && !engine->flow->has_host_code;
+  return !engine->device->is_reference && engine->flow->texts.count == 0;
 }
 
 typedef struct build_job {

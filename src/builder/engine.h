@@ -17,7 +17,6 @@ typedef struct ing_profile {
   double started;                // its build, by ing_seconds
   ing_stage *first_stage;        // NULL if the inputs' types and ranks are not known until a run
   const ing_forecast **outputs;  // NULL for each that has none
-  bool is_rehearsed;             // it has stages that reach the end of the model
 } ing_profile;
 
 // A change to the model's graph, which is in order, before it is compiled. Such an engine cannot be saved.

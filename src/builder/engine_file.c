@@ -28,8 +28,6 @@ enum {
 
 // A file up to this size is copied into memory. A larger one stays mapped if no run will read it.
 #define LARGEST_COPIED ((size_t)32 << 20)
-// The CPU keeps its packed weights in the same memory, so a copy would double them.
-#define LARGEST_COPIED_FOR_HOST ((size_t)4 << 20)
 
 typedef struct ing_mapped_engine {
   const char *path;
@@ -119,8 +117,7 @@ static void close_descriptor(void *mapped) { close(((ing_mapped_engine *)mapped)
 
 static ing_blob open_file(load_job *job) {
   struct stat info;
-  const size_t largest = job->device && job->device->info.is_host ? LARGEST_COPIED_FOR_HOST : LARGEST_COPIED;
-  if (stat(job->path, &info) != 0 || (size_t)info.st_size <= largest) {
+  if (stat(job->path, &info) != 0 || (size_t)info.st_size <= LARGEST_COPIED) {
     const ing_file file = ing_arena_read_file(job->arena, job->path);
     return (ing_blob){file.bytes, file.size};
   }

@@ -70,8 +70,7 @@ typedef struct ing_flow {
   const ing_block *main;
   ING_LIST(ing_slot) slots;
   int position_count;
-  bool has_host_code;  // a plugin or a host operation, which may read its attributes during a run
-  ing_table texts;     // the model's constant strings, by handle: each is an ing_onnx_bytes
+  ing_table texts;  // the model's constant strings, by handle: each is an ing_onnx_bytes
 } ing_flow;
 
 // The model has been prepared. `declared` is what the model takes and gives, and `wanted` what the engine does. Raises.

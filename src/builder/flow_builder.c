@@ -106,7 +106,6 @@ ing_slots ing_add_op(ing_flow_builder *builder, ing_op op, int output_count) {
     const int slot = *name ? new_slot(builder, name, block->ops.count) : -1;
     ING_PUSH(builder->arena, op.outputs, slot);
   }
-  builder->flow->has_host_code |= op.kind == ING_OP_HOST || op.kind == ING_OP_PLUGIN;
   if (!is_constant(builder->flow, &op)) {
     ING_PUSH(builder->arena, block->ops, op);
     return copy_slots(builder->arena, op.outputs);

@@ -254,7 +254,6 @@ void ing_rehearse(ingot_engine *engine, ing_profile *profile, const ing_log *log
   const ing_stage *first = profile->first_stage;
   profile->outputs = ING_NEW(engine->arena, const ing_forecast *, main->outputs.count);
   if (!first) return;
-  profile->is_rehearsed = first->end == main->ops.count;
   const ing_forecast **frame = ING_NEW(engine->arena, const ing_forecast *, engine->flow->slots.count);
   rehearsal job = {engine,
                    log,
@@ -264,7 +263,7 @@ void ing_rehearse(ingot_engine *engine, ing_profile *profile, const ing_log *log
                    .started = profile->started};
   if (!ing_forecast_exports(&job.forecaster, first, true)) return;
   if (first->end < main->ops.count && (!first->host_follows || rehearse_op(&job, &main->ops.items[first->end]))) {
-    profile->is_rehearsed = rehearse_block(&job, main, first->end + first->host_follows);
+    rehearse_block(&job, main, first->end + first->host_follows);
   }
   note_outputs(&job, profile);
 }

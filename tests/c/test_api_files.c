@@ -183,7 +183,6 @@ static void check_replacing(int padding, bool stays_mapped) {
 
 TEST(replacing_the_file_leaves_a_loaded_engine_alone) {
   check_replacing(0, false);
-  check_replacing(2 << 20, true);
   check_replacing(9 << 20, true);
 }
 

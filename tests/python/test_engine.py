@@ -330,22 +330,22 @@ def test_damage_to_a_model_that_is_checked_while_it_loads_is_found(tmp_path, pla
             ingotrt.load(path, device=device)
 
 
-def test_an_engine_with_control_flow_runs_after_its_mapped_file_is_rewritten(tmp_path):
+def test_an_engine_with_control_flow_is_whole_after_its_file_is_rewritten(tmp_path):
     g = Graph()
-    x = g.input(random(1, 1200), name="x")
+    x = g.input(random(1, 3000), name="x")
     then, otherwise = g.subgraph(), g.subgraph()
-    then.output(then.MatMul(x, random(1200, 1200)))
-    otherwise.output(otherwise.Identity(random(1, 1200)))
+    then.output(then.MatMul(x, random(3000, 3000)))
+    otherwise.output(otherwise.Identity(random(1, 3000)))
     g.output(g.Relu(g.If(g.Greater(g.ReduceSum(x, keepdims=0), 0.0), then_branch=then, else_branch=otherwise)))
     path = tmp_path / "model.engine"
     ingotrt.build(g.model(), device="cpu").save(path)
     engine = ingotrt.load(path, device="cpu")
     path.write_bytes(b"")
     for shift in 1, -1:
-        feeds = {"x": random(1, 1200) + shift}
+        feeds = {"x": random(1, 3000) + shift}
         assert_close(engine.run(feeds), expected(g, feeds))
-    with pytest.raises(ingotrt.Error, match="was rewritten"):
-        engine.serialize()
+    path.write_bytes(engine.serialize())
+    assert_close(ingotrt.load(path, device="cpu").run(feeds), engine.run(feeds), 0)
 
 
 def test_tensorrts_classes_are_imported_when_one_is_named():
