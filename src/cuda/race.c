@@ -229,9 +229,20 @@ static void promote_challenger(ing_race *race) {
   race->challenger = NULL;
 }
 
+// The first of the challenger's kernels that the best cover does not have in its place.
+static const char *newcomer(const ing_race *race) {
+  const ing_plan_list *best = &best_runner(race)->plans;
+  for (int i = 0; race->challenger && i < race->challenger->plans.count && i < best->count; i++) {
+    const ing_candidate *candidate = race->challenger->plans.items[i]->candidate;
+    if (candidate != best->items[i]->candidate) return candidate->name;
+  }
+  return "its best kernels";
+}
+
 static void time_graphs(const ing_race *race, void *const *graphs, int count, float *out_us) {
-  ing_raise_if(race->arena, ing_time_graphs(race->device, race->stamp->function, race->fixed + ALIGNMENT, graphs, count,
-                                            race->stream, out_us));
+  const ing_status status = ing_time_graphs(race->device, race->stamp->function, race->fixed + ALIGNMENT, graphs, count,
+                                            race->stream, out_us);
+  if (status) ing_raise(race->arena, ing_with_context(status, "timing the whole model with %s", newcomer(race)));
 }
 
 static int64_t *typical_symbols(ing_arena *arena, const ing_graph *graph, int count) {

@@ -103,6 +103,10 @@ ING_DEVICE void load_all_b(const Params &p, const Work &work) {
       }
     }
   }
+  // A block must not exit while the other's arrivals are on their way to it, and a relaxed meeting does not order them.
+  for (int stage = 0; PAIR > 1 && stage < STAGES; stage++, cursor.advance()) {
+    barrier_wait(work.empty(cursor.stage), cursor.parity ^ 1);
+  }
 }
 
 ING_DEVICE void release_stage(const Work &work, int stage) {
@@ -253,7 +257,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(
   if (warpgroup < TEAMS * TEAM_GROUPS) {
     if (CONSUMER_REGISTERS) take_registers<CONSUMER_REGISTERS ? CONSUMER_REGISTERS : 24>();
     consume(p, work, warpgroup);
-    if (PAIR > 1) cluster_meet();  // the other block may still be arriving at this one's barriers
+    if (PAIR > 1) cluster_meet();
   } else {
     if (CONSUMER_REGISTERS) give_up_registers<40>();
     if (threadIdx.x == CONSUMERS + 32) load_all_b(p, work);
