@@ -10,6 +10,7 @@ cd "$(dirname "$0")/.."
 BUILD=$(realpath "${BUILD:-build}")
 VENV=${VENV:-.venv}
 tree=$BUILD/fuzzing
+findings=$PWD/tests/fuzz/findings
 
 [ -f "$tree/build.ninja" ] ||
   cmake -G Ninja -B "$tree" -DCMAKE_C_COMPILER=clang -DINGOT_SANITIZE=address,undefined,fuzzer-no-link \
@@ -25,6 +26,7 @@ for program in "${programs[@]}"; do
   mkdir -p "../found/$name"
   # The short run starts from the seeds alone, and each seed counts as a run.
   [ $# -gt 0 ] || flags=(-seed=1 -verbosity=0 -print_funcs=0 "-runs=$(($(find "$name" -type f | wc -l) + 2000))" "$(mktemp -d -p ..)")
+  [ ! -d "$findings/$name" ] || flags+=("$findings/$name")
   echo "== $name"
   "$program" -max_len=16384 -timeout=120 -close_fd_mask=3 "-artifact_prefix=../$name-" "${flags[@]}" "$name"
 done

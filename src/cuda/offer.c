@@ -187,8 +187,10 @@ void ing_choose_directions(const ing_plan_list *plans) {
 }
 
 size_t ing_memory_bytes(const ing_memory *memory, const int64_t *symbols) {
-  return memory->weights ? memory->weights->bytes
-                         : (size_t)ing_dim_at(memory->count, symbols) * ing_dtype_size(memory->dtype);
+  const uint64_t most = UINT64_C(1) << 44;
+  if (memory->weights) return memory->weights->bytes;
+  const uint64_t count = (uint64_t)ing_dim_at(memory->count, symbols);
+  return (count < most ? count : most) * ing_dtype_size(memory->dtype);
 }
 
 bool ing_same_memory(const ing_memory *a, const ing_memory *b) {

@@ -84,7 +84,7 @@ static void make_up_input(const ing_race *race, const ing_buffer *buffer, char *
 
 static size_t boundary_bytes(const ing_race *race, const ing_buffer *buffer) {
   if (buffer->kind != ING_BUFFER_INPUT && buffer->kind != ING_BUFFER_OUTPUT) return 0;
-  return (size_t)ing_dim_eval(buffer->count, race->symbols) * ing_dtype_size(buffer->dtype);
+  return ing_memory_bytes(&(ing_memory){.dtype = buffer->dtype, .count = buffer->count}, race->symbols);
 }
 
 static void prepare_inputs_and_outputs(ing_race *race) {

@@ -143,7 +143,8 @@ static bool time_entries(ing_tuner *t, entry_list *entries, int rounds) {
   const double start = ing_seconds();
   if (count > 0 && !ing_run_trials(t->modules, t->stamp, trials, count, rounds, weights_are_cold(t))) {
     ing_log_message(t->options->log, ING_LOG_WARNING,
-                    "the GPU lacks the memory to time kernels, so they are chosen untimed");
+                    "the GPU lacks the memory to time kernels, or the shapes to tune for do not suit the model, so "
+                    "they are chosen untimed");
     return false;
   }
   for (int i = 0; i < count; i++) {
