@@ -183,9 +183,10 @@ static void offer_shape(ing_offer *offer, mma_plan plan) {
 
 static void offer_cells(ing_offer *offer, const ing_gemm *gemm) {
   mma_plan plan = {.gemm = gemm, .copy_a = true, .reuses_a = true};
-  // The copy may be larger than any tensor of the task, by which the width of indices is chosen.
-  for (int row_bytes = 32; row_bytes <= 64 && ing_cell_packing(gemm, row_bytes, &plan.packing); row_bytes *= 2) {
-    for (int i = 0; ing_dim_upper(ing_cell_elements(gemm)) < 1 << 30 && i < ING_COUNT_OF(shapes); i++) {
+  for (int row_bytes = 32; row_bytes <= 64; row_bytes *= 2) {
+    // The copy may be larger than any tensor of the task, by which the width of indices is chosen.
+    if (!ing_cell_packing(gemm, row_bytes, &plan.packing) || ing_dim_upper(ing_cell_elements(gemm)) >= 1 << 30) return;
+    for (int i = 0; i < ING_COUNT_OF(shapes); i++) {
       plan.shape = shapes[i];
       offer_shape(offer, plan);
     }

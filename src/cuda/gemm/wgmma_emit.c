@@ -119,7 +119,6 @@ void ing_wgmma_emit(ing_offer *offer, const void *state) {
       {"PAIR", plan->pair},
       {"LEAVES_MOMENTS", plan->gemm->leaves_moments},
       {"ABREAST", plan->abreast},
-
       {"RESIDENT_B", plan->resident_b},
       {"STAGES", plan->stages},
       {"STEP_SLABS", plan->step_slabs},
