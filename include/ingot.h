@@ -331,6 +331,9 @@ INGOT_API ingot_error *ingot_engine_model(const ingot_engine *engine,
 // A save that fails leaves an existing file as it was.
 INGOT_API ingot_error *ingot_engine_save(const ingot_engine *engine, const char *path);
 INGOT_API ingot_error *ingot_engine_serialize(const ingot_engine *engine, void **out_bytes, size_t *out_size);
+// Gives the size, and writes the engine only if `capacity` is at least that.
+INGOT_API ingot_error *ingot_engine_serialize_into(const ingot_engine *engine, void *buffer, size_t capacity,
+                                                   size_t *out_size);
 INGOT_API void ingot_engine_destroy(ingot_engine *engine);
 
 typedef struct ingot_engine_info {

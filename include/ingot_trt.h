@@ -99,6 +99,8 @@ INGOT_API ingot_error *ingot_trt_build(ingot_network *network, const ingot_trt_c
 INGOT_API ingot_error *ingot_trt_deserialize(const void *bytes, size_t size, const ingot_trt_config *config,
                                              ingot_trt_engine **out_engine);
 INGOT_API ingot_error *ingot_trt_serialize(ingot_trt_engine *engine, void **out_bytes, size_t *out_size);
+INGOT_API ingot_error *ingot_trt_serialize_into(ingot_trt_engine *engine, void *buffer, size_t capacity,
+                                                size_t *out_size);  // as ingot_engine_serialize_into
 INGOT_API void ingot_trt_engine_destroy(ingot_trt_engine *engine);
 
 INGOT_API const ingot_engine_info *ingot_trt_describe(const ingot_trt_engine *engine);

@@ -1,5 +1,7 @@
 // Building, loading, saving and describing engines.
 #include "native.h"
+// Python.h comes first, since it chooses the features of the system's headers.
+#include <sys/mman.h>
 
 PyObject *from_tensor_info(const ingot_tensor_info *tensor) {
   PyObject *dim_names = PyList_New(0);
@@ -73,14 +75,43 @@ FUNCTION(engine_save) {
   return none_or_raise(error);
 }
 
+// Filling a large block of fresh memory is otherwise mostly page faults.
+static void prefer_huge_pages(char *block, size_t size) {
+  const size_t huge_page = (size_t)2 << 20;
+  const size_t lead = -(uintptr_t)block % huge_page;
+  if (size >= lead + huge_page) madvise(block + lead, (size - lead) / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
+static PyObject *new_buffer(PyObject *target, size_t size, char **out_data) {
+  if (target && PyByteArray_Resize(target, (Py_ssize_t)size)) return NULL;
+  PyObject *buffer = target ? Py_NewRef(target) : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
+  if (!buffer) return NULL;
+  *out_data = target ? PyByteArray_AsString(buffer) : PyBytes_AsString(buffer);
+  prefer_huge_pages(*out_data, size);
+  return buffer;
+}
+
+// The first turn only asks for the size, which another thread may change before the second.
+PyObject *serialize_in_place(serializer *write, void *engine, PyObject *target) {
+  PyObject *buffer = NULL;
+  char *data = NULL;
+  for (size_t capacity = 0, size = 0;; capacity = size) {
+    ingot_error *error = NULL;
+    WITHOUT_GIL(error = write(engine, data, capacity, &size));
+    if (!error && size == capacity) return buffer;
+    Py_XDECREF(buffer);
+    buffer = error ? raise_error(error) : new_buffer(target, size, &data);
+    if (!buffer) return NULL;
+  }
+}
+
+static ingot_error *write_engine(void *engine, void *buffer, size_t capacity, size_t *out_size) {
+  return ingot_engine_serialize_into(engine, buffer, capacity, out_size);
+}
+
 FUNCTION(engine_serialize) {
   ingot_engine *engine = NULL;
-  if (!PyArg_ParseTuple(args, "O&", to_engine, &engine)) return NULL;
-  void *bytes = NULL;
-  size_t size = 0;
-  ingot_error *error = NULL;
-  WITHOUT_GIL(error = ingot_engine_serialize(engine, &bytes, &size));
-  return error ? raise_error(error) : from_serialized(bytes, size);
+  return PyArg_ParseTuple(args, "O&", to_engine, &engine) ? serialize_in_place(write_engine, engine, NULL) : NULL;
 }
 
 FUNCTION(engine_describe) {

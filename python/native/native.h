@@ -64,6 +64,10 @@ PyObject *from_step(const ingot_step *step);
 PyObject *from_serialized(void *bytes, size_t size);  // frees the bytes
 int append_new(PyObject *list, PyObject *item);       // consumes `item`, which may be NULL; 0 is success
 
+// Has the library write an engine straight into a new `bytes`, or else into the empty bytearray `target`.
+typedef ingot_error *serializer(void *engine, void *buffer, size_t capacity, size_t *out_size);
+PyObject *serialize_in_place(serializer *write, void *engine, PyObject *target);
+
 // Frees the error and returns NULL. An exception that a callback left behind wins, since it is the cause.
 PyObject *raise_error(ingot_error *error);
 PyObject *none_or_raise(ingot_error *error);

@@ -153,14 +153,15 @@ FUNCTION(trt_create_timing_cache) {
   return error ? raise_error(error) : from_cache(cache);
 }
 
+static ingot_error *write_engine(void *engine, void *buffer, size_t capacity, size_t *out_size) {
+  return ingot_trt_serialize_into(engine, buffer, capacity, out_size);
+}
+
 FUNCTION(trt_serialize) {
   ingot_trt_engine *engine = NULL;
-  if (!PyArg_ParseTuple(args, "O&", to_trt_engine, &engine)) return NULL;
-  void *bytes = NULL;
-  size_t size = 0;
-  ingot_error *error = NULL;
-  WITHOUT_GIL(error = ingot_trt_serialize(engine, &bytes, &size));
-  return error ? raise_error(error) : from_serialized(bytes, size);
+  PyObject *target = NULL;
+  if (!PyArg_ParseTuple(args, "O&O!", to_trt_engine, &engine, &PyByteArray_Type, &target)) return NULL;
+  return serialize_in_place(write_engine, engine, target);
 }
 
 // Each binding comes with the axis that its layout groups, and the size of a group.

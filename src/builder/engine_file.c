@@ -101,6 +101,11 @@ ingot_error *ingot_engine_serialize(const ingot_engine *engine, void **out_bytes
   return save_to(engine, (ing_destination){NULL, out_bytes, out_size});
 }
 
+ingot_error *ingot_engine_serialize_into(const ingot_engine *engine, void *buffer, size_t capacity, size_t *out_size) {
+  *out_size = 0;
+  return save_to(engine, (ing_destination){NULL, NULL, out_size, buffer, capacity});
+}
+
 typedef struct load_job {
   ing_arena *arena;
   ingot_device *device;

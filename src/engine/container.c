@@ -167,7 +167,7 @@ static ing_status write_file(const blob_list *pieces, const char *path) {
 }
 
 static ing_status write_memory(const blob_list *pieces, size_t size, const ing_destination *destination) {
-  char *next = *destination->out_bytes = ing_aligned_alloc(size);
+  char *next = destination->out_bytes ? *destination->out_bytes = ing_aligned_alloc(size) : destination->buffer;
   if (!next) return ing_out_of_memory();
   for (int i = 0; i < pieces->count; i++) {
     if (pieces->items[i].size) next = mempcpy(next, pieces->items[i].bytes, pieces->items[i].size);
@@ -187,11 +187,16 @@ void ing_container_write(ing_arena *arena, const ing_container_format *format, c
   size_t size = sizeof head + sections->count * sizeof *table;
   for (int i = 0; i < sections->count; i++) {
     const ing_blob content = sections->items[i].content;
-    table[i] = (table_row){sections->items[i].kind, content.size, ing_checksum(arena, content)};
+    table[i] = (table_row){sections->items[i].kind, content.size};
     ING_PUSH(arena, pieces, (ing_blob){zeros, padding_after(size)});
     ING_PUSH(arena, pieces, content);
     size += padding_after(size) + content.size;
   }
+  if (!destination->path && !destination->out_bytes && size > destination->capacity) {
+    *destination->out_size = size;
+    return;
+  }
+  for (int i = 0; i < sections->count; i++) table[i].checksum = ing_checksum(arena, sections->items[i].content);
   head.file_size = size;
   head.checksum = checksum_of_head(&head, table);
   ing_raise_if(arena,

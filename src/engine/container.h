@@ -37,11 +37,13 @@ ing_sections ing_container_read_early(ing_arena *arena, const ing_container_form
 bool ing_await_check(ing_section_check *check);  // whether it passed. It never raises, and may be called again
 void ing_require_check(ing_arena *arena, const ing_container_format *format, ing_section_check *check);
 
-// Where a container goes: to `path`, or else to memory that the caller frees.
+// Where a container goes: to `path`, or else to memory that the caller frees, or else to `buffer` if it fits there.
 typedef struct ing_destination {
   const char *path;
   void **out_bytes;
   size_t *out_size;
+  void *buffer;
+  size_t capacity;
 } ing_destination;
 
 void ing_container_write(ing_arena *arena, const ing_container_format *format, const ing_sections *sections,

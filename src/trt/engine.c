@@ -62,6 +62,13 @@ ingot_error *ingot_trt_serialize(ingot_trt_engine *engine, void **out_bytes, siz
   return status;
 }
 
+ingot_error *ingot_trt_serialize_into(ingot_trt_engine *engine, void *buffer, size_t capacity, size_t *out_size) {
+  pthread_mutex_lock(&engine->lock);
+  ing_status status = ingot_engine_serialize_into(engine->current, buffer, capacity, out_size);
+  pthread_mutex_unlock(&engine->lock);
+  return status;
+}
+
 const ingot_engine_info *ingot_trt_describe(const ingot_trt_engine *engine) { return &engine->info; }
 
 const ingot_tensor_info *ingot_trt_tensor(const ingot_trt_engine *engine, int binding) {

@@ -220,7 +220,7 @@ class Builder(Object):
     @logged(None)
     def build_serialized_network(self, network: INetworkDefinition, config: IBuilderConfig) -> IHostMemory:
         """The engine's bytes, or None after logging why there is none."""
-        return IHostMemory(_native.trt_serialize(self._build(network, config)))
+        return _native.trt_serialize(self._build(network, config), IHostMemory())
 
     @logged(None)
     def build_engine_with_config(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine:

@@ -158,7 +158,7 @@ class ICudaEngine(Object):
 
     @logged(None)
     def serialize(self) -> IHostMemory:
-        return IHostMemory(_native.trt_serialize(self._handle))
+        return _native.trt_serialize(self._handle, IHostMemory())
 
 
 class EngineInspector(Object):

@@ -167,8 +167,8 @@ def weights_array(weights: Weights | NDArray[Any] | None) -> NDArray[Any]:
     return expect(Weights() if weights is None else weights, Weights).numpy()
 
 
-class IHostMemory(bytes, Scoped):
-    """The bytes of a serialized engine or cache."""
+class IHostMemory(bytearray, Scoped):
+    """The bytes of a serialized engine or cache. The library can fill a bytearray in place, which saves a copy."""
 
     dtype = DataType.INT8
 
@@ -178,3 +178,5 @@ class IHostMemory(bytes, Scoped):
 
     def __repr__(self) -> str:
         return f"<ingotrt.IHostMemory of {len(self)} bytes>"
+
+    __str__ = __repr__
