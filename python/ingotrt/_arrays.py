@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -26,14 +27,18 @@ def wrong_type(tensor: TensorInfo, given: object) -> InvalidArgumentError:
     return InvalidArgumentError(f"input '{tensor.name}' must hold {wanted}, not {given}", f"convert it to {wanted}")
 
 
+def require_type(tensor: TensorInfo, code: int) -> None:
+    if code != tensor.dtype_code:
+        raise wrong_type(tensor, NAMES.get(code, "a type that ONNX lacks"))
+
+
 class _HostTensor:
     """A DLPack tensor in host memory, in a form that NumPy can view whatever its element type."""
 
     def __init__(self, capsule: object, tensor: TensorInfo) -> None:
         self.capsule = capsule
         address, code, shape, strides = _native.dlpack_describe(capsule)
-        if code != tensor.dtype_code:
-            raise wrong_type(tensor, NAMES.get(code, "a type that ONNX lacks"))
+        require_type(tensor, code)
         size = tensor.dtype.itemsize
         self.__array_interface__ = {
             "version": 3,
@@ -45,8 +50,6 @@ class _HostTensor:
 
 
 def _from_dlpack(value: Any, tensor: TensorInfo) -> NDArray[Any]:
-    if hasattr(value, "detach"):  # PyTorch exports neither a tensor that needs a gradient nor a lazy negation
-        value = value.detach().cpu().resolve_neg()
     if value.__dlpack_device__()[0] in (CPU, PINNED):
         capsule = value.__dlpack__()
     else:
@@ -54,26 +57,51 @@ def _from_dlpack(value: Any, tensor: TensorInfo) -> NDArray[Any]:
     return np.asarray(_HostTensor(capsule, tensor)).view(tensor.dtype)
 
 
+def _from_torch(value: Any, tensor: TensorInfo) -> NDArray[Any]:
+    """PyTorch exports neither a tensor that needs a gradient nor a lazy negation."""
+    if value.requires_grad or not value.is_cpu or value.is_neg():
+        value = value.detach().cpu().resolve_neg()
+    try:
+        array: NDArray[Any] = value.numpy()  # several times quicker than DLPack
+    except TypeError:  # NumPy lacks the type
+        return _from_dlpack(value, tensor)
+    return array
+
+
 def _from_literal(value: object, tensor: TensorInfo) -> NDArray[Any]:
     """Python's numbers have no width of their own, so they take the input's if it can hold them."""
-    array = np.asarray(value)
-    if array.size and tensor.dtype.kind in "biu" and not np.array_equal(array, array.astype(tensor.dtype)):
+    try:
+        given = np.asarray(value)
+    except ValueError:
+        raise InvalidArgumentError(f"input '{tensor.name}' has rows of different lengths", "pad them") from None
+    if given.dtype.kind not in "biufV":
         raise wrong_type(tensor, "these values")
-    return array.astype(tensor.dtype)
+    with np.errstate(all="ignore"):
+        array = given.astype(tensor.dtype)
+    if "float" in NAMES[tensor.dtype_code]:
+        fits = np.array_equal(np.isfinite(given), np.isfinite(array))
+    else:
+        fits = np.array_equal(given, array)
+    if not fits:
+        raise wrong_type(tensor, "these values")
+    return array
 
 
-def host_array(value: object, tensor: TensorInfo) -> NDArray[Any]:
+def host_array(value: Any, tensor: TensorInfo) -> NDArray[Any]:
     if tensor.dtype_code == STRING:
         return np.asarray(value, dtype=object)
-    if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        array = _from_torch(value, tensor)
+    elif isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
         array = _from_literal(value, tensor)
     elif hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         array = _from_dlpack(value, tensor)
     else:
         array = np.asarray(value)
-    if array.dtype.name != tensor.dtype.name:
+    dtype = tensor.dtype
+    if array.dtype != dtype and array.dtype.name != dtype.name:  # only the byte order may differ
         raise wrong_type(tensor, array.dtype.name if array.dtype != object else type(value).__name__)
-    return np.asarray(array, dtype=tensor.dtype, order="C")
+    return np.asarray(array, dtype=dtype, order="C")
 
 
 def host_value(value: object, tensor: TensorInfo) -> NDArray[Any] | list[NDArray[Any]] | None:

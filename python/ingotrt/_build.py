@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from . import _arrays, _native
 from ._dtypes import dtype_code
 from ._engine import Engine
-from ._errors import InvalidArgumentError
+from ._errors import Error, InvalidArgumentError
 from ._info import DeviceInfo, TensorInfo
 
 Path = str | os.PathLike[str]
@@ -67,9 +67,9 @@ def _set_ranges(options: _native.Handle, profile: int, ranges: Ranges, *, of_val
         _native.options_set_range(options, profile, name, of_values, *shapes)
 
 
-def _create_options(plugins: Iterable[Path]) -> _native.Handle:
+def _create_options(plugins: Path | Iterable[Path]) -> _native.Handle:
     options = _native.options_create()
-    for path in plugins:
+    for path in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
         _native.options_load_plugin(options, os.fsencode(path))
     return options
 
@@ -114,6 +114,15 @@ def _tactic_bits(names: Iterable[str]) -> int:
         raise InvalidArgumentError(f"there is no tactic source {error}", 'name "cublasLt" or "cudnn"') from None
 
 
+def _save_cache(cache: _native.Handle, path: bytes) -> None:
+    """The engine is worth more than the cache, so a failure is only logged."""
+    try:
+        _native.cache_load(cache, path)  # what other processes have added meanwhile
+        _native.cache_save(cache, path)
+    except Error as error:
+        _log(_WARNING, f"the timing cache is not saved: {error}")
+
+
 def build(
     model: Path | Bytes | ModelProto,
     *,
@@ -134,7 +143,7 @@ def build(
     input_types: Mapping[str, Any] | None = None,
     output_types: Mapping[str, Any] | None = None,
     node_precisions: Mapping[str, Any] | None = None,
-    plugins: Iterable[Path] = (),
+    plugins: Path | Iterable[Path] = (),
     optimization_level: int = 3,
     workspace: int = 0,
     tactic_sources: Iterable[str] = (),
@@ -202,8 +211,7 @@ def build(
         _log(_INFO, f"widened to stay within max_error: {widened or 'nothing'}")
     engine = Engine(_native.engine_build(opened, options, _Observer(progress, dump), source), opened)
     if timing_cache is not None:
-        _native.cache_load(cache, os.fsencode(timing_cache))  # what other processes have added meanwhile
-        _native.cache_save(cache, os.fsencode(timing_cache))
+        _save_cache(cache, os.fsencode(timing_cache))
     return engine
 
 
@@ -212,7 +220,7 @@ def load(
     *,
     device: str | int | None = None,
     threads: int = 0,
-    plugins: Iterable[Path] = (),
+    plugins: Path | Iterable[Path] = (),
     progress: Progress | None = None,
 ) -> Engine:
     """Loads a saved engine from its path or its bytes. The other arguments are those of :func:`build`.

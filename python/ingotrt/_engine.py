@@ -64,7 +64,13 @@ class Engine:
         """
         values = _arrays.in_order(inputs, self._input_indices)
         if self._takes_addresses and (library := _gpu.library_of(values, self.device.gpu_index)):
-            outputs = self._run_on_gpu(library, values, stream, profile)
+            current = library.stream()
+            handle = current if stream is None else _gpu.stream_handle(stream)
+            if handle == current:
+                outputs = self._run_on_gpu(library, values, handle, profile)
+            else:
+                with library.use_stream(handle):
+                    outputs = self._run_on_gpu(library, values, handle, profile)
         else:
             for index, (dtype, tensor) in enumerate(self._direct):
                 value = values[index]
@@ -73,13 +79,10 @@ class Engine:
             outputs = _native.runner_run(self._runner, values, _arrays.empty, profile, None, False, False)
         return dict(zip(self._output_names, outputs))  # noqa: B905 - the keyword costs a tenth of a small run
 
-    def _run_on_gpu(self, library: _gpu.Library, values: list[Any], stream: Any, profile: int) -> list[Any]:
-        if stream is not None:
-            with library.use_stream(_gpu.stream_handle(stream)):
-                return self._run_on_gpu(library, values, None, profile)
-        handle = library.stream()
-        bound = [library.bind(value, tensor, handle) for value, tensor in zip(values, self.inputs, strict=True)]
-        return _native.runner_run(self._runner, bound, library.empty, profile, handle, True, library.allocates)
+    def _run_on_gpu(self, library: _gpu.Library, values: list[Any], stream: int, profile: int) -> list[Any]:
+        for index, tensor in enumerate(self.inputs):
+            values[index] = library.bind(values[index], tensor, stream)
+        return _native.runner_run(self._runner, values, library.empty, profile, stream, True, library.allocates)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the engine to a file. If that fails, a file that was there is left as it was."""

@@ -26,7 +26,7 @@ typedef struct runner {
 typedef struct run {
   runner *runner;
   lease lease;
-  PyObject *inputs;   // a list: host values, or (address, shape) for tensors on the GPU
+  PyObject *inputs;   // a list: host values, or (address, shape, owner) for tensors on the GPU
   PyObject *outputs;  // a list, filled in as outputs are made
   PyObject *empty;    // makes an output
   PyObject *keep;     // holds temporary memory
@@ -139,8 +139,9 @@ static bool bind_input(run *call, int index) {
   const bool is_on_host = !PyTuple_Check(input);
   ingot_value value;
   void *address = NULL;
+  PyObject *owner = NULL;
   if (is_on_host ? !read_host_value(input, tensor, call->keep, &value)
-                 : !PyArg_ParseTuple(input, "O&O&", to_address, &address, to_shape, &value.shape)) {
+                 : !PyArg_ParseTuple(input, "O&O&O", to_address, &address, to_shape, &value.shape, &owner)) {
     return false;
   }
   if (is_on_host) address = (void *)value.data;

@@ -178,6 +178,35 @@ def test_mistakes_say_what_was_expected(device, tmp_path):
     assert_close(engine.run([good + 1])["y"], good + 2)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "literal"),
+    [
+        (np.float16, [[7e4]]),
+        (np.float32, [[1e39]]),
+        (np.float32, [[None]]),
+        (np.float32, [["1"]]),
+        (np.float32, [[1j]]),
+        (np.float32, [[1], [1, 2]]),
+        (np.uint8, [[-1]]),
+        (np.int64, [[1 << 64]]),
+        (np.int32, [[np.nan]]),
+        (ml_dtypes.int4, [[8]]),
+    ],
+)
+def test_python_numbers_that_an_input_cannot_hold_are_refused(dtype, literal):
+    g = Graph(opset=21)
+    engine = build(g.output(g.Transpose(g.input(np.zeros((1, 1), dtype), "x", ["a", "b"])), name="y"), "cpu")
+    with pytest.raises(ingotrt.InvalidArgumentError, match="input 'x'"):
+        engine.run([literal])
+    assert engine.run([[[1, 7]]])["y"].tolist() == [[1], [7]]
+
+
+def test_a_timing_cache_that_cannot_be_saved_does_not_cost_the_engine(tmp_path, caplog):
+    engine = ingotrt.build(doubler().model(), device="cpu", timing_cache=tmp_path / "absent" / "cache")
+    assert engine.run([[[np.inf, 2]]])["y"].tolist() == [[np.inf, 4]]
+    assert "the timing cache is not saved" in caplog.text
+
+
 def test_a_fault_fails_one_run(device):
     g = Graph()
     engine = build(g.output(g.Gather([10, 20], g.input([0], "i"), name="pick"), name="y"), device)
@@ -263,6 +292,10 @@ def test_pytorch_tensors_and_module(device):
     assert torch.equal(module(x=x), 2 * x)
     with pytest.raises(ingotrt.InvalidArgumentError, match="must hold bfloat16"):
         module(x.float())
+    module, x = EngineModule(build(doubler(), device)), x.float()
+    for form in (x, x.detach(), x.t(), x[:, :0], x[:1], torch.complex(x, x).conj().imag):
+        assert torch.equal(module(form), 2 * form)
+        assert module(form).stride() == torch.empty(form.shape).stride() or not form.numel()
 
 
 @pytest.mark.devices("gpu")

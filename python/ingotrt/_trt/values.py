@@ -180,3 +180,6 @@ class IHostMemory(bytearray, Scoped):
         return f"<ingotrt.IHostMemory of {len(self)} bytes>"
 
     __str__ = __repr__
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(bytes(self))
