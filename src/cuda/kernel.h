@@ -64,9 +64,8 @@ typedef struct ing_candidate {
   double estimate_us;  // ranks a family's candidates: the best few are timed, or the best is taken untimed
   void (*emit)(struct ing_offer *offer, const void *state);  // calls ing_add_launch for each launch, in order
   const void *state;
-  int style;            // or 0. A cost model errs alike within a style, so the shortlist takes from several
-  bool needs_trial;     // it may be used only once it has been timed, which also tests it
-  bool is_never_timed;  // made-up inputs, whose indices are all equal, would make it take very long
+  int style;         // or 0. A cost model errs alike within a style, so the shortlist takes from several
+  bool needs_trial;  // it may be used only once it has been timed, which also tests it
   // Or 0. It is two launches that are chosen apart, and these are their ranks from 1. Times are taken to add up, so
   // only those with a 1 are timed at first.
   int halves[2];
@@ -105,9 +104,10 @@ void ing_offer_map(ing_offer *offer);
 void ing_offer_rows(ing_offer *offer);
 void ing_offer_direct(ing_offer *offer);  // windows; and any matmul or convolution, slowly
 void ing_offer_depthwise(ing_offer *offer);
-void ing_offer_diagonal(ing_offer *offer);  // depthwise on the tensor cores
-void ing_offer_excite(ing_offer *offer);    // a global pool and two small matmuls
-void ing_offer_matvec(ing_offer *offer);    // matmuls of a few rows
+void ing_offer_diagonal(ing_offer *offer);       // depthwise on the tensor cores
+void ing_offer_excite(ing_offer *offer);         // a global pool and two small matmuls
+void ing_offer_matvec(ing_offer *offer);         // matmuls of a few rows
+void ing_offer_tiled_product(ing_offer *offer);  // matmuls of doubles and wide integers
 void ing_offer_scan(ing_offer *offer);
 void ing_offer_scatter(ing_offer *offer);
 void ing_offer_sort(ing_offer *offer);

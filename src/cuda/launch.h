@@ -74,8 +74,7 @@ static inline bool ing_member_has_buffer(const ing_member *member) {
   return ing_member_has_memory(member) && !member->memory.weights;
 }
 bool ing_same_memory(const ing_memory *a, const ing_memory *b);
-// Typical sizes may break the model's guards, and make a count negative. That, or a huge one, is given as more than any
-// GPU holds, yet little enough that sums do not overflow.
+// A huge count is given as more than any GPU holds, yet little enough that sums do not overflow.
 size_t ing_memory_bytes(const ing_memory *memory, const int64_t *symbols);
 
 // Asks every family about a task.

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/integers.h"
 #include "cuda/launch.h"
 #include "schedule/access.h"
 
@@ -10,12 +11,24 @@ static const struct {
   const char *name;
   void (*offer)(ing_offer *offer);
 } families[] = {
-    {"gemm", ing_offer_gemm},         {"attention", ing_offer_attention}, {"map", ing_offer_map},
-    {"rows", ing_offer_rows},         {"direct", ing_offer_direct},       {"depthwise", ing_offer_depthwise},
-    {"diagonal", ing_offer_diagonal}, {"excite", ing_offer_excite},       {"matvec", ing_offer_matvec},
-    {"scan", ing_offer_scan},         {"scatter", ing_offer_scatter},     {"sort", ing_offer_sort},
-    {"nms", ing_offer_nms},           {"chain", ing_offer_gemm_chain},    {"folded", ing_offer_folded_norm},
-    {"cublaslt", ing_offer_cublaslt}, {"cudnn", ing_offer_cudnn},
+    {"gemm", ing_offer_gemm},
+    {"attention", ing_offer_attention},
+    {"map", ing_offer_map},
+    {"rows", ing_offer_rows},
+    {"direct", ing_offer_direct},
+    {"depthwise", ing_offer_depthwise},
+    {"diagonal", ing_offer_diagonal},
+    {"excite", ing_offer_excite},
+    {"matvec", ing_offer_matvec},
+    {"scan", ing_offer_scan},
+    {"scatter", ing_offer_scatter},
+    {"sort", ing_offer_sort},
+    {"nms", ing_offer_nms},
+    {"chain", ing_offer_gemm_chain},
+    {"folded", ing_offer_folded_norm},
+    {"tiled", ing_offer_tiled_product},
+    {"cublaslt", ing_offer_cublaslt},
+    {"cudnn", ing_offer_cudnn},
 };
 
 const ing_task *ing_later_task(const ing_offer *offer, int distance) {
@@ -187,10 +200,9 @@ void ing_choose_directions(const ing_plan_list *plans) {
 }
 
 size_t ing_memory_bytes(const ing_memory *memory, const int64_t *symbols) {
-  const uint64_t most = UINT64_C(1) << 44;
   if (memory->weights) return memory->weights->bytes;
-  const uint64_t count = (uint64_t)ing_dim_at(memory->count, symbols);
-  return (count < most ? count : most) * ing_dtype_size(memory->dtype);
+  const int64_t count = ing_min(ing_max(ing_dim_at(memory->count, symbols), 0), ING_LARGEST_TYPICAL);
+  return (size_t)count * ing_dtype_size(memory->dtype);
 }
 
 bool ing_same_memory(const ing_memory *a, const ing_memory *b) {

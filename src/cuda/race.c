@@ -196,7 +196,7 @@ static void prepare_runner(void *state) {
   for (int i = 0; i < r->plans.count && r->plans.items[i]->first_task < race->schedule->segments.items[0].end_task;
        i++) {
     const ing_plan *plan = r->plans.items[i];
-    for (int l = 0; l < plan->launches.count && !plan->candidate->is_never_timed; l++) {
+    for (int l = 0; l < plan->launches.count; l++) {
       if (ing_launch_is_empty(plan->launches.items[l], race->symbols)) continue;
       ING_PUSH(r->arena, launches, plan->launches.items[l]);
       note_memory(r, plan->launches.items[l], &scratch);

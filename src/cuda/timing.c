@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "cuda/sites.h"
 #include "cuda/trials.h"
+#include "schedule/access.h"
 
 // By effort: how many of a family's candidates may be timed.
 static const int most_ranks[] = {0, 2, 4, 12, 20, 40};
@@ -35,6 +36,26 @@ static int rank_for_timing(const ing_candidate_list *list, const ing_site *s, in
   return 1;
 }
 
+// Typical sizes may break the model's guards, and a kernel would then reach outside its tensors.
+static bool fits_its_buffers(const ing_tuner *t, int first_task, const ing_candidate *candidate) {
+  const ing_schedule *schedule = t->base->schedule;
+  bool fits = true;
+  for (int i = 0; i < candidate->task_count; i++) {
+    const ing_task *task = &schedule->tasks.items[first_task + i];
+    for (int a = 0; a < ing_task_access_count(task); a++) {
+      const ing_access *access = ing_task_access(task, a);
+      const ing_strided at = ing_access_eval(access, NULL);
+      double first = (double)at.offset, last = first;
+      for (int k = 0; k < access->rank; k++) {
+        fits &= at.shape[k] > 0;
+        *(at.strides[k] < 0 ? &first : &last) += (double)(at.shape[k] - 1) * (double)at.strides[k];
+      }
+      fits &= first >= 0 && last < (double)ing_dim_typical(schedule->buffers.items[access->buffer].count);
+    }
+  }
+  return fits;
+}
+
 // The cover that the estimates favour comes first. Other candidates compete by what their site costs the model, and by
 // how much worse the best cover that uses them is expected to be.
 static void shortlist(const ing_tuner *t, ing_site *s, const ing_cover_costs *costs, entry_list *entries) {
@@ -42,7 +63,8 @@ static void shortlist(const ing_tuner *t, ing_site *s, const ing_cover_costs *co
   for (int c = 0; c < list->count; c++) {
     const ing_candidate *candidate = &list->items[c];
     const int rank = rank_for_timing(list, s, c);
-    if (rank >= most_ranks[t->options->effort] || s->timed[c] || isinf(s->costs[c]) || candidate->is_never_timed) {
+    if (rank >= most_ranks[t->options->effort] || s->timed[c] || isinf(s->costs[c]) ||
+        !fits_its_buffers(t, s->task, candidate)) {
       continue;
     }
     double best = s->costs[c];
@@ -143,8 +165,7 @@ static bool time_entries(ing_tuner *t, entry_list *entries, int rounds) {
   const double start = ing_seconds();
   if (count > 0 && !ing_run_trials(t->modules, t->stamp, trials, count, rounds, weights_are_cold(t))) {
     ing_log_message(t->options->log, ING_LOG_WARNING,
-                    "the GPU lacks the memory to time kernels, or the shapes to tune for do not suit the model, so "
-                    "they are chosen untimed");
+                    "the GPU lacks the memory to time kernels, so they are chosen untimed");
     return false;
   }
   for (int i = 0; i < count; i++) {

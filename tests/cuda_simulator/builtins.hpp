@@ -81,6 +81,13 @@ inline unsigned __ballot_sync(unsigned, bool vote) {
   return votes;
 }
 
+inline void __syncwarp() { __ballot_sync(~0U, false); }
+
+template <class T>
+inline void atomicAdd(T *place, T value) {
+  *place += value;
+}
+
 template <class T>
 inline T atomicCAS(T *place, T expected, T value) {
   const T old = *place;

@@ -250,18 +250,43 @@ def test_products_of_doubles_and_integers(check_variants):
     check_variants(g, "direct*")
 
 
-@pytest.mark.parametrize("shape", [(300, 5), (2, 2500)])
-def test_running_sums(check_variants, shape):
+@pytest.mark.parametrize("dtype", [np.float64, np.int32, np.int64])
+def test_tiled_products(check_variants, dtype):
+    g = Graph()
+    a, b = g.input(integers(2, 70, 35, dtype=dtype)), g.input(integers(2, 35, 67, dtype=dtype))
+    turned = [g.Transpose(x, perm=[0, 2, 1]) for x in (b, a)]
+    g.output(g.Add(g.MatMul(a, b), integers(67, dtype=dtype)), g.MatMul(*turned))
+    check_variants(g, "tiled*")
+
+
+@pytest.mark.parametrize(("shape", "kernel"), [((300, 5), "*"), ((3, 2051), "block"), ((2, 2500), "split")])
+def test_running_sums(check_variants, shape, kernel):
     g = Graph()
     g.output(g.CumSum(g.input(integers(*shape)), 1), g.CumSum(g.input(random(*shape)), 1, reverse=1))
-    check_variants(g, "scan*")
+    check_variants(g, f"scan_{kernel}")
+
+
+def test_a_running_sum_with_several_tiles_a_piece(check_variants):
+    g = Graph()
+    g.output(g.CumSum(g.input(integers(2**20 + 1030, dtype=np.int32)), 0))
+    check_variants(g, "scan_split")
 
 
 @pytest.mark.parametrize(("shape", "k", "largest"), [((40, 7), 7, 0), ((2, 1000), 5, 1), ((1, 4500), 300, 1)])
 def test_top_k_is_stable(check_variants, shape, k, largest):
     g = Graph()
     g.output(*g.TopK(g.input(integers(*shape).astype(np.float32)), [k], largest=largest, outputs=2))
-    check_variants(g, "sort*")
+    check_variants(g, "sort_by_ranks")
+
+
+@pytest.mark.parametrize(("dtype", "k", "largest"), [(np.float32, 4500, 0), (np.int64, 3000, 1)])
+def test_sorting_by_digits_is_stable(check_variants, dtype, k, largest):
+    g = Graph()
+    values = np.random.default_rng(2).choice(random(900) * 1e12, (2, 4500)).astype(dtype)
+    if dtype == np.float32:
+        values[0, :8] = np.nan, 0.0, -0.0, np.inf, -np.inf, 0.0, -np.nan, 1e-42
+    g.output(g.TopK(g.input(values), [k], largest=largest, outputs=2)[1])
+    check_variants(g, "sort_by_digits")
 
 
 @pytest.mark.parametrize(("count", "reduction"), [(9, "add"), (300, "add"), (300, "none")])
@@ -271,6 +296,27 @@ def test_scatter(check_variants, count, reduction):
     data, updates = g.input(integers(400, 6)), g.input(integers(count, 6))
     g.output(g.ScatterND(data, g.input(rows[:, None]), updates, reduction=reduction))
     check_variants(g, "scatter*")
+
+
+@pytest.mark.parametrize("kernel", ["ranks", "digits"])
+def test_scatter_with_long_runs(check_variants, kernel):
+    g = Graph()
+    runs = {0: 64, 3: 4095, 4: 63, 255: 4096, 256: 1, 257: 2 * 4096 + 3 * 64 + 5, 299: 130}
+    rows = np.random.default_rng(1).permutation(np.repeat(list(runs), list(runs.values())))
+    data, updates = g.input(integers(300, 3)), g.input(integers(len(rows), 3))
+    g.output(g.ScatterND(data, g.input(rows[:, None]), updates, reduction="add"))
+    check_variants(g, f"scatter_by_{kernel}")
+
+
+def test_equal_items_scatter_to_equal_bits(device):
+    g = Graph()
+    columns, updates = (np.tile(x, (3, 1)) for x in (integers(1, 333, low=0, high=2), random(1, 333)))
+    g.output(
+        g.ScatterElements(np.zeros((3, 2), np.float32), g.input(columns), g.input(updates), axis=1, reduction="add")
+    )
+    (sums,) = build(g, device).run(g.feeds).values()
+    assert (sums == sums[0]).all()
+    assert_close([sums], list(expected(g, g.feeds).values()), 2e-5)
 
 
 @pytest.mark.parametrize("limit", [5, 2000])

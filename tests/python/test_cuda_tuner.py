@@ -63,6 +63,25 @@ def test_a_timing_cache_spares_all_timing_and_compiling(tune, tmp_path, monkeypa
     assert (tmp_path / "timings").read_bytes() == saved
 
 
+def test_layers_are_not_timed_at_sizes_that_the_model_refuses(device, ingot):
+    """With no profile both axes are tuned at 128, which makes rows too short for the product, and the image for the pool."""
+    g = Graph()
+    x = g.input(random(1, 200, 150), "x", [1, "height", "width"])
+    g.output(g.MatMul(g.Flatten(x), random(200 * 150, 3, scale=0.01)), g.MaxPool(x, kernel_shape=[140]), g.Softmax(x))
+    ingot.save(g)
+    log = ingot(
+        "--onnx=model.onnx",
+        "--skipInference",
+        "--noBuilderCache",
+        "--verbose",
+        "--saveEngine=model.engine",
+        "--builderOptimizationLevel=1",
+    )
+    assert {name.split("_")[0] for name in timed(log)} - {"map"} == {"rows"}
+    got = ingot.outputs("--loadEngine=model.engine", "--loadInputs=inputs")
+    assert_close(got, list(expected(g, g.feeds).values()), 2e-3)
+
+
 def test_the_workspace_limit_rules_out_kernels_that_need_more(device, ingot):
     g = Graph()
     g.output(g.ReduceSum(g.input(np.ones((1, 1 << 21), np.float32)), [1]))

@@ -311,10 +311,9 @@ static ing_access pack_on_device(ing_offer *offer, const ing_gemm *gemm, const i
   } else {
     emit_load_b(launch, gemm, packing);
   }
-  const int each = gemm->task->weight_block ? 4 : 1;
-  ing_emit(launch, "#define EACH %d\n#include \"gemm_pack.cuh\"\n", each);
+  ing_emit(launch, "#include \"gemm_pack.cuh\"\n");
   launch->threads = 256;
-  launch->grid[0] = ing_blocks_of(chunks, (int64_t)launch->threads * each);
+  launch->grid[0] = ing_blocks_of(chunks, launch->threads);
   return packed;
 }
 

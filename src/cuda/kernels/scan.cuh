@@ -1,86 +1,93 @@
 // Inclusive running sums and products along the last axis.
 //
-// With SERIAL, a thread walks a row. Otherwise a block walks one of a row's SPLIT pieces, a tile at a time. Pieces
-// take two launches: the first (TOTALS) finds each one's total, and the second starts from those before its own.
-// The emitter defines those, Out, Reducer, THREADS, ITEMS, row_count(p), length(p), element(p, row, i) and totals(p).
+// With SERIAL, a thread walks a row. Otherwise a block walks one piece of a row, a tile at a time. Several pieces take
+// two launches: the first (TOTALS) finds each one's total, and the second starts from those before its own.
+//
+// The emitter defines those, Out, Reducer, THREADS, row_count(p), length(p), piece_count(p), piece_length(p),
+// per_row(p, x), elements(p, row, i) and totals(p).
 #pragma once
 
+#include "block_scan.cuh"
+
 typedef Reducer::Value Value;
+constexpr int ITEMS = Out::WIDTH;
 
-ING_DEVICE void put(const Params &p, index_t row, index_t column, Value value) {
+ING_DEVICE void put(const Params &p, index_t row, index_t column, Value (&values)[ITEMS]) {
   const Out::Row at = Out::row(p, row);
-  Value result[1] = {value};
-  Out::write(p, at, column, Out::columns(p, column), Out::reads(p, at, column), result);
+  Out::write(p, at, column, Out::columns(p, column), Out::reads(p, at, column), values);
 }
 
-// Returns the combination of the earlier threads' values, and sets `total` to that of all.
-ING_DEVICE Value scan_block(Value value, Value &total) {
-  __shared__ Value warp_totals[THREADS / 32];
-  Value before = Reducer::identity();
-#pragma unroll
-  for (int mask = 1; mask < 32; mask *= 2) {
-    const Value other = ing_exchange(value, mask);
-    before = threadIdx.x & mask ? Reducer::combine(other, before) : before;
-    value = Reducer::combine(value, other);
-  }
-  __syncthreads();
-  if (threadIdx.x % 32 == 0) {
-    warp_totals[threadIdx.x / 32] = value;
-  }
-  __syncthreads();
-  total = Reducer::identity();
-#pragma unroll
-  for (int warp = 0; warp < THREADS / 32; warp++) {
-    before = warp == threadIdx.x / 32 ? Reducer::combine(total, before) : before;
-    total = Reducer::combine(total, warp_totals[warp]);
-  }
-  return before;
+ING_DEVICE Value block_total(Value value) {
+  Value total;
+  scan_block<Reducer, THREADS>(value, total);
+  return total;
 }
 
-ING_DEVICE void scan_piece(const Params &p) {
-  constexpr int TILE = THREADS * ITEMS;
-  static_assert(SPLIT <= THREADS);
-  const index_t row = blockIdx.x / SPLIT;
-  const int piece = blockIdx.x % SPLIT;
-  const index_t piece_length = (length(p) + SPLIT * TILE - 1) / (SPLIT * TILE) * TILE;
-  const index_t end = ing_min((piece + 1) * piece_length, length(p));
+// Only the last piece can be ragged, and nothing needs its total.
+ING_DEVICE void find_total(const Params &p, index_t row, index_t start) {
+  if (length(p) - start <= piece_length(p)) return;
+  Value total = Reducer::identity();
+#pragma unroll 4
+  for (index_t i = threadIdx.x * ITEMS; i < piece_length(p); i += THREADS * ITEMS) {
+    const auto values = elements(p, row, start + i);
+#pragma unroll
+    for (int k = 0; k < ITEMS; k++) total = Reducer::combine(total, values[k]);
+  }
+  total = block_total(total);
+  if (threadIdx.x == 0) totals(p)[blockIdx.x] = total;
+}
+
+ING_DEVICE void scan_piece(const Params &p, index_t row, index_t piece) {
   Value carry = Reducer::identity();
-  if constexpr (SPLIT > 1 && !TOTALS) {
-    scan_block((int)threadIdx.x < piece ? totals(p)[row * SPLIT + threadIdx.x] : Reducer::identity(), carry);
+  if (piece > 0) {
+    for (index_t i = threadIdx.x; i < piece; i += THREADS) {
+      carry = Reducer::combine(carry, totals(p)[row * piece_count(p) + i]);
+    }
+    carry = block_total(carry);
   }
-  for (index_t tile = piece * piece_length; tile < end; tile += TILE) {
+  const index_t start = piece * piece_length(p), end = start + ing_min(piece_length(p), length(p) - start);
+  auto values = elements(p, row, start + threadIdx.x * ITEMS);
+  for (index_t tile = start; tile < end; tile += THREADS * ITEMS) {
     const index_t first = tile + threadIdx.x * ITEMS;
     Value running[ITEMS];
 #pragma unroll
-    for (int k = 0; k < ITEMS; k++) {
-      const Value value = first + k < end ? element(p, row, first + k) : Reducer::identity();
-      running[k] = k == 0 ? value : Reducer::combine(running[k - 1], value);
-    }
+    for (int k = 0; k < ITEMS; k++) running[k] = k == 0 ? values[0] : Reducer::combine(running[k - 1], values[k]);
+    if (first + THREADS * ITEMS < end) values = elements(p, row, first + THREADS * ITEMS);
     Value total;
-    const Value before = Reducer::combine(carry, scan_block(running[ITEMS - 1], total));
+    const Value before = Reducer::combine(carry, scan_block<Reducer, THREADS>(running[ITEMS - 1], total));
     carry = Reducer::combine(carry, total);
 #pragma unroll
-    for (int k = 0; k < ITEMS; k++) {
-      if (!TOTALS && first + k < end) {
-        put(p, row, first + k, Reducer::combine(before, running[k]));
-      }
-    }
+    for (int k = 0; k < ITEMS; k++) running[k] = Reducer::combine(before, running[k]);
+    if (first < end) put(p, row, first, running);
   }
-  if (TOTALS && threadIdx.x == 0) {
-    totals(p)[blockIdx.x] = carry;
+}
+
+// Loads go in batches, since the compiler may not move one above a store.
+ING_DEVICE void scan_row(const Params &p, index_t row) {
+  constexpr int BATCH = 8;
+  Value running = Reducer::identity();
+  for (index_t first = 0; first < length(p); first += BATCH) {
+    Value values[BATCH][ITEMS];
+#pragma unroll
+    for (int k = 0; k < BATCH; k++) values[k][0] = elements(p, row, first + k)[0];
+#pragma unroll
+    for (int k = 0; k < BATCH; k++) {
+      running = values[k][0] = Reducer::combine(running, values[k][0]);
+      if (first + k < length(p)) put(p, row, first + k, values[k]);
+    }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_constant__ Params p) {
   ing_release_next();
+  const index_t row = SERIAL ? (index_t)blockIdx.x * THREADS + threadIdx.x : per_row(p, blockIdx.x);
+  const index_t piece = SERIAL ? 0 : blockIdx.x - row * piece_count(p);
   ing_wait_for_inputs();
-  if constexpr (!SERIAL) {
-    scan_piece(p);
-  } else if (const index_t row = (index_t)blockIdx.x * THREADS + threadIdx.x; row < row_count(p)) {
-    Value running = Reducer::identity();
-    for (index_t i = 0; i < length(p); i++) {
-      running = Reducer::combine(running, element(p, row, i));
-      put(p, row, i, running);
-    }
+  if constexpr (TOTALS) {
+    find_total(p, row, piece * piece_length(p));
+  } else if constexpr (!SERIAL) {
+    scan_piece(p, row, piece);
+  } else if (row < row_count(p)) {
+    scan_row(p, row);
   }
 }

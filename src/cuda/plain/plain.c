@@ -122,6 +122,24 @@ ing_access ing_scratch_access(ing_offer *offer, ing_dtype dtype, ing_dim count) 
                       .strides = {ing_dim_const(graph, 1)}};
 }
 
+ing_access ing_scratch_matrix(ing_offer *offer, ing_dtype dtype, ing_dim rows, ing_dim columns) {
+  ing_access matrix = ing_scratch_access(offer, dtype, ing_dim_mul(rows, columns));
+  matrix.rank = 2;
+  matrix.shape[0] = rows;
+  matrix.strides[1] = matrix.strides[0];
+  matrix.shape[1] = matrix.strides[0] = columns;
+  return matrix;
+}
+
+ing_task *ing_scratch_task(const ing_offer *offer, ing_task_kind kind, const ing_access *to, ing_dtype result) {
+  ing_task *task = ING_NEW(offer->arena, ing_task, 1);
+  *task = (ing_task){.kind = kind, .space = {to->rank}};
+  for (int k = 0; k < to->rank; k++) task->space.dims[k] = to->shape[k];
+  const ing_expr *value = ing_x_result(offer->schedule->graph, 0, result);
+  ING_PUSH(offer->arena, task->writes, (ing_write){.to = *to, .value = value, .overflow_fault = -1});
+  return task;
+}
+
 const char *ing_reducer_type(ing_launch *launch, ing_reducer reducer, ing_dtype dtype) {
   static const char *const names[] = {
       [ING_REDUCE_SUM] = "Sum",        [ING_REDUCE_PRODUCT] = "Product", [ING_REDUCE_MAX] = "Max",
@@ -161,6 +179,18 @@ void ing_emit_element(ing_launch *launch, const char *name, const ing_access *ac
   ing_emit(launch,
            "ING_DEVICE auto %s(const Params &p, index_t row, index_t i) { return ing_load_%s(%s[%s + i * %s]); }\n",
            name, ing_dtype_suffix(access->dtype), pointer, offset, ing_emit_dim(launch, access->strides[last]));
+}
+
+void ing_emit_elements(ing_launch *launch, const char *name, const ing_access *access, int width) {
+  const int last = access->rank - 1;
+  const char *pointer = ing_emit_pointer(launch, access, false);
+  const char *offset = ing_emit_offset(launch, "row", last, access->shape, access->strides);
+  const char *stride = ing_emit_dim(launch, access->strides[last]);
+  const char *length = ing_emit_dim(launch, access->shape[last]);
+  ing_emit(launch,
+           "ING_DEVICE auto %s(const Params &p, index_t row, index_t i) {\n  %s lanes;\n"
+           "  lanes.load(%s + (%s + i * %s), %s, %s - i);\n  return lanes;\n}\n",
+           name, ing_lanes_type(launch, access, width, false), pointer, offset, stride, stride, length);
 }
 
 ing_dtype ing_index_dtype(const ing_offer *offer) { return offer->state->plan->wide ? ING_I64 : ING_I32; }

@@ -24,6 +24,9 @@ int ing_natural_width(const ing_offer *offer, const ing_task *task);
 ing_dim ing_space_count(const ing_task *task, int first, int end);  // of axes first..end-1
 // A dense access of rank 1 over new scratch memory.
 ing_access ing_scratch_access(ing_offer *offer, ing_dtype dtype, ing_dim count);
+ing_access ing_scratch_matrix(ing_offer *offer, ing_dtype dtype, ing_dim rows, ing_dim columns);  // the same, of rank 2
+// A task without operands, over the shape of `to`, which writes its primitive's result there.
+ing_task *ing_scratch_task(const ing_offer *offer, ing_task_kind kind, const ing_access *to, ing_dtype result);
 const char *ing_reducer_type(ing_launch *launch, ing_reducer reducer, ing_dtype dtype);  // from kernels/reducers.cuh
 // Emits `index_t name(const Params &p)`.
 void ing_emit_size(ing_launch *launch, const char *name, ing_dim dim);
@@ -49,10 +52,12 @@ void ing_finish_map(ing_launch *launch, const ing_map_shape *shape);
 
 // Emits `name(p, row, i)`: the value of element i along the access's last axis, in the row that `row` counts to.
 void ing_emit_element(ing_launch *launch, const char *name, const ing_access *access);
+// The same for `width` neighbours, as Lanes.
+void ing_emit_elements(ing_launch *launch, const char *name, const ing_access *access, int width);
 ing_dtype ing_index_dtype(const ing_offer *offer);  // of index_t, for the candidate being emitted
 
-// Adds the launches of a sort task, which need not be the offered one.
-void ing_emit_sort(ing_offer *offer, const ing_task *task);
+// Adds the launches of a scan task, which need not be the offered one, in a way that suits a few long rows.
+void ing_emit_long_scan(ing_offer *offer, const ing_task *task);
 // Offers the candidates of a row task that stands in for the offered one.
 void ing_offer_as_rows(ing_offer *offer, const ing_task *task);
 // Adds the launches of a row task, in the way that the cost model prefers.

@@ -4,27 +4,18 @@
 // of RUN, by binary searches. A run stays where its elements started, and only its first k are kept. The pass whose
 // run covers the row writes the result, and the host skips those after it.
 //
-// The emitter defines Out, PASS, RUN, FAN_IN, THREADS, DESCENDING, row_count(p), length(p), kept(p), slot_count(p),
-// per_row(p, x), per_run(p, x), element(p, row, i), and keys(p, side) and positions(p, side) for the two scratch sides.
+// The emitter defines PASS, RUN, FAN_IN, THREADS, row_count(p), length(p), kept(p), slot_count(p), per_row(p, x),
+// per_run(p, x), keys(p, side) and positions(p, side) for the two scratch sides, and what sort_keys.cuh asks for.
 #pragma once
 
-// Keys compare as unsigned integers. All NaNs are equal and largest, and the two zeros are equal.
-ING_DEVICE unsigned key_of(ing_i32 x) { return (unsigned)x ^ 0x80000000U; }
-ING_DEVICE ing_u64 key_of(ing_i64 x) { return (ing_u64)x ^ 1ULL << 63; }
-ING_DEVICE ing_u64 key_of(ing_u64 x) { return x; }
-ING_DEVICE unsigned key_of(float x) { return x != x ? ~0U : x < 0 ? ~ing_f32_bits(x) : ing_f32_bits(x) | 1U << 31; }
-ING_DEVICE ing_u64 key_of(double x) { return x != x ? ~0ULL : x < 0 ? ~ing_f64_bits(x) : ing_f64_bits(x) | 1ULL << 63; }
-
-typedef decltype(key_of(element(Params(), 0, 0))) Key;
+#include "sort_keys.cuh"
 
 ING_DEVICE void place(const Params &p, index_t row, index_t run_start, index_t rank, Key key, index_t position) {
   if (rank >= kept(p)) {
     return;
   }
   if (length(p) <= RUN) {
-    const Out::Row at = Out::row(p, row);
-    ing_i64 result[1] = {position};
-    Out::write(p, at, rank, Out::columns(p, rank), Out::reads(p, at, rank), result);
+    write_position(p, row, rank, position);
   } else {
     keys(p, PASS % 2)[row * length(p) + run_start + rank] = key;
     positions(p, PASS % 2)[row * length(p) + run_start + rank] = position;
@@ -35,9 +26,7 @@ ING_DEVICE void sort_runs(const Params &p, index_t row, index_t position) {
   constexpr int COUNT = PASS == 0 ? (int)RUN : 1;
   __shared__ __align__(16) Key tile[THREADS];
   const bool exists = row < row_count(p) && position < length(p);
-  const Key key = !exists      ? ~Key()
-                  : DESCENDING ? ~key_of(element(p, row, position))
-                               : key_of(element(p, row, position));
+  const Key key = exists ? key_at(p, row, position) : ~Key();
   tile[threadIdx.x] = key;
   __syncthreads();
   const int own = threadIdx.x % COUNT;
