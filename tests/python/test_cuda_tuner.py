@@ -64,7 +64,7 @@ def test_a_timing_cache_spares_all_timing_and_compiling(tune, tmp_path, monkeypa
 
 
 def test_layers_are_not_timed_at_sizes_that_the_model_refuses(device, ingot):
-    """With no profile both axes are tuned at 128, which makes rows too short for the product, and the image for the pool."""
+    """With no profile both axes are tuned at 128, which is too little for the product and for the pool."""
     g = Graph()
     x = g.input(random(1, 200, 150), "x", [1, "height", "width"])
     g.output(g.MatMul(g.Flatten(x), random(200 * 150, 3, scale=0.01)), g.MaxPool(x, kernel_shape=[140]), g.Softmax(x))
