@@ -280,13 +280,17 @@ def test_top_k_is_stable(check_variants, shape, k, largest):
 
 
 @pytest.mark.parametrize(("dtype", "k", "largest"), [(np.float32, 4500, 0), (np.int64, 3000, 1)])
-def test_sorting_by_digits_is_stable(check_variants, dtype, k, largest):
+def test_sorting_by_digits_is_stable(device, monkeypatch, dtype, k, largest):
     g = Graph()
     values = np.random.default_rng(2).choice(random(900) * 1e12, (2, 4500)).astype(dtype)
     if dtype == np.float32:
         values[0, :8] = np.nan, 0.0, -0.0, np.inf, -np.inf, 0.0, -np.nan, 1e-42
     g.output(g.TopK(g.input(values), [k], largest=largest, outputs=2)[1])
-    check_variants(g, "sort_by_digits")
+    monkeypatch.setenv("INGOT_CUDA_KERNEL", "sort_by_digits")
+    engine = build(g, device, optimization_level=0)
+    assert "sort_by_digits" in [step.kernel for step in engine.steps]
+    (order,) = engine.run(g.feeds).values()
+    np.testing.assert_array_equal(order, np.argsort(-values if largest else values, kind="stable")[:, :k])
 
 
 @pytest.mark.parametrize(("count", "reduction"), [(9, "add"), (300, "add"), (300, "none")])

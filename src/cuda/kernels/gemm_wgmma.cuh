@@ -103,7 +103,8 @@ ING_DEVICE void load_all_b(const Params &p, const Work &work) {
       }
     }
   }
-  // A block must not exit while the other's arrivals are on their way to it, and a relaxed meeting does not order them.
+  // The GPU faults ("CTA not present") if a block exits while the other's arrivals are on their way to it. A relaxed
+  // meeting of the cluster can overtake them, so this waits for the arrivals themselves.
   for (int stage = 0; PAIR > 1 && stage < STAGES; stage++, cursor.advance()) {
     barrier_wait(work.empty(cursor.stage), cursor.parity ^ 1);
   }
@@ -257,7 +258,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(
   if (warpgroup < TEAMS * TEAM_GROUPS) {
     if (CONSUMER_REGISTERS) take_registers<CONSUMER_REGISTERS ? CONSUMER_REGISTERS : 24>();
     consume(p, work, warpgroup);
-    if (PAIR > 1) cluster_meet();
   } else {
     if (CONSUMER_REGISTERS) give_up_registers<40>();
     if (threadIdx.x == CONSUMERS + 32) load_all_b(p, work);
@@ -265,7 +265,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) ing_kernel(
 #if WRITES_NORM
     if (threadIdx.x >= CONSUMERS + 64) write_normalised_rows(p, (threadIdx.x - CONSUMERS - 64) / 32, 2);
 #endif
-    __syncwarp();
-    if (PAIR > 1) cluster_meet();
   }
 }
