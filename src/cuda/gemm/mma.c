@@ -108,6 +108,10 @@ static void emit(ing_offer *offer, const void *state) {
       shape->tile_m, shape->tile_n, shape->warp_m, shape->warp_n, shape->warps_k, plan->stages,
       plan->copy_a + plan->reuses_a, gemm->spatial_rank ? "0" : "item * ROWS(p)",
       gemm->spatial_rank ? "item * COLUMNS(p)" : "0");
+  const int slab_elements = plan->packing.row_bytes / gemm->operand_bytes;
+  ing_emit(launch, "#define WHOLE_SLABS %d\n",
+           source.gemm->channels == source.packing.pitch &&
+               ing_dim_divisor(ing_dim_muli(source.packing.pitch, source.gemm->taps)) % slab_elements == 0);
   emit_source(launch, &source);
   ing_emit(launch, "#include \"gemm_mma.cuh\"\n");
   launch->prefers_cache = plan->reuses_a;

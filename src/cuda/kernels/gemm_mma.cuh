@@ -6,6 +6,7 @@
 // The emitter defines those, ROW_BYTES, ROWS(p), COLUMNS(p), SLABS(p), Epilogue, and:
 //   COPY_A       a lies in memory as aligned chunks of operands; otherwise it is converted through registers. At 2, the
 //                copies pass through L1, where the next kernel position finds most of them
+//   WHOLE_SLABS  the depth fills its slabs, without padding
 //   EARLY_B      b is constant
 //   B_SLAB(p, item, slab)            the address of a packed slab of b
 //   FIRST_ROW(p, item), FIRST_COLUMN(p, item)   where a batch item or a group begins in the output
@@ -33,19 +34,22 @@ struct LoaderA {
 
   static ING_DEVICE int tile_row(int pass) { return pass * ROWS_A_PASS + threadIdx.x / ROW_CHUNKS; }
 
-  ING_DEVICE void load(const Params &p, unsigned tile, int slab) const {
+  // Loads one of PARTS shares of a slab.
+  template <int PARTS>
+  ING_DEVICE void load(const Params &p, unsigned tile, int slab, int part, bool wanted) const {
     const int chunk = threadIdx.x % ROW_CHUNKS, k = (slab * ROW_CHUNKS + chunk) * CHUNK_ELEMENTS;
 #if COPY_A
     const Source::Depth depth = Source::depth(p, k);
-    const int bytes = min(max(depth.left, 0), CHUNK_ELEMENTS) * OPERAND_BYTES;
+    const int bytes = WHOLE_SLABS ? 16 : min(max(depth.left, 0), CHUNK_ELEMENTS) * OPERAND_BYTES;
 #pragma unroll
-    for (int pass = 0; pass < A_PASSES; pass++) {
-      if (TILE_M % ROWS_A_PASS && tile_row(pass) >= TILE_M) break;
+    for (int pass = part; pass < A_PASSES; pass += PARTS) {
       const bool inside = bytes > 0 && Source::inside(p, rows[pass], depth);
       copy_async<COPY_A == 2>(tile + swizzled<ROW_BYTES>(tile_row(pass), chunk),
-                              Source::base(p) + (inside ? rows[pass].offset + depth.offset : 0), inside ? bytes : 0);
+                              Source::base(p) + (inside ? rows[pass].offset + depth.offset : 0), inside ? bytes : 0,
+                              wanted && (TILE_M % ROWS_A_PASS == 0 || tile_row(pass) < TILE_M));
     }
 #else
+    if (part > 0 || !wanted) return;
     float values[A_PASSES][CHUNK_ELEMENTS];
 #pragma unroll
     for (int i = 0; i < CHUNK_ELEMENTS; i++) {
@@ -66,42 +70,51 @@ struct LoaderA {
   }
 };
 
-ING_DEVICE void load_b(const Params &p, unsigned tile, index_t item, int slab, index_t first_column) {
+template <int PARTS>
+ING_DEVICE void load_b(const Params &p, unsigned tile, index_t item, int slab, index_t first_column, int part,
+                       bool wanted) {
   const char *from = B_SLAB(p, item, slab) + (size_t)first_column * ROW_BYTES;
 #pragma unroll
-  for (int pass = 0; pass < (B_BYTES + 16 * THREADS - 1) / (16 * THREADS); pass++) {
+  for (int pass = part; pass < (B_BYTES + 16 * THREADS - 1) / (16 * THREADS); pass += PARTS) {
     const int offset = (pass * THREADS + threadIdx.x) * 16;
-    if (B_BYTES % (16 * THREADS) == 0 || offset < B_BYTES) copy_async(tile + offset, from + offset, 16);
+    copy_async(tile + offset, from + offset, 16, wanted && (B_BYTES % (16 * THREADS) == 0 || offset < B_BYTES));
   }
 }
 
+// A Multiplier takes a slab in STEPS, and calls meanwhile(step) for each.
 #ifdef OPERAND_F32
 
-template <class Meanwhile>
-ING_DEVICE void multiply_slab(Fragment<BLOCKS, GROUPS> &fragment, unsigned a, unsigned b, int warp_k,
-                              Meanwhile meanwhile) {
-  const int lane = threadIdx.x % 32;
-  meanwhile();
+struct Multiplier {
+  static constexpr int STEPS = 1;
+
+  template <class Meanwhile>
+  ING_DEVICE void take_slab(Fragment<BLOCKS, GROUPS> &fragment, unsigned a, unsigned b, int warp_k,
+                            Meanwhile meanwhile) {
+    const int lane = threadIdx.x % 32;
+    meanwhile(0);
 #pragma unroll 2
-  for (int chunk = warp_k; chunk < ROW_CHUNKS; chunk += WARPS_K) {
-    uint4 left[2 * BLOCKS];
+    for (int chunk = warp_k; chunk < ROW_CHUNKS; chunk += WARPS_K) {
+      uint4 left[2 * BLOCKS];
 #pragma unroll
-    for (int slot = 0; slot < 2 * BLOCKS; slot++)
-      left[slot] = load_shared(a + swizzled<ROW_BYTES>(8 * slot + lane / 4, chunk));
+      for (int slot = 0; slot < 2 * BLOCKS; slot++)
+        left[slot] = load_shared(a + swizzled<ROW_BYTES>(8 * slot + lane / 4, chunk));
 #pragma unroll
-    for (int i = 0; i < 8 * GROUPS; i++) {
-      const uint4 right = load_shared(b + swizzled<ROW_BYTES>(i / 2 * 8 + lane % 4 * 2 + i % 2, chunk));
+      for (int i = 0; i < 8 * GROUPS; i++) {
+        const uint4 right = load_shared(b + swizzled<ROW_BYTES>(i / 2 * 8 + lane % 4 * 2 + i % 2, chunk));
 #pragma unroll
-      for (int slot = 0; slot < 2 * BLOCKS; slot++) {
-        float &sum = fragment.at(slot, i / 8, i % 8);
-        sum = fmaf(__uint_as_float(left[slot].x), __uint_as_float(right.x), sum);
-        sum = fmaf(__uint_as_float(left[slot].y), __uint_as_float(right.y), sum);
-        sum = fmaf(__uint_as_float(left[slot].z), __uint_as_float(right.z), sum);
-        sum = fmaf(__uint_as_float(left[slot].w), __uint_as_float(right.w), sum);
+        for (int slot = 0; slot < 2 * BLOCKS; slot++) {
+          float &sum = fragment.at(slot, i / 8, i % 8);
+          sum = fmaf(__uint_as_float(left[slot].x), __uint_as_float(right.x), sum);
+          sum = fmaf(__uint_as_float(left[slot].y), __uint_as_float(right.y), sum);
+          sum = fmaf(__uint_as_float(left[slot].z), __uint_as_float(right.z), sum);
+          sum = fmaf(__uint_as_float(left[slot].w), __uint_as_float(right.w), sum);
+        }
       }
     }
   }
-}
+
+  ING_DEVICE void finish(Fragment<BLOCKS, GROUPS> &) {}
+};
 
 #else
 
@@ -135,20 +148,26 @@ struct Operands {
   }
 };
 
-// Each step's operands are on their way while the step before multiplies, and meanwhile() covers the first wait.
-template <class Meanwhile>
-ING_DEVICE void multiply_slab(Fragment<BLOCKS, GROUPS> &fragment, unsigned a, unsigned b, int warp_k,
-                              Meanwhile meanwhile) {
-  constexpr int STEPS = ROW_CHUNKS / 2 / WARPS_K;
-  Operands operands[2];
-  operands[0].load(a, b, 2 * warp_k);
+// It multiplies one step behind its loads, even from one slab to the next, so the barrier between slabs leaves no gap.
+struct Multiplier {
+  static constexpr int STEPS = ROW_CHUNKS / 2 / WARPS_K;
+  Operands held = {};
+
+  template <class Meanwhile>
+  ING_DEVICE void take_slab(Fragment<BLOCKS, GROUPS> &fragment, unsigned a, unsigned b, int warp_k,
+                            Meanwhile meanwhile) {
 #pragma unroll
-  for (int step = 0; step < STEPS; step++) {
-    if (step + 1 < STEPS) operands[(step + 1) % 2].load(a, b, 2 * ((step + 1) * WARPS_K + warp_k));
-    if (step == 0) meanwhile();
-    operands[step % 2].multiply(fragment);
+    for (int step = 0; step < STEPS; step++) {
+      Operands next;
+      next.load(a, b, 2 * (step * WARPS_K + warp_k));
+      meanwhile(step);
+      held.multiply(fragment);
+      held = next;
+    }
   }
-}
+
+  ING_DEVICE void finish(Fragment<BLOCKS, GROUPS> &fragment) { held.multiply(fragment); }
+};
 
 #endif
 
@@ -180,7 +199,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
 
   if (!EARLY_B) ing_wait_for_inputs();
   for (int slab = 0; slab < STAGES - 1 && slab < slabs; slab++) {
-    load_b(p, ring + slab * STAGE_BYTES + A_BYTES, item, slab, first_column);
+    load_b<1>(p, ring + slab * STAGE_BYTES + A_BYTES, item, slab, first_column, 0, true);
   }
   const LoaderA loader(p, item, first_row);
   FragmentWriter<Epilogue, BLOCKS, GROUPS, 32> writer;
@@ -194,7 +213,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
   ing_release_next();
 #pragma unroll 1
   for (int slab = 0; slab < STAGES - 1; slab++) {
-    if (slab < slabs) loader.load(p, ring + slab * STAGE_BYTES, slab);
+    loader.load<1>(p, ring + slab * STAGE_BYTES, slab, 0, slab < slabs);
     copy_commit();
   }
   constexpr bool READ_EARLY = BLOCKS * GROUPS <= 4;
@@ -202,21 +221,26 @@ extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_co
 
   Fragment<BLOCKS, GROUPS> fragment;
   fragment.clear();
+  Multiplier multiplier;
+  // With two stages a slab is needed as soon as the one before it is done, so its copies cannot be spread out.
+  constexpr int PARTS = STAGES > 2 ? Multiplier::STEPS : 1;
+  unsigned stage = ring, spare = ring + (STAGES - 1) * STAGE_BYTES;
 #pragma unroll 1
-  for (int slab = 0; slab < slabs; slab++) {
+  for (int next = STAGES - 1; next < slabs + STAGES - 1; next++) {
     copy_wait<STAGES - 2>();
     __syncthreads();
-    const unsigned stage = ring + slab % STAGES * STAGE_BYTES;
-    multiply_slab(fragment, stage + warp_m * WARP_M * ROW_BYTES, stage + A_BYTES + warp_n * WARP_N * ROW_BYTES, warp_k,
-                  [&] {
-                    const int next = slab + STAGES - 1;
-                    if (next < slabs) {
-                      load_b(p, ring + next % STAGES * STAGE_BYTES + A_BYTES, item, next, first_column);
-                      loader.load(p, ring + next % STAGES * STAGE_BYTES, next);
-                    }
-                    copy_commit();
-                  });
+    const auto copy_part = [&](int part) {
+      if (part >= PARTS) return;
+      load_b<PARTS>(p, spare + A_BYTES, item, next, first_column, part, next < slabs);
+      loader.load<PARTS>(p, spare, next, part, next < slabs);
+    };
+    multiplier.take_slab(fragment, stage + warp_m * WARP_M * ROW_BYTES, stage + A_BYTES + warp_n * WARP_N * ROW_BYTES,
+                         warp_k, copy_part);
+    copy_commit();
+    spare = stage;
+    stage = stage == ring + (STAGES - 1) * STAGE_BYTES ? ring : stage + STAGE_BYTES;
   }
+  multiplier.finish(fragment);
   if (!READ_EARLY) writer.read_ahead(p);
   if (WARPS_K > 1) add_across_warps(fragment, (Sum *)shared, warp_k);
   writer.write(p, fragment);

@@ -36,16 +36,22 @@ ING_DEVICE void named_barrier_arrive(int id, int threads) {
 }
 
 // Copies the first `bytes` of 16 from global to shared memory, and clears the rest. Turing does it at once. With KEEP
-// they pass through the L1 cache, for a source that will be read again.
+// they pass through the L1 cache, for a source that will be read again. `wanted` is a predicate, so it needs no branch.
 template <bool KEEP = false>
-ING_DEVICE void copy_async(unsigned to, const void *from, int bytes) {
+ING_DEVICE void copy_async(unsigned to, const void *from, int bytes, bool wanted = true) {
 #if __CUDA_ARCH__ >= 800
+#define COPY_THROUGH(cache)                                                  \
+  asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %3, 0;\n@p cp.async." cache \
+               ".shared.global [%0], [%1], 16, %2;\n}" ::"r"(to),            \
+               "l"(from), "r"(bytes), "r"((int)wanted)                       \
+               : "memory")
   if constexpr (KEEP) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+    COPY_THROUGH("ca");
   } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+    COPY_THROUGH("cg");
   }
 #else
+  if (!wanted) return;
   unsigned words[4] = {0, 0, 0, 0};
   if (bytes == 16) {
     const uint4 v = *(const uint4 *)from;
