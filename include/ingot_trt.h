@@ -115,9 +115,13 @@ INGOT_API void ingot_trt_vectorization(const ingot_tensor_info *tensor, int *out
 // A description of one step, or of the engine for step -1, as JSON or a line each. Free it with ingot_bytes_free.
 INGOT_API ingot_error *ingot_trt_inspect(ingot_trt_engine *engine, int step, bool as_json, char **out_text);
 
-// A refit starts from the engine's model as a network, changes its weights, and compiles it with the same options.
+// A refit starts from the engine's model as a network. The weights that have been set in that since its last refit go
+// into the engine, which is compiled again with the same options.
 INGOT_API ingot_error *ingot_trt_refit_begin(ingot_trt_engine *engine, ingot_network **out_network);
 INGOT_API ingot_error *ingot_trt_refit_from_model(ingot_network *network, ingot_model *model);  // takes its weights
+// The name of a layer's weights in a WeightsRole. It fails if there are none, or several.
+INGOT_API ingot_error *ingot_trt_find_weights(const ingot_network *network, const char *layer, int role,
+                                              const char **out_name);
 INGOT_API ingot_error *ingot_trt_refit(ingot_trt_engine *engine, ingot_network *network);
 
 // Execution contexts

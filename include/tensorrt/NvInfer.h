@@ -133,6 +133,7 @@ class IBuilderConfig : public detail::Object, public detail::Flags<BuilderFlag> 
 #ifdef INGOT_TENSORRT_8
   void setMaxWorkspaceSize(size_t size) noexcept { setMemoryPoolLimit(MemoryPoolType::kWORKSPACE, size); }
   size_t getMaxWorkspaceSize() const noexcept { return getMemoryPoolLimit(MemoryPoolType::kWORKSPACE); }
+  void setMinTimingIterations(int32_t) noexcept {}  // has no effect
 #endif
 
   int32_t addOptimizationProfile(IOptimizationProfile const *profile) noexcept {
@@ -168,7 +169,11 @@ class IBuilderConfig : public detail::Object, public detail::Flags<BuilderFlag> 
     return true;
   }
   TacticSources getTacticSources() const noexcept { return mTacticSources; }
-  void setPreviewFeature(PreviewFeature, bool) noexcept {}  // has no effect
+  // These have no effect.
+  void setPreviewFeature(PreviewFeature, bool) noexcept {}
+  void setQuantizationFlag(QuantizationFlag) noexcept {}
+  void clearQuantizationFlag(QuantizationFlag) noexcept {}
+  bool canRunOnDLA(ILayer const *) const noexcept { return false; }
 
   INGOT_TRT_SETTING(int32_t, BuilderOptimizationLevel, 3);
   INGOT_TRT_SETTING(IInt8Calibrator *, Int8Calibrator, nullptr);

@@ -67,6 +67,11 @@ class ITensor {
   bool dynamicRangeIsSet() const noexcept { return settings().range > 0; }
   float getDynamicRangeMin() const noexcept { return -settings().range; }
   float getDynamicRangeMax() const noexcept { return settings().range; }
+  char const *getDimensionName(int32_t index) const noexcept {
+    ingot_tensor_info const info = infer();
+    return index >= 0 && index < info.shape.rank ? info.dim_names[index] : nullptr;
+  }
+
   bool isNetworkInput() const noexcept { return infer().is_input; }
   bool isNetworkOutput() const noexcept {
     ingot_network_info const info = ingot_network_describe(mNetwork.handle());
@@ -108,7 +113,7 @@ inline int detail::NetworkCore::numberOf(ITensor const *tensor) const {
   return tensor && &tensor->mNetwork == this ? tensor->mNumber : INGOT_NO_TENSOR;
 }
 
-// A parsed model has a layer for each ONNX node. Those have no parameters.
+// A parsed model has a layer for each ONNX node. Those show no parameter but their function.
 class ILayer {
  public:
   ILayer(detail::NetworkCore const &network, int number) : mNetwork(network), mNumber(number) {}
@@ -132,6 +137,14 @@ class ILayer {
   void resetPrecision() noexcept { change(&ingot_layer_settings::precision, INGOT_NO_TYPE); }
   void setOutputType(int32_t index, DataType type) noexcept {
     if (index == 0) change(&ingot_layer_settings::output_dtype, detail::toDtype(type));
+  }
+  bool outputTypeIsSet(int32_t index) const noexcept { return index == 0 && info().settings.output_dtype; }
+  DataType getOutputType(int32_t index) const noexcept {
+    if (outputTypeIsSet(index)) return detail::toDataType(info().settings.output_dtype);
+    return getOutput(index) ? getOutput(index)->getType() : DataType::kFLOAT;
+  }
+  void resetOutputType(int32_t index) noexcept {
+    if (index == 0) change(&ingot_layer_settings::output_dtype, INGOT_NO_TYPE);
   }
 
  protected:

@@ -3,6 +3,7 @@
 // Objects may be deleted in any order, except that a logger or an allocator must outlive those that use it.
 #pragma once
 
+#include <map>
 #include <utility>
 
 #include "NvInferRuntimeBase.h"
@@ -83,7 +84,15 @@ class IExecutionContext : public detail::Object {
     };
     ingot_trt_output_allocator const callbacks{reallocate, notify, allocator};
     int const binding = find(name);
-    return binding >= 0 && ok(ingot_trt_set_allocator(mContext.get(), binding, allocator ? &callbacks : nullptr));
+    if (binding < 0 || !ok(ingot_trt_set_allocator(mContext.get(), binding, allocator ? &callbacks : nullptr))) {
+      return false;
+    }
+    mAllocators[binding] = allocator;
+    return true;
+  }
+  IOutputAllocator *getOutputAllocator(char const *name) const noexcept {
+    auto const found = mAllocators.find(find(name));
+    return found == mAllocators.end() ? nullptr : found->second;
   }
 
   // The context adds memory of its own if a run needs more.
@@ -176,6 +185,7 @@ class IExecutionContext : public detail::Object {
   ICudaEngine const &mEngine;
   ingot_trt_engine *mHandle;  // the context keeps it alive
   detail::Handle<ingot_trt_context> mContext;
+  std::map<int, IOutputAllocator *> mAllocators;
   std::string mName;
   int32_t mProfile = 0;
   cudaEvent_t mInputConsumed = nullptr;
@@ -223,7 +233,7 @@ class ICudaEngine : public detail::Object {
 
   char const *getIOTensorName(int32_t index) const noexcept { return at(index < getNbIOTensors() ? index : -1).name; }
   Dims getTensorShape(char const *name) const noexcept { return detail::toDims(at(find(name)).shape); }
-  DataType getTensorDataType(char const *name) const noexcept { return detail::toDataType(at(find(name)).dtype); }
+  DataType getTensorDataType(char const *name) const noexcept { return typeOf(find(name)); }
   bool isShapeInferenceIO(char const *name) const noexcept { return at(find(name)).is_shape_tensor; }
   TensorIOMode getTensorIOMode(char const *name) const noexcept {
     ingot_tensor_info const tensor = at(find(name));
@@ -287,7 +297,7 @@ class ICudaEngine : public detail::Object {
   char const *getBindingName(int32_t binding) const noexcept { return at(binding).name; }
   bool bindingIsInput(int32_t binding) const noexcept { return at(binding).is_input; }
   Dims getBindingDimensions(int32_t binding) const noexcept { return detail::toDims(at(binding).shape); }
-  DataType getBindingDataType(int32_t binding) const noexcept { return detail::toDataType(at(binding).dtype); }
+  DataType getBindingDataType(int32_t binding) const noexcept { return typeOf(binding); }
   TensorFormat getBindingFormat(int32_t binding) const noexcept { return getTensorFormat(at(binding).name); }
   int32_t getBindingVectorizedDim(int32_t binding) const noexcept { return getTensorVectorizedDim(at(binding).name); }
   int32_t getBindingComponentsPerElement(int32_t binding) const noexcept {
@@ -319,6 +329,16 @@ class ICudaEngine : public detail::Object {
     ingot_tensor_info none{};
     none.shape.rank = -1;
     return tensor ? *tensor : none;
+  }
+
+  DataType typeOf(int binding) const {
+    ingot_tensor_info const tensor = at(binding);
+    if (tensor.name && ingot_trt_from_dtype(tensor.dtype) < 0) {
+      std::string const text = std::string("'") + tensor.name + "' is " + ingot_dtype_name(tensor.dtype) +
+                               ", which TensorRT has no type for\n  fix: build the engine with IBuilder";
+      mLogger->log(ILogger::Severity::kERROR, text.c_str());
+    }
+    return detail::toDataType(tensor.dtype);
   }
 
   std::pair<int, int> vectorization(char const *name) const {
@@ -421,7 +441,24 @@ class IRefitter : public detail::Object {
     }
     return count;
   }
+  int32_t getAll(int32_t size, char const **layerNames, WeightsRole *roles) noexcept {
+    int32_t count = 0;
+    for (int i = 0; ingot_weights_info const *weights = ingot_network_weights(mNetwork.get(), i); i++) {
+      if (!*weights->layer) continue;
+      if (count < size && layerNames) layerNames[count] = weights->layer;
+      if (count < size && roles) roles[count] = static_cast<WeightsRole>(weights->role);
+      count++;
+    }
+    return count;
+  }
   int32_t getMissingWeights(int32_t, char const **) noexcept { return 0; }
+  int32_t getMissing(int32_t, char const **, WeightsRole *) noexcept { return 0; }
+
+  bool setWeights(char const *layerName, WeightsRole role, Weights weights) noexcept {
+    char const *name = nullptr;
+    return ok(ingot_trt_find_weights(mNetwork.get(), layerName, static_cast<int>(role), &name)) &&
+           setNamedWeights(name, weights);
+  }
   bool setNamedWeights(char const *name, Weights weights) noexcept {
     ingot_value const value = detail::toValue(weights);
     return ok(ingot_network_set_weights(mNetwork.get(), name ? name : "", &value));

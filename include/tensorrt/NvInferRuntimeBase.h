@@ -173,8 +173,11 @@ inline DataType toDataType(ingot_dtype dtype) {
   return static_cast<DataType>(type < 0 ? 0 : type);
 }
 
+// 4-bit weights come two to a byte, which the library would read past the end of, so it gets a value that it refuses.
 inline ingot_value toValue(Weights const &weights) {
-  return ingot_value{INGOT_TENSOR, toDtype(weights.type), {1, {weights.count}}, weights.values, 0, nullptr};
+  bool const isPacked = weights.type == DataType::kINT4 || weights.type == DataType::kFP4;
+  return ingot_value{
+      isPacked ? INGOT_NOTHING : INGOT_TENSOR, toDtype(weights.type), {1, {weights.count}}, weights.values, 0, nullptr};
 }
 
 inline Weights toWeights(ingot_value const &value) {

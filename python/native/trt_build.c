@@ -224,6 +224,16 @@ FUNCTION(trt_refit_begin) {
   return error ? raise_error(error) : from_network(network);
 }
 
+FUNCTION(trt_find_weights) {
+  ingot_network *network = NULL;
+  const char *layer = NULL;
+  int role = 0;
+  if (!PyArg_ParseTuple(args, "O&si", to_network, &network, &layer, &role)) return NULL;
+  const char *name = NULL;
+  ingot_error *error = ingot_trt_find_weights(network, layer, role, &name);
+  return error ? raise_error(error) : from_text(name);
+}
+
 FUNCTION(trt_refit) {
   ingot_network *network = NULL;
   ingot_trt_engine *engine = NULL;
@@ -245,8 +255,21 @@ TRANSLATION(trt_choose_layout, uint32_t)
 TRANSLATION(trt_parser_code, ingot_code)
 
 PyMethodDef trt_build_functions[] = {
-    ENTRY(trt_check_range), ENTRY(trt_build),         ENTRY(trt_deserialize), ENTRY(trt_create_timing_cache),
-    ENTRY(trt_serialize),   ENTRY(trt_describe),      ENTRY(trt_find),        ENTRY(trt_profile_range),
-    ENTRY(trt_inspect),     ENTRY(trt_refit_begin),   ENTRY(trt_refit),       ENTRY(trt_from_dtype),
-    ENTRY(trt_to_dtype),    ENTRY(trt_choose_layout), ENTRY(trt_parser_code), {0},
+    ENTRY(trt_check_range),
+    ENTRY(trt_build),
+    ENTRY(trt_deserialize),
+    ENTRY(trt_create_timing_cache),
+    ENTRY(trt_serialize),
+    ENTRY(trt_describe),
+    ENTRY(trt_find),
+    ENTRY(trt_profile_range),
+    ENTRY(trt_inspect),
+    ENTRY(trt_refit_begin),
+    ENTRY(trt_refit),
+    ENTRY(trt_from_dtype),
+    ENTRY(trt_to_dtype),
+    ENTRY(trt_choose_layout),
+    ENTRY(trt_parser_code),
+    ENTRY(trt_find_weights),
+    {0},
 };

@@ -18,7 +18,7 @@ typedef struct exporter {
 
 static void claim_name(exporter *job, ing_net_tensor *tensor) {
   const char *name = tensor->settings.name;
-  void **slot = ing_table_slot(&job->names, name, strlen(name));
+  void **slot = ing_name_slot(&job->names, name);
   if (*slot == tensor) return;
   if (*slot) {
     ing_raise(job->network->arena,
@@ -34,6 +34,20 @@ static void claim_name(exporter *job, ing_net_tensor *tensor) {
 static void claim_names(exporter *job, const int *tensors, int count) {
   for (int i = 0; i < count; i++) {
     if (tensors[i] >= 0) claim_name(job, &job->network->tensors.items[tensors[i]]);
+  }
+}
+
+// A layer's weights are called after it, so two layers of one name would share them.
+static void claim_weights(exporter *job, const ing_net_layer *layer, int first) {
+  const ing_onnx_graph *graph = &job->model.graph;
+  for (int i = first; i < graph->initializers.count; i++) {
+    void **slot = ing_name_slot(&job->names, graph->initializers.items[i].name);
+    if (*slot) {
+      ing_status status =
+          ing_error(ING_INVALID_ARGUMENT, "two layers with weights are called '%s'", layer->info.settings.name);
+      ing_raise(job->network->arena, ing_with_remedy(status, "give each layer a name of its own"));
+    }
+    *slot = (void *)layer;
   }
 }
 
@@ -83,7 +97,7 @@ static void keep_old_names(exporter *job, const ing_net_layer *layer) {
   for (int i = layer->info.input_count; i < layer->inputs.count; i++) {
     ing_net_tensor *tensor = &job->network->tensors.items[layer->inputs.items[i]];
     const char *old_name = tensor->imported_name;
-    void **slot = ing_table_slot(&job->names, old_name, strlen(old_name));
+    void **slot = ing_name_slot(&job->names, old_name);
     if (*slot == tensor) continue;
     if (*slot) ING_REFUSE(job->network, "the name '%s' is taken: a subgraph reads another tensor by it", old_name);
     *slot = tensor;
@@ -103,7 +117,9 @@ static void export_layers(exporter *job) {
     claim_names(job, layer->inputs.items, layer->inputs.count);
     claim_names(job, layer->info.outputs, layer->info.output_count);
     keep_old_names(job, layer);
+    const int first_weights = graph->initializers.count;
     ing_net_write_layer(network, order.items[i], graph);
+    claim_weights(job, layer, first_weights);
   }
   for (int i = 0; i < graph->nodes.count; i++) {
     ing_onnx_node *node = &graph->nodes.items[i];
@@ -156,8 +172,7 @@ static void export_network(void *state) {
   export_values(job, &network->inputs, &job->model.graph.inputs);
   export_values(job, &network->outputs, &job->model.graph.outputs);
   export_layers(job);
-  ing_raise_if(network->arena, ing_in_new_arena(&job->scratch, write_model, job));
-  ing_arena_destroy(job->scratch);
+  ing_raise_if(network->arena, ing_in_scratch_arena(&job->scratch, write_model, job));
 }
 
 ingot_error *ingot_network_export(ingot_network *network, ingot_model **out_model) {

@@ -61,14 +61,14 @@ static ingot_layer_type layer_type(ing_arena *arena, const ing_onnx_node *node, 
 }
 
 static int find_tensor(const importer *job, const char *name) {
-  return (int)(intptr_t)ing_table_find(&job->ids, name, strlen(name)) - 1;
+  return (int)(intptr_t)ing_find_name(&job->ids, name) - 1;
 }
 
 static int import_tensor(importer *job, const char *name, int producer) {
   if (!*name) return INGOT_NO_TENSOR;
   const int id = ing_network_new_tensor(job->network, name, producer);
   job->network->tensors.items[id].imported_name = name;
-  *ing_table_slot(&job->ids, name, strlen(name)) = (void *)(intptr_t)(id + 1);
+  *ing_name_slot(&job->ids, name) = (void *)(intptr_t)(id + 1);
   return id;
 }
 
@@ -85,7 +85,7 @@ static void import_weights(importer *job, ing_onnx_tensor *weights) {
                                {INGOT_TENSOR, (ingot_dtype)weights->dtype, {1, {weights->count}}, weights->data}};
   network->tensors.items[id].weights_info = info;
   ING_PUSH(network->arena, network->weights, id);
-  *ing_table_slot(&network->weights_by_name, weights->name, strlen(weights->name)) = (void *)(intptr_t)(id + 1);
+  *ing_name_slot(&network->weights_by_name, weights->name) = (void *)(intptr_t)(id + 1);
 }
 
 // Weights that an exported layer brought say whose they are in their name. Others take their first reader's.
@@ -189,22 +189,48 @@ typedef struct replacement {
   const ingot_value *value;
 } replacement;
 
-static void set_weights(void *state) {
-  const replacement *job = state;
-  ingot_network *network = job->network;
-  const int id = (int)(intptr_t)ing_table_find(&network->weights_by_name, job->name, strlen(job->name)) - 1;
-  if (id < 0) ING_REFUSE(network, "there are no weights called '%s'", job->name);
-  const ing_net_tensor *tensor = &network->tensors.items[id];
-  const int64_t count = ingot_shape_count(&job->value->shape);
-  if (count != tensor->weights->count) {
-    ING_REFUSE(network, "the weights '%s' are %ld numbers, not %ld", job->name, tensor->weights->count, count);
-  }
-  tensor->weights_info->value = ing_network_copy_numbers(network, job->value, (ingot_dtype)tensor->weights->dtype);
-  tensor->weights->data = tensor->weights_info->value.data;
+static ing_net_tensor *find_weights(const ingot_network *network, const char *name) {
+  const intptr_t number = (intptr_t)ing_find_name(&network->weights_by_name, name);
+  return number ? &network->tensors.items[number - 1] : NULL;
+}
+
+static void replace_weights(ingot_network *network, const ing_net_tensor *tensor, const void *data) {
+  tensor->weights->data = tensor->weights_info->value.data = data;
   network->is_edited = true;
   network->epoch++;
 }
 
+static void set_weights(void *state) {
+  const replacement *job = state;
+  ingot_network *network = job->network;
+  ing_net_tensor *tensor = find_weights(network, job->name);
+  if (!tensor) ING_REFUSE(network, "there are no weights called '%s'", job->name);
+  const int64_t count = ingot_shape_count(&job->value->shape);
+  if (count != tensor->weights->count) {
+    ING_REFUSE(network, "the weights '%s' are %ld numbers, not %ld", job->name, tensor->weights->count, count);
+  }
+  // The last replacement's memory serves again, unless shapes have been worked out from it.
+  const ingot_value copy = ing_network_copy_numbers(network, job->name, job->value, (ingot_dtype)tensor->weights->dtype,
+                                                    tensor->node ? NULL : tensor->new_weights);
+  tensor->new_weights = (void *)copy.data;
+  tensor->is_replaced = true;
+  replace_weights(network, tensor, copy.data);
+}
+
 ingot_error *ingot_network_set_weights(ingot_network *network, const char *name, const ingot_value *value) {
   return ing_catch(network->arena, set_weights, &(replacement){network, name, value});
+}
+
+void ing_network_lend_replacements(const ingot_network *from, ingot_network *to) {
+  for (int i = 0; i < from->weights.count; i++) {
+    const ing_net_tensor *source = &from->tensors.items[from->weights.items[i]];
+    const ing_net_tensor *target = source->is_replaced ? find_weights(to, source->weights->name) : NULL;
+    if (target && target->weights->count == source->weights->count && target->weights->dtype == source->weights->dtype)
+      replace_weights(to, target, source->new_weights);
+  }
+}
+
+void ing_network_forget_replacements(ingot_network *network) {
+  for (int i = 0; i < network->weights.count; i++)
+    network->tensors.items[network->weights.items[i]].is_replaced = false;
 }

@@ -116,14 +116,33 @@ static slice_term read_term(ing_net_writer *e, int which, int axis) {
   return (slice_term){gather(e, list, ing_net_index(e, axis), 0)};
 }
 
-static void check_bounds(const ing_net_writer *e, const slice_term *terms, int axis) {
+// Refuses a slice that is sure to leave its input. Returns whether it is sure to stay inside.
+static bool check_bounds(const ing_net_writer *e, const slice_term *terms, int axis) {
   const int64_t extent = ing_net_shape(e, 0).dims[axis];
-  if (!terms[START].is_fixed || !terms[SIZE].is_fixed || !terms[STRIDE].is_fixed || !terms[SIZE].fixed) return;
+  if (!terms[START].is_fixed || !terms[SIZE].is_fixed || !terms[STRIDE].is_fixed) return false;
+  if (!terms[SIZE].fixed) return true;
   const double first = (double)terms[START].fixed;
   const double last = first + (((double)terms[SIZE].fixed - 1) * (double)terms[STRIDE].fixed);
-  if (first < 0 || last < 0 || (extent >= 0 && (first >= (double)extent || last >= (double)extent))) {
+  if (first < 0 || last < 0) {
+    ing_net_fail(e, "along axis %d it reads positions %.0f to %.0f, but they count from 0", axis, first, last);
+  }
+  if (extent >= 0 && (first >= (double)extent || last >= (double)extent)) {
     ing_net_fail(e, "along axis %d it reads positions %.0f to %.0f, but the input has %ld", axis, first, last, extent);
   }
+  return extent >= 0;
+}
+
+// ONNX's Slice stops at the end of its input. A reshape to the size that was asked for makes that an error.
+static const char *require_size(ing_net_writer *e, const char *x, const char *size, int axis) {
+  const char *before = ING_NODE(e, "Shape", x);
+  ing_net_attr_int(e, "end", axis);
+  const char *after = ING_NODE(e, "Shape", x);
+  ing_net_attr_int(e, "start", axis + 1);
+  const char *shape = ING_NODE(e, "Concat", before, size, after);
+  ing_net_attr_int(e, "axis", 0);
+  const char *y = ING_NODE(e, "Reshape", x, shape);
+  ing_net_attr_int(e, "allowzero", 1);
+  return y;
 }
 
 static const char *fill_outside(ing_net_writer *e, const char *y, const char *is_inside, int axis) {
@@ -161,7 +180,10 @@ static const char *emit_slice(ing_net_writer *e) {
   for (int axis = 0; axis < ing_net_shape(e, 0).rank; axis++) {
     slice_term terms[3];
     for (int which = START; which <= STRIDE; which++) terms[which] = read_term(e, which, axis);
-    if (mode == STRICT_BOUNDS) check_bounds(e, terms, axis);
+    if (terms[SIZE].is_fixed && terms[SIZE].fixed < 0) {
+      ing_net_fail(e, "its shape is %ld along axis %d; give a dynamic shape as input 2", terms[SIZE].fixed, axis);
+    }
+    const bool is_inside = mode == STRICT_BOUNDS && check_bounds(e, terms, axis);
     if (mode != STRICT_BOUNDS || !terms[STRIDE].is_fixed || terms[STRIDE].fixed <= 0) {
       y = sample_axis(e, y, terms, axis, mode);
       continue;
@@ -169,6 +191,7 @@ static const char *emit_slice(ing_net_writer *e) {
     // The common case is an ONNX Slice, which costs nothing: its reader steps through the input.
     const char *end = ING_NODE(e, "Add", terms[START].name, ING_NODE(e, "Mul", terms[SIZE].name, terms[STRIDE].name));
     y = ING_NODE(e, "Slice", y, terms[START].name, end, ing_net_index(e, axis), terms[STRIDE].name);
+    if (!is_inside) y = require_size(e, y, terms[SIZE].name, axis);
   }
   return y;
 }

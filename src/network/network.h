@@ -16,6 +16,8 @@ typedef struct ing_net_tensor {
   ing_onnx_type declared;
   ing_onnx_tensor *weights;  // of an initializer
   ingot_weights_info *weights_info;
+  void *new_weights;  // the memory that replacements go to
+  bool is_replaced;   // since the last refit
 
   int epoch;       // `node` counts only if this is the network's
   ing_node *node;  // NULL if even its rank is unknown until the model runs
@@ -103,8 +105,13 @@ ingot_tensor_info ing_network_tensor_info(ingot_network *network, int tensor);  
 // The parameter's value, or else its default; INGOT_NOTHING if it has neither.
 ingot_value ing_layer_parameter(ingot_network *network, const ing_net_layer *layer, const char *name);
 const ing_layer_def *ing_find_layer_def(ingot_layer_type type);  // NULL if there is none
-// A flat copy in the arena, converted to `dtype`.
-ingot_value ing_network_copy_numbers(ingot_network *network, const ingot_value *value, ingot_dtype dtype);
+// A flat copy, converted to `dtype`: at `memory`, or in the arena if that is NULL. `name` is for messages.
+ingot_value ing_network_copy_numbers(ingot_network *network, const char *name, const ingot_value *value,
+                                     ingot_dtype dtype, void *memory);
+
+// For a refit. `to` points at the weights that have been replaced in `from`, so it must be destroyed first.
+void ing_network_lend_replacements(const ingot_network *from, ingot_network *to);
+void ing_network_forget_replacements(ingot_network *network);
 
 // Appends the layer's nodes and weights to a graph, under the tensors' present names. Its inputs must be inferred.
 void ing_net_write_layer(ingot_network *network, int layer, ing_onnx_graph *graph);

@@ -86,12 +86,13 @@ ingot_error *ingot_network_parameter(ingot_network *network, int layer, const ch
   return ING_OK;
 }
 
-ingot_value ing_network_copy_numbers(ingot_network *network, const ingot_value *value, ingot_dtype dtype) {
+ingot_value ing_network_copy_numbers(ingot_network *network, const char *name, const ingot_value *value,
+                                     ingot_dtype dtype, void *memory) {
   const int64_t count = ingot_shape_count(&value->shape);
   if (count < 0 || value->kind != INGOT_TENSOR || value->dtype == INGOT_STRING || (count && !value->data)) {
-    ING_REFUSE(network, "expected an array of numbers");
+    ING_REFUSE(network, "'%s' must be an array of numbers, each of a byte or more", name);
   }
-  void *data = ing_arena_alloc(network->arena, (size_t)count + 1, ingot_dtype_size(dtype));
+  void *data = memory ? memory : ing_arena_alloc(network->arena, (size_t)count + 1, ingot_dtype_size(dtype));
   ing_raise_if(network->arena, ingot_convert(dtype, data, value->dtype, value->data, (size_t)count));
   return (ingot_value){INGOT_TENSOR, dtype, {1, {count}}, data};
 }
@@ -107,7 +108,8 @@ static void set_parameter(void *state) {
   const bool is_list = is_weights || def->kind == ING_PARAMETER_INTS || def->kind == ING_PARAMETER_FLOATS ||
                        def->kind == ING_PARAMETER_WINDOW;
   const ingot_dtype number_type = is_float ? INGOT_FLOAT32 : INGOT_INT64;
-  ingot_value value = ing_network_copy_numbers(network, &call->value, is_weights ? call->value.dtype : number_type);
+  ingot_value value =
+      ing_network_copy_numbers(network, def->name, &call->value, is_weights ? call->value.dtype : number_type, NULL);
   const int64_t count = value.shape.dims[0];
   if (is_list ? !is_weights && count > INGOT_MAX_RANK : count != 1) {
     ING_REFUSE(network, "'%s' of layer '%s' cannot have %ld values", def->name, layer->info.settings.name, count);

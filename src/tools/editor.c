@@ -153,11 +153,7 @@ static void write_model(void *state) {
   ing_raise_if(job->arena, ingot_model_parse(bytes.data, bytes.size, NULL, job->out_model));
 }
 
-static ing_status write_in_arena(writing job) {
-  ing_status status = ing_in_new_arena(&job.arena, write_model, &job);
-  ing_arena_destroy(job.arena);
-  return status;
-}
+static ing_status write_in_arena(writing job) { return ing_in_scratch_arena(&job.arena, write_model, &job); }
 
 ingot_error *ingot_editor_save(ingot_editor *editor, const char *path, bool external_data) {
   return write_in_arena((writing){.model = editor->model, .path = path ? path : "", .external_data = external_data});

@@ -90,6 +90,11 @@ static double constant_bytes(const ing_node *node) {
   return bytes;
 }
 
+// With a seed, Ingot draws the same numbers in each run, but other runtimes go on to new ones, and have their own.
+static bool is_random(const ing_onnx_node *node) {
+  return !*node->domain && ing_onnx_find_attr(node, "seed") && (!ing_is_op(node, "Dropout") || node->inputs.count > 2);
+}
+
 static bool must_stay(const lowering *job, const ing_node *result) {
   const ing_onnx_node *node = job->node;
   if (ing_is_op(node, "QuantizeLinear") || ing_is_op(node, "DequantizeLinear")) return true;
@@ -108,7 +113,7 @@ static void find_constants(lowering *job) {
   for (int i = 0; i < node->outputs.count; i++) {
     ing_node *result = job->results[i];
     if (!result) continue;
-    if (from_constants && must_stay(job, result)) {
+    if (is_random(node) || (from_constants && must_stay(job, result))) {
       job->results[i] = opaque(result);
     } else if (result->dtype != ING_STRING && (from_constants || (from_shapes && result->elements))) {
       job->data[i] = ing_node_data(result);

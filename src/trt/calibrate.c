@@ -111,7 +111,5 @@ ing_status ing_trt_calibrate(ingot_device *device, ingot_model *model, const ing
     return ing_with_context(ingot_options_read_calibration(options, model, cache, size), "the calibration cache");
   }
   calibration job = {NULL, device, model, config, options};
-  ing_status status = ing_in_new_arena(&job.arena, run_batches, &job);
-  ing_arena_destroy(job.arena);
-  return status;
+  return ing_in_scratch_arena(&job.arena, run_batches, &job);
 }

@@ -18,6 +18,8 @@ typedef struct tensor_state {
 struct ingot_trt_context {
   ingot_trt_engine *engine;
   ingot_context *inner;
+  ingot_context **retired;  // earlier ones, whose memory a CUDA graph of the caller's may still use
+  int retired_count;
   int refit_count, profile;
   bool needs_measuring;  // the allocations behind the addresses may have changed
   void *scratch;
@@ -49,12 +51,24 @@ static ing_status send_address(ingot_trt_context *context, int index) {
   return ingot_context_set_address(context->inner, index, address, address ? state->capacity : 0);
 }
 
+static ing_status drop_inner(ingot_trt_context *context) {
+  if (context->inner && ingot_context_was_captured(context->inner)) {
+    ingot_context **retired = ing_realloc(context->retired, context->retired_count + 1, sizeof *retired);
+    if (!retired) return ing_out_of_memory();
+    context->retired = retired;
+    retired[context->retired_count++] = context->inner;
+  } else {
+    ingot_context_destroy(context->inner);
+  }
+  context->inner = NULL;
+  return ING_OK;
+}
+
 // Makes the inner context for the engine's present weights, unless there is one.
 static ing_status refresh(ingot_trt_context *context) {
   ingot_trt_engine *engine = context->engine;
   if (context->inner && context->refit_count == engine->refit_count) return ING_OK;
-  ingot_context_destroy(context->inner);
-  context->inner = NULL;
+  ING_TRY(drop_inner(context));
   pthread_mutex_lock(&engine->lock);
   context->refit_count = engine->refit_count;
   ing_status status = ingot_context_create(engine->current, &context->inner);
@@ -84,6 +98,8 @@ ingot_error *ingot_trt_context_create(ingot_trt_engine *engine, ingot_trt_contex
 void ingot_trt_context_destroy(ingot_trt_context *context) {
   if (!context) return;
   ingot_context_destroy(context->inner);
+  for (int i = 0; i < context->retired_count; i++) ingot_context_destroy(context->retired[i]);
+  ing_free(context->retired);
   ingot_trt_engine_destroy(context->engine);
   ing_free(context);
 }

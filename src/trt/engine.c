@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "network/network.h"
 #include "trt/trt.h"
 
 typedef struct wrapping {
@@ -9,6 +10,17 @@ typedef struct wrapping {
   ingot_engine *built;
   ingot_trt_engine *engine;
 } wrapping;
+
+static void require_address(ing_arena *arena, const ingot_tensor_info *tensor) {
+  const char *problem = NULL;
+  if (tensor->dtype == INGOT_INT4 || tensor->dtype == INGOT_FLOAT4_E2M1)
+    problem = "has 4-bit elements, which TensorRT packs two to a byte and Ingot does not";
+  if (tensor->kind != INGOT_TENSOR || tensor->is_optional || tensor->dtype == INGOT_STRING)
+    problem = "is not a tensor of numbers, so it has no address";
+  if (!problem) return;
+  ing_raise(arena, ing_with_remedy(ing_error(ING_UNSUPPORTED, "'%s' %s", tensor->name, problem),
+                                   "run this model with Engine.run or ingot_context_run"));
+}
 
 static void wrap(void *state) {
   wrapping *job = state;
@@ -28,15 +40,11 @@ static void wrap(void *state) {
   for (int i = 0; i < engine->binding_count; i++) {
     ingot_tensor_info *binding = &engine->bindings[i];
     *binding = *ingot_engine_tensor(job->built, i % tensor_count);
-    if (binding->kind != INGOT_TENSOR || binding->is_optional || binding->dtype == INGOT_STRING) {
-      ing_status status =
-          ing_error(ING_UNSUPPORTED, "'%s' is not a tensor of numbers, so it has no address", binding->name);
-      ing_raise(arena, ing_with_remedy(status, "run this model with Engine.run or ingot_context_run"));
-    }
+    require_address(arena, binding);
     binding->name = i < tensor_count ? ing_arena_format(arena, "%s", binding->name)
                                      : ing_arena_format(arena, "%s [profile %d]", binding->name, i / tensor_count);
     memset((void *)binding->dim_names, 0, sizeof(binding->dim_names));
-    void **slot = ing_table_slot(&engine->by_name, binding->name, strlen(binding->name));
+    void **slot = ing_name_slot(&engine->by_name, binding->name);
     if (!*slot) *slot = binding;
   }
 }
@@ -82,7 +90,7 @@ ing_status ing_trt_check_binding(const ingot_trt_engine *engine, int binding) {
 
 ingot_error *ingot_trt_find(const ingot_trt_engine *engine, const char *name, int *out_binding) {
   enum { MAX_LISTED = 8 };
-  const ingot_tensor_info *found = name ? ing_table_find(&engine->by_name, name, strlen(name)) : NULL;
+  const ingot_tensor_info *found = name ? ing_find_name(&engine->by_name, name) : NULL;
   *out_binding = found ? (int)(found - engine->bindings) : -1;
   if (found) return ING_OK;
   ing_status status = ing_error(ING_INVALID_ARGUMENT, "the engine has no input or output '%s'", name ? name : "");
@@ -123,13 +131,18 @@ static ing_status import_into_new(ingot_model *model, ingot_network **out_networ
   return status;
 }
 
-ingot_error *ingot_trt_refit_begin(ingot_trt_engine *engine, ingot_network **out_network) {
+static ing_status import_engine(const ingot_engine *engine, ingot_network **out_network) {
   ingot_model *model = NULL;
-  pthread_mutex_lock(&engine->lock);
-  ing_status status = ingot_engine_model(engine->current, &model);
-  pthread_mutex_unlock(&engine->lock);
-  if (!status) status = import_into_new(model, out_network);
+  ING_TRY(ingot_engine_model(engine, &model));
+  ing_status status = import_into_new(model, out_network);
   ingot_model_destroy(model);
+  return status;
+}
+
+ingot_error *ingot_trt_refit_begin(ingot_trt_engine *engine, ingot_network **out_network) {
+  pthread_mutex_lock(&engine->lock);
+  ing_status status = import_engine(engine->current, out_network);
+  pthread_mutex_unlock(&engine->lock);
   return status;
 }
 
@@ -144,19 +157,48 @@ ingot_error *ingot_trt_refit_from_model(ingot_network *network, ingot_model *mod
   return status;
 }
 
-ingot_error *ingot_trt_refit(ingot_trt_engine *engine, ingot_network *network) {
+ingot_error *ingot_trt_find_weights(const ingot_network *network, const char *layer, int role, const char **out_name) {
+  if (!layer) layer = "";
+  *out_name = NULL;
+  const ingot_weights_info *weights = NULL;
+  for (int i = 0; *layer && (weights = ingot_network_weights(network, i)); i++) {
+    if (weights->role != role || strcmp(weights->layer, layer) != 0) continue;
+    if (*out_name) {
+      return ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "layer '%s' has both '%s' and '%s' in that role", layer,
+                                       *out_name, weights->name),
+                             "set the weights by name");
+    }
+    *out_name = weights->name;
+  }
+  if (*out_name) return ING_OK;
+  return ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "no layer '%s' has weights in that role", layer),
+                         "get_all (in C++, getAll) lists those there are");
+}
+
+// Starts from the weights that the engine has now, since another refitter may have changed some.
+static ing_status rebuild(const ingot_engine *engine, const ingot_network *changes, ingot_engine **out_engine) {
+  ingot_network *network = NULL;
+  ING_TRY(import_engine(engine, &network));
+  ing_network_lend_replacements(changes, network);
   ingot_model *model = NULL;
-  ING_TRY(ingot_network_export(network, &model));
+  ing_status status = ingot_network_export(network, &model);
+  ingot_network_destroy(network);
+  if (!status) status = ingot_engine_refit(engine, model, NULL, out_engine);
+  ingot_model_destroy(model);
+  return status;
+}
+
+ingot_error *ingot_trt_refit(ingot_trt_engine *engine, ingot_network *network) {
   ingot_engine *rebuilt = NULL;
   pthread_mutex_lock(&engine->lock);
-  ing_status status = ingot_engine_refit(engine->current, model, NULL, &rebuilt);
+  ing_status status = rebuild(engine->current, network, &rebuilt);
   ingot_engine *unwanted = status ? NULL : engine->current;
   if (!status) {
     engine->current = rebuilt;
     engine->refit_count++;
+    ing_network_forget_replacements(network);
   }
   pthread_mutex_unlock(&engine->lock);
   ingot_engine_destroy(unwanted);
-  ingot_model_destroy(model);
   return status;
 }

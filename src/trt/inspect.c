@@ -83,10 +83,9 @@ ingot_error *ingot_trt_inspect(ingot_trt_engine *engine, int step, bool as_json,
   } else if (as_json) {
     job.text = write_json(engine, step);
   } else {
-    status = ing_in_new_arena(&job.arena, write_lines, &job);
+    status = ing_in_scratch_arena(&job.arena, write_lines, &job);
   }
   pthread_mutex_unlock(&engine->lock);
-  ing_arena_destroy(job.arena);
   *out_text = job.text;
   return status || job.text ? status : ing_out_of_memory();
 }

@@ -70,6 +70,7 @@ static void define(INetworkDefinition &network, std::vector<float> const &kernel
   IConvolutionLayer *conv = network.addConvolutionNd(*x, 4, DimsHW{3, 3}, Weights{DataType::kFLOAT, kernel.data(), 72},
                                                      Weights{DataType::kFLOAT, bias.data(), 4});
   conv->setName("conv");
+  CHECK(!conv->outputTypeIsSet(0) && conv->getOutputType(0) == DataType::kFLOAT && !x->getDimensionName(0));
   IPoolingLayer *pool = network.addPoolingNd(*conv->getOutput(0), PoolingType::kMAX, DimsHW{2, 2});
   pool->setStrideNd(DimsHW{2, 2});
   CHECK(pool->getStrideNd().d[1] == 2 && pool->getPoolingType() == PoolingType::kMAX && conv->getNbGroups() == 1);
@@ -107,11 +108,18 @@ int main() {
   CHECK(engine->getDeviceMemorySizeV2() > 0 && allocator.live == 1);
   CHECK(!context->enqueueV3(nullptr) && logger.lastError.find("'x' has no address") != std::string::npos);
   CHECK(context->setInputTensorAddress("x", calibrator.batch) && context->setOutputAllocator("y", &allocator));
+  CHECK(context->getOutputAllocator("y") == &allocator && !context->getOutputAllocator("x"));
   CHECK(context->enqueueV3(nullptr) && volume(allocator.shape) == 16 && std::fabs(allocator.first() - 10) < 0.1);
 
   std::unique_ptr<IRefitter> refitter(createInferRefitter(*engine, logger));
   std::vector<float> const smaller(72, 0.25);
-  CHECK(refitter->setNamedWeights("conv KERNEL", {DataType::kFLOAT, smaller.data(), 72}) &&
+  CHECK(!refitter->setNamedWeights("conv KERNEL", {DataType::kINT4, smaller.data(), 72}));
+  CHECK(refitter->setNamedWeights("conv KERNEL", {DataType::kFLOAT, smaller.data(), 72}));
+  char const *layer = nullptr;
+  WeightsRole role{};
+  CHECK(refitter->getAll(1, &layer, &role) == 2 && std::string(layer) == "conv" && role == WeightsRole::kKERNEL);
+  std::vector<float> const bias(4, 2);
+  CHECK(refitter->setWeights(layer, WeightsRole::kBIAS, {DataType::kFLOAT, bias.data(), 4}) &&
         refitter->refitCudaEngine());
   context.reset(engine->createExecutionContext(ExecutionContextAllocationStrategy::kUSER_MANAGED));
   CHECK(allocator.live == 1);
@@ -119,7 +127,7 @@ int main() {
   context->setDeviceMemoryV2(scratch, engine->getDeviceMemorySizeV2());
   context->setProfiler(&observer);
   void *bindings[] = {calibrator.batch, allocator.output};
-  CHECK(context->executeV2(bindings) && std::fabs(allocator.first() - 5.5) < 0.1 && observer.timed > 0);
+  CHECK(context->executeV2(bindings) && std::fabs(allocator.first() - 6.5) < 0.1 && observer.timed > 0);
   std::unique_ptr<IEngineInspector> inspector(engine->createEngineInspector());
   CHECK(std::string(inspector->getEngineInformation(LayerInformationFormat::kJSON)).find("conv") != std::string::npos);
   context.reset();

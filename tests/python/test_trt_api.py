@@ -7,7 +7,9 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -221,6 +223,62 @@ def test_refit_changes_the_engine_and_its_contexts(logger, device):
     assert trt.OnnxParserRefitter(refitter, logger).refit_from_bytes(classifier(3).model().SerializeToString())
     assert refitter.refit_cuda_engine_async(0)
     assert_close(trt.load(engine.serialize(), device=device).run(feeds), expected(classifier(3), feeds))
+
+
+def test_refitters_keep_each_others_weights(logger, device):
+    g = Graph()
+    x = g.input(np.float32([[1]]), "x")
+    g.output(
+        g.Gemm(x, g.constant(np.float32([[1]]), "gain"), g.constant(np.float32([0]), "offset"), name="line"), name="y"
+    )
+    engine = compile_network(*parse(g, logger))
+    first, second = trt.Refitter(engine, logger), trt.Refitter(engine, logger)
+    steps = [(first, "gain", 2, 2), (second, "offset", 5, 7), (second, "gain", 3, 8), (first, "offset", 1, 4)]
+    for refitter, name, value, want in steps:
+        assert refitter.set_named_weights(name, np.float32([value]))
+        assert refitter.refit_cuda_engine()
+        assert infer(engine.create_execution_context(), g.feeds, device)["y"] == want
+    assert not first.set_weights("line", trt.WeightsRole.CONSTANT, np.float32([9]))
+    assert "has both 'gain' and 'offset'" in logger.take()
+
+
+@pytest.mark.devices("cpu")
+def test_refits_take_no_more_memory_as_they_go_on(logger):
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    g, weights = Graph(), random(512, 512)
+    g.output(g.MatMul(g.input(random(1, 512)), g.Transpose(g.constant(weights, "w"))))
+    refitter = trt.Refitter(compile_network(*parse(g, logger)), logger)
+    sizes = []
+    for _ in range(60):
+        assert refitter.set_named_weights("w", weights) and refitter.refit_cuda_engine()
+        sizes.append(resident_bytes())
+    assert sizes[-1] - sizes[19] < 10 * weights.nbytes
+
+
+@pytest.mark.devices("gpu")
+def test_a_graph_captured_before_a_refit_keeps_the_old_weights(logger, device):
+    torch = pytest.importorskip("torch")
+    engine, feeds = classifier_engine(logger), classifier().feeds
+    context = engine.create_execution_context()
+    image, scores = torch.from_numpy(feeds["image"]).cuda(), torch.zeros(2, 4, device="cuda")
+    assert context.set_input_shape("image", image.shape) and context.execute_v2([image.data_ptr(), scores.data_ptr()])
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        assert context.execute_async_v3(torch.cuda.current_stream().cuda_stream)
+    refitter = trt.Refitter(engine, logger)
+    assert trt.OnnxParserRefitter(refitter, logger).refit_from_bytes(classifier(2).model().SerializeToString())
+    assert refitter.refit_cuda_engine()
+    assert_close(infer(context, feeds, device), expected(classifier(2), feeds))
+    graph.replay()
+    assert_close(scores.cpu().numpy(), expected(classifier(), feeds)["scores"])
+
+
+def test_four_bit_tensors_have_no_address(logger, device):
+    g = Graph(opset=21)
+    g.output(g.Transpose(g.input(np.zeros((2, 2), ml_dtypes.int4), "x")))
+    assert trt.Runtime(logger).deserialize_cuda_engine(trt.build(g.model(), device=device).serialize()) is None
+    assert "'x' has 4-bit elements" in logger.take()
 
 
 class Monitor(trt.IProgressMonitor):

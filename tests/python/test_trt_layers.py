@@ -245,6 +245,31 @@ def test_shapes_that_are_computed_at_run_time(net):
     net.check()
 
 
+def test_a_slice_of_a_dynamic_axis_keeps_its_size_or_fails(net, logger):
+    a = random(6, 3)
+    x = net.input(a, (-1, 3))
+    part = net.add_slice(x, (1, 0), (2, 2), (2, 1)).get_output(0)
+    net.expect(net.add_unary(part, trt.UnaryOperation.NEG), -a[1:4:2, :2])
+    net.check()
+    engine = trt.load(net.builder.build_serialized_network(net.network, net.config), device=net.device)
+    assert len(engine.steps) == 1
+    with pytest.raises(trt.InvalidArgumentError, match="Slice"):
+        engine.run([a[:3]])
+    assert repr(net.add_slice(x, (0, 0), (-1, 3), (1, 1)).get_output(0).shape) == "(invalid)"
+    assert "give a dynamic shape as input 2" in logger.take()
+
+
+def test_layers_of_one_name_never_share_weights(net, logger):
+    first, second = (net.add_constant((2,), np.float32(values)) for values in ([1, 2], [10, 20]))
+    first.name = second.name = "same"
+    total = net.add_elementwise(first.get_output(0), second.get_output(0), trt.ElementWiseOperation.SUM)
+    net.expect(total, np.float32([11, 22]))
+    assert net.builder.build_serialized_network(net.network, net.config) is None
+    assert "two layers with weights are called 'same'" in logger.take()
+    second.name = "other"
+    net.check()
+
+
 def test_a_change_reaches_the_shapes_after_it(net):
     x = net.input(random(1, 1, 8, 8))
     pool = net.add_pooling_nd(x, trt.PoolingType.MAX, (2, 2))

@@ -28,7 +28,7 @@ class Refitter(Object):
         self._handle = _native.trt_refit_begin(engine._handle)
         listed = _native.network_list_weights(self._handle)
         self._indices = {name: index for index, (name, _, _) in enumerate(listed)}
-        self._by_role = {(layer, WeightsRole(role)): name for name, layer, role in listed if layer}
+        self._roles = [(layer, WeightsRole(role)) for _, layer, role in listed if layer]
 
     @property
     def logger(self) -> ILogger:
@@ -41,7 +41,7 @@ class Refitter(Object):
         return []
 
     def get_all(self) -> tuple[list[str], list[WeightsRole]]:
-        return [layer for layer, _ in self._by_role], [role for _, role in self._by_role]
+        return [layer for layer, _ in self._roles], [role for _, role in self._roles]
 
     def get_missing(self) -> tuple[list[str], list[WeightsRole]]:
         return [], []
@@ -61,9 +61,8 @@ class Refitter(Object):
 
     @logged(False)
     def set_weights(self, layer_name: str, role: WeightsRole, weights: Any) -> bool:
-        if (layer_name, role) not in self._by_role:
-            raise InvalidArgumentError(f"no layer '{layer_name}' has {role} weights", "get_all() lists those there are")
-        return self.set_named_weights(self._by_role[layer_name, role], weights)
+        name = _native.trt_find_weights(self._handle, layer_name, int(expect(role, WeightsRole)))
+        return self.set_named_weights(name, weights)
 
     @logged(False)
     def refit_cuda_engine(self) -> bool:
