@@ -15,7 +15,7 @@ VENV ?= .venv
 PREFIX ?= /usr/local
 PORT ?= 8000
 ARM = $(BUILD)/aarch64
-export BUILD VENV
+export BUILD VENV MODEL PORT PREFIX
 
 .PHONY: all run serve video test lint fuzz races bench bundle aarch64 install clean
 
@@ -26,7 +26,7 @@ all:
 
 run: all
 ifdef MODEL
-	$(BUILD)/ingot --onnx="$(MODEL)" $(FLAGS)
+	$(BUILD)/ingot --onnx="$$MODEL" $(FLAGS)
 else
 	$(BUILD)/ingot --onnx=examples/digits.onnx --shapes=image:1x1x8x8 --duration=1 $(FLAGS)
 	$(BUILD)/examples/classify examples/digits.onnx
@@ -34,7 +34,7 @@ endif
 
 serve: all
 	@scripts/setup.sh serve
-	@scripts/serve.sh "$(MODEL)" "$(PORT)" $(FLAGS)
+	@scripts/serve.sh "$$MODEL" "$$PORT" $(FLAGS)
 
 video:
 	@scripts/setup.sh video
@@ -74,7 +74,7 @@ aarch64:
 	@BUILD=$(ARM) scripts/bundle.sh
 
 install: all
-	cmake --install $(BUILD) --prefix "$(PREFIX)"
+	cmake --install $(BUILD) --prefix "$$PREFIX"
 
 clean:
 	rm -rf $(BUILD)

@@ -179,6 +179,7 @@ typedef struct ingot_device_info {
   int gpu_index;  // -1 unless it is a GPU that is present
   size_t memory_bytes;
   double peak_flops, peak_bytes_per_second;  // 0 if not known
+  int cpu_cores;                             // that the process may use, within its quota; 0 for a GPU
 } ingot_device_info;
 
 INGOT_API const ingot_device_info *ingot_device_describe(const ingot_device *device);

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for one job: build, aarch64, video, serve, test, lint or bench.
+# Installs what is missing for one job: build, aarch64, video, serve, test, fuzz, lint or bench.
 #
 # System packages come from apt, on Debian and Ubuntu; elsewhere this names them and carries on. Python packages go
 # into $VENV. Nothing is touched when all is there.
@@ -151,7 +151,7 @@ case ${1:-build} in
     ;;
   bench) python_packages bench ;;
   *)
-    echo "usage: $0 build|aarch64|video|serve|test|lint|bench" >&2
+    echo "usage: $0 build|aarch64|video|serve|test|fuzz|lint|bench" >&2
     exit 2
     ;;
 esac

@@ -1,7 +1,6 @@
 // Loads a model: finds its file, and builds or loads one engine for each device that runs it.
 #include <inttypes.h>
 #include <limits.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,8 +45,8 @@ static void warn_of_unused_parameters(const served_model *model) {
   }
 }
 
-// The model's CPU instances divide the cores among them.
-static int64_t default_threads(const served_model *model) {
+// The model's CPU instances divide among them the cores that the process may use, which a container's quota limits.
+static triton_error *default_threads(const served_model *model, int64_t *out_threads) {
   const json_t *groups = json_object_get(model->config, "instance_group");
   int64_t instances = 0;
   for (size_t i = 0; i < json_array_size(groups); i++) {
@@ -55,9 +54,13 @@ static int64_t default_threads(const served_model *model) {
     const int64_t count = config_integer(json_object_get(group, "count"));
     if (!config_is(group, "kind", "KIND_GPU")) instances += count > 0 ? count : 1;
   }
-  cpu_set_t cores;
-  if (instances < 2 || sched_getaffinity(0, sizeof cores, &cores)) return 0;
-  return CPU_COUNT(&cores) > instances ? CPU_COUNT(&cores) / instances : 1;
+  if (instances < 2) return NULL;
+  ingot_device *cpu = NULL;
+  TRY_INGOT(ingot_device_open("cpu", 0, &cpu));
+  const int cores = ingot_device_describe(cpu)->cpu_cores;
+  ingot_device_close(cpu);
+  *out_threads = cores > instances ? cores / instances : 1;
+  return NULL;
 }
 
 static void log_build_message(void *user, int severity, const char *text) {
@@ -81,7 +84,8 @@ static triton_error *make_engine(served_model *model, ingot_device *device, ingo
 }
 
 static triton_error *add_engine(served_model *model, const char *device_name) {
-  int64_t threads = default_threads(model);
+  int64_t threads = 0;
+  TRY(default_threads(model, &threads));
   TRY(read_parameter(model, "cpu_threads", &threads));
   placed_engine *placed = calloc(1, sizeof *placed);
   if (!placed) return out_of_memory();

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/parallel.h"
 
 enum { MOST_THREADS = 4096 };
 
@@ -64,6 +65,7 @@ ingot_error *ingot_device_open(const char *name, int cpu_threads, ingot_device *
       .memory_bytes = base->memory_bytes,
       .peak_flops = base->peak_flops,
       .peak_bytes_per_second = base->peak_bytes_per_second,
+      .cpu_cores = base->is_host ? ing_usable_cores() : 0,
   };
   return ING_OK;
 }

@@ -407,6 +407,16 @@ def test_text_as_editors_save_it(studio):
     assert studio.labels() == ["blue"] * 2
 
 
+def test_comments_after_numbers(studio):
+    def commented(text):
+        return re.sub(r"(?m)(=[\d;]+)$", r"\1  # why", text)
+
+    studio.film(squares(2, 2))
+    app = source() + PRIMARY + "[message-converter]\nenable=0\n"
+    assert "warning" not in studio.run(commented(app), commented(CLASSIFIER + "model-color-format=1\n"))
+    assert studio.labels() == ["red"] * 2
+
+
 def test_yaml_as_editors_save_it(studio):
     def as_yaml(text):
         text = re.sub(r"(?m)^([\w-]+)=", r"  \1: ", re.sub(r"\[(.*)\]", r"\1:", text))
@@ -429,6 +439,7 @@ def test_yaml_as_editors_save_it(studio):
         ("offsets=1;2", "model.txt:6: [property] offsets: expected 3 numbers, not 2"),
         ("net-scale-factor=0,5", "model.txt:6: [property] net-scale-factor: '0,5' is not a number"),
         ("nonsense", "model.txt:6: expected key=value"),
+        ("network-type=100", "model.txt:6: [property] network-type: 100 is not supported; use 0 for a detector"),
         ("infer-dims=3;8;16", "input 'input_1' has height 16, but the config needs 8"),
     ],
 )

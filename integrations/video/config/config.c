@@ -150,7 +150,7 @@ void vid_config_name_unread(const vid_config *config, vid_message *message, void
   for (guint g = 0; g < config->groups->len; g++) {
     const vid_group *group = config->groups->pdata[g];
     const vid_entry *enable = g_hash_table_lookup(group->keys, "enable");
-    if (enable && !strcmp(enable->value, "0")) continue;
+    if (enable && g_regex_match_simple("^(0|false)\\s*(#|$)", enable->value, G_REGEX_CASELESS, 0)) continue;
     if (!group->was_read) {
       g_autofree char *text = g_strdup_printf("%s:%d: [%s] is not honoured", config->path, group->line, group->name);
       message(user, INGOT_WARNING, text);
@@ -203,6 +203,14 @@ const char *vid_get_text(vid_group *group, const char *key) {
   return *entry->value ? entry->value : NULL;
 }
 
+// GLib stops reading a whole number at a space, so DeepStream's users put comments after their numbers.
+static const char *get_uncommented(vid_group *group, const char *key) {
+  const char *text = vid_get_text(group, key);
+  const char *comment = text ? strchr(text, '#') : NULL;
+  if (!comment || comment == text) return text;
+  return g_strchomp(vid_config_own(group->config, g_strndup(text, comment - text)));
+}
+
 const char *vid_get_path(vid_group *group, const char *key) {
   const char *text = vid_get_text(group, key);
   if (!text) return NULL;
@@ -213,7 +221,7 @@ const char *vid_get_path(vid_group *group, const char *key) {
 }
 
 int vid_get_int(vid_group *group, const char *key, int fallback, int least, int most) {
-  const char *text = vid_get_text(group, key);
+  const char *text = get_uncommented(group, key);
   gint64 value;
   if (!text) return fallback;
   if (g_ascii_string_to_signed(text, 10, least, most, &value, NULL)) return (int)value;
@@ -222,7 +230,7 @@ int vid_get_int(vid_group *group, const char *key, int fallback, int least, int 
 }
 
 bool vid_get_bool(vid_group *group, const char *key, bool fallback) {
-  const char *text = vid_get_text(group, key);
+  const char *text = get_uncommented(group, key);
   if (!text) return fallback;
   if (!strcmp(text, "1") || !g_ascii_strcasecmp(text, "true")) return true;
   if (strcmp(text, "0") != 0 && g_ascii_strcasecmp(text, "false"))
@@ -231,7 +239,7 @@ bool vid_get_bool(vid_group *group, const char *key, bool fallback) {
 }
 
 int vid_get_numbers(vid_group *group, const char *key, double **out_values) {
-  const char *text = vid_get_text(group, key);
+  const char *text = get_uncommented(group, key);
   g_auto(GStrv) fields = g_strsplit(text ? text : "", ";", -1);
   double *values = *out_values = vid_config_own(group->config, g_new(double, g_strv_length(fields) + 1));
   int count = 0;

@@ -124,6 +124,14 @@ static void read_detector(vid_group *group, vid_settings *s) {
   }
 }
 
+static vid_network_type read_type(vid_group *group) {
+  const int type = vid_get_int(group, "network-type", vid_get_bool(group, "is-classifier", false), 0, G_MAXINT);
+  if (type <= VID_SEGMENTER) return (vid_network_type)type;
+  vid_group_fail(group, "network-type",
+                 "%d is not supported; use 0 for a detector, 1 for a classifier or 2 for a segmenter", type);
+  return VID_DETECTOR;
+}
+
 void vid_read_settings(vid_config *config, vid_settings *s) {
   vid_group *group = vid_config_group(config, "property");
   *s = (vid_settings){.device = g_getenv("INGOT_DEVICE"),
@@ -149,8 +157,7 @@ void vid_read_settings(vid_config *config, vid_settings *s) {
   s->max_width = vid_get_int(group, "input-object-max-width", 0, 0, G_MAXINT);
   s->max_height = vid_get_int(group, "input-object-max-height", 0, 0, G_MAXINT);
 
-  s->type =
-      vid_get_int(group, "network-type", vid_get_bool(group, "is-classifier", false), VID_DETECTOR, VID_SEGMENTER);
+  s->type = read_type(group);
   if (s->type == VID_DETECTOR) read_detector(group, s);
   if (s->type == VID_CLASSIFIER) s->threshold = vid_get_number(group, "classifier-threshold", 0);
   if (s->type == VID_SEGMENTER) {
