@@ -22,7 +22,7 @@ static void apply_profile(const ingot_model *model, ingot_options *options, int 
   const strings names = input_names(model);
   pairs lists[BOUND_COUNT];
   for (int b = 0; b < BOUND_COUNT; b++) {
-    lists[b] = parse_pairs(flag_names[b], texts[b]);
+    lists[b] = parse_shapes(flag_names[b], texts[b]);
     require_known(flag_names[b], lists[b], "input", names);
   }
   for (int i = 0; i < names.count; i++) {
@@ -49,7 +49,7 @@ static void apply_profile(const ingot_model *model, ingot_options *options, int 
 }
 
 static void apply_shapes(const settings *s, const ingot_model *model, ingot_options *options) {
-  require_known("--shapes", parse_pairs("--shapes", s->shapes), "input", input_names(model));
+  require_known("--shapes", parse_shapes("--shapes", s->shapes), "input", input_names(model));
   if (s->profiles.count == 0 && s->shapes) apply_profile(model, options, 0, (profile_flags){.opt = s->shapes});
   for (int i = 0; i < s->profiles.count; i++) {
     const profile_flags flags = s->profiles.items[i];
@@ -63,6 +63,7 @@ static void apply_formats(const ingot_model *model, ingot_options *options, bool
   const char *what = of_inputs ? "--inputIOFormats" : "--outputIOFormats";
   const int first = of_inputs ? 0 : ingot_model_input_count(model);
   const int count = (of_inputs ? ingot_model_input_count(model) : ingot_model_tensor_count(model)) - first;
+  require_form(what, text, "fp16:chw");
   const pairs formats = parse_pairs(what, text);
   if (formats.count > 1 && formats.count != count) {
     fail("give one format for all, or one for each in the model's order", "%s has %d formats for %d tensors", what,
@@ -111,17 +112,19 @@ static void apply_node_types(const settings *s, ingot_model *model, ingot_option
     if (dtype == INGOT_INT8 ? s->int8 : dtype == INGOT_FLOAT8_E4M3 ? s->fp8 : is_float(dtype)) {
       check((of_outputs ? ingot_options_set_node_output_type : ingot_options_set_node_precision)(options, item->name,
                                                                                                  dtype));
-    } else if (must_obey) {
-      fail("INT8 and FP8 follow from scales: use --int8 or --fp8 with --calibData", "%s: '%s' cannot be made %s", what,
-           item->name, item->value);
-    } else {
-      log_warning("%s: '%s' keeps its type, since only floating-point types can be chosen.", what, item->name);
+      continue;
     }
+    const char *why = dtype == INGOT_INT8          ? "int8 needs --int8, and scales from --calib or --calibData"
+                      : dtype == INGOT_FLOAT8_E4M3 ? "fp8 needs --fp8, and scales from --calib or --calibData"
+                                                   : "integer nodes always keep their types, so leave them out";
+    if (must_obey) fail(why, "%s: '%s' cannot be made %s", what, item->name, item->value);
+    log_warning("%s: '%s' is not made %s: %s.", what, item->name, item->value, why);
   }
 }
 
 static void apply_memory(const settings *s, ingot_options *options) {
   const double mib = 1024 * 1024;
+  require_form("--memPoolSize", s->mem_pool_size, "workspace:2G");
   const pairs pools = parse_pairs("--memPoolSize", s->mem_pool_size);
   int64_t workspace = s->workspace ? parse_size("--workspace", s->workspace, mib) : 0;
   for (const pair *pool = pools.items; pool < pools.items + pools.count; pool++) {

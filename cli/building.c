@@ -65,7 +65,7 @@ static void dump_text(void *user, const char *name, const char *text) {
 // Scripts name TensorRT's plugin libraries for nodes that Ingot may have built in, so those only draw a warning.
 static void load_plugins(strings paths, ingot_options *options) {
   for (int i = 0; i < paths.count; i++) {
-    ingot_error *error = ingot_options_load_plugin(options, paths.items[i]);
+    ingot_error *error = ingot_options_load_plugin(options, expand_home(paths.items[i]));
     if (!error) continue;
     if (ingot_error_code(error) != INGOT_UNSUPPORTED) check(error);
     log_warning("%s. It is not used.", ingot_error_message(error));
@@ -94,8 +94,14 @@ static ingot_timing_cache *attach_timing_cache(const settings *s, ingot_options 
   ingot_timing_cache *cache = NULL;
   check(ingot_timing_cache_create(&cache));
   ing_arena_defer(arena, destroy_cache, cache);
-  check_status(ing_with_remedy(adopt(ingot_timing_cache_load(cache, s->timing_cache)),
-                               "name a new file for --timingCacheFile; Ingot does not read TensorRT's caches"));
+  ingot_error *error = ingot_timing_cache_load(cache, s->timing_cache);
+  // Scripts name the caches that TensorRT left behind. It may be any other file too, so it is not replaced.
+  if (error && ingot_error_code(error) == INGOT_DAMAGED) {
+    log_warning("%s. It is neither used nor written: remove it, or name a new file.", ingot_error_message(error));
+    ingot_error_free(error);
+    return NULL;
+  }
+  check(error);
   ingot_options_set_timing_cache(options, cache);
   return cache;
 }

@@ -36,7 +36,7 @@ static strings list_samples(const settings *s) {
 
 static ingot_value random_input(const settings *s, const ingot_tensor_info *info, uint64_t *seed) {
   const char *given = s->shapes || s->profiles.count == 0 ? s->shapes : s->profiles.items[0].opt;
-  const char *dims = find_value(parse_pairs("--shapes", given), info->name);
+  const char *dims = find_value(parse_shapes("--shapes", given), info->name);
   ingot_shape shape = dims ? parse_shape("--shapes", dims) : info->shape;
   if (shape.rank < 0) fail("give it with --shapes", "the model does not state the rank of input '%s'", info->name);
   for (int k = 0; k < shape.rank; k++) {
@@ -89,23 +89,12 @@ typedef struct sample_job {
   ingot_calibrator *calibrator;
 } sample_job;
 
-static void add_sample(void *state) {
+static tensors add_sample(void *state) {
   const sample_job *job = state;
   ingot_value *inputs = NEW(ingot_value, ingot_model_input_count(job->model));
   read_sample(job->settings, job->model, job->sample, inputs);
   check_status(ing_with_context(adopt(ingot_calibrator_add(job->calibrator, inputs)), "sample '%s'", job->sample));
-}
-
-// Each sample is read into an arena of its own, so that a large set need not fit in memory.
-static void add_in_own_arena(sample_job *job) {
-  ing_arena *outer = arena;
-  ing_arena *inner = NULL;
-  check_status(ing_arena_create(&inner));
-  arena = inner;
-  ing_status status = ing_catch(inner, add_sample, job);
-  arena = outer;
-  ing_arena_destroy(inner);
-  check_status(status);
+  return (tensors){0};
 }
 
 static ing_file calibrate(const settings *s, ingot_model *model, const ingot_options *options) {
@@ -117,7 +106,8 @@ static ing_file calibrate(const settings *s, ingot_model *model, const ingot_opt
   ing_arena_defer(arena, destroy_calibrator, calibrator);
   for (int i = 0; i < samples.count; i++) {
     if (!show_progress(NULL, "calibrating", i, samples.count)) fail(NULL, "interrupted");
-    add_in_own_arena(&(sample_job){s, model, samples.items[i], calibrator});
+    // Each sample is read into an arena of its own, so that a large set need not fit in memory.
+    keep_only_results(add_sample, &(sample_job){s, model, samples.items[i], calibrator});
   }
   clear_progress();
   log_info("Calibrated on %d sample%s.", samples.count, samples.count == 1 ? "" : "s");
@@ -164,7 +154,9 @@ void apply_calibration(const settings *s, ingot_device *device, ingot_model *mod
   if (s->calib && s->calib_data && s->max_error == 0)
     log_warning("--calib gives the scales, so --calibData is not used.");
   if (s->calib || calibrates) {
-    const ing_file cache = calibrates ? calibrate(s, model, options) : ing_arena_read_file(arena, s->calib);
+    if (!s->scales->bytes)
+      *s->scales = calibrates ? calibrate(s, model, options) : ing_arena_read_file(arena, s->calib);
+    const ing_file cache = *s->scales;
     check_status(ing_with_context(adopt(ingot_options_read_calibration(options, model, cache.bytes, cache.size)),
                                   "'%s'", calibrates ? s->calib_data : s->calib));
     if (s->save_calib) check_status(ing_file_write(s->save_calib, cache.bytes, cache.size));

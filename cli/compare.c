@@ -1,18 +1,53 @@
 // ingot compare: checks an engine's results, and finds the first layer at which they go wrong.
+#include <ctype.h>
 #include <math.h>
 #include <string.h>
 
+#include "destinations.h"
 #include "editing.h"
 #include "inputs.h"
 #include "results.h"
 
 typedef struct compare_settings {
   const char *saved_outputs, *reference, *range;
-  strings shapes;
   double tolerance, absolute, relative;  // negative if not given
   int seed;
   bool validate, always_so;
+  settings *tested;
 } compare_settings;
+
+static void append_item(const char **list, const char *item) { *list = *list ? FORMAT("%s,%s", *list, item) : item; }
+
+static void translate_shapes(void *target, const char *name, const char *value) {
+  settings *s = ((compare_settings *)target)->tested;
+  const pair item = parse_pair(name, value);
+  const ingot_shape shape = parse_shape(name, item.value);
+  const char *text = FORMAT("%s:%s", item.name, shape_text(&shape, "x"));
+  if (strstr(name, "input")) {
+    append_item(&s->shapes, text);
+  } else {
+    add_profile_shapes(s, name, text);
+  }
+}
+
+static void translate_list(void *target, const char *name, const char *value) {
+  settings *s = ((compare_settings *)target)->tested;
+  const pair item = parse_pair(name, value);
+  if (strstr(name, "pool")) {
+    append_item(&s->mem_pool_size, FORMAT("%s:%lldB", item.name, (long long)parse_size(name, item.value, 1)));
+  } else {
+    append_item(&s->layer_precisions, value);
+  }
+}
+
+// From --save-engine to --saveEngine.
+static void translate_name(void *target, const char *name, const char *value) {
+  ing_text text = {.arena = arena};
+  for (const char *at = strstr(name, "calibration") ? "calib" : name + 2; *at; at++)
+    ing_text_add(&text, "%c", *at == '-' ? toupper((unsigned char)*++at) : *at);
+  char *argument = FORMAT("--%s=%s", ing_text_string(&text), value ? value : "");
+  parse_flags((flag_table){trtexec_flags, ((compare_settings *)target)->tested}, 1, &argument);
+}
 
 #define AT(field) offsetof(compare_settings, field)
 
@@ -32,10 +67,24 @@ static const flag compare_flags[] = {
      0, INFINITY},
     {"--rtol", "ERROR", FLAG_REAL, AT(relative), "The relative error for that.", 0, INFINITY},
     {"--validate", NULL, FLAG_SWITCH, AT(validate), "Also fail on a NaN or an infinity that both sides have."},
-    {"--input-shapes", "NAME:[DIMS] ...", FLAG_LIST, AT(shapes), "Polygraphy's form of --shapes."},
     {"--val-range", "LOW,HIGH", FLAG_TEXT, AT(range), "The range of random floating-point inputs (default [0,1])."},
     {"--seed", "N", FLAG_INTEGER, AT(seed), "The seed of random inputs (default 1).", 0, INT32_MAX},
-    {"--trt --onnxrt", NULL, FLAG_SWITCH, AT(always_so), "Accepted, for commands moved over from `polygraphy run`."},
+
+    FLAGS_HEADING("For commands moved over from `polygraphy run`"),
+    {"--input-shapes --trt-min-shapes --trt-opt-shapes --trt-max-shapes", "NAME:[DIMS] ...", FLAG_CALL, 0,
+     "The same as --shapes, --minShapes, --optShapes and --maxShapes.", .call = translate_shapes},
+    {"--layer-precisions --pool-limit", "NAME:VALUE ...", FLAG_CALL, 0,
+     "The same as --layerPrecisions and --memPoolSize, but a bare size is in bytes.", .call = translate_list},
+    {"--save-engine --calibration-cache --precision-constraints --builder-optimization-level", "VALUE", FLAG_CALL, 0,
+     "The same as --saveEngine, --calib, --precisionConstraints and --builderOptimizationLevel.",
+     .call = translate_name},
+    {"--strongly-typed", NULL, FLAG_CALL, 0, "The same as --stronglyTyped.", .call = translate_name},
+    {"--trt --onnxrt --tf32 --fail-fast", NULL, FLAG_SWITCH, AT(always_so), "Accepted."},
+    {"--trt-outputs --onnx-outputs", "NAME ...", FLAG_IGNORED, 0,
+     "Every inner tensor is compared if an output differs; --markDebug adds outputs."},
+    {"--model-type", "TYPE", FLAG_IGNORED, 0, "The file itself tells."},
+    {"--load-inputs", "FILE", FLAG_REFUSED, 0,
+     "Ingot does not read Polygraphy's JSON: give .npy files with --loadInputs."},
     {0},
 };
 
@@ -305,20 +354,39 @@ static double usual_tolerance(const ingot_engine *engine) {
              : 1e-4;
 }
 
+static void refuse_reports(const settings *s) {
+  if (s->export_times || s->export_profile || s->export_layer_info || s->export_report || s->export_trace ||
+      s->dump_raw || s->save_debug || s->save_all_debug) {
+    fail("save the engine, and run it with the main command",
+         "compare writes only the files of --saveEngine, --saveCalib, --saveOutputs and --exportOutput");
+  }
+}
+
 static void read_arguments(comparison *c, int argc, char **argv) {
-  c->own = (compare_settings){.tolerance = -1, .absolute = -1, .relative = -1, .seed = 1};
   settings *s = c->tested = default_settings(0, NULL);
+  c->own = (compare_settings){.tolerance = -1, .absolute = -1, .relative = -1, .seed = 1, .tested = s};
   const strings words = parse_tool_flags((flag_table[]){{compare_flags, &c->own}, {trtexec_flags, s}, {0}}, argc, argv);
   log_configure(false, s->verbose);
   const char *path = words.count || (!s->onnx && !s->load_engine) ? only_file("compare", words) : NULL;
   if (path && (c->model = open_if_model(path))) s->onnx = path;
   if (path && !c->model) s->load_engine = path;
   resolve_settings(s);
+  refuse_reports(s);
+  check_destinations(s);
+  if (s->save_outputs && c->own.saved_outputs) require_other_file(c->own.saved_outputs, s->save_outputs);
   if (!c->model && s->onnx) c->model = open_model(s->onnx);
-  for (int i = 0; i < c->own.shapes.count; i++) {
-    const pair item = parse_pair("--input-shapes", c->own.shapes.items[i]);
-    const ingot_shape shape = parse_shape("--input-shapes", item.value);
-    s->shapes = FORMAT("%s,%s:%s", s->shapes ? s->shapes : "", item.name, shape_text(&shape, "x"));
+  if (c->model) check_destinations_against(s, c->model, s->onnx);
+}
+
+// Integers that stand for floats would need their scales, which an engine does not tell.
+static void require_comparable(const ingot_engine *engine, const ingot_model *model) {
+  for (int i = 0; i < ingot_model_tensor_count(model); i++) {
+    const ingot_tensor_info *own = ingot_model_tensor(model, i);
+    const ingot_tensor_info *given = ingot_engine_tensor(engine, i);
+    if (!given || given->dtype != INGOT_INT8 || !is_float(own->dtype)) continue;
+    fail("build it without int8 in --inputIOFormats and --outputIOFormats",
+         "'%s' is int8 in the engine and %s in the model, so they cannot be compared", own->name,
+         ingot_dtype_name(own->dtype));
   }
 }
 
@@ -327,7 +395,7 @@ static tensors choose_inputs(const comparison *c, const ingot_engine *engine) {
   const strings ends = split(FORMAT("%.*s", (int)strcspn(range + (*range == '['), "]"), range + (*range == '[')), ',');
   if (ends.count != 2) fail("write --val-range [LOW,HIGH]", "--val-range cannot be '%s'", range);
   const double low = parse_real("--val-range", ends.items[0], -1e30, 1e30);
-  return make_inputs(engine, &(input_request){c->tested->load_inputs, parse_pairs("--shapes", c->tested->shapes),
+  return make_inputs(engine, &(input_request){c->tested->load_inputs, parse_shapes("--shapes", c->tested->shapes),
                                               c->tested->use_profile, (uint64_t)c->own.seed, low,
                                               parse_real("--val-range", ends.items[1], low, 1e30)});
 }
@@ -350,15 +418,17 @@ static bool compare(int argc, char **argv) {
   comparison c = {0};
   read_arguments(&c, argc, argv);
   c.device = open_device(c.tested);
-  ingot_engine *engine =
-      c.tested->load_engine
-          ? load_engine(c.tested, c.device, c.tested->refit_from ? open_model(c.tested->refit_from) : NULL)
-          : build_engine(c.tested, c.device, c.model);
+  ingot_engine *engine = c.tested->load_engine
+                             ? load_engine(c.tested, c.device, open_source_model(c.tested, c.tested->refit_from))
+                             : build_engine(c.tested, c.device, c.model);
   if (!c.model && !c.own.saved_outputs) c.model = model_inside(engine);
+  if (c.model) require_comparable(engine, c.model);
+  if (c.tested->save_engine) check(ingot_engine_save(engine, c.tested->save_engine));
   if (c.own.tolerance < 0) c.own.tolerance = usual_tolerance(engine);
   c.inputs = choose_inputs(&c, engine);
   const tensors got = run_once(engine, c.tested->use_profile, c.inputs);
   if (c.tested->save_outputs) save_outputs(c.tested->save_outputs, got);
+  if (c.tested->export_output) export_outputs(c.tested->export_output, got);
 
   ingot_engine *plain = c.model ? build_plain(&c) : NULL;
   const char *saved = c.own.saved_outputs;

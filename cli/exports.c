@@ -1,5 +1,5 @@
 // Writes outputs, timings and layers as files. Those that trtexec also writes keep its keys.
-#include <ctype.h>
+
 #include <math.h>
 #include <string.h>
 
@@ -88,7 +88,7 @@ static void save_all_as(const char *format, tensors outputs) {
 }
 
 void save_debug_tensors(const settings *s, tensors outputs) {
-  const pairs files = parse_pairs("--saveDebugTensors", s->save_debug);
+  const pairs files = parse_files("--saveDebugTensors", s->save_debug);
   strings names = {0};
   for (int i = 0; i < outputs.count; i++) PUSH(names, outputs.items[i].name);
   require_known("--saveDebugTensors", files, "marked tensor", names);
@@ -119,44 +119,23 @@ void export_times(const char *path, const trace *t) {
   write_text_file(path, &text);
 }
 
-// The text is "name: type[dims], ...". A name may hold anything, so each item is found by its end.
-step_tensors parse_step_tensors(const char *text) {
-  step_tensors list = {0};
-  for (const char *name = text, *at = text; (at = strstr(at, ": ")); at++) {
-    const char *dtype = at + 2;
-    const char *dims = dtype + strspn(dtype, "abcdefghijklmnopqrstuvwxyz0123456789");
-    const char *end = *dims == '[' ? strchr(dims, ']') : NULL;
-    if (!end || dims == dtype) continue;
-    PUSH(list, (step_tensor){FORMAT("%.*s", (int)(at - name), name), FORMAT("%.*s", (int)(dims - dtype), dtype),
-                             FORMAT("%.*s", (int)(end - dims - 1), dims + 1)});
-    name = end + 1 + strspn(end + 1, ", ");
-    at = end;
+static void add_step_tensors(ing_text *text, const ingot_step *step, bool inputs) {
+  strings items = {0};
+  for (const ingot_tensor_info *t = step->tensors; t != step->tensors + step->tensor_count; t++) {
+    if (t->is_input != inputs) continue;
+    PUSH(items, FORMAT("{ \"Name\" : %s, \"Location\" : \"Device\", \"Dimensions\" : [%s], \"Shape\" : %s, "
+                       "\"Format/Datatype\" : \"%s\" }",
+                       json_quoted(t->name), shape_text(&t->shape, ","), json_quoted(dims_text(t)),
+                       ingot_dtype_name(t->dtype)));
   }
-  return list;
-}
-
-static void add_step_tensors(ing_text *text, const char *key, const char *described) {
-  const step_tensors list = parse_step_tensors(described);
-  ing_text_add(text, ", \"%s\" : [", key);
-  for (int i = 0; i < list.count; i++) {
-    strings dims = split(list.items[i].dims, ',');
-    for (int d = 0; d < dims.count; d++) {
-      if (dims.items[d][strspn(dims.items[d], "0123456789")]) dims.items[d] = "-1";
-    }
-    ing_text_add(text,
-                 "%s{ \"Name\" : %s, \"Location\" : \"Device\", \"Dimensions\" : [%s], \"Shape\" : %s, "
-                 "\"Format/Datatype\" : \"%s\" }",
-                 i ? ", " : "", json_quoted(list.items[i].name), join(dims, ","), json_quoted(list.items[i].dims),
-                 list.items[i].dtype);
-  }
-  ing_text_add(text, "]");
+  ing_text_add(text, ", \"%s\" : [%s]", inputs ? "Inputs" : "Outputs", join(items, ", "));
 }
 
 static void add_step_details(ing_text *text, const ingot_step *step) {
   ing_text_add(text, "\"LayerType\" : %s, \"TacticName\" : %s, \"flops\" : %.17g, \"bytes\" : %.17g",
                json_quoted(step->kind), json_quoted(step->kernel), step->flops, step->bytes);
-  add_step_tensors(text, "Inputs", step->inputs);
-  add_step_tensors(text, "Outputs", step->outputs);
+  add_step_tensors(text, step, true);
+  add_step_tensors(text, step, false);
 }
 
 void add_layer_profile_json(ing_text *text, const layer_profile *profile) {

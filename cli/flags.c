@@ -207,8 +207,12 @@ static strings parse_all(const flag_table *tables, bool is_tool, int argc, char 
 
 void parse_flags(flag_table table, int argc, char **argv) {
   const strings words = parse_all((flag_table[]){table, {0}}, false, argc, argv);
-  if (words.count)
-    fail("values are joined to their flags, as in --onnx=model.onnx", "Unknown option: %s", words.items[0]);
+  if (!words.count) return;
+  // Word processors and web pages turn two hyphens into a dash.
+  const bool has_dash =
+      strstr(words.items[0], "\u2013") == words.items[0] || strstr(words.items[0], "\u2014") == words.items[0];
+  fail(has_dash ? "begin it with two plain hyphens" : "values are joined to their flags, as in --onnx=model.onnx",
+       "Unknown option: %s", words.items[0]);
 }
 
 strings parse_tool_flags(const flag_table *tables, int argc, char **argv) {

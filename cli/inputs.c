@@ -2,6 +2,7 @@
 #include "inputs.h"
 
 #include <string.h>
+#include <unistd.h>
 
 ingot_value fit_input_type(const ingot_tensor_info *info, const ingot_value *value, const char *path) {
   if (value->dtype == info->dtype) return *value;
@@ -11,11 +12,11 @@ ingot_value fit_input_type(const ingot_tensor_info *info, const ingot_value *val
          ingot_dtype_name(value->dtype), info->name, wanted);
   }
   const ingot_value converted = convert_value(value, info->dtype);
-  if (!is_float(info->dtype)) {
-    const ingot_value before = convert_value(value, INGOT_FLOAT64);
-    if (memcmp(before.data, convert_value(&converted, INGOT_FLOAT64).data, value_bytes(&before)) != 0) {
-      fail(NULL, "'%s' holds values that do not fit input '%s', which is %s", path, info->name, wanted);
-    }
+  ingot_difference lost;
+  check(ingot_compare(&converted, value, 0, 0, &lost));
+  if (is_float(info->dtype) ? lost.not_finite : lost.outside) {
+    fail("scale the values down, or give the input a wider type",
+         "'%s' holds values that do not fit input '%s', which is %s", path, info->name, wanted);
   }
   log_verbose("Converted '%s' from %s to %s", path, ingot_dtype_name(value->dtype), wanted);
   return converted;
@@ -83,6 +84,10 @@ static ingot_value make_input(const ingot_engine *engine, int index, const char 
   }
   if (path && info->is_shape_tensor) return read_raw(info, &info->shape, path);
   const ingot_shape shape = dims ? parse_shape("--shapes", dims) : typical_shape(engine, request->profile, index);
+  for (int axis = 0; axis < shape.rank && !info->is_shape_tensor; axis++) {
+    if (shape.dims[axis] < 0)
+      fail("give a size for each axis", "input '%s' cannot run with the shape %s", info->name, dims);
+  }
   if (path) return read_raw(info, &shape, path);
   if (info->is_shape_tensor) return shape_tensor_value(info, &shape);
   log_step("Using random values for input %s", info->name);
@@ -105,29 +110,28 @@ static pairs files_in_folder(const char *folder, strings names) {
   return files;
 }
 
-static pairs named_files(const char *spec) {
-  const pairs files = parse_pairs("--loadInputs", spec);
-  for (int i = 0; i < files.count; i++) files.items[i].value = expand_home(files.items[i].value);
-  return files;
-}
+// A value without a name. One that is a file may hold any character.
+static bool is_bare_path(const char *spec) { return spec && (!strchr(spec, ':') || access(spec, F_OK) == 0); }
 
 static pairs input_files(const char *spec, strings names) {
   if (spec && is_folder(spec)) return files_in_folder(spec, names);
-  if (spec && !strchr(spec, ':')) {
-    if (names.count == 1 && is_tensor_file(spec)) return parse_pairs("--loadInputs", FORMAT("*:%s", spec));
+  if (!is_bare_path(spec)) return parse_files("--loadInputs", spec);
+  if (names.count != 1) {
     fail("write --loadInputs=NAME:FILE,... or name a folder that exists", "--loadInputs: '%s' is not a folder", spec);
   }
-  return named_files(spec);
+  pairs files = {0};
+  PUSH(files, (pair){names.items[0], spec});
+  return files;
 }
 
 strings input_paths(const char *spec) {
   strings paths = {0};
   if (spec && is_folder(spec)) {
     for (int i = 0; find_numbered_file(spec, "input", i); i++) PUSH(paths, find_numbered_file(spec, "input", i));
-  } else if (spec && !strchr(spec, ':')) {
+  } else if (is_bare_path(spec)) {
     PUSH(paths, spec);
   } else {
-    const pairs files = named_files(spec);
+    const pairs files = parse_files("--loadInputs", spec);
     for (int i = 0; i < files.count; i++) PUSH(paths, files.items[i].value);
   }
   return paths;

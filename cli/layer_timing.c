@@ -8,17 +8,22 @@ enum { LONGEST_MS = 1000, MOST_RUNS = 1000 };
 
 typedef ING_LIST(float) samples;
 
-static const char *keep(const char *text) { return FORMAT("%s", text ? text : ""); }
+static const char *keep(const char *text) { return text ? FORMAT("%s", text) : NULL; }
 
+// A context's steps last only until its next run.
 static layer new_layer(const ingot_step *step) {
+  ingot_tensor_info *infos = ing_arena_copy(arena, step->tensors, (size_t)step->tensor_count, sizeof *infos);
+  for (ingot_tensor_info *info = infos; info < infos + step->tensor_count; info++) {
+    info->name = keep(info->name);
+    for (int axis = 0; axis < info->shape.rank; axis++) info->dim_names[axis] = keep(info->dim_names[axis]);
+  }
   return (layer){.step = {.name = keep(step->name),
                           .kind = keep(step->kind),
-                          .kernel = keep(step->kernel),
-                          .inputs = keep(step->inputs),
-                          .outputs = keep(step->outputs),
+                          .kernel = keep(step->kernel ? step->kernel : ""),
                           .flops = step->flops,
-                          .bytes = step->bytes},
-                 .takes_bytes = step->tensor_count > 0 && ingot_dtype_size(step->tensors[0].dtype) == 1};
+                          .bytes = step->bytes,
+                          .tensors = infos,
+                          .tensor_count = step->tensor_count}};
 }
 
 static void summarise(layer *result, samples times, const ingot_device_info *device) {
@@ -26,7 +31,8 @@ static void summarise(layer *result, samples times, const ingot_device_info *dev
   result->total_ms = stats.sum;
   result->median_ms = stats.median;
   // Tensor cores multiply bytes twice as fast.
-  const bool is_doubled = device->gpu_index >= 0 && result->takes_bytes;
+  const bool is_doubled =
+      device->gpu_index >= 0 && result->step.tensor_count > 0 && ingot_dtype_size(result->step.tensors[0].dtype) == 1;
   const double compute_s = device->peak_flops > 0 ? result->step.flops / (device->peak_flops * (1 + is_doubled)) : 0;
   const double memory_s = device->peak_bytes_per_second > 0 ? result->step.bytes / device->peak_bytes_per_second : 0;
   result->roofline = stats.median > 0 ? fmax(compute_s, memory_s) * 1e3 / stats.median : 0;

@@ -43,12 +43,13 @@ static void print_reference(void) {
 }
 
 static bool run_tool(int argc, char **argv) {
-  // Polygraphy's own prefixes may stay in a command that is moved over.
+  // Polygraphy's own prefixes, and its name for compare, may stay in a command that is moved over.
   if (argc > 1 && (strcmp(argv[0], "surgeon") == 0 || strcmp(argv[0], "debug") == 0)) argc--, argv++;
+  const char *name = strcmp(argv[0], "run") == 0 ? compare_tool.name : argv[0];
   strings names = {0};
   for (const tool *const *t = tools; *t; t++) {
     PUSH(names, (*t)->name);
-    if (strcmp(argv[0], (*t)->name) != 0) continue;
+    if (strcmp(name, (*t)->name) != 0) continue;
     if (!asks_for_help(argc, argv)) return (*t)->run(argc - 1, argv + 1);
     printf("%s\n\n  ingot %s %s\n", (*t)->summary, (*t)->name, (*t)->usage);
     print_flags((*t)->flags);
@@ -94,5 +95,9 @@ int main(int argc, char **argv) {
   ing_status_free(status);
   ing_arena_destroy(arena);
   if (call.has_status_line) print_status_line(call.has_passed ? "PASSED" : "FAILED", &call);
+  if (fflush(stdout) != 0 || ferror(stdout)) {
+    log_error("some of the output could not be written");
+    return EXIT_FAILURE;
+  }
   return call.has_passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -29,7 +29,8 @@ bool is_folder(const char *path) {
 
 void require_other_file(const char *input, const char *output) {
   struct stat a, b;
-  if (!input || !output || stat(input, &a) != 0 || stat(output, &b) != 0 || !S_ISREG(a.st_mode)) return;
+  if (!input || !output || stat(input, &a) != 0 || stat(output, &b) != 0 || !(S_ISREG(a.st_mode) || S_ISDIR(a.st_mode)))
+    return;
   if (a.st_dev == b.st_dev && a.st_ino == b.st_ino)
     fail("choose another name for it", "'%s' is an input, and would be overwritten", output);
 }
@@ -58,4 +59,12 @@ void require_separate_files(const char *first, const char *second) {
   if (!first || (stat(first, &info) == 0 && !S_ISREG(info.st_mode))) return;  // such as /dev/stdout
   if (strcmp(canonical_path(first), canonical_path(second)) == 0)
     fail("give each its own name", "two flags would write to '%s'", second);
+}
+
+void require_writable(const char *path) {
+  struct stat info;
+  if (!path || (stat(path, &info) == 0 && S_ISFIFO(info.st_mode))) return;  // opening it would end the reader's input
+  ing_file_writer *writer = NULL;
+  check_status(ing_file_writer_open(path, &writer));
+  ing_file_writer_discard(writer);
 }

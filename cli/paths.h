@@ -11,4 +11,5 @@ const char *find_numbered_file(const char *folder, const char *stem, int index);
 
 void require_other_file(const char *input, const char *output);      // each may be NULL
 void require_separate_files(const char *first, const char *second);  // two outputs; the first may be NULL
+void require_writable(const char *path);                             // may be NULL; leaves it as it is
 void write_text_file(const char *path, const ing_text *text);

@@ -195,6 +195,9 @@ static bool reduce(int argc, char **argv) {
   if (!s->output) fail("add -o FILE", "no output file is named");
   require_other_file(path, s->output);
   require_other_file(path, s->min_good);
+  require_separate_files(s->min_good, s->output);
+  require_writable(s->output);
+  require_writable(s->min_good);
   if (access(s->candidate, F_OK) == 0)
     fail("remove it, or choose another name with --iter-artifact", "'%s' is in the way", s->candidate);
   if (!s->check.count)

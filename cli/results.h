@@ -6,14 +6,6 @@
 
 typedef ING_LIST(float) percentiles;
 
-// One item of a step's inputs or outputs.
-typedef struct step_tensor {
-  const char *name, *dtype, *dims;  // "x", "float32", "1, 3, 224, 224"
-} step_tensor;
-typedef ING_LIST(step_tensor) step_tensors;
-
-step_tensors parse_step_tensors(const char *text);
-
 percentiles parse_percentiles(const char *text);
 void log_performance(const settings *s, const trace *t, percentiles wanted);
 void log_layer_profile(const layer_profile *profile);

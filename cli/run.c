@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "destinations.h"
 #include "editing.h"
 #include "inputs.h"
 #include "results.h"
@@ -35,48 +36,6 @@ static void log_device(const ingot_device_info *device) {
   log_info("=== Device Information ===");
   log_info("Selected Device: %s", device->name);
   if (device->memory_bytes) log_info("Device Global Memory: %zu MiB", device->memory_bytes >> 20);
-}
-
-static strings destinations(const settings *s) {
-  const char *const files[] = {s->save_engine,       s->export_output, s->export_times, s->export_profile,
-                               s->export_layer_info, s->export_report, s->export_trace, s->save_calib};
-  strings named = {0};
-  for (int i = 0; i < ING_COUNT_OF(files); i++) {
-    if (files[i]) PUSH(named, files[i]);
-  }
-  return named;
-}
-
-// Before a long build: each file that was asked for must be writable, and must not replace an input or another.
-static void check_destinations(const settings *s) {
-  const strings files = destinations(s);
-  strings sources = input_paths(s->load_inputs);
-  PUSH(sources, s->onnx);
-  PUSH(sources, s->refit_from);
-  PUSH(sources, s->calib);
-  for (int i = 0; i < s->plugins.count; i++) PUSH(sources, s->plugins.items[i]);
-  if (s->save_outputs && !s->skip_inference) check_status(ing_make_folder(s->save_outputs));
-  for (int i = 0; i < files.count; i++) {
-    const char *file = files.items[i];
-    for (int k = 0; k < sources.count; k++) require_other_file(sources.items[k], file);
-    if (file != s->save_engine) require_other_file(s->load_engine, file);
-    for (int k = 0; k < i; k++) require_separate_files(files.items[k], file);
-    require_separate_files(s->timing_cache, file);
-    struct stat info;
-    if (stat(file, &info) == 0 && S_ISFIFO(info.st_mode)) continue;  // opening it would end the reader's input
-    ing_file_writer *writer = NULL;
-    check_status(ing_file_writer_open(file, &writer));
-    ing_file_writer_discard(writer);
-  }
-}
-
-// A model's files of external data are known only once it has been read.
-static ingot_model *open_source_model(const settings *s, const char *path) {
-  if (!path) return NULL;
-  ingot_model *model = open_model(path);
-  const strings files = destinations(s);
-  for (int i = 0; i < files.count; i++) require_other_than_weights(model, path, files.items[i]);
-  return model;
 }
 
 static ingot_engine *refit_engine(const settings *s, const ingot_engine *engine, ingot_model *model) {
@@ -155,7 +114,7 @@ static lane **open_lanes(const settings *s, ingot_engine *engine) {
   const char *shapes = s->shapes;
   if (!shapes && s->load_engine && s->use_profile < s->profiles.count) shapes = s->profiles.items[s->use_profile].opt;
   const tensors inputs = make_inputs(engine, &(input_request){.files = s->load_inputs,
-                                                              .shapes = parse_pairs("--shapes", shapes),
+                                                              .shapes = parse_shapes("--shapes", shapes),
                                                               .profile = s->use_profile,
                                                               .low = -1,
                                                               .high = 1});
@@ -189,7 +148,7 @@ static void report_layers(const settings *s, const ingot_engine *engine, lane *l
 
 static void warn_of_unwritten(const settings *s) {
   if (s->export_output || s->save_outputs || s->export_times || s->export_profile || s->export_report ||
-      s->export_trace) {
+      s->export_trace || s->dump_raw || s->save_debug || s->save_all_debug) {
     log_warning("Nothing is run, so no outputs, timings or reports are written.");
   }
 }

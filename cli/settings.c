@@ -17,7 +17,7 @@ static void open_profile(void *target, const char *name, const char *value) {
   reach_profile(s, s->open_profile);
 }
 
-static void add_shapes(void *target, const char *name, const char *value) {
+void add_profile_shapes(void *target, const char *name, const char *value) {
   settings *s = target;
   profile_flags *profile = reach_profile(s, s->open_profile);
   const char **text = strstr(name, "min") ? &profile->min : strstr(name, "opt") ? &profile->opt : &profile->max;
@@ -39,10 +39,10 @@ const flag trtexec_flags[] = {
     FLAGS_HEADING("Shapes and formats"),
     {"--minShapes", "SHAPES", FLAG_CALL, 0,
      "The smallest input shapes, as in image:1x3x224x224,length:1. In a name, * stands for any text.",
-     .call = add_shapes},
-    {"--optShapes", "SHAPES", FLAG_CALL, 0, "The input shapes to tune for.", .call = add_shapes},
+     .call = add_profile_shapes},
+    {"--optShapes", "SHAPES", FLAG_CALL, 0, "The input shapes to tune for.", .call = add_profile_shapes},
     {"--maxShapes", "SHAPES", FLAG_CALL, 0,
-     "The largest input shapes. With no shape flag, a dynamic dimension has no bound.", .call = add_shapes},
+     "The largest input shapes. With no shape flag, a dynamic dimension has no bound.", .call = add_profile_shapes},
     {"--shapes", "SHAPES", FLAG_TEXT, AT(shapes),
      "The input shapes to run with (default: those tuned for). Alone, it also sets the three above."},
     {"--profile", "N", FLAG_CALL, 0, "The shape flags that follow belong to profile N. Profiles count from 0.",
@@ -234,7 +234,8 @@ settings *default_settings(int argc, char **argv) {
                   .duration = 3,
                   .warm_up = 200,
                   .avg_runs = 10,
-                  .percentiles = "90,95,99"};
+                  .percentiles = "90,95,99",
+                  .scales = NEW(ing_file, 1)};
   for (int i = 0; i < argc; i++) PUSH(s->arguments, argv[i]);
   return s;
 }
@@ -296,6 +297,8 @@ void resolve_settings(settings *s) {
   }
   if (s->duration < 0 && s->duration != -1)
     fail("give a time in seconds, or -1", "--duration cannot be %g", s->duration);
+  if (s->load_engine && s->save_calib) log_warning("Nothing is built, so --saveCalib writes nothing.");
+  if (s->dump_kernels) s->dump_kernels = expand_home(s->dump_kernels);
   s->marked = split(s->mark_debug, ',');
   resolve_device(s);
   resolve_precision(s);

@@ -1,6 +1,7 @@
 // What trtexec's flags, and Ingot's own beside them, ask for.
 #pragma once
 
+#include "base/file.h"
 #include "flags.h"
 
 // The texts of --minShapes, --optShapes and --maxShapes. Each may be NULL.
@@ -19,6 +20,7 @@ typedef struct settings {
   // Precision
   bool fp16, bf16, int8, fp8, int4, best, no_tf32, strongly_typed;
   const char *calib, *calib_data, *calib_method, *save_calib;
+  ing_file *scales;  // what the first build read or calibrated, for later ones
   double max_error;
   bool no_probe;
   const char *precision_constraints, *layer_precisions, *layer_output_types;
@@ -52,5 +54,8 @@ typedef struct settings {
 extern const flag trtexec_flags[];
 
 settings *default_settings(int argc, char **argv);
+// Adds to the open profile's smallest, typical or largest shapes, as the flag's `name` holds "min", "opt" or neither.
+void add_profile_shapes(void *target, const char *name, const char *value);
+
 // Refuses flags that contradict each other, and works out what some imply.
 void resolve_settings(settings *s);

@@ -22,6 +22,25 @@ pairs parse_pairs(const char *what, const char *text) {
   return list;
 }
 
+pairs parse_files(const char *what, const char *text) {
+  const pairs files = parse_pairs(what, text);
+  for (int i = 0; i < files.count; i++) files.items[i].value = expand_home(files.items[i].value);
+  return files;
+}
+
+void require_form(const char *what, const char *text, const char *example) {
+  const strings items = split(text, ',');
+  for (int i = 0; i < items.count; i++) {
+    if (strchr(items.items[i], ':')) continue;
+    fail(FORMAT("write items like %s, with commas only between them", example), "%s cannot be '%s'", what, text);
+  }
+}
+
+pairs parse_shapes(const char *what, const char *text) {
+  require_form(what, text, "image:1x3x224x224");
+  return parse_pairs(what, text);
+}
+
 const char *find_value(pairs list, const char *name) {
   const char *by_pattern = NULL;
   for (int i = list.count - 1; i >= 0; i--) {
@@ -91,14 +110,17 @@ ingot_layout parse_layout(const char *what, const char *text) {
   fail(FORMAT("choose one of %s", join(names, ", ")), "%s: '%s' is not a layout", what, text);
 }
 
-const char *tensor_type_text(const ingot_tensor_info *tensor) {
+const char *dims_text(const ingot_tensor_info *tensor) {
   strings dims = {0};
   for (int i = 0; i < tensor->shape.rank; i++) {
     const int64_t size = tensor->shape.dims[i];
     PUSH(dims, size >= 0 ? FORMAT("%" PRId64, size) : tensor->dim_names[i] ? tensor->dim_names[i] : "?");
   }
-  const char *text =
-      FORMAT("%s[%s]", ingot_dtype_name(tensor->dtype), tensor->shape.rank < 0 ? "..." : join(dims, ", "));
+  return tensor->shape.rank < 0 ? "..." : join(dims, ", ");
+}
+
+const char *tensor_type_text(const ingot_tensor_info *tensor) {
+  const char *text = FORMAT("%s[%s]", ingot_dtype_name(tensor->dtype), dims_text(tensor));
   if (tensor->layout != INGOT_CHW) text = FORMAT("%s as %s", text, layout_names[tensor->layout]);
   if (tensor->kind == INGOT_SEQUENCE) text = FORMAT("sequence of %s", text);
   return tensor->is_optional ? FORMAT("optional %s", text) : text;

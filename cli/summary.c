@@ -98,6 +98,13 @@ static void log_layer_row(const layer_profile *profile, double total, double med
            profile->total_ms > 0 ? 100 * total / profile->total_ms : 0, name);
 }
 
+static const char *first_result_text(const ingot_step *step) {
+  for (const ingot_tensor_info *t = step->tensors; t != step->tensors + step->tensor_count; t++) {
+    if (!t->is_input) return FORMAT("%s %s", ingot_dtype_name(t->dtype), dims_text(t));
+  }
+  return "";
+}
+
 void log_layer_profile(const layer_profile *profile) {
   const layer *const end = profile->layers + profile->count;
   log_heading(FORMAT("Profile (%d iterations )", profile->runs));
@@ -108,12 +115,11 @@ void log_layer_profile(const layer_profile *profile) {
   log_heading("Kernels");
   log_info(" Median(us)      MFLOP         MB    GFLOP/s     GB/s  Roofline(%%)   Kernel [result] layer");
   for (const layer *l = profile->layers; l < end; l++) {
-    const step_tensors results = parse_step_tensors(l->step.outputs);
     const double per_ns = l->median_ms > 0 ? 1e-6 / l->median_ms : 0;
     log_info("%11.1f%11.1f%11.3f%11.0f%9.0f%13s   %s [%s] %.48s", l->median_ms * 1e3, l->step.flops / 1e6,
              l->step.bytes / 1e6, l->step.flops * per_ns, l->step.bytes * per_ns,
-             l->roofline > 0 ? FORMAT("%.0f", 100 * l->roofline) : "-", l->step.kernel,
-             results.count ? FORMAT("%s %s", results.items[0].dtype, results.items[0].dims) : "", l->step.name);
+             l->roofline > 0 ? FORMAT("%.0f", 100 * l->roofline) : "-", l->step.kernel, first_result_text(&l->step),
+             l->step.name);
   }
 }
 

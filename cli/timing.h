@@ -24,7 +24,6 @@ float query_latency(const query *q);
 
 typedef struct layer {
   ingot_step step;
-  bool takes_bytes;
   double total_ms, median_ms;
   double roofline;  // the least time that the device's peaks allow, over the median time; 0 if they are not known
 } layer;

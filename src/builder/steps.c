@@ -25,8 +25,13 @@ static void list_access(ing_text *text, tensor_list *tensors, bool is_input, con
   ing_text_add(text, "%s%s: %s", text->length ? ", " : "", name, ing_dtype_name(access->dtype));
   ing_shape_print(text, &shape);
   ingot_tensor_info info = {name, is_input, .dtype = (ingot_dtype)access->dtype, .shape = {shape.rank}};
-  for (int i = 0; i < shape.rank; i++)
+  for (int i = 0; i < shape.rank; i++) {
     info.shape.dims[i] = ing_dim_is_const(shape.dims[i]) ? ing_dim_value(shape.dims[i]) : -1;
+    if (info.shape.dims[i] >= 0) continue;
+    ing_text formula = {.arena = text->arena};
+    ing_dim_print(&formula, shape.dims[i]);
+    info.dim_names[i] = ing_text_string(&formula);
+  }
   ING_PUSH(text->arena, *tensors, info);
 }
 

@@ -73,6 +73,44 @@ def test_a_tilde_after_an_input_name_is_the_home_folder(ingot, monkeypatch):
     np.testing.assert_array_equal(outputs, [-g.feeds["x"]])
 
 
+def test_one_input_file_needs_no_name(ingot):
+    g = Graph()
+    ingot.save(g.output(g.Neg(g.input(x := random(3)))))
+    np.save(ingot.folder / "10:30, again.npy", x)
+    x.tofile(ingot.folder / "x.raw")
+    for name in "10:30, again.npy", "x.raw":
+        assert_close(ingot.outputs(MODEL, f"--loadInputs={name}"), [-x], 0)
+
+
+def test_a_file_that_overflows_the_input_is_refused(ingot):
+    g = Graph()
+    ingot.save(g.output(g.Neg(g.input(np.float32([1, 7e4]), "x"))))
+    assert "do not fit input 'x', which is float16" in ingot.fails(
+        MODEL, "--loadInputs=inputs", "--inputIOFormats=fp16:chw"
+    )
+
+
+def test_a_foreign_timing_cache_is_left_alone(ingot, network):
+    (ingot.folder / "timings").write_bytes(foreign := b"TensorRT's" * 20)
+    assert "neither used nor written" in ingot.once(MODEL, "--timingCacheFile=timings")
+    assert (ingot.folder / "timings").read_bytes() == foreign
+
+
+def test_output_that_cannot_be_written_fails_the_command(ingot):
+    with open("/dev/full", "w") as full:
+        assert subprocess.call([ingot.program, "--help"], stdout=full, stderr=subprocess.DEVNULL) == 1
+
+
+def test_layer_information_keeps_names_and_dimensions_whole(ingot):
+    g = Graph()
+    ingot.save(g.output(g.Softmax(g.input(random(2, 3), "x: a[0], y", dims=["Min(n, 8)", 3]))))
+    ingot.once(MODEL, "--profilingVerbosity=detailed", "--exportLayerInfo=layers", "--exportProfile=profile")
+    layers, profile = (json.loads((ingot.folder / name).read_text()) for name in ("layers", "profile"))
+    for layer in layers["Layers"][0], profile[1]:
+        first = layer["Inputs"][0]
+        assert (first["Name"], first["Dimensions"], first["Shape"]) == ("x: a[0], y", [-1, 3], "Min(n, 8), 3")
+
+
 def test_exports_keep_awkward_names_as_text(ingot, network):
     kinds = ["Output", "Profile", "LayerInfo", "Trace", "Report"]
     flags = [f"--export{kind}={kind}" for kind in kinds]
@@ -234,6 +272,12 @@ def test_dumps(ingot, network):
         (["--loadInputs=image:0:inputs/input_0.npy", "--saveEngine=inputs/input_0.npy"], "would be overwritten"),
         (["--saveEngine=result", "--exportTimes=inputs/../result"], "two flags would write"),
         (["--saveEngine=result", "--timingCacheFile=result"], "two flags would write"),
+        (["--saveDebugTensors=features:model.onnx"], "would be overwritten"),
+        (["\u2013fp16"], "two plain hyphens"),
+        (["--shapes=image:0:[1,3,5,7]"], "like image:1x3x224x224"),
+        (["--optShapes=*:1x3x5x7", "--shapes=*:-1x3x5x7"], "cannot run with the shape -1x3x5x7"),
+        (["--inputIOFormats=fp16"], "like fp16:chw"),
+        (["--layerPrecisions=*:int8", "--precisionConstraints=obey"], "int8 needs --int8"),
         (["--useDLACore=0"], "--allowGPUFallback"),
         (["--safe"], "not certified"),
     ],

@@ -100,7 +100,7 @@ def test_pairs_that_must_not_merge(ingot):
 def test_quantization_randomness_and_large_constants_stay(ingot):
     g = Graph()
     weights = g.Transpose(g.DequantizeLinear(np.int8([[1, 2], [3, 4]]), np.float32(0.5)))
-    noise = g.Mul(g.RandomUniform(shape=[2]), 0.0)
+    noise = g.Mul(g.Add(g.RandomUniform(shape=[2]), g.RandomNormal(shape=[2], seed=1.0)), 0.0)
     g.output(g.MatMul(g.input(random(2, 2)), weights), noise, g.Expand(1.0, [40, 40]))
     assert operators(sanitized(ingot, g, "--fold-size-threshold", "1K")) == operators(g.model())
 
@@ -205,6 +205,12 @@ def test_extracted_parts_add_up_to_the_model(ingot):
         (["extract", "model.onnx", "-o", "model.onnx", "--outputs", "tanh1_out0"], "would be overwritten"),
         (["inspect", "model.onnx", "--show", "all"], "choose one of layers"),
         (["compare", "model.onnx", "--load-outputs", "inputs"], "has no output_0.npy"),
+        (["compare", "model.onnx", "--load-outputs", "inputs", "--saveOutputs=./inputs"], "would be overwritten"),
+        (["compare", "model.onnx", "--exportOutput=model.onnx"], "would be overwritten"),
+        (["compare", "model.onnx", "--exportTimes=times"], "compare writes only"),
+        (["compare", "model.onnx", "--int8", "--calibData=random", "--inputIOFormats=int8:chw"], "cannot be compared"),
+        (["reduce", "model.onnx", "-o", "absent/out.onnx", "--check", "./absent"], "cannot write 'absent/out.onnx'"),
+        (["reduce", "model.onnx", "-o", "out.onnx", "--min-good", "out.onnx"], "two flags would write"),
         (["reduce", "model.onnx", "-o", "model.onnx", "--check", "false"], "would be overwritten"),
         (["reduce", "model.onnx", "-o", "out.onnx", "--check", "true"], "the whole model does not fail"),
         (["reduce", "model.onnx", "-o", "out.onnx", "--check", "./absent"], "cannot run './absent'"),
@@ -216,6 +222,17 @@ def test_bad_arguments_lose_nothing(ingot, arguments, message):
     assert message in ingot.fails(*arguments)
     assert (ingot.folder / "model.onnx").read_bytes() == before
     assert sorted(path.name for path in ingot.folder.iterdir()) == ["inputs", "model.onnx"]
+
+
+def test_a_polygraphy_run_command(ingot):
+    ingot.save(chain())
+    command = """run model.onnx --trt --onnxrt --tf32 --fail-fast --trt-outputs mark all --onnx-outputs mark all
+        --trt-min-shapes x:[1,8] --trt-opt-shapes x:[2,8] --trt-max-shapes x:[4,8] --input-shapes x:[3,8]
+        --pool-limit workspace:1G --builder-optimization-level 0 --precision-constraints obey
+        --layer-precisions product0:float32 product1:float32 --atol 1e-2 --save-engine m.engine --exportOutput=y"""
+    assert "0 of 24 past the tolerances" in ingot(*command.split())
+    assert "min=1x8, opt=2x8, max=4x8" in ingot("inspect", "m.engine")
+    assert '"dimensions" : "3x8"' in (ingot.folder / "y").read_text()
 
 
 def test_compare_names_the_first_layer_with_a_nan(ingot):
@@ -255,6 +272,9 @@ def test_compare_names_the_layer_that_a_wrong_scale_ruins(ingot):
 
     assert ingot(*flags(5)).endswith("PASSED\n")
     assert "The first layer that departs is 'conv1' (Conv)" in ingot.fails(*flags(0.1))
+    log = ingot.fails("compare", "model.onnx", "--device=cpu", "--int8", "--calibData=inputs", "--tolerance=1e-4")
+    assert "The first layer that departs" in log
+    assert log.count("Calibrated on") == 1
 
 
 def test_reduce_checks_with_compare_by_default(ingot):
