@@ -13,13 +13,13 @@ typedef struct compare_settings {
   double tolerance, absolute, relative;  // negative if not given
   int seed;
   bool validate, always_so;
-  settings *tested;
+  settings tested;  // the main command's flags
 } compare_settings;
 
 static void append_item(const char **list, const char *item) { *list = *list ? FORMAT("%s,%s", *list, item) : item; }
 
 static void translate_shapes(void *target, const char *name, const char *value) {
-  settings *s = ((compare_settings *)target)->tested;
+  settings *s = &((compare_settings *)target)->tested;
   const pair item = parse_pair(name, value);
   const ingot_shape shape = parse_shape(name, item.value);
   const char *text = FORMAT("%s:%s", item.name, shape_text(&shape, "x"));
@@ -31,7 +31,7 @@ static void translate_shapes(void *target, const char *name, const char *value) 
 }
 
 static void translate_list(void *target, const char *name, const char *value) {
-  settings *s = ((compare_settings *)target)->tested;
+  settings *s = &((compare_settings *)target)->tested;
   const pair item = parse_pair(name, value);
   if (strstr(name, "pool")) {
     append_item(&s->mem_pool_size, FORMAT("%s:%lldB", item.name, (long long)parse_size(name, item.value, 1)));
@@ -46,7 +46,7 @@ static void translate_name(void *target, const char *name, const char *value) {
   for (const char *at = strstr(name, "calibration") ? "calib" : name + 2; *at; at++)
     ing_text_add(&text, "%c", *at == '-' ? toupper((unsigned char)*++at) : *at);
   char *argument = FORMAT("--%s=%s", ing_text_string(&text), value ? value : "");
-  parse_flags((flag_table){trtexec_flags, ((compare_settings *)target)->tested}, 1, &argument);
+  parse_flags((flag_table){trtexec_flags, &((compare_settings *)target)->tested}, 1, &argument);
 }
 
 #define AT(field) offsetof(compare_settings, field)
@@ -363,8 +363,9 @@ static void refuse_reports(const settings *s) {
 }
 
 static void read_arguments(comparison *c, int argc, char **argv) {
-  settings *s = c->tested = default_settings(0, NULL);
-  c->own = (compare_settings){.tolerance = -1, .absolute = -1, .relative = -1, .seed = 1, .tested = s};
+  c->own = (compare_settings){
+      .tolerance = -1, .absolute = -1, .relative = -1, .seed = 1, .tested = *default_settings(0, NULL)};
+  settings *s = c->tested = &c->own.tested;
   const strings words = parse_tool_flags((flag_table[]){{compare_flags, &c->own}, {trtexec_flags, s}, {0}}, argc, argv);
   log_configure(false, s->verbose);
   const char *path = words.count || (!s->onnx && !s->load_engine) ? only_file("compare", words) : NULL;
