@@ -4,6 +4,7 @@ A case is a function from a size to `node(...)`. Arrays become inputs of the mod
 become initializers.
 """
 
+import ctypes
 import dataclasses
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from graphs import Graph, assert_close, build, expected
 
 SIZES = (5, 8, 2)
+IMAGE_LIBRARIES = {"jpeg2k": "libopenjp2.so.7", "tiff": "libtiff.so.6", "webp": "libwebp.so.7"}
 
 
 @dataclasses.dataclass
@@ -83,3 +85,10 @@ def check_case(case, device):
 
 def name_of(case):
     return case(SIZES[0]).op_type
+
+
+def can_decode(kind):
+    try:
+        return bool(ctypes.CDLL(IMAGE_LIBRARIES[kind]))
+    except OSError:
+        return False

@@ -14,6 +14,7 @@ from onnx.backend.test.runner import Runner
 from packaging.version import Version
 
 import ingotrt.backend
+from single_node import IMAGE_LIBRARIES, can_decode
 
 LEFT_OUT_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
 
@@ -25,7 +26,11 @@ KNOWN_FAILURES = {
     ),
     r"test_dft_inverse(_opset19)?": "expects NumPy's rounding error of 2e-7 where the exact result is 0",
     r"test_image_decoder_decode_jpeg_.*": "expects libjpeg's exact pixels; stb_image differs by up to 2 levels",
-    r"test_image_decoder_decode_(jpeg2k|tiff|webp)_rgb": "the format is not supported",
+}
+KNOWN_FAILURES |= {
+    f"test_image_decoder_decode_{kind}_rgb": "its library is not installed"
+    for kind in IMAGE_LIBRARIES
+    if not can_decode(kind)
 }
 ON_GPU = {
     r"test_attention_4d(_causal)?_fp16.*": "two steps of float16 from an expectation that is rounded at each stage"
