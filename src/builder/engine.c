@@ -109,7 +109,7 @@ static void describe(ingot_engine *engine, const char *name, const ing_log *log)
   engine->indices.arena = engine->arena;
   for (int i = signature->count - 1; i >= 0; i--) {
     ingot_tensor_info *tensor = &signature->tensors[i];
-    *ing_table_slot(&engine->indices, tensor->name, strlen(tensor->name)) = tensor;
+    *ing_name_slot(&engine->indices, tensor->name) = tensor;
     const bool is_optional_input = tensor->is_optional && tensor->is_input;
     if (tensor->kind != INGOT_TENSOR || tensor->dtype == INGOT_STRING || is_optional_input)
       engine->host_only_tensor = tensor;
@@ -194,7 +194,7 @@ const ingot_tensor_info *ingot_engine_tensor(const ingot_engine *engine, int ind
 }
 
 int ingot_engine_find(const ingot_engine *engine, const char *name) {
-  const ingot_tensor_info *tensor = name ? ing_table_find(&engine->indices, name, strlen(name)) : NULL;
+  const ingot_tensor_info *tensor = name ? ing_find_name(&engine->indices, name) : NULL;
   return tensor ? (int)(tensor - engine->signature.tensors) : -1;
 }
 

@@ -21,6 +21,7 @@ static const struct flow_operator {
 } operators[] = {
     {"Cast", ING_OP_CAST, 1, 1, 1},
     {"CastLike", ING_OP_CAST, 2, 2, 1},
+    {"Unique", ING_OP_UNIQUE, 1, 1, 4},
     {"Identity", ING_OP_IDENTITY, 1, 1, 1},
     {"If", 0, 1, 1, ANY, add_if},
     {"Loop", 0, 0, ANY, ANY, add_loop},
@@ -107,12 +108,12 @@ static void note_constant_texts(ing_flow_builder *builder, const ing_onnx_node *
 
 static void define(ing_flow_builder *builder, const char *name, int slot) {
   if (!*name) return;
-  *ing_table_slot(&builder->scope->slots, name, strlen(name)) = ing_arena_copy(builder->arena, &slot, 1, sizeof slot);
+  *ing_name_slot(&builder->scope->slots, name) = ing_arena_copy(builder->arena, &slot, 1, sizeof slot);
 }
 
 static int resolve(ing_flow_builder *builder, const char *name) {
   for (const ing_name_scope *scope = builder->scope; scope; scope = scope->outer) {
-    const int *slot = ing_table_find(&scope->slots, name, strlen(name));
+    const int *slot = ing_find_name(&scope->slots, name);
     if (slot) return *slot;
   }
   ing_flow_fail(builder, "nothing defines '%s'", name);
@@ -197,7 +198,19 @@ static void check_arity(ing_flow_builder *builder, const struct flow_operator *k
   }
 }
 
+// Lowering sees only a node's inputs, so what its subgraphs read from outside joins those.
+static const ing_onnx_node *with_captures_as_inputs(ing_arena *arena, const ing_onnx_node *node) {
+  ing_onnx_node *copy = ing_arena_copy(arena, node, 1, sizeof *node);
+  copy->inputs.capacity = copy->inputs.count;  // so that it moves
+  for (int i = 0; i < node->captures.count; i++) ING_PUSH(arena, copy->inputs, node->captures.items[i]);
+  return copy;
+}
+
 static void add_node(ing_flow_builder *builder, const ing_onnx_node *node) {
+  static const struct flow_operator by_plugin = {"",        0, 0, INGOT_PLUGIN_MAX_TENSORS, INGOT_PLUGIN_MAX_TENSORS,
+                                                 add_plugin};
+  const struct flow_operator *known = ing_find_plugin_op(builder->plugins, node) ? &by_plugin : find_operator(node);
+  if (!known && node->captures.count) node = with_captures_as_inputs(builder->arena, node);
   builder->origin = node;
   ing_slots inputs = {0};
   for (int i = 0; i < node->inputs.count; i++) {
@@ -205,9 +218,6 @@ static void add_node(ing_flow_builder *builder, const ing_onnx_node *node) {
     ING_PUSH(builder->arena, inputs, slot);
   }
   note_constant_texts(builder, node);
-  static const struct flow_operator by_plugin = {"",        0, 0, INGOT_PLUGIN_MAX_TENSORS, INGOT_PLUGIN_MAX_TENSORS,
-                                                 add_plugin};
-  const struct flow_operator *known = ing_find_plugin_op(builder->plugins, node) ? &by_plugin : find_operator(node);
   if (known) check_arity(builder, known, inputs);
   const ing_slots outputs =
       known && known->expand
@@ -229,7 +239,7 @@ static void define_inputs(ing_flow_builder *builder, const ing_onnx_graph *graph
   int next = 0;
   for (int i = 0; i < graph->inputs.count; i++) {
     const char *name = graph->inputs.items[i].name;
-    if (inputs.count != graph->inputs.count && ing_table_find(&builder->scope->slots, name, strlen(name))) continue;
+    if (inputs.count != graph->inputs.count && ing_find_name(&builder->scope->slots, name)) continue;
     if (next < inputs.count) define(builder, name, inputs.items[next]);
     next++;
   }

@@ -9,6 +9,7 @@
 typedef enum ing_op_kind {
   ING_OP_LOWERED,
   ING_OP_CAST,      // lowered, unless it is to or from text
+  ING_OP_UNIQUE,    // lowered, unless it sorts text
   ING_OP_IDENTITY,  // also Optional of a value, since an optional that holds something is just that thing
   ING_OP_IF,
   ING_OP_LOOP,
@@ -82,6 +83,10 @@ bool ing_flow_handles(const ing_onnx_node *node);  // whether the flow runs it i
 static inline bool ing_slot_is_constant(const ing_slot *slot) { return slot->initializer || slot->constant_op; }
 static inline int ing_op_input(const ing_op *op, int index) {
   return index < op->inputs.count ? op->inputs.items[index] : -1;
+}
+// Of an operation that a stage has left to the host: whether it is one of runtime/host_ops.h.
+static inline bool ing_op_works_on_text(const ing_op *op) {
+  return op->kind == ING_OP_HOST || op->kind == ING_OP_CAST || op->kind == ING_OP_UNIQUE;
 }
 int64_t ing_op_attribute(const ing_op *op, const char *attribute, int64_t otherwise);
 ing_status ing_at_node(const ing_onnx_node *node, ing_status status);  // names the node in the message

@@ -3,12 +3,8 @@
 
 #include "base/integers.h"
 
-static ing_quantity *make_quantity(ing_arena *arena, int64_t min, int64_t max, int64_t typical) {
+ing_quantity *ing_new_quantity(ing_arena *arena, int64_t min, int64_t max, int64_t typical) {
   return ing_arena_copy(arena, &(ing_quantity){min, max, ing_min(ing_max(typical, min), max)}, 1, sizeof(ing_quantity));
-}
-
-const ing_quantity *ing_new_quantity(ing_arena *arena, int64_t min, int64_t max, int64_t typical) {
-  return make_quantity(arena, min, max, typical);
 }
 
 ing_forecast *ing_forecast_scalar(ing_arena *arena, ing_dtype dtype, const ing_quantity *element) {
@@ -27,7 +23,7 @@ ing_forecast *ing_forecast_alike(ing_arena *arena, const ing_forecast *tensor) {
   ing_forecast *alike = ing_arena_copy(arena, tensor, 1, sizeof *tensor);
   alike->element_count = 0;
   for (int k = 0; k < tensor->rank; k++) {
-    alike->dims[k] = make_quantity(arena, tensor->dims[k]->min, tensor->dims[k]->max, tensor->dims[k]->typical);
+    alike->dims[k] = ing_new_quantity(arena, tensor->dims[k]->min, tensor->dims[k]->max, tensor->dims[k]->typical);
   }
   return alike;
 }
@@ -37,14 +33,16 @@ typedef struct joining {
   bool widen, changed;
 } joining;
 
-static const ing_quantity *join(joining *job, const ing_quantity *a, const ing_quantity *b, int64_t min, int64_t max) {
+// A constant 0 in a shape is a code, and must still be one once it is joined with a size.
+static bool is_data(const ing_quantity *element) { return element->is_data || element->max == 0; }
+
+static const ing_quantity *join(joining *job, const ing_quantity *a, const ing_quantity *b, bool is_element) {
   if (a == b || (job->widen && a->is_widened) || (a->min == a->max && b->min == a->min && b->max == a->min)) return a;
-  if (!job->widen) {
-    min = ing_min(a->min, b->min);
-    max = ing_max(a->max, b->max);
-  }
-  ing_quantity *joined = make_quantity(job->arena, min, max, ing_max(a->typical, b->typical));
+  const int64_t min = !job->widen ? ing_min(a->min, b->min) : is_element ? -INT32_MAX : 0;
+  const int64_t max = !job->widen ? ing_max(a->max, b->max) : is_element ? INT32_MAX : ING_UNBOUNDED;
+  ing_quantity *joined = ing_new_quantity(job->arena, min, max, ing_max(a->typical, b->typical));
   joined->is_widened = job->widen;
+  joined->is_data = is_element && (is_data(a) || is_data(b));
   job->changed = true;
   return joined;
 }
@@ -63,13 +61,13 @@ const ing_forecast *ing_join_forecasts(ing_arena *arena, const ing_forecast *a, 
   if (a->dtype != b->dtype || a->rank != b->rank) return NULL;
   joining job = {arena, widen};
   ing_forecast joined = *a;
-  for (int k = 0; k < a->rank; k++) joined.dims[k] = join(&job, a->dims[k], b->dims[k], 0, ING_UNBOUNDED);
+  for (int k = 0; k < a->rank; k++) joined.dims[k] = join(&job, a->dims[k], b->dims[k], false);
   if (a->element_count && (job.changed || a->element_count != b->element_count)) {
     joined.element_count = 0;
     job.changed = true;
   }
   for (int i = 0; i < joined.element_count; i++) {
-    joined.elements[i] = join(&job, a->elements[i], b->elements[i], -INT32_MAX, INT32_MAX);
+    joined.elements[i] = join(&job, a->elements[i], b->elements[i], true);
   }
   return ing_forecast_guess_if(arena, job.changed ? ing_arena_copy(arena, &joined, 1, sizeof joined) : a, b->is_guess);
 }
@@ -84,8 +82,8 @@ static ing_dim to_dim(ing_forecaster *forecaster, const ing_quantity *quantity, 
   ing_dim dim = ing_table_find(&forecaster->dims, &quantity, sizeof quantity);
   if (dim) return dim;
   name = ing_arena_format(forecaster->graph->arena, "%s[%d]", name, index);
-  dim = ing_dim_symbol(forecaster->graph,
-                       (ing_symbol){ING_SYMBOL_GIVEN, name, quantity->min, quantity->max, quantity->typical});
+  dim = ing_dim_symbol(forecaster->graph, (ing_symbol){ING_SYMBOL_GIVEN, name, quantity->min, quantity->max,
+                                                       quantity->typical, .is_data = quantity->is_data});
   *ing_table_slot(&forecaster->dims, &quantity, sizeof quantity) = (void *)dim;
   if (!ing_dim_is_const(dim)) *ing_table_slot(&forecaster->quantities, &dim, sizeof dim) = (void *)quantity;
   return dim;
@@ -124,8 +122,10 @@ static const ing_quantity *from_dim(reading *job, ing_dim dim) {
   void **slot = ing_table_slot(&job->seen, &dim, sizeof dim);
   if (*slot) return *slot;
   ing_quantity *quantity =
-      make_quantity(job->forecaster->arena, ing_dim_lower(dim), ing_dim_upper(dim), ing_dim_typical(dim));
+      ing_new_quantity(job->forecaster->arena, ing_dim_lower(dim), ing_dim_upper(dim), ing_dim_typical(dim));
   quantity->dim = job->is_first ? dim : NULL;
+  const int symbol = ing_dim_symbol_index(dim);
+  quantity->is_data = symbol < 0 ? ing_dim_least_choice(dim) <= 0 : ing_dim_graph(dim)->symbols.items[symbol].is_data;
   return *slot = quantity;
 }
 
@@ -133,8 +133,8 @@ static const ing_quantity *from_element(reading *job, const ing_expr *element) {
   ing_arena *arena = job->forecaster->arena;
   if (element->op == ING_X_DIM) return from_dim(job, element->dim);
   if (element->op == ING_X_CONST)
-    return make_quantity(arena, element->constant.i, element->constant.i, element->constant.i);
-  return make_quantity(arena, -INT32_MAX, INT32_MAX, 1);
+    return ing_new_quantity(arena, element->constant.i, element->constant.i, element->constant.i);
+  return ing_new_quantity(arena, -INT32_MAX, INT32_MAX, 1);
 }
 
 static ing_forecast *from_shape(reading *job, ing_dtype dtype, const ing_shape *shape) {

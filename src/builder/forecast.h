@@ -7,6 +7,7 @@
 typedef struct ing_quantity {
   int64_t min, max, typical;
   ing_dim dim;      // if it is a dimension of the first stage
+  bool is_data;     // as for a symbol
   bool is_widened;  // it stands for a loop's state in any turn, so joining cannot change it
 } ing_quantity;
 
@@ -21,7 +22,7 @@ typedef struct ing_forecast {
   bool is_guess;                    // it holds only in the likelier of two cases, except for its type
 } ing_forecast;
 
-const ing_quantity *ing_new_quantity(ing_arena *arena, int64_t min, int64_t max, int64_t typical);
+ing_quantity *ing_new_quantity(ing_arena *arena, int64_t min, int64_t max, int64_t typical);
 ing_forecast *ing_forecast_scalar(ing_arena *arena, ing_dtype dtype, const ing_quantity *element);
 const ing_forecast *ing_forecast_guess_if(ing_arena *arena, const ing_forecast *forecast, bool is_guess);  // takes NULL
 // The same shape, except that what varies is no longer equal to anything else; and no elements.

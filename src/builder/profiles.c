@@ -146,7 +146,7 @@ static void copy_range(ingot_range *to, int to_axis, const ingot_range *from, in
 static void join_named_axis(ingot_engine *engine, ing_input_limits *inputs, ing_table *firsts, int input, int axis) {
   const char *name = engine->signature.tensors[input].dim_names[axis];
   ing_input_limits *limits = &inputs[input];
-  void **first = ing_table_slot(firsts, name, strlen(name));
+  void **first = ing_name_slot(firsts, name);
   if (!*first) *first = &limits->same_as[axis];
   const int place = *(int *)*first, first_axis = place % INGOT_MAX_RANK;
   ing_input_limits *other = &inputs[place / INGOT_MAX_RANK];
@@ -222,9 +222,9 @@ static void begin_imports(void *user, ing_graph *graph) {
   importer->next_input = 0;
 }
 
-static ing_dim given_symbol(ing_graph *graph, const char *name, const ingot_range *range, int k) {
-  return ing_dim_symbol(
-      graph, (ing_symbol){ING_SYMBOL_GIVEN, name, range->min.dims[k], range->max.dims[k], range->opt.dims[k]});
+static ing_dim given_symbol(ing_graph *graph, const char *name, const ingot_range *range, int k, bool is_data) {
+  return ing_dim_symbol(graph, (ing_symbol){ING_SYMBOL_GIVEN, name, range->min.dims[k], range->max.dims[k],
+                                            range->opt.dims[k], .is_data = is_data});
 }
 
 // Layouts and kernels are chosen for a guess: a batch of one, and a sentence or an image rather than a single element.
@@ -249,7 +249,7 @@ static void describe_input(void *user, ing_import *import, ing_need need, bool a
     if (!*dim) {
       const char *name =
           tensor->dim_names[k] ? tensor->dim_names[k] : ing_arena_format(graph->arena, "%s[%d]", tensor->name, k);
-      *dim = has_range(limits, k) ? given_symbol(graph, name, &limits->shapes, k)
+      *dim = has_range(limits, k) ? given_symbol(graph, name, &limits->shapes, k, false)
                                   : unbounded_symbol(graph, name, limits, k);
     }
     import->shape.dims[k] = *dim;
@@ -258,7 +258,7 @@ static void describe_input(void *user, ing_import *import, ing_need need, bool a
   ing_dim *elements = ING_NEW(graph->arena, ing_dim, limits->values.opt.rank);
   for (int k = 0; k < limits->values.opt.rank; k++) {
     const char *name = ing_arena_format(graph->arena, "%s(%d)", tensor->name, k);
-    elements[k] = given_symbol(graph, name, &limits->values, k);
+    elements[k] = given_symbol(graph, name, &limits->values, k, true);
   }
   import->elements = elements;
 }

@@ -182,7 +182,7 @@ static bool rehearse_op(rehearsal *job, const ing_op *op) {
   if (op->kind == ING_OP_PLUGIN) return rehearse_plugin(job, op);
   if (op->kind == ING_OP_IF) return rehearse_if(job, op);
   if (op->kind == ING_OP_LOOP) return rehearse_loop(job, op);
-  return op->kind != ING_OP_HOST && op->kind != ING_OP_CAST && give(job, op, 0, forecast_sequence_op(job, op));
+  return !ing_op_works_on_text(op) && give(job, op, 0, forecast_sequence_op(job, op));
 }
 
 // A stage that cannot be compiled may lie in a branch that no run takes, so that is no reason to refuse the model.

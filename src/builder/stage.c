@@ -28,13 +28,18 @@ static const ing_table *tensor_numbers(ing_arena *arena, const ingot_options *op
     const ing_rule *rule = &options->rules[i];
     if (rule->kind != kind) continue;
     double *number = ing_arena_copy(arena, &(double){rule->number}, 1, sizeof *number);
-    *ing_table_slot(numbers, rule->name, strlen(rule->name)) = number;
+    *ing_name_slot(numbers, rule->name) = number;
   }
   return numbers;
 }
 
+static bool ends_model(const ing_stage *stage, const ing_stage_request *request) {
+  return request->block == request->flow->main && stage->end == request->block->ops.count;
+}
+
 // The CPU keeps tensors in the model's own types.
-static ing_pass_options pass_options(ing_arena *arena, const ing_stage_request *request) {
+static ing_pass_options pass_options(const ing_stage *stage, const ing_stage_request *request) {
+  ing_arena *arena = stage->arena;
   const ingot_options *options = request->options;
   const int64_t *values = options->values;
   const bool is_host = request->device->info.is_host;
@@ -48,6 +53,7 @@ static ing_pass_options pass_options(ing_arena *arena, const ing_stage_request *
                              .pads_with_zero_point = request->device->base->traits.pads_with_zero_point,
                              .sorts_whole_rows = request->device->base->traits.sorts_whole_rows,
                              .multiplies_fp8 = request->device->base->traits.multiplies_fp8,
+                             .feeds_stages = !ends_model(stage, request),
                              .scaled_type = values[INGOT_OPTION_INT8] ? ING_I8 : ING_F8E4M3,
                              .scales = values[INGOT_OPTION_INT8] || values[INGOT_OPTION_FP8]
                                            ? tensor_numbers(arena, options, ING_RULE_SCALE)
@@ -103,7 +109,7 @@ static void compile(void *state) {
   }
 
   report_phase(job, 1);
-  const ing_pass_options passes = pass_options(job->arena, request);
+  const ing_pass_options passes = pass_options(stage, request);
   ing_run_passes(stage->graph, &passes);
 
   report_phase(job, 2);
@@ -119,8 +125,7 @@ static void compile(void *state) {
       .requires_timings = request->started && values[INGOT_OPTION_REQUIRE_TIMINGS],
       .tactic_sources = (unsigned)values[INGOT_OPTION_TACTIC_SOURCES],
       .started = request->started,
-      .is_one_of_stages =
-          request->block != request->flow->main || request->start > 0 || stage->end < request->block->ops.count,
+      .is_one_of_stages = request->start > 0 || !ends_model(stage, request),
       .store = request->store,
       .log = request->log,
   };

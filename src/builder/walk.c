@@ -150,6 +150,12 @@ static ing_outcome lower_cast(ing_walk *walk, const ing_op *op) {
   return to_text ? ing_walk_give(walk, op, (ing_item){.node = x}) : lower_operator(walk, op);
 }
 
+// Handles tell strings apart, but say nothing of their order.
+static ing_outcome lower_unique(ing_walk *walk, const ing_op *op) {
+  const bool sorts_text = ing_walk_tensor(walk, op, 0)->dtype == ING_STRING && ing_op_attribute(op, "sorted", 1);
+  return sorts_text ? ING_FOR_HOST : lower_operator(walk, op);
+}
+
 static ing_outcome reformat(ing_walk *walk, const ing_op *op) {
   const char *name = op->node->name;
   const ing_rule *scale = ing_find_rule(walk->request->options, ING_RULE_SCALE, 0, name);
@@ -182,6 +188,7 @@ ing_outcome ing_walk_op(ing_walk *walk, const ing_op *op) {
   ing_walk_enter(walk, op);
   switch (op->kind) {
     case ING_OP_CAST: return lower_cast(walk, op);
+    case ING_OP_UNIQUE: return lower_unique(walk, op);
     case ING_OP_IDENTITY: return ing_walk_give(walk, op, *ing_walk_get(walk, op->inputs.items[0]));
     case ING_OP_IF: return ing_inline_if(walk, op);
     case ING_OP_LOOP: return ing_unroll_loop(walk, op);

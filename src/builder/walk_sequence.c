@@ -50,7 +50,7 @@ static bool find_parts(ing_walk *walk, const ing_op *op, ing_dim extent, dim_lis
       const ing_dim part =
           ing_size(ing_slice(split, 0, ing_dim_const(graph, i), ing_dim_const(graph, 1), 1), 0, ING_UNBOUNDED, 1);
       ING_PUSH(walk->arena, *parts, part);
-      total = ing_dim_add(total, part);
+      total = ing_dim_abbreviate(ing_dim_add(total, part));
     }
     ing_require_equal(total, extent, "the parts must add up to the axis's extent");
     return true;
@@ -83,7 +83,7 @@ static ing_outcome split(ing_walk *walk, const ing_op *op) {
     ing_node *part = ing_slice(x, axis, start, parts.items[i], 1);
     if (drops_axis) part = ing_squeeze(part, 1U << axis);
     ING_PUSH(walk->arena, nodes, part);
-    start = ing_dim_add(start, parts.items[i]);
+    start = ing_dim_abbreviate(ing_dim_add(start, parts.items[i]));
   }
   return give_sequence(walk, op, nodes, x->dtype);
 }
@@ -94,7 +94,7 @@ static ing_outcome concatenate(ing_walk *walk, const ing_op *op, const ing_node_
   const int axis =
       ing_checked_axis(walk->lowerer.graph, ing_op_attribute(op, "axis", 0), nodes->items[0]->shape.rank + stacks);
   ing_node *joined = stacks ? ing_stack(walk->arena, nodes, axis) : ing_concat(axis, nodes->count, nodes->items);
-  return ing_walk_give(walk, op, (ing_item){.node = joined});
+  return ing_walk_give(walk, op, (ing_item){.node = ing_abbreviate(joined)});
 }
 
 // A position that is out of range is left for the host to report.

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/integers.h"
 #include "ir/polynomial.h"
 
 // No extent comes near this, so in a minimum or a maximum such a constant means "no limit", as ONNX's Slice uses it.
@@ -314,6 +315,13 @@ int64_t ing_dim_divisor(ing_dim dim) { return ing_gcd(term_divisor(dim), dim->co
 int ing_dim_symbol_index(ing_dim dim) {
   const ing_atom *atom = ing_poly_as_atom(dim);
   return atom && atom->kind == ING_ATOM_SYMBOL && dim->constant == 0 ? atom->symbol : -1;
+}
+
+int64_t ing_dim_least_choice(ing_dim dim) {
+  if (ing_dim_is_const(dim)) return dim->constant;
+  const ing_atom *atom = ing_poly_as_atom(dim);
+  if (!atom || atom->kind != ING_ATOM_SELECT || dim->constant != 0) return ING_UNBOUNDED;
+  return ing_min(ing_dim_least_choice(atom->a), ing_dim_least_choice(atom->b));
 }
 
 static void print_atom(ing_text *text, const ing_graph *graph, const ing_atom *atom) {

@@ -29,6 +29,7 @@ typedef struct ing_symbol {
   int64_t typical;              // the value to tune for
   const struct ing_expr *expr;  // ING_SYMBOL_COMPUTED
   ing_dim value;                // set by the graph: the symbol itself, or what a guard has made it equal to
+  bool is_data;                 // it may be any element of a tensor, and need not be the size of anything
 } ing_symbol;
 
 ing_dim ing_dim_const(ing_graph *graph, int64_t value);
@@ -57,9 +58,10 @@ bool ing_dim_at_most(ing_dim a, ing_dim b);  // whether a <= b can be proved
 ing_graph *ing_dim_graph(ing_dim dim);
 bool ing_dim_is_const(ing_dim dim);
 bool ing_dim_is(ing_dim dim, int64_t value);
-int64_t ing_dim_value(ing_dim dim);     // of a constant
-int ing_dim_symbol_index(ing_dim dim);  // -1 unless the dimension is one bare symbol
-int ing_dim_last_symbol(ing_dim dim);   // the highest index among the symbols it uses, or -1
+int64_t ing_dim_value(ing_dim dim);         // of a constant
+int ing_dim_symbol_index(ing_dim dim);      // -1 unless the dimension is one bare symbol
+int ing_dim_last_symbol(ing_dim dim);       // the highest index among the symbols it uses, or -1
+int64_t ing_dim_least_choice(ing_dim dim);  // among the constants that a selection picks from; else ING_UNBOUNDED
 int64_t ing_dim_lower(ing_dim dim);
 int64_t ing_dim_upper(ing_dim dim);
 int64_t ing_dim_divisor(ing_dim dim);  // a number known to divide it; 0 for the constant 0

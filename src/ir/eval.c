@@ -197,9 +197,9 @@ void ing_fold_large_nodes(ing_arena *arena, const ing_node_list *nodes) {
 static ing_status check_symbol(const ing_symbol *symbol, int64_t value) {
   if (symbol->kind == ING_SYMBOL_READ && (value < symbol->min || value > symbol->max) &&
       !(value < symbol->min && symbol->min == -ING_UNBOUNDED)) {
-    ing_status status =
-        ing_error(ING_INVALID_ARGUMENT, "node '%s': a size is %" PRId64 ", but must be at %s %" PRId64, symbol->name,
-                  value, value < symbol->min ? "least" : "most", value < symbol->min ? symbol->min : symbol->max);
+    ing_status status = ing_error(
+        ING_INVALID_ARGUMENT, "node '%s': a size that comes from the data is %" PRId64 ", but must be at %s %" PRId64,
+        symbol->name, value, value < symbol->min ? "least" : "most", value < symbol->min ? symbol->min : symbol->max);
     return ing_with_remedy(status, "check the values of the inputs that this size comes from");
   }
   return ING_OK;
@@ -219,12 +219,11 @@ ing_status ing_resolve_symbols(const ing_graph *graph, int first, int end, int64
     if (last < first || last >= end || ing_dim_eval(guard->holds, symbols) != 0) {
       continue;
     }
-    ing_status status = ing_error(ING_INVALID_ARGUMENT, "%s", guard->what);
-    if (ing_dim_last_symbol(guard->a) < end && ing_dim_last_symbol(guard->b) < end) {
-      ing_status_free(status);
-      status = ing_error(ING_INVALID_ARGUMENT, "%s, but they are %" PRId64 " and %" PRId64, guard->what,
-                         ing_dim_eval(guard->a, symbols), ing_dim_eval(guard->b, symbols));
-    }
+    const bool has_numbers = ing_dim_last_symbol(guard->a) < end && ing_dim_last_symbol(guard->b) < end;
+    ing_status status = has_numbers
+                            ? ing_error(ING_INVALID_ARGUMENT, "%s, but they are %" PRId64 " and %" PRId64, guard->what,
+                                        ing_dim_eval(guard->a, symbols), ing_dim_eval(guard->b, symbols))
+                            : ing_error(ING_INVALID_ARGUMENT, "%s", guard->what);
     return ing_with_remedy(ing_with_origin(status, guard->origin), "give inputs whose shapes and values fit the model");
   }
   return ING_OK;

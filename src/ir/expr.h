@@ -113,6 +113,9 @@ int ing_x_position(const ing_expr_list *list, const ing_expr *x);  // -1 if it i
 
 // An integer expression of constants and dimensions as a dimension, by a computed symbol if need be; else NULL.
 ing_dim ing_x_to_dim(const ing_expr *x);
+// The dimension itself, or a computed symbol in its place if further arithmetic on it might grow past the limits.
+// Only its range is then known, so nothing else can be proved of it.
+ing_dim ing_dim_abbreviate(ing_dim dim);
 // Evaluates an expression of constants and dimensions. Allocates nothing, from any thread.
 ing_scalar ing_x_eval(const ing_expr *x, const int64_t *symbols);
 

@@ -195,14 +195,7 @@ static const ing_expr *at_typical(void *state, const ing_expr *x) {
   return x->op == ING_X_DIM ? ing_x_int(x->graph, ing_dim_typical(x->dim)) : x;
 }
 
-ing_dim ing_x_to_dim(const ing_expr *x) {
-  if (ing_dtype_is_float(x->dtype) || !ing_x_is_uniform(x)) {
-    return NULL;
-  }
-  x = ing_x_cast(x, ING_I64);
-  if (x->op == ING_X_DIM || x->op == ING_X_CONST) {
-    return x->op == ING_X_DIM ? x->dim : ing_dim_const(x->graph, x->constant.i);
-  }
+static ing_dim computed_symbol(const ing_expr *x) {
   ing_graph *graph = x->graph;
   ing_dim known = ing_table_find(&graph->interned_exprs, &x->id, sizeof(x->id));
   if (!known) {
@@ -219,3 +212,17 @@ ing_dim ing_x_to_dim(const ing_expr *x) {
   }
   return known;
 }
+
+ing_dim ing_x_to_dim(const ing_expr *x) {
+  if (ing_dtype_is_float(x->dtype) || !ing_x_is_uniform(x)) return NULL;
+  x = ing_x_cast(x, ING_I64);
+  if (x->op == ING_X_CONST) return ing_dim_const(x->graph, x->constant.i);
+  return x->op == ING_X_DIM ? x->dim : computed_symbol(x);
+}
+
+bool ing_dim_is_long(ing_dim dim) {
+  return dim->term_count > ING_MAX_TERMS / 4 || dim->facts.depth > ING_MAX_DEPTH / 4 ||
+         dim->facts.cost > ING_MAX_COST / 64;
+}
+
+ing_dim ing_dim_abbreviate(ing_dim dim) { return ing_dim_is_long(dim) ? computed_symbol(ing_x_dim(dim)) : dim; }

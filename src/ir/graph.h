@@ -9,6 +9,7 @@
 
 #define ING_MAX_SPATIAL (ING_MAX_RANK - 2)
 #define ING_MAX_ELEMENTS 64  // of a tensor whose `elements` are tracked
+#define ING_FEW_CHANNELS 4   // as many as an image has
 
 typedef struct ing_shape {
   int rank;
@@ -203,6 +204,7 @@ ing_node *ing_transpose(ing_node *x, const int *perm);  // result axis k is axis
 ing_node *ing_move_axis(ing_node *x, int from, int to);
 ing_node *ing_slice(ing_node *x, int axis, ing_dim start, ing_dim count, int64_t step);
 ing_node *ing_broadcast(ing_node *x, const ing_shape *shape);  // also right for an extent that is 1 only at run time
+ing_node *ing_abbreviate(ing_node *x);  // its extents, and a view's starts, as by ing_dim_abbreviate
 ing_node *ing_squeeze(ing_node *x, uint32_t axes);
 ing_node *ing_unsqueeze(ing_node *x, uint32_t result_axes);
 ing_node *ing_fill(ing_dtype dtype, const ing_shape *shape, const ing_expr *expr);  // a map of no inputs
@@ -214,6 +216,7 @@ ing_node *ing_binary(ing_expr_op op, ing_node *a, ing_node *b);  // broadcasts; 
 
 // The one value of all its elements, as an expression of constants and dimensions; or NULL.
 const ing_expr *ing_uniform_value(const ing_node *x);
+bool ing_may_pool_nothing(const ing_node *pool);  // whether one of its windows may hold padding alone
 static inline bool ing_is_alias(const ing_node *node) { return node->prim == ING_VIEW || node->prim == ING_RESHAPE; }
 bool ing_only_reshapes(const ing_node *node);  // a reshape, or a view that only adds and drops unit axes
 
@@ -225,5 +228,6 @@ void ing_graph_rewrite(ing_graph *graph, ing_node *(*rewrite)(void *state, ing_n
 bool *ing_find_live(ing_arena *arena, const ing_graph *graph);  // by id: what outputs and sizes need, and inputs
 int *ing_count_uses(const ing_graph *graph);                    // by id; being an output counts as a use
 
+const char *ing_reducer_name(ing_reducer reducer);
 void ing_graph_print(ing_text *text, const ing_graph *graph);
 void ing_graph_verify(ing_graph *graph);  // raises ING_INTERNAL at the first ill-formed node

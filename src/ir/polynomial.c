@@ -7,9 +7,6 @@
 // The first word of a key in graph->interned_dims.
 enum { KEY_ATOM, KEY_MONOMIAL, KEY_POLYNOMIAL };
 
-// Evaluation recurses through atoms and shares nothing, so both its depth and its work are bounded.
-enum { MAX_DEPTH = 200, MAX_COST = 1 << 20 };
-
 typedef struct atom_list {
   int degree;
   const ing_atom *atoms[ING_MAX_DEGREE];
@@ -23,17 +20,6 @@ typedef struct sum {
   int count;
   ing_term terms[ING_MAX_TERMS];
 } sum;
-
-int64_t ing_gcd(int64_t a, int64_t b) {
-  uint64_t x = a < 0 ? 0 - (uint64_t)a : (uint64_t)a;
-  uint64_t y = b < 0 ? 0 - (uint64_t)b : (uint64_t)b;
-  while (y) {
-    const uint64_t rest = x % y;
-    x = y;
-    y = rest;
-  }
-  return (int64_t)(x > INT64_MAX ? x / 2 : x);
-}
 
 int64_t ing_floor_div(int64_t a, int64_t b) {
   if (b == 0) {
@@ -153,7 +139,7 @@ static ing_dim finish_sum(sum *s) {
     *slot = p;
   }
   ing_dim p = *slot;
-  return p->facts.cost <= MAX_COST && p->facts.depth <= MAX_DEPTH ? p : NULL;
+  return p->facts.cost <= ING_MAX_COST && p->facts.depth <= ING_MAX_DEPTH ? p : NULL;
 }
 
 static ing_dim single_term(ing_graph *graph, int64_t coefficient, const ing_monomial *monomial) {

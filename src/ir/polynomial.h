@@ -8,6 +8,9 @@
 
 #define ING_MAX_TERMS 512
 #define ING_MAX_DEGREE 32
+// Evaluation recurses through atoms and shares nothing, so both its depth and its work are bounded.
+#define ING_MAX_DEPTH 200
+#define ING_MAX_COST (1 << 20)
 
 typedef enum ing_atom_kind {
   ING_ATOM_SYMBOL,
@@ -66,7 +69,6 @@ ing_dim ing_poly_multiples(ing_dim p, int64_t divisor);
 // Writes p as factor * atom + rest, with no `atom` in `rest`.
 bool ing_poly_split(ing_dim p, const ing_atom *atom, ing_dim *out_factor, ing_dim *out_rest);
 
-int64_t ing_gcd(int64_t a, int64_t b);
 int64_t ing_floor_div(int64_t a, int64_t b);  // x / 0 is 0
 
 // dim_bounds.c

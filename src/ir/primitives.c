@@ -1,6 +1,8 @@
 // The constructors of the primitives that are neither leaves, views nor maps.
 #include <inttypes.h>
 
+#include "base/integers.h"
+#include "ir/expr_dims.h"
 #include "ir/node.h"
 
 static const char check_inputs[] = "check the types and shapes of the node's inputs";
@@ -49,11 +51,20 @@ ing_node *ing_pad(ing_node *x, ing_node *value, const ing_dim *before, const ing
   return x;
 }
 
+// A sum of very many different extents is too long for one dimension.
+static ing_node *concat_halves(int axis, int input_count, ing_node *const *inputs) {
+  const int half = input_count / 2;
+  ing_node *halves[] = {ing_abbreviate(ing_concat(axis, half, inputs)),
+                        ing_abbreviate(ing_concat(axis, input_count - half, inputs + half))};
+  return ing_concat(axis, 2, halves);
+}
+
 ing_node *ing_concat(int axis, int input_count, ing_node *const *inputs) {
   static const char what[] = "the extents of joined tensors must be equal on every other axis";
   ing_graph *graph = inputs[0]->graph;
   ing_shape shape = inputs[0]->shape;
   for (int i = 1; i < input_count; i++) {
+    if (i > 1 && ing_dim_is_long(shape.dims[axis])) return concat_halves(axis, input_count, inputs);
     require_same_type(inputs[0], inputs[i]);
     require_axes(inputs[i], shape.rank, shape.rank);
     for (int a = 0; a < shape.rank; a++) {
@@ -192,10 +203,26 @@ ing_node *ing_conv(ing_node *x, ing_node *w, const ing_window *window, int64_t g
   return ing_make_node(&node);
 }
 
+bool ing_may_pool_nothing(const ing_node *pool) {
+  const ing_window *window = pool->window;
+  for (int k = 0; k < window->rank; k++) {
+    const ing_dim last_start = ing_dim_muli(ing_dim_addi(pool->shape.dims[k + 2], -1), window->strides[k]);
+    const ing_dim end = ing_dim_addi(last_start, (window->kernel[k] - 1) * window->dilations[k] + 1);
+    const ing_dim after = ing_dim_sub(end, ing_dim_add(window->pad_before[k], pool->inputs[0]->shape.dims[k + 2]));
+    const int64_t pad = ing_max(ing_dim_upper(window->pad_before[k]), ing_dim_upper(after));
+    if (pad >= window->kernel[k] || (pad > 0 && window->dilations[k] > 1)) return true;
+  }
+  return false;
+}
+
 ing_node *ing_pool(ing_reducer reducer, ing_node *x, const ing_window *window, const ing_dim *out_spatial) {
   require_axes(x, window->rank + 2, window->rank + 2);
   ing_node node = describe_window(ING_WINDOW, 1, &x, window, out_spatial);
   node.reducer = reducer;
+  // The maximum of nothing is the compute type's lowest value. An int32's would wrap to 0, but a float's saturates.
+  if (reducer == ING_REDUCE_MAX && x->dtype == ING_I8 && ing_may_pool_nothing(&node)) {
+    return ing_cast(ing_pool(reducer, ing_cast(x, ING_F32), window, out_spatial), ING_I8);
+  }
   return ing_make_node(&node);
 }
 

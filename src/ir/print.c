@@ -22,10 +22,13 @@ static const char *const prim_names[] = {[ING_INPUT] = "input",
                                          [ING_SORT] = "sort",
                                          [ING_NMS] = "nms",
                                          [ING_SIZE] = "size"};
-static const char *const reducer_names[] = {
-    [ING_REDUCE_SUM] = "sum",        [ING_REDUCE_PRODUCT] = "product", [ING_REDUCE_MAX] = "max",
-    [ING_REDUCE_MIN] = "min",        [ING_REDUCE_ARGMAX] = "argmax",   [ING_REDUCE_ARGMIN] = "argmin",
-    [ING_REDUCE_REPLACE] = "replace"};
+const char *ing_reducer_name(ing_reducer reducer) {
+  static const char *const names[] = {
+      [ING_REDUCE_SUM] = "sum",        [ING_REDUCE_PRODUCT] = "product", [ING_REDUCE_MAX] = "max",
+      [ING_REDUCE_MIN] = "min",        [ING_REDUCE_ARGMAX] = "argmax",   [ING_REDUCE_ARGMIN] = "argmin",
+      [ING_REDUCE_REPLACE] = "replace"};
+  return names[reducer];
+}
 
 static void print_dims(ing_text *text, const char *label, int count, const ing_dim *dims) {
   ing_text_add(text, " %s=", label);
@@ -72,7 +75,7 @@ static void print_view(ing_text *text, const ing_node *node) {
 
 static void print_attributes(ing_text *text, const ing_node *node) {
   if (node->prim == ING_REDUCE || node->prim == ING_SCAN || node->prim == ING_WINDOW || node->prim == ING_SCATTER) {
-    ing_text_add(text, " %s", reducer_names[node->reducer]);
+    ing_text_add(text, " %s", ing_reducer_name(node->reducer));
   }
   switch (node->prim) {
     case ING_CONSTANT:

@@ -1,4 +1,5 @@
 // Views and reshapes. Chains of them collapse as they are made, and those that change nothing vanish.
+#include "ir/expr_dims.h"
 #include "ir/node.h"
 
 // A view being described.
@@ -243,6 +244,31 @@ ing_node *ing_broadcast(ing_node *x, const ing_shape *shape) {
   for (int a = 0; a < x->shape.rank; a++) {
     *step(&v, added + a, a) = ing_broadcast_step(x->shape.dims[a], shape->dims[added + a]);
   }
+  return finish_view(&v);
+}
+
+static bool abbreviate_dims(int count, ing_dim *dims) {
+  bool changed = false;
+  for (int i = 0; i < count; i++) {
+    changed |= ing_dim_is_long(dims[i]);
+    dims[i] = ing_dim_abbreviate(dims[i]);
+  }
+  return changed;
+}
+
+ing_node *ing_abbreviate(ing_node *x) {
+  ing_shape shape = x->shape;
+  const bool has_long_extents = abbreviate_dims(shape.rank, shape.dims);
+  if (x->prim == ING_VIEW) {
+    const int rank = x->inputs[0]->shape.rank;
+    ing_dim starts[ING_MAX_RANK];
+    for (int a = 0; a < rank; a++) starts[a] = x->view.starts[a];
+    return abbreviate_dims(rank, starts) || has_long_extents ? ing_view(x->inputs[0], &shape, starts, x->view.steps)
+                                                             : x;
+  }
+  if (!has_long_extents) return x;
+  view v;
+  start_identity(&v, x, &shape);
   return finish_view(&v);
 }
 

@@ -1,5 +1,5 @@
 // The public calls that build and refit. They are here because each starts with the probe run.
-#include "base/memory.h"
+
 #include "measure/measure.h"
 
 typedef struct build_job {
@@ -35,19 +35,6 @@ ingot_error *ingot_build_file(ingot_device *device, const char *path, const ingo
   return status;
 }
 
-// What was seen of the old weights says nothing of the new ones.
-static void forget_magnitudes(ingot_options *options) {
-  int kept = 0;
-  for (int i = 0; i < options->rule_count; i++) {
-    if (options->rules[i].kind == ING_RULE_MAGNITUDE) {
-      ing_free(options->rules[i].name);
-    } else {
-      options->rules[kept++] = options->rules[i];
-    }
-  }
-  options->rule_count = kept;
-}
-
 static void probe_and_refit(void *state) {
   const build_job *job = state;
   ingot_options *options = ing_copy_options(job->arena, job->refitted->options);
@@ -56,7 +43,8 @@ static void probe_and_refit(void *state) {
     options->log = job->options->log;
     ingot_options_set_timing_cache(options, job->options->timing_cache);
   }
-  forget_magnitudes(options);
+  // What was seen of the old weights says nothing of the new ones.
+  ing_drop_rules(options, ING_RULE_MAGNITUDE, ING_RULE_MAGNITUDE);
   ing_probe_ranges(job->arena, job->model, options);
   ing_raise_if(job->arena, ing_refit_engine(job->refitted, job->model, options, job->out_engine));
 }

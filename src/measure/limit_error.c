@@ -68,6 +68,7 @@ static void run_trial(void *state) {
   const search *s = t->search;
   ingot_options *options = ing_copy_options(t->arena, s->options);
   if (t->is_reference) {
+    ing_drop_rules(options, ING_RULE_NODE_PRECISION, ING_RULE_NODE_OUTPUT_TYPE);
     options->values[INGOT_OPTION_FP16] = options->values[INGOT_OPTION_BF16] = 0;
     options->values[INGOT_OPTION_INT8] = options->values[INGOT_OPTION_FP8] = options->values[INGOT_OPTION_TF32] = 0;
   }
@@ -159,25 +160,13 @@ static void list_layers(search *s) {
   }
 }
 
-// Trials take the samples as they are, whatever shapes and formats the final engine is for.
-static void drop_input_rules(ingot_options *options) {
-  int kept = 0;
-  for (int i = 0; i < options->rule_count; i++) {
-    if (options->rules[i].kind > ING_RULE_OUTPUT_FORMAT) {
-      options->rules[kept++] = options->rules[i];
-    } else {
-      ing_free(options->rules[i].name);
-    }
-  }
-  options->rule_count = kept;
-  options->values[INGOT_OPTION_INT32_IO] = 0;
-}
-
 static void run_search(void *state) {
   search *s = state;
   s->options = ing_copy_options(s->arena, s->caller_options);
   ing_probe_ranges(s->arena, s->model, s->options);
-  drop_input_rules(s->options);
+  // Trials take the samples as they are, whatever shapes and formats the final engine is for.
+  ing_drop_rules(s->options, ING_RULE_SHAPES, ING_RULE_OUTPUT_FORMAT);
+  s->options->values[INGOT_OPTION_INT32_IO] = 0;
   s->options->log = (ing_log){0};
   s->options->values[INGOT_OPTION_OPTIMIZATION_LEVEL] = 0;
   const ing_signature *signature = &s->model->signature;

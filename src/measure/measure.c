@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/memory.h"
 #include "ir/apply.h"
 
 static void close_device(void *device) { ingot_device_close(device); }
@@ -20,6 +21,18 @@ ingot_options *ing_copy_options(ing_arena *arena, const ingot_options *options) 
     ingot_options_set_timing_cache(copy, options->timing_cache);
   }
   return copy;
+}
+
+void ing_drop_rules(ingot_options *options, ing_rule_kind first, ing_rule_kind last) {
+  int kept = 0;
+  for (int i = 0; i < options->rule_count; i++) {
+    if (options->rules[i].kind >= first && options->rules[i].kind <= last) {
+      ing_free(options->rules[i].name);
+    } else {
+      options->rules[kept++] = options->rules[i];
+    }
+  }
+  options->rule_count = kept;
 }
 
 ingot_context *ing_open_context(ing_arena *arena, ingot_device *device, ingot_model *model,
@@ -41,12 +54,15 @@ ingot_context *ing_open_observer(ing_arena *arena, ingot_model *model, const ing
   ingot_options *plain = ing_copy_options(arena, NULL);
   plain->values[INGOT_OPTION_OPTIMIZATION_LEVEL] = 0;
   plain->values[INGOT_OPTION_DISK_CACHE] = 0;
-  if (options) plain->log = (ing_log){.progress = options->log.progress, .user = options->log.user};
+  if (options) {
+    plain->log = (ing_log){.progress = options->log.progress, .user = options->log.user};
+    plain->plugins = options->plugins;
+  }
   return ing_open_context(arena, cpu, model, plain, edit);
 }
 
 bool ing_add_name(ing_table *names, const char *name) {
-  void **slot = ing_table_slot(names, name, strlen(name));
+  void **slot = ing_name_slot(names, name);
   const bool is_new = !*slot;
   *slot = names->arena;
   return is_new;

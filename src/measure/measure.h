@@ -7,10 +7,11 @@
 
 // A copy that the arena owns, with the callbacks and the caches. NULL stands for the defaults.
 ingot_options *ing_copy_options(ing_arena *arena, const ingot_options *options);
+void ing_drop_rules(ingot_options *options, ing_rule_kind first, ing_rule_kind last);  // of those kinds
 // A context of a new engine, both owned by the arena. `edit` may be NULL.
 ingot_context *ing_open_context(ing_arena *arena, ingot_device *device, ingot_model *model,
                                 const ingot_options *options, const ing_model_edit *edit);
-// The same in plain float32 on the CPU, and in silence. Of `options`, only the progress callback counts.
+// The same in plain float32 on the CPU, and in silence. Of `options`, only the plugins and the progress callback count.
 ingot_context *ing_open_observer(ing_arena *arena, ingot_model *model, const ingot_options *options,
                                  const ing_model_edit *edit);
 

@@ -1,4 +1,4 @@
-// Loads a model's file, and the external data beside it.
+// Loads the external data beside a model's file, and refuses locations that lead out of its folder.
 //
 // Files are copied into memory rather than mapped, so that overwriting one cannot disturb a model that is in use.
 #include <errno.h>

@@ -32,7 +32,7 @@ static const char *outer_name(expander *state, frame *caller, const char *name) 
   if (!caller || !*name) {
     return name;
   }
-  void **slot = ing_table_slot(&caller->names, name, strlen(name));
+  void **slot = ing_name_slot(&caller->names, name);
   if (!*slot) {
     *slot = ing_arena_format(state->arena, "%s (in call %d)", name, caller->number);
   }
@@ -123,14 +123,14 @@ static void expand_call(expander *state, const ing_onnx_node *call, const ing_on
   frame callee = {call, function, .names.arena = state->arena, .number = ++state->call_count};
   for (int i = 0; i < body->inputs.count; i++) {
     const char *name = body->inputs.items[i].name;
-    *ing_table_slot(&callee.names, name, strlen(name)) = (void *)(i < call->inputs.count ? call->inputs.items[i] : "");
+    *ing_name_slot(&callee.names, name) = (void *)(i < call->inputs.count ? call->inputs.items[i] : "");
   }
   for (int i = 0; i < call->outputs.count; i++) {
     const char *name = body->outputs.items[i].name;
     if (!*call->outputs.items[i]) {
       continue;
     }
-    void **slot = ing_table_slot(&callee.names, name, strlen(name));
+    void **slot = ing_name_slot(&callee.names, name);
     if (*slot) {
       add_identity(state, call, *slot, call->outputs.items[i], to);
     } else {

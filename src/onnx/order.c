@@ -19,15 +19,13 @@ static _Noreturn void fail(const scope *in, ing_status status) {
             ing_with_remedy(status, "the graph is broken; export the model again, or undo edits made to it"));
 }
 
-static void *find_definition(const scope *in, const char *name) {
-  return ing_table_find(&in->definitions, name, strlen(name));
-}
+static void *find_definition(const scope *in, const char *name) { return ing_find_name(&in->definitions, name); }
 
 static void define(scope *in, const char *name, void *source) {
   if (!*name) {
     return;
   }
-  void **slot = ing_table_slot(&in->definitions, name, strlen(name));
+  void **slot = ing_name_slot(&in->definitions, name);
   if (*slot && source != in->graph) {
     fail(in, ing_error(ING_INVALID_MODEL, "node '%s' makes '%s', which is already defined", ing_onnx_node_label(source),
                        name));
@@ -41,7 +39,7 @@ static bool resolve(scope *in, const char *name) {
     if (!in->outer) {
       return false;
     }
-    void **slot = ing_table_slot(in->captured, name, strlen(name));
+    void **slot = ing_name_slot(in->captured, name);
     if (!*slot) {
       *slot = in->holder;
       ING_PUSH(in->arena, in->holder->captures, name);

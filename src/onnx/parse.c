@@ -285,7 +285,7 @@ static ing_onnx_function read_function(ing_wire wire) {
 static ing_table index_opsets(ing_arena *arena, const ing_onnx_opsets *opsets) {
   ing_table table = {.arena = arena};
   for (int i = 0; i < opsets->count; i++) {
-    *ing_table_slot(&table, opsets->items[i].domain, strlen(opsets->items[i].domain)) = &opsets->items[i];
+    *ing_name_slot(&table, opsets->items[i].domain) = &opsets->items[i];
   }
   return table;
 }
@@ -293,8 +293,8 @@ static ing_table index_opsets(ing_arena *arena, const ing_onnx_opsets *opsets) {
 static void assign_opsets(ing_onnx_graph *graph, const ing_table *own, const ing_table *inherited) {
   for (int i = 0; i < graph->nodes.count; i++) {
     ing_onnx_node *node = &graph->nodes.items[i];
-    const ing_onnx_opset *opset = ing_table_find(own, node->domain, strlen(node->domain));
-    opset = opset ? opset : ing_table_find(inherited, node->domain, strlen(node->domain));
+    const ing_onnx_opset *opset = ing_find_name(own, node->domain);
+    opset = opset ? opset : ing_find_name(inherited, node->domain);
     node->opset = opset ? opset->version : 0;
     for (int k = 0; k < node->attrs.count; k++) {
       if (node->attrs.items[k].graph) {

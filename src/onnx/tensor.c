@@ -134,12 +134,12 @@ static ing_onnx_bytes open_external(ing_wire_reader *reader, const char *locatio
         ing_error(ING_INVALID_ARGUMENT, "tensor '%s' is stored in the separate file '%s'", owner, location);
     ing_raise(reader->arena, ing_with_remedy(status, "give the model's path, so that its data can be found"));
   }
-  ing_onnx_bytes *bytes = ing_table_find(&reader->external_files, location, strlen(location));
+  ing_onnx_bytes *bytes = ing_find_name(&reader->external_files, location);
   if (!bytes) {
     bytes = ING_NEW(reader->arena, ing_onnx_bytes, 1);
     ing_status status = reader->external->open(reader->external->user, location, bytes);
     ing_raise_if(reader->arena, ing_with_context(status, "the data of tensor '%s'", owner));
-    *ing_table_slot(&reader->external_files, location, strlen(location)) = bytes;
+    *ing_name_slot(&reader->external_files, location) = bytes;
   }
   return *bytes;
 }

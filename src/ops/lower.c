@@ -135,10 +135,10 @@ bool ing_lower_node(ing_lowerer *lowerer, const ing_onnx_node *node, ing_node *c
   }
   ing_raise_if(graph->arena, status);
   for (int i = 0; i < node->outputs.count; i++) {
-    out_outputs[i] = ing_op_wants(&op, i) ? op.out[i] : NULL;
     if (ing_op_wants(&op, i) && !op.out[i]) {
       ing_op_invalid(&op, "it cannot give output %d ('%s')", i, node->outputs.items[i]);
     }
+    out_outputs[i] = ing_op_wants(&op, i) ? ing_abbreviate(op.out[i]) : NULL;
     if (out_outputs[i] && !out_outputs[i]->name) {
       out_outputs[i]->name = node->outputs.items[i];
     }
@@ -189,7 +189,7 @@ static void survey_graph(survey *found, const ing_onnx_graph *graph) {
     if (!ing_find_op(node->domain, node->op_type, node->opset) &&
         !(found->handled && found->handled(found->user, node))) {
       const char *key = ing_arena_format(arena, "%s\n%s", node->domain, node->op_type);
-      void **slot = ing_table_slot(&found->by_name, key, strlen(key));
+      void **slot = ing_name_slot(&found->by_name, key);
       if (!*slot) {
         *slot = ing_arena_copy(arena, &(missing_op){node, 0}, 1, sizeof(missing_op));
         ING_PUSH(arena, found->missing, *slot);

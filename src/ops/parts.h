@@ -94,6 +94,7 @@ typedef struct ing_taps {
 
 ing_taps ing_linear_taps(ing_x coordinate);
 ing_taps ing_cubic_taps(ing_x coordinate, double a);
+void ing_require_blendable(ing_op *op, const ing_node *x);
 ing_x ing_blend(ing_op *op, ing_node *x, ing_position position, const ing_taps *taps);  // `taps` by axis of x
 
 // detection.c

@@ -1,5 +1,5 @@
 // Pooling over sliding windows or whole images, and its inverse.
-#include "base/integers.h"
+
 #include "ops/parts.h"
 
 static ing_geometry read_pool(ing_op *op, const ing_node *x) {
@@ -89,21 +89,9 @@ static ing_node *maximum_positions(ing_op *op, ing_node *x, ing_node *y, const i
   return ing_formula(op, ING_I64, &y->shape, ing_ravel(op, rank, stored.at, layout.dims));
 }
 
-static bool may_hold_only_padding(const ing_geometry *geometry) {
-  const ing_window *window = &geometry->window;
-  for (int k = 0; k < window->rank; k++) {
-    const int64_t pad = ing_max(ing_dim_lower(window->pad_before[k]), ing_dim_lower(geometry->pad_after[k]));
-    if (pad >= window->kernel[k] || (pad > 0 && window->dilations[k] > 1)) return true;
-  }
-  return false;
-}
-
 static void lower_max_pool(ing_op *op) {
   const ing_geometry geometry = read_pool(op, op->in[0]);
-  // The maximum of nothing is the compute type's lowest value. An int32's would wrap to 0, but a float's saturates.
-  ing_node *x =
-      op->in[0]->dtype == ING_I8 && may_hold_only_padding(&geometry) ? ing_cast(op->in[0], ING_F32) : op->in[0];
-  op->out[0] = ing_cast(ing_pool(ING_REDUCE_MAX, x, &geometry.window, geometry.out), op->in[0]->dtype);
+  op->out[0] = ing_pool(ING_REDUCE_MAX, op->in[0], &geometry.window, geometry.out);
   if (ing_op_wants(op, 1)) {
     op->out[1] = maximum_positions(op, op->in[0], op->out[0], &geometry.window);
   }

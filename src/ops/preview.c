@@ -3,12 +3,12 @@
 
 #include "ops/attention.h"
 
-static void define(ing_table *scope, const char *name, ing_node *value) {
-  *ing_table_slot(scope, name, strlen(name)) = value;
-}
+enum { OPERAND_COUNT = 3 };  // any further inputs are the outer values that the subgraphs read
+
+static void define(ing_table *scope, const char *name, ing_node *value) { *ing_name_slot(scope, name) = value; }
 
 static ing_node *look_up(ing_op *op, const ing_table *scope, const char *name) {
-  ing_node *value = ing_table_find(scope, name, strlen(name));
+  ing_node *value = ing_find_name(scope, name);
   if (!value && *name) {
     ing_op_unsupported(op, "make it an initializer of the subgraph", "a subgraph reads the outer value '%s'", name);
   }
@@ -45,6 +45,7 @@ static ing_node *modify(ing_op *op, const char *name, ing_node *x) {
     ing_op_invalid(op, "subgraph '%s' must have one input and one output", name);
   }
   ing_table scope = {.arena = op->graph->arena};
+  for (int i = OPERAND_COUNT; i < op->node->inputs.count; i++) define(&scope, op->node->inputs.items[i], op->in[i]);
   for (int i = 0; i < graph->initializers.count; i++) {
     define(&scope, graph->initializers.items[i].name, ing_lower_tensor(op->lowerer, &graph->initializers.items[i]));
   }
@@ -67,6 +68,6 @@ static void lower_flex_attention(ing_op *op) {
 }
 
 const ing_op_def ing_preview_ops[] = {
-    {"FlexAttention", 1, "f==", lower_flex_attention},
+    {"FlexAttention", 1, "f==|a*", lower_flex_attention},
     {0},
 };

@@ -158,8 +158,10 @@ static ing_node *less_zero_point(ing_op *op, ing_node *x, ing_node *zero_point, 
 }
 
 ing_node *ing_integer_matmul(ing_op *op, ing_quantized a, ing_quantized b) {
-  return ing_numpy_matmul(op, less_zero_point(op, a.values, a.zero_point, a.values->shape.rank - 2),
-                          less_zero_point(op, b.values, b.zero_point, b.values->shape.rank - 1));
+  ing_node *left = less_zero_point(op, a.values, a.zero_point, a.values->shape.rank - 2);
+  ing_node *right = less_zero_point(op, b.values, b.zero_point, b.values->shape.rank - 1);
+  const ing_dtype work = ing_dtype_is_float(right->dtype) ? right->dtype : left->dtype;  // one may be float8
+  return ing_numpy_matmul(op, ing_cast(left, work), ing_cast(right, work));
 }
 
 ing_x ing_product_scale(ing_op *op, ing_quantized a, ing_quantized b, const ing_node *product) {

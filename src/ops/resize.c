@@ -55,6 +55,12 @@ ing_x ing_blend(ing_op *op, ing_node *x, ing_position position, const ing_taps *
   return blend_from(op, x, &position, taps, 0);
 }
 
+void ing_require_blendable(ing_op *op, const ing_node *x) {
+  if (x->dtype == ING_STRING || x->dtype == ING_BOOL) {
+    ing_op_invalid(op, "%s elements cannot be interpolated", ing_dtype_name(x->dtype));
+  }
+}
+
 typedef enum resize_mode { NEAREST, LINEAR, CUBIC } resize_mode;
 typedef enum transform { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, TF_NEAREST, TF_CROP } transform;
 typedef enum rounding { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL, BY_DIRECTION } rounding;
@@ -299,9 +305,7 @@ static void lower_resize(ing_op *op) {
   resize job = {.transform = ASYMMETRIC, .rounding = BY_DIRECTION};
   const int mode = ing_attr_choice(op, "mode", ING_CHOICES("nearest", "linear", "cubic", "bilinear"));
   job.mode = mode > CUBIC ? LINEAR : mode;
-  if (job.mode != NEAREST && (x->dtype == ING_STRING || x->dtype == ING_BOOL)) {
-    ing_op_invalid(op, "%s elements cannot be interpolated", ing_dtype_name(x->dtype));
-  }
+  if (job.mode != NEAREST) ing_require_blendable(op, x);
   for (int k = 0; k < x->shape.rank; k++) {
     job.axes[k].in = x->shape.dims[k];
   }

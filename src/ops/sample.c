@@ -50,6 +50,7 @@ static void lower_grid_sample(ing_op *op) {
       modes[ing_attr_choice(op, "mode", ING_CHOICES("linear", "nearest", "cubic", "bilinear", "bicubic"))];
   const outside padding = ing_attr_choice(op, "padding_mode", ING_CHOICES("zeros", "border", "reflection"));
   ing_node *x = ing_op_input(op, 0, 3, ING_MAX_RANK);
+  if (mode != NEAREST) ing_require_blendable(op, x);
   const int rank = x->shape.rank;
   ing_shape grid_shape = ing_op_input(op, 1, rank, rank)->shape;
   grid_shape.dims[0] = x->shape.dims[0];
@@ -155,6 +156,6 @@ static void lower_deform_conv(ing_op *op) {
 const ing_op_def ing_sample_ops[] = {
     {"AffineGrid", 20, "fi", lower_affine_grid},
     {"DeformConv", 19, "f==|==", lower_deform_conv},
-    {"GridSample", 16, "nf", lower_grid_sample},
+    {"GridSample", 16, "af", lower_grid_sample},
     {0},
 };

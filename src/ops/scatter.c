@@ -124,6 +124,7 @@ static ing_x read_tap(ing_op *op, ing_node *x, const ing_window *window, const i
 
 static void lower_col2im(ing_op *op) {
   ing_node *x = ing_op_input(op, 0, 3, 3);
+  if (x->dtype == ING_STRING) ing_op_invalid(op, "strings cannot be summed");
   const ing_shape image = ing_op_shape(op, 1);
   const ing_ints block = ing_op_ints(op, NULL, 2);
   ing_op_expect_length(op, "block_shape", block.count, image.rank);
@@ -159,7 +160,7 @@ static void lower_col2im(ing_op *op) {
 }
 
 const ing_op_def ing_scatter_ops[] = {
-    {"Col2Im", 18, "nii", lower_col2im},
+    {"Col2Im", 18, "aii", lower_col2im},
     {"Scatter", 9, "ai=", ing_lower_scatter_elements},
     {"ScatterElements", 11, "ai=", ing_lower_scatter_elements},
     {"ScatterND", 11, "ai=", ing_lower_scatter_nd},

@@ -22,9 +22,10 @@ static void lower_size(ing_op *op) {
 // Whether an entry of a Reshape's shape may be one of the codes 0 and -1. A size worked out from other sizes is taken
 // at face value, as its exporter meant it: that keeps equal dimensions provably equal.
 static bool may_be_code(ing_op *op, ing_dim entry) {
-  const int symbol = ing_dim_symbol_index(entry);
-  return ing_dim_is_const(entry) ||
-         (symbol >= 0 && op->graph->symbols.items[symbol].kind == ING_SYMBOL_READ && ing_dim_lower(entry) < 0);
+  const int index = ing_dim_symbol_index(entry);
+  if (index < 0) return ing_dim_least_choice(entry) <= 0;
+  const ing_symbol *symbol = &op->graph->symbols.items[index];
+  return symbol->is_data || (symbol->kind != ING_SYMBOL_COMPUTED && symbol->min < 0);
 }
 
 static void lower_reshape(ing_op *op) {

@@ -71,14 +71,15 @@ static void lower_split(ing_op *op) {
   ing_dim *starts = ING_NEW(op->graph->arena, ing_dim, parts + 1);
   starts[0] = ing_op_dim(op, 0);
   for (int i = 0; i < parts; i++) {
-    starts[i + 1] = ing_dim_add(starts[i], sizes.count > 0 ? sizes.items[i] : share);
+    starts[i + 1] = ing_dim_abbreviate(ing_dim_add(starts[i], sizes.count > 0 ? sizes.items[i] : share));
     if (sizes.count == 0 && op->node->opset >= 18) {
       starts[i + 1] = i + 1 == parts ? extent : ing_dim_min(ing_dim_muli(share, i + 1), extent);
     }
   }
   ing_require_equal(starts[parts], extent, "the sizes of the parts must add up to the axis that is split");
   for (int i = 0; i < parts; i++) {
-    op->out[i] = ing_slice(x, axis, starts[i], ing_dim_sub(starts[i + 1], starts[i]), 1);
+    op->out[i] =
+        ing_slice(x, axis, starts[i], sizes.count > 0 ? sizes.items[i] : ing_dim_sub(starts[i + 1], starts[i]), 1);
   }
 }
 

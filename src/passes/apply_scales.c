@@ -10,7 +10,7 @@
 
 #include "passes/quantized.h"
 
-enum { FEW_CHANNELS = 4, MAX_SEARCH = 8, FLOAT8_ROOM = 8 };
+enum { MAX_SEARCH = 8, FLOAT8_ROOM = 8 };
 
 typedef struct tensor_facts {
   double scale;                 // 0 if it has none
@@ -71,7 +71,7 @@ static bool reads_image(const ing_node *node) {
     source = ing_skip_aliases(source->inputs[0]);  // widened
   const ing_shape *shape = node->prim == ING_CONV ? &node->inputs[0]->shape : &source->shape;
   return source->prim == ING_INPUT && (node->prim == ING_CONV || shape->rank > 3) &&
-         ing_dim_upper(shape->dims[1]) <= FEW_CHANNELS;
+         ing_dim_upper(shape->dims[1]) <= ING_FEW_CHANNELS;
 }
 
 // Eight bits save nothing on an image that arrives as floats, nor on the one pixel of a squeeze-and-excite block.

@@ -57,4 +57,6 @@ static ing_node *cheapen(ing_sweep *sweep, ing_node *node, const ing_node *old) 
   return expr == node->expr ? node : ing_map(node->dtype, &node->shape, expr, inputs.count, inputs.items);
 }
 
-void ing_cheapen_rows(ing_graph *graph) { ing_sweep_graph(graph, cheapen, ing_find_exact(graph)); }
+void ing_cheapen_rows(ing_graph *graph, const ing_pass_options *options) {
+  ing_sweep_graph(graph, cheapen, ing_find_exact(graph, options));
+}

@@ -18,21 +18,14 @@ typedef struct match {
   ing_node *product;
 } match;
 
-static const ing_expr *skip_casts(const ing_expr *x) {
-  while (x->op == ING_X_CAST && ing_dtype_is_float(x->args[0]->dtype) && ing_dtype_is_float(x->target) &&
-         ing_dtype_bits(x->target) >= 16) {
-    x = x->args[0];
-  }
-  return x;
-}
-
 static ing_node *input_read_by(const ing_node *map, const ing_expr *x) {
   return x->op == ING_X_ARG ? map->inputs[x->slot] : NULL;
 }
 
 // Whether a truth value is "p is NaN" (1), its negation (-1) or neither (0).
 static int tests_nan(const ing_expr *test, const ing_expr *p) {
-  if (test->op == ING_X_EQ && skip_casts(test->args[0]) == p && skip_casts(test->args[1]) == p) return -1;
+  if (test->op == ING_X_EQ && ing_skip_float_casts(test->args[0]) == p && ing_skip_float_casts(test->args[1]) == p)
+    return -1;
   const bool negates =
       (test->op == ING_X_EQ && ing_x_is(test->args[1], 0)) || (test->op == ING_X_XOR && ing_x_is(test->args[1], 1));
   return negates ? -tests_nan(test->args[0], p) : 0;
@@ -40,7 +33,7 @@ static int tests_nan(const ing_expr *test, const ing_expr *p) {
 
 static const ing_expr *skip_nan_guard(match *m, const ing_expr *x) {
   for (int side = 1; side <= 2 && x->op == ING_X_SELECT; side++) {
-    const ing_expr *p = skip_casts(x->args[side]);
+    const ing_expr *p = ing_skip_float_casts(x->args[side]);
     if (ing_x_is(x->args[3 - side], 0) && tests_nan(x->args[0], p) == (side == 1 ? -1 : 1)) {
       m->zero_if_masked = true;
       return p;
@@ -74,11 +67,11 @@ static ing_node *match_normalisation(const ing_node *map, const ing_expr *x) {
 }
 
 // The input of a softmax over the last axis, or NULL.
-static ing_node *match_softmax(match *m, ing_node *p) {
-  if (p->prim != ING_MAP || ing_uses(m->sweep, p) > 1) return NULL;
-  const ing_expr *x = skip_nan_guard(m, skip_casts(p->expr));
+static ing_node *match_softmax(match *m, ing_node *p, int depth) {
+  if (p->prim != ING_MAP || ing_uses(m->sweep, p) > 1 || depth == MAX_SCORE_MAPS) return NULL;
+  const ing_expr *x = skip_nan_guard(m, ing_skip_float_casts(p->expr));
   // The guard and the casts are a map of their own where a reshape comes before them.
-  if (x->op == ING_X_ARG) return match_softmax(m, ing_skip_reshapes(p->inputs[x->slot]));
+  if (x->op == ING_X_ARG) return match_softmax(m, ing_skip_reshapes(p->inputs[x->slot]), depth + 1);
   const ing_node *e = match_normalisation(p, x);
   if (!e || e->prim != ING_MAP || e->shape.dims[e->shape.rank - 1] != m->columns || e->expr->op != ING_X_EXP ||
       e->expr->args[0]->op != ING_X_SUB) {
@@ -182,7 +175,7 @@ static ing_node *find_attention(ing_sweep *sweep, ing_node *node, const ing_node
   const ing_shape *weights = &node->inputs[0]->shape;
   match m = {.sweep = sweep, .rows = weights->dims[weights->rank - 2], .columns = weights->dims[weights->rank - 1]};
   ing_node *probabilities = ing_skip_reshapes(node->inputs[0]);
-  ing_node *scores = match_softmax(&m, probabilities);
+  ing_node *scores = match_softmax(&m, probabilities, 0);
   ing_shape space;
   if (!scores || !find_product(&m, scores, 0) || !choose_space(&m, &space) || !is_head(node->inputs[1], node->dtype) ||
       !is_head(m.product->inputs[0], node->dtype) || m.product->inputs[1]->dtype != node->dtype) {

@@ -47,7 +47,8 @@ static bool undoes(const ing_node *quantizer, const ing_node *map) {
 }
 
 static bool only_moves(const ing_node *x) {
-  if (!ing_is_alias(x)) return x->prim == ING_CONCAT || x->prim == ING_PAD || ing_is_max_pool(x);
+  if (ing_is_max_pool(x)) return !ing_may_pool_nothing(x);
+  if (!ing_is_alias(x)) return x->prim == ING_CONCAT || x->prim == ING_PAD;
   ing_graph *graph = x->graph;
   const ing_node *source = x->inputs[0];
   return source->prim != ING_INPUT && ing_shape_count(graph, &source->shape) == ing_shape_count(graph, &x->shape);

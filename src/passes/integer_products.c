@@ -8,7 +8,9 @@
 
 #include "passes/quantized.h"
 
-enum { MAX_DEPTH = 1 << 16 };  // of a sum of products of bytes that cannot overflow int32
+// Of a sum of products that cannot overflow int32, where one factor fits in int8 and the other is a byte less its zero
+// point. Where both are the latter, it is half of this.
+enum { MAX_DEPTH = 1 << 16 };
 
 typedef struct operand {
   ing_node *bytes;
@@ -112,6 +114,13 @@ static ing_node *by_channel(const ing_node *node, ing_node *values) {
   return node->prim == ING_CONV ? ing_move_axis(values, 0, 1) : values;
 }
 
+static int64_t depth_of(const ing_node *weights, uint32_t depth_axes) {
+  int64_t depth = 1;
+  for (int k = 0; k < weights->shape.rank; k++)
+    depth *= depth_axes >> k & 1 ? ing_dim_value(weights->shape.dims[k]) : 1;
+  return depth;
+}
+
 static ing_node *multiply(const ing_pass_options *options, const ing_node *node, const operand *x, const operand *w,
                           uint32_t depth_axes) {
   if (x->bytes->dtype == ING_F8E4M3)
@@ -120,6 +129,7 @@ static ing_node *multiply(const ing_pass_options *options, const ing_node *node,
   const bool is_plain = w->bytes->dtype == ING_I8 && is_zero(w->zero);
   const bool fits = is_plain || fits_int8(centered);
   if (!fits && node->prim == ING_CONV) return NULL;
+  if (depth_of(w->bytes, depth_axes) > (fits ? MAX_DEPTH : MAX_DEPTH / 2)) return NULL;
   ing_node *offset = fits ? w->zero : ing_number(node->graph, ING_I32, w->bytes->dtype == ING_U8 ? 128 : 0);
   ing_node *weights = is_plain ? w->bytes : ing_cast(minus(w->bytes, offset), ING_I8);
   ing_node *sum = node->prim == ING_CONV ? convolve(options, node, x, weights) : ing_matmul(x->bytes, weights);
@@ -185,8 +195,6 @@ static ing_node *make_product(void *state, ing_node *node, const ing_node *old) 
   }
   w.bytes = ing_first_along(w.bytes, batch_axes);
   if (!ing_is_constant(w.bytes) || !ing_is_constant(w.zero)) return node;
-  const int64_t channels = ing_dim_value(w.bytes->shape.dims[node->prim == ING_CONV ? 0 : node->shape.rank - 1]);
-  if (ing_dim_value(ing_shape_count(node->graph, &w.bytes->shape)) / MAX_DEPTH > channels) return node;
   ing_node *sum = multiply(options, node, &x, &w, depth_axes);
   if (!sum || !x.scale || !w.scale) return sum && node->dtype == ING_I32 ? sum : node;
   ing_node *factors = ing_binary(ING_X_MUL, by_channel(node, w.scale), x.scale);

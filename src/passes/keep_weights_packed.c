@@ -4,6 +4,7 @@
 //
 // Scales and zero points are the same for all of a column, or for each block of it. The weights may be transposed, or
 // be several such matrices side by side.
+#include "base/integers.h"
 #include "ir/eval.h"
 #include "passes/quantized.h"
 
@@ -21,12 +22,6 @@ typedef struct weights {
   int count;
   piece pieces[MOST_PIECES];
 } weights;
-
-static const ing_expr *skip_float_casts(const ing_expr *x) {
-  while (x->op == ING_X_CAST && x->args[0]->dtype == ING_F32 && x->dtype == ING_F32 && ing_dtype_bits(x->target) >= 16)
-    x = x->args[0];
-  return x;
-}
 
 // Splits a float that stands for code - zero.
 static bool match_difference(const ing_expr *x, const ing_expr **out_code, const ing_expr **out_zero) {
@@ -49,8 +44,6 @@ static ing_range range_of_read(void *map, const ing_expr *x) {
   return ing_range_of_type(x->op == ING_X_INDEX ? ING_I64 : ((const ing_node *)map)->inputs[x->slot]->dtype);
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) { return b == 0 ? a : common_divisor(b, a % b); }
-
 // The length of the runs along the depth over which `x` cannot vary, folded into `block`; 0 stands for any length.
 static int64_t find_block(const piece *p, const ing_expr *x, int64_t block) {
   const ing_expr *depth = ing_x_index(x->graph, p->depth_axis);
@@ -61,7 +54,7 @@ static int64_t find_block(const piece *p, const ing_expr *x, int64_t block) {
     for (int k = 0; k < part->arg_count; k++) {
       if (part->args[k] != depth) continue;
       if (part->op != ING_X_DIV || part->args[1]->op != ING_X_CONST || part->args[1]->constant.i < 1) return 1;
-      block = common_divisor(part->args[1]->constant.i, block);
+      block = ing_gcd(part->args[1]->constant.i, block);
     }
   }
   return block;
@@ -116,7 +109,7 @@ static bool match_piece(ing_node *matrix, piece *p) {
   const ing_node *map = is_transposed ? ing_move_axis(matrix, 0, 1) : matrix;
   if (map->prim != ING_MAP || map->shape.rank != 2) return false;
   *p = (piece){map, is_transposed};
-  const ing_expr *product = skip_float_casts(map->expr);
+  const ing_expr *product = ing_skip_float_casts(map->expr);
   const ing_expr *code = NULL;
   const ing_expr *zero = NULL;
   if (product->op != ING_X_MUL || !match_difference(product->args[0], &code, &zero)) return false;

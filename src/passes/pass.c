@@ -164,6 +164,14 @@ const ing_expr *ing_adopt_expr(const ing_node *node, const ing_expr *const *valu
   return ing_x_rewrite(node->expr, move_read, &a);
 }
 
+const ing_expr *ing_skip_float_casts(const ing_expr *x) {
+  while (x->op == ING_X_CAST && ing_dtype_is_float(x->args[0]->dtype) && ing_dtype_is_float(x->target) &&
+         ing_dtype_bits(x->target) >= 16) {
+    x = x->args[0];
+  }
+  return x;
+}
+
 static const ing_expr *swap_part(void *state, const ing_expr *x) {
   const ing_expr *const *pair = state;
   return x == pair[0] ? pair[1] : x;
@@ -202,7 +210,7 @@ ing_dtype ing_requested_type(const ing_origin *origin, const ing_layer_type *rul
 }
 
 const double *ing_find_named(const ing_table *numbers, const ing_node *node) {
-  return numbers && node->name ? ing_table_find(numbers, node->name, strlen(node->name)) : NULL;
+  return numbers && node->name ? ing_find_name(numbers, node->name) : NULL;
 }
 
 static bool has_jumps(const ing_node *node) {
@@ -218,8 +226,9 @@ static bool has_jumps(const ing_node *node) {
   return node->prim == ING_NMS;
 }
 
-bool *ing_find_exact(const ing_graph *graph) {
+bool *ing_find_exact(const ing_graph *graph, const ing_pass_options *options) {
   bool *exact = ING_NEW(graph->arena, bool, graph->nodes.count);
+  for (int i = 0; i < graph->outputs.count; i++) exact[graph->outputs.items[i]->id] = options->feeds_stages;
   for (int id = graph->nodes.count - 1; id >= 0; id--) {
     const ing_node *node = graph->nodes.items[id];
     exact[id] = exact[id] || ing_is_constant(node) || has_jumps(node);

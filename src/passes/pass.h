@@ -5,7 +5,7 @@
 
 void ing_shrink_maps(ing_graph *graph);
 void ing_fuse_maps(ing_graph *graph, const ing_pass_options *options);
-void ing_simplify_maps(ing_graph *graph);
+void ing_simplify_maps(ing_graph *graph, const ing_pass_options *options);
 void ing_fold_constants(ing_graph *graph);
 void ing_find_rolls(ing_graph *graph);
 void ing_prune_sorts(ing_graph *graph, const ing_pass_options *options);
@@ -14,7 +14,7 @@ void ing_fold_scales(ing_graph *graph);
 void ing_recast_products(ing_graph *graph);
 void ing_find_attention(ing_graph *graph);
 void ing_merge_matmuls(ing_graph *graph);
-void ing_cheapen_rows(ing_graph *graph);
+void ing_cheapen_rows(ing_graph *graph, const ing_pass_options *options);
 void ing_push_slices(ing_graph *graph);
 void ing_merge_sums(ing_graph *graph, const ing_pass_options *options);
 void ing_choose_precision(ing_graph *graph, const ing_pass_options *options);
@@ -51,12 +51,13 @@ double ing_constant_magnitude(ing_node *node);   // the largest among its finite
 double ing_largest_magnitude(ing_dtype dtype, const char *data, int64_t count);  // likewise; from any thread
 
 // By id: whether a rounding or a comparison sees its value, with no sum of products in between to blur it.
-bool *ing_find_exact(const ing_graph *graph);
+bool *ing_find_exact(const ing_graph *graph, const ing_pass_options *options);
 // Whether each input of a map or an attention is read by ING_X_LOAD.
 bool *ing_find_loads(const ing_node *node);
 // The expression of `node`, reading its inputs from where this appends them to `inputs`. Where `values` is not NULL
 // and holds one for an input, that takes the place of reading it.
 const ing_expr *ing_adopt_expr(const ing_node *node, const ing_expr *const *values, ing_node_list *inputs);
+const ing_expr *ing_skip_float_casts(const ing_expr *x);  // those from floats to floats of 16 bits or more
 const ing_expr *ing_replace_part(const ing_expr *root, const ing_expr *part, const ing_expr *replacement);
 
 // Makes the graph's current origin cover the model's nodes that `other` covers too.

@@ -21,9 +21,9 @@ static const pass quantization[] = {
     {"fold-byte-pads", .run = ing_fold_pads},
 };
 static const pass fusion[] = {
-    {"fuse-maps", .run_with = ing_fuse_maps},      {"simplify-maps", .run = ing_simplify_maps},
+    {"fuse-maps", .run_with = ing_fuse_maps},      {"simplify-maps", .run_with = ing_simplify_maps},
     {"find-attention", .run = ing_find_attention}, {"merge-matmuls", .run = ing_merge_matmuls},
-    {"push-slices", .run = ing_push_slices},       {"cheapen-rows", .run = ing_cheapen_rows},
+    {"push-slices", .run = ing_push_slices},       {"cheapen-rows", .run_with = ing_cheapen_rows},
     {"fold-scales", .run = ing_fold_scales},       {"merge-sums", .run_with = ing_merge_sums},
 };
 static const pass calibration[] = {

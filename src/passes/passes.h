@@ -24,6 +24,7 @@ typedef struct ing_pass_options {
   bool multiplies_halves;                  // else two quantised activations are multiplied in floating point
   bool pads_with_zero_point;               // else such padding is written out before a convolution
   bool sorts_whole_rows;                   // however few elements are wanted
+  bool feeds_stages;                       // the outputs go on to further work, which may round or compare them
   bool multiplies_fp8;                     // else float8 operands are dequantised first
   const ing_layer_type *layer_precisions;  // the type that a node multiplies in; the last match wins
   int layer_precision_count;

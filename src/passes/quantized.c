@@ -23,6 +23,12 @@ static bool has_part(const ing_expr *x, const ing_expr *read) {
   return ing_replace_part(x, read, ing_x_like(read, 0)) != x;
 }
 
+// Padding and the bounds on sums both take a zero point to be one of the codes.
+static bool is_code_of(ing_dtype stored, const ing_node *map, const ing_expr *zero) {
+  if (zero->op == ING_X_ARG) return map->inputs[zero->slot]->dtype == stored;
+  return ing_x_cast(zero, stored) == zero;
+}
+
 bool ing_match_dequantizer(const ing_node *map, ing_dequantizer *out) {
   if (map->prim != ING_MAP || ing_x_has(map->expr, ING_X_LOAD) || ing_x_has(map->expr, ING_X_INDEX)) return false;
   const ing_expr *x = is_float_cast(map->expr) ? map->expr->args[0] : map->expr;
@@ -49,8 +55,8 @@ bool ing_match_dequantizer(const ing_node *map, ing_dequantizer *out) {
   if (x->op != ING_X_ARG || x->dtype != ING_I32) return false;
   out->slot = x->slot;
   const ing_dtype stored = map->inputs[x->slot]->dtype;
-  return stored != ING_BOOL && ing_dtype_bits(stored) <= 8 && !has_part(out->zero, x) &&
-         !(out->scale && has_part(out->scale, x));
+  return stored != ING_BOOL && ing_dtype_bits(stored) <= 8 && is_code_of(stored, map, out->zero) &&
+         !has_part(out->zero, x) && !(out->scale && has_part(out->scale, x));
 }
 
 static bool has_whole_operand(const ing_expr *x, ing_expr_op op) {
@@ -100,7 +106,7 @@ const ing_expr *ing_quantizer_expr(const ing_quantizer *q) {
 }
 
 static double find_scale(const ing_pass_options *options, const char *name) {
-  const double *scale = ing_table_find(options->scales, name, strlen(name));
+  const double *scale = ing_find_name(options->scales, name);
   return scale ? *scale : 0;
 }
 

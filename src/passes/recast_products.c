@@ -5,7 +5,7 @@
 //   matmul(flatten(feature map), w)                             =>  the same with the channels last, as they are stored
 #include "passes/pass.h"
 
-enum { FEW_CHANNELS = 4, LEAST_PATCH = 32, MAX_SEARCH = 8 };
+enum { LEAST_PATCH = 32, MAX_SEARCH = 8 };
 
 // Whether the windows tile the input from its first element, and reach no padding.
 static bool windows_tile(const ing_node *conv) {
@@ -61,7 +61,7 @@ static ing_node *recast_conv(ing_node *conv) {
   if (ing_dim_is(depth, 1) && ing_shape_equal(&x->shape, &conv->shape)) {
     return multiply_as(conv->dtype, x, ing_squeeze(w, 1U << 1));
   }
-  const bool cuts_patches = conv->groups == 1 && ing_dim_upper(x->shape.dims[1]) <= FEW_CHANNELS &&
+  const bool cuts_patches = conv->groups == 1 && ing_dim_upper(x->shape.dims[1]) <= ING_FEW_CHANNELS &&
                             ing_dim_lower(depth) >= LEAST_PATCH && 2 * conv->window->rank + 2 <= ING_MAX_RANK;
   return cuts_patches ? embed_patches(conv, depth) : conv;
 }

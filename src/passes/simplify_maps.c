@@ -91,4 +91,6 @@ static ing_node *simplify(void *state, ing_node *node, const ing_node *old) {
   return expr == node->expr ? node : ing_map(node->dtype, &node->shape, expr, node->input_count, node->inputs);
 }
 
-void ing_simplify_maps(ing_graph *graph) { ing_graph_rewrite(graph, simplify, ing_find_exact(graph)); }
+void ing_simplify_maps(ing_graph *graph, const ing_pass_options *options) {
+  ing_graph_rewrite(graph, simplify, ing_find_exact(graph, options));
+}

@@ -14,6 +14,7 @@ void ing_run_host_op(const ing_host_op *call) {
       {"StringConcat", ing_run_string_concat}, {"StringNormalizer", ing_run_string_normalizer},
       {"StringSplit", ing_run_string_split},   {"RegexFullMatch", ing_run_regex_full_match},
       {"TfIdfVectorizer", ing_run_tfidf},      {"ImageDecoder", ing_run_image_decoder},
+      {"Unique", ing_run_string_unique},
   };
   for (int i = 0; i < ING_COUNT_OF(operators); i++) {
     if (strcmp(operators[i].op_type, call->op->node->op_type) != 0) continue;

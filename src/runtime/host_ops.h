@@ -3,7 +3,7 @@
 
 #include "builder/flow.h"
 
-#define ING_HOST_OP_VALUES 2  // the most inputs, and the most outputs, that any of them has
+#define ING_HOST_OP_VALUES 4  // the most inputs, and the most outputs, that any of them has
 
 typedef struct ing_host_op {
   ing_arena *arena;
@@ -24,6 +24,7 @@ void ing_run_string_concat(const ing_host_op *call);
 void ing_run_string_normalizer(const ing_host_op *call);
 void ing_run_string_split(const ing_host_op *call);
 void ing_run_string_cast(const ing_host_op *call);
+void ing_run_string_unique(const ing_host_op *call);
 void ing_run_regex_full_match(const ing_host_op *call);
 void ing_run_tfidf(const ing_host_op *call);
 void ing_run_image_decoder(const ing_host_op *call);

@@ -199,11 +199,9 @@ static ing_status run_on_host(ingot_context *context, const ing_op *op) {
   if (op->kind == ING_OP_PLUGIN) return ing_run_plugin_op(context, op);
   if (op->kind == ING_OP_IF) return run_if(context, op);
   if (op->kind == ING_OP_LOOP) return run_loop(context, op);
-  if (op->kind != ING_OP_HOST && op->kind != ING_OP_CAST) return ing_run_sequence_op(context, op);
+  if (!ing_op_works_on_text(op)) return ing_run_sequence_op(context, op);
   host_call call = {NULL, context, op};
-  ing_status status = ing_in_new_arena(&call.arena, call_host_op, &call);
-  ing_arena_destroy(call.arena);
-  return status;
+  return ing_in_scratch_arena(&call.arena, call_host_op, &call);
 }
 
 // `runner`, if there is one, has been matched, and starts the block.

@@ -215,9 +215,7 @@ static void evaluate(void *state) {
 
 static ing_status run_reference(ingot_context *context, ing_runner *runner) {
   evaluation job = {NULL, context, runner};
-  ing_status status = ing_in_new_arena(&job.arena, evaluate, &job);
-  ing_arena_destroy(job.arena);
-  return status;
+  return ing_in_scratch_arena(&job.arena, evaluate, &job);
 }
 
 static ing_status compute_elements(ingot_context *context, const ing_runner *runner, const ing_export *export,

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/integers.h"
 #include "base/memory.h"
 #include "builder/steps.h"
 #include "ir/eval.h"
@@ -169,19 +170,9 @@ static ing_status fetch_sizes(ingot_context *context, ing_runner *runner, const 
 }
 
 static ing_status read_sizes(ingot_context *context, ing_runner *runner, const ing_segment *segment) {
-  for (int i = 0; i < segment->readbacks.count; i++) {
-    const ing_readback *readback = &segment->readbacks.items[i];
-    const int left = segment->readbacks.count - i;
-    if (i % SIZES_AT_ONCE == 0)
-      ING_TRY(fetch_sizes(context, runner, readback, left < SIZES_AT_ONCE ? left : SIZES_AT_ONCE));
-    const ing_symbol *symbol = &runner->stage->graph->symbols.items[readback->symbol];
-    const int64_t size = runner->symbols[readback->symbol];
-    if (size >= symbol->min && size <= symbol->max) continue;
-    ing_status status =
-        ing_error(ING_INVALID_ARGUMENT, "a size that comes from the data is %" PRId64 ", but must be at %s %" PRId64,
-                  size, size < symbol->min ? "least" : "most", size < symbol->min ? symbol->min : symbol->max);
-    const ing_origin *origin = readback->origin;
-    return origin ? ing_with_context(status, "node '%s' (%s)", origin->name, origin->op_type) : status;
+  for (int first = 0; first < segment->readbacks.count; first += SIZES_AT_ONCE) {
+    const int count = (int)ing_min(segment->readbacks.count - first, SIZES_AT_ONCE);
+    ING_TRY(fetch_sizes(context, runner, &segment->readbacks.items[first], count));
   }
   return ING_OK;
 }

@@ -69,8 +69,12 @@ static const ing_dim *describe_elements(specializer *job, const ing_import *impo
   }
   for (int i = 0; i < count; i++) {
     const int64_t number = ing_read_element(value->dtype, value->host, i).i;
-    const ing_symbol symbol = {ING_SYMBOL_GIVEN, number_name(job, import, "()", i), number < 0 ? -INT32_MAX : 0,
-                               INT32_MAX, number};
+    const ing_symbol symbol = {ING_SYMBOL_GIVEN,
+                               number_name(job, import, "()", i),
+                               number < 0 ? -INT32_MAX : 0,
+                               INT32_MAX,
+                               number,
+                               .is_data = !(value->varying_elements >> i & 1)};
     if (!elements[i]) elements[i] = shared_symbol(job, symbol, before ? before[i] : NULL);
   }
   return elements;

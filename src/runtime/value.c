@@ -279,7 +279,11 @@ ing_status ing_value_append(ing_value_pool *pool, ing_value *sequence, ing_value
 ing_status ing_value_prefix(ing_value_pool *pool, const ing_value *sequence, int count, ing_value **out_value) {
   ING_TRY(ing_value_new(pool, INGOT_SEQUENCE, sequence->dtype, NULL, INGOT_CHW, out_value));
   (*out_value)->item_count = count;
-  (*out_value)->list = sequence->list;
-  if (sequence->list) sequence->list->references++;
+  ing_value_list *list = (*out_value)->list = sequence->list;
+  if (!list) return ING_OK;
+  // Items that were erased from the end would keep the next one from being added in place.
+  while (list->references == 1 && list->count > sequence->item_count)
+    ing_value_release(pool, list->items[--list->count]);
+  list->references++;
   return ING_OK;
 }

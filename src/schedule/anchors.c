@@ -1,8 +1,6 @@
 // Starts a group for each primitive that needs a kernel of its own, and picks the layouts that suit producers.
 #include "schedule/scheduler.h"
 
-enum { FEW_CHANNELS = 4 };
-
 static const ing_shape *keep_shape(ing_scheduler *s, const ing_shape *shape) {
   return ing_arena_copy(s->arena, shape, 1, sizeof *shape);
 }
@@ -24,7 +22,7 @@ static ing_leaf before_widening(ing_scheduler *s, ing_leaf leaf) {
 }
 
 static void add_operand(ing_scheduler *s, ing_group *group, int input, const ing_remap *remap, ing_cover cover,
-                        ing_shape tail, ing_need need) {
+                        ing_shape tail, ing_density need) {
   ing_leaf leaf = ing_value_of(s, group->anchor->inputs[input])->seen;
   if (group->task.kind <= ING_TASK_ATTENTION) leaf = before_widening(s, leaf);
   ing_place_value(s, leaf.base);
@@ -34,7 +32,7 @@ static void add_operand(ing_scheduler *s, ing_group *group, int input, const ing
   leaf.tail = keep_shape(s, &tail);
   // Back ends repack weights as they please.
   const bool is_weight = input == 1 && group->task.kind != ING_TASK_ATTENTION && leaf.base->node->prim == ING_CONSTANT;
-  leaf.need = is_weight ? ING_NEED_NOTHING : need;
+  leaf.need = is_weight ? ING_ANY_STRIDES : need;
   ING_PUSH(s->arena, group->operands, leaf);
 }
 
@@ -57,11 +55,11 @@ static ing_group *start_matmul(ing_scheduler *s, const ing_node *node) {
   const ing_shape *shape = &node->shape;
   ing_group *group =
       new_anchor(s, node, ING_TASK_MATMUL, batch_count(s, shape), shape->dims[shape->rank - 2], last_axes(shape, 1));
-  add_operand(s, group, 0, NULL, ING_COVER_ALL, last_axes(&node->inputs[0]->shape, 1), ING_NEED_LAST_DENSE);
-  add_operand(s, group, 1, NULL, ING_COVER_OUTER, last_axes(&node->inputs[1]->shape, 2), ING_NEED_EITHER_DENSE);
+  add_operand(s, group, 0, NULL, ING_COVER_ALL, last_axes(&node->inputs[0]->shape, 1), ING_LAST_DENSE);
+  add_operand(s, group, 1, NULL, ING_COVER_OUTER, last_axes(&node->inputs[1]->shape, 2), ING_EITHER_DENSE);
   group->task.weight_block = node->weight_block;
   for (int i = 2; i < node->input_count; i++) {
-    add_operand(s, group, i, NULL, ING_COVER_NONE, node->inputs[i]->shape, ING_NEED_NOTHING);
+    add_operand(s, group, i, NULL, ING_COVER_NONE, node->inputs[i]->shape, ING_ANY_STRIDES);
   }
   return group;
 }
@@ -71,7 +69,7 @@ static ing_group *start_attention(ing_scheduler *s, const ing_node *node) {
   ing_group *group =
       new_anchor(s, node, ING_TASK_ATTENTION, batch_count(s, shape), ing_dim_const(s->graph, 1), last_axes(shape, 2));
   for (int i = 0; i < 3; i++) {
-    add_operand(s, group, i, NULL, ING_COVER_ALL, last_axes(&node->inputs[i]->shape, 2), ING_NEED_LAST_DENSE);
+    add_operand(s, group, i, NULL, ING_COVER_ALL, last_axes(&node->inputs[i]->shape, 2), ING_LAST_DENSE);
   }
   group->task.zero_if_masked = node->zero_if_masked;
   ing_shape scores = *shape;
@@ -130,26 +128,26 @@ static ing_group *start_pointwise(ing_scheduler *s, const ing_node *node) {
   const ing_dim c = x->dims[1];
   ing_group *group = new_anchor(s, node, ING_TASK_MATMUL, ing_dim_const(s->graph, 1),
                                 ing_dim_mul(x->dims[0], spatial_count(x)), (ing_shape){1, {m}});
-  add_operand(s, group, 0, to_channels_last(x), ING_COVER_ALL, (ing_shape){1, {c}}, ING_NEED_LAST_DENSE);
+  add_operand(s, group, 0, to_channels_last(x), ING_COVER_ALL, (ing_shape){1, {c}}, ING_LAST_DENSE);
   add_operand(s, group, 1, ing_remap_permute(2, (ing_dim[]){m, c}, (int[]){1, 0}), ING_COVER_OUTER,
-              (ing_shape){2, {c, m}}, ING_NEED_EITHER_DENSE);
+              (ing_shape){2, {c, m}}, ING_EITHER_DENSE);
   return group;
 }
 
 static ing_group *start_sliding(ing_scheduler *s, const ing_node *node) {
   const ing_node *x = node->inputs[0];
-  const bool has_few_channels = ing_dim_upper(x->shape.dims[1]) <= FEW_CHANNELS;
+  const bool has_few_channels = ing_dim_upper(x->shape.dims[1]) <= ING_FEW_CHANNELS;
   if (is_pointwise(node) && !has_few_channels) return start_pointwise(s, node);
   const ing_dim one = ing_dim_const(s->graph, 1);
   const ing_task_kind kind = node->prim == ING_CONV ? ING_TASK_CONV : ING_TASK_WINDOW;
   ing_group *group = new_anchor(s, node, kind, one, one, channels_last(&node->shape));
   group->task.window = with_two_axes(s->graph, node->window);
   add_operand(s, group, 0, to_channels_last(&x->shape), ING_COVER_ALL, channels_last(&x->shape),
-              has_few_channels ? ING_NEED_NOTHING : ING_NEED_LAST_DENSE);
+              has_few_channels ? ING_ANY_STRIDES : ING_LAST_DENSE);
   if (node->prim == ING_CONV) {
     const ing_shape *w = &node->inputs[1]->shape;
     group->task.groups = node->groups;
-    add_operand(s, group, 1, to_channels_last(w), ING_COVER_ALL, channels_last(w), ING_NEED_LAST_DENSE);
+    add_operand(s, group, 1, to_channels_last(w), ING_COVER_ALL, channels_last(w), ING_LAST_DENSE);
   }
   return group;
 }
@@ -159,7 +157,7 @@ static ing_group *start_plain(ing_scheduler *s, const ing_node *node, ing_task_k
   ing_group *group = new_anchor(s, node, kind, one, one, node->shape);
   group->task.descending = node->prim == ING_SORT && node->descending;
   for (int i = 0; i < node->input_count; i++) {
-    add_operand(s, group, i, NULL, ING_COVER_ALL, node->inputs[i]->shape, ING_NEED_NOTHING);
+    add_operand(s, group, i, NULL, ING_COVER_ALL, node->inputs[i]->shape, ING_ANY_STRIDES);
   }
   return group;
 }

@@ -70,7 +70,7 @@ static void order_sizes(orderer *o) {
       ING_PUSH(s->arena, schedule->segments, (ing_segment){.symbol_count = node->symbol});
     }
     ING_PUSH(s->arena, schedule->segments.items[schedule->segments.count - 1].readbacks,
-             (ing_readback){size->buffer, node->symbol, node->origin});
+             (ing_readback){size->buffer, node->symbol});
     const int end = i + 1 < s->sizes.count ? s->sizes.items[i + 1].value->node->symbol : symbol_count;
     for (int symbol = node->symbol; symbol < end; symbol++) o->symbol_segments[symbol] = schedule->segments.count;
   }

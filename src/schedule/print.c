@@ -5,7 +5,6 @@
 
 static const char *const kind_names[] = {"map",       "rows", "matmul",  "conv", "window",
                                          "attention", "scan", "scatter", "sort", "nms"};
-static const char *const reducer_names[] = {"sum", "product", "max", "min", "argmax", "argmin", "replace"};
 static const char *const buffer_prefixes[] = {"in", "out", "const", "tmp"};
 
 static void print_dims(ing_text *text, const char *open, int count, const ing_dim *dims, const char *close) {
@@ -43,7 +42,7 @@ static void print_attributes(ing_text *text, const ing_task *task) {
   if (task->weight_block) ing_text_add(text, " block=%" PRId64, task->weight_block);
   if (task->multiply_type) ing_text_add(text, " multiply=%s", ing_dtype_suffix(task->multiply_type));
   if (task->kind == ING_TASK_WINDOW || task->kind == ING_TASK_SCAN || task->kind == ING_TASK_SCATTER) {
-    ing_text_add(text, " %s", reducer_names[task->reducer]);
+    ing_text_add(text, " %s", ing_reducer_name(task->reducer));
   }
   if (task->zero_if_masked) ing_text_add(text, " zero_if_masked");
   if (task->descending) ing_text_add(text, " descending");
@@ -68,7 +67,7 @@ static void print_task(ing_text *text, const ing_schedule *schedule, int index) 
     ing_x_print(text, task->score);
   }
   for (int i = 0; i < task->reductions.count; i++) {
-    ing_text_add(text, "\n  result %d = %s of ", i, reducer_names[task->reductions.items[i].reducer]);
+    ing_text_add(text, "\n  result %d = %s of ", i, ing_reducer_name(task->reductions.items[i].reducer));
     ing_x_print(text, task->reductions.items[i].value);
   }
   for (int i = 0; i < task->writes.count; i++) {

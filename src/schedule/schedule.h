@@ -103,7 +103,6 @@ typedef struct ing_task {
 typedef struct ing_readback {
   int buffer;  // one ING_I64; live past the segment's last task
   int symbol;
-  const ing_origin *origin;
 } ing_readback;
 
 // A run of tasks whose sizes are all known before it starts. Most schedules have one segment.

@@ -17,11 +17,12 @@ typedef struct ing_group ing_group;
 // axes, or batch axes and rows. Fixed axes follow. This says which of the former a tensor varies along.
 typedef enum ing_cover { ING_COVER_ALL, ING_COVER_OUTER, ING_COVER_NONE } ing_cover;
 
-typedef enum ing_need {
-  ING_NEED_NOTHING,
-  ING_NEED_LAST_DENSE,    // a stride of 1 along the last axis
-  ING_NEED_EITHER_DENSE,  // or along the one before it
-} ing_need;
+// What a kernel needs of the strides of a tensor that it reads.
+typedef enum ing_density {
+  ING_ANY_STRIDES,
+  ING_LAST_DENSE,    // a stride of 1 along the last axis
+  ING_EITHER_DENSE,  // or along the one before it
+} ing_density;
 
 // A tensor as some computation sees it: another one, through views.
 typedef struct ing_leaf {
@@ -30,7 +31,7 @@ typedef struct ing_leaf {
   const ing_path *path;
   ing_cover cover;
   const ing_shape *tail;  // its own fixed axes; NULL for those of the space
-  ing_need need;
+  ing_density need;
 } ing_leaf;
 
 typedef ING_LIST(ing_leaf) ing_leaf_list;

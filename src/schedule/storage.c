@@ -30,7 +30,7 @@ static int row_alignment(const ing_storer *st, ing_dtype dtype) {
 static rating rate_operand(const ing_storer *st, const request *wish, const ing_fit *fit, ing_dtype dtype) {
   const ing_access *access = &fit->access;
   int axis = access->rank - 1;
-  if (wish->leaf->need == ING_NEED_EITHER_DENSE && !ing_access_is_dense(access, axis)) axis--;
+  if (wish->leaf->need == ING_EITHER_DENSE && !ing_access_is_dense(access, axis)) axis--;
   if (!ing_access_is_dense(access, axis)) return UNFIT;
   const bool is_matmul_a = wish->group->task.kind == ING_TASK_MATMUL && wish->leaf->cover == ING_COVER_ALL;
   const bool has_one_row_axis = wish->wants_rows_in_order
@@ -79,7 +79,7 @@ static rating rate(const ing_storer *st, const request *wish, const ing_layout *
   if (!ing_layout_follow(&layout, leaf->path) || !ing_try_fit(wish->group, &layout, leaf->cover, leaf->tail, &fit)) {
     return UNFIT;
   }
-  if (leaf->need == ING_NEED_NOTHING) return rate_read(wish, stored, &fit);
+  if (leaf->need == ING_ANY_STRIDES) return rate_read(wish, stored, &fit);
   const rating by_strides = rate_operand(st, wish, &fit, dtype);
   const bool is_too_wide = dtype != wish->dtype && wish->dtype == wish->group->task.multiply_type;
   return by_strides == GOOD && is_too_wide ? USABLE : by_strides;
@@ -114,7 +114,7 @@ static ing_layout ideal_layout(const ing_storer *st, const request *wish, ing_di
   const ing_dim outer = ing_dim_product(graph, lead, space->dims);
   const int rank = leaf->tail ? leaf->tail->rank : space->rank - group->lead_rank;
   const ing_dim *tail = leaf->tail ? leaf->tail->dims : space->dims + group->lead_rank;
-  if (leaf->need == ING_NEED_NOTHING || ing_dim_is(tail[rank - 1], 1)) {
+  if (leaf->need == ING_ANY_STRIDES || ing_dim_is(tail[rank - 1], 1)) {
     *out_size = ing_dim_mul(outer, ing_dim_product(graph, rank, tail));
     return ing_layout_dense(*out_size);
   }
@@ -161,7 +161,7 @@ static ing_place meet(ing_storer *st, const request *wish) {
   const ing_place ideal = {.layout = ideal_layout(st, wish, &size), .fault = wish->fault};
   ing_fit fit;
   if (ing_try_fit(wish->group, &place.layout, leaf->cover, leaf->tail, &fit) &&
-      (leaf->need == ING_NEED_NOTHING || ing_dim_is(size, 0) ||
+      (leaf->need == ING_ANY_STRIDES || ing_dim_is(size, 0) ||
        rate_operand(st, wish, &fit, ing_place_dtype(st, &place)) != UNFIT)) {
     return place;
   }
@@ -267,7 +267,7 @@ static int connect_along(ing_storer *st, ing_group *group, ing_leaf leaf, int ax
   }
   leaf.path = ing_path_add(st->s->arena, leaf.path, ing_remap_permute(rank, leaf.tail->dims, perm));
   leaf.tail = &moved;
-  leaf.need = ING_NEED_LAST_DENSE;
+  leaf.need = ING_LAST_DENSE;
   const int index = connect(st, group, &leaf, false);
   ing_access *access = &group->uses.items[index].access;
   const ing_access found = *access;

@@ -62,6 +62,7 @@ def check_example(ingot, library, device):
         assert_close(ingot.outputs(MODEL, "--noTF32", "--saveEngine=m.engine", *shapes, *flags), [want])
     assert_close(ingot.outputs("--loadEngine=m.engine", *flags), [want])
     assert_close(ingot.outputs(MODEL, "--fp16", *flags), [want], 1e-2)
+    assert_close(ingot.outputs(MODEL, "--int8", "--calibData=inputs", *flags), [want], 0.1)
     assert "SoftThreshold" in ingot.fails("--loadEngine=m.engine", f"--device={device}")
 
 

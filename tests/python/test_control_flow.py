@@ -300,3 +300,27 @@ def test_a_wrong_model_is_refused_at_its_node(device, make, message):
     g.output(make(g, g.input(random(2))))
     with pytest.raises(ingotrt.Error, match=f"node '.*{message}"):
         build(g, device).run(g.feeds)
+
+
+@pytest.mark.parametrize("shapes", [([-1, 4], [2, -1]), ([0, -1], [3, 4])], ids=str)
+def test_a_shape_from_a_branch_keeps_the_codes_of_reshape(device, shapes):
+    g = Graph()
+    then, otherwise = (branch(g, lambda b, shape=shape: b.Constant(value=np.array(shape))) for shape in shapes)
+    g.output(g.Reshape(g.input(random(2, 6)), g.If(g.input(True, "c"), then_branch=then, else_branch=otherwise)))
+    check(g, device, g.feeds, {**g.feeds, "c": np.array(False)})
+
+
+def test_a_division_stays_exact_for_a_floor_in_a_branch(device):
+    g = Graph()
+    quotient = g.Div(g.input(np.arange(100, dtype=np.float32) * 41), 41.0)
+    then, otherwise = branch(g, lambda b: b.Floor(quotient)), branch(g, lambda b: b.Ceil(quotient))
+    check(g.output(g.If(g.input(True), then_branch=then, else_branch=otherwise)), device)
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1])
+def test_unique_strings_are_sorted(device, axis):
+    g = Graph()
+    words = np.array([["pear", "", "pear"], ["fig", "éclair", "fig"], ["pear", "", "pear"], ["fig", "Fig", "fig"]])
+    g.output(*g.Unique(g.input(words), outputs=4, **({} if axis is None else {"axis": axis})))
+    found, first, inverse, counts = np.unique(words, True, True, True, axis)
+    assert_close(list(build(g, device).run(g.feeds).values()), [found.astype(object), first, inverse.ravel(), counts])

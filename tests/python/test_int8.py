@@ -273,3 +273,36 @@ def test_outlier_channels_between_convolutions_move_into_the_weights(device):
     )
     assert with_channels < 0.04 < 0.1 < without
     assert "div(" not in gpu_ir(g, int8=True, calibration=cache).of("map")[0]
+
+
+def test_a_window_of_padding_alone_quantizes_to_the_lowest_code(device):
+    g = Graph()
+    pooled = g.MaxPool(g.Relu(g.input(random(1, 2, 1, 1))), kernel_shape=[2, 2], dilations=[2, 2], pads=[1] * 4)
+    checked_ir(g.output(g.QuantizeLinear(pooled, 0.125, np.int8(0))), device)
+
+
+@pytest.mark.parametrize("options", [{"pads": [1] * 4}, {"ceil_mode": 1}, {"auto_pad": "SAME_UPPER"}], ids=str)
+def test_a_max_pool_of_any_size_runs_in_bytes(device, options):
+    g = Graph()
+    x = g.Relu(g.input(random(1, 16, 7, 8), dims=["n", 16, "h", "w"]))
+    g.output(g.QuantizeLinear(g.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], **options), 0.125, np.int8(0)))
+    assert ": i8[" in checked_ir(g, device).of("window")[0]
+
+
+@pytest.mark.parametrize(("depth", "weight"), [(60_000, np.uint8(255)), (90_000, np.int8(-128))])
+def test_a_product_too_deep_for_int32_does_not_wrap(device, depth, weight):
+    g = Graph()
+    x = g.DequantizeLinear(g.input(np.full((2, depth), 255, np.uint8)), 0.5)
+    checked_ir(g.output(g.MatMul(x, g.DequantizeLinear(np.full((depth, 2), weight), 0.5))), device, tolerance=1e-3)
+
+
+def test_a_zero_point_beyond_the_codes_is_plain_arithmetic(device):
+    g = Graph()
+    x = g.Sub(g.Cast(g.input(integers(np.uint8, 1, 8, 6, 6)), to=6), np.int32(300))
+    weights = g.DequantizeLinear(integers(np.int8, 4, 8, 3, 3), 0.125)
+    checked_ir(g.output(g.Conv(g.Mul(g.Cast(x, to=1), 0.125), weights, pads=[1] * 4)), device)
+
+
+def test_max_error_obeys_a_layer_that_must_be_int8(ingot, device, network):
+    flags = ("--int8", "--calibData=samples", "--precisionConstraints=obey", "--layerPrecisions=mix:int8")
+    assert error(run(ingot, device, *flags, "--maxError=0.2")[0], network) <= 0.2

@@ -1,5 +1,6 @@
 """What ONNX's node tests leave out: dynamic shapes, constant inputs, older opsets, and rare attributes."""
 
+import io
 import itertools
 import subprocess
 import sys
@@ -12,8 +13,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import ingotrt
-from graphs import Graph, assert_close, build, check, random
-from single_node import check_case, feeds_of, fixed, graph_of, integers, name_of, node
+from graphs import Graph, assert_close, build, check, expected, random
+from single_node import IMAGE_LIBRARIES, can_decode, check_case, feeds_of, fixed, graph_of, integers, name_of, node
 
 pytestmark = pytest.mark.devices("reference", "cpu", "gpu")
 I64_MAX = 2**63 - 1
@@ -237,6 +238,56 @@ def test_fourier_transform_of_any_length(length, device):
         return [np.stack([y.real, y.imag], -1).astype(np.float32)]
 
     check_case(lambda n: node("DFT", random(n, length, 2), rule=rule), device)
+
+
+@pytest.mark.parametrize("values", [np.array([True, False]), np.array(["a", "bc"], object)], ids=["bool", "string"])
+def test_nearest_samples_of_any_type(values, device):
+    picks, grid = integers(0, 2, 1, 2, 3, 4), random(1, 5, 2, 2)
+    options = {"mode": "nearest", "padding_mode": "border"}
+    numbers, g = (graph_of(node("GridSample", x, grid, **options)) for x in (picks.astype(np.float32), values[picks]))
+    want = values[expected(numbers, numbers.feeds)["it_out0"].astype(int)]
+    assert_close(build(g, device).run(g.feeds)["it_out0"], want)
+
+
+def test_overlapping_boolean_columns_are_joined_by_or(device):
+    columns = integers(0, 4, 1, 4, 9) == 0
+    numbers, g = (graph_of(node("Col2Im", x, [4, 4], [2, 2])) for x in (columns.astype(np.float32), columns))
+    assert_close(build(g, device).run(g.feeds)["it_out0"], expected(numbers, numbers.feeds)["it_out0"] > 0)
+
+
+def test_quantized_product_of_float8_and_int8(device):
+    float8 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN)
+    a, b, zero = integers(-4, 5, 3, 4), integers(-4, 5, 4, 2, dtype=np.int8), np.int8(0)
+    g = Graph(21)
+    g.output(g.QLinearMatMul(g.input(a.astype(float8)), 2.0, np.zeros((), float8), b, 0.5, np.int8(1), 1.0, zero))
+    assert_close(list(build(g, device).run(g.feeds).values()), [(a @ (b - 1)).astype(np.int8)])
+
+
+def test_flex_attention_reads_outer_values(device):
+    g, (q, k, v), bias = Graph(26), random(3, 1, 2, 5, 8), random(5, 5)
+    body = g.subgraph()
+    body.output(body.Add(body.input(random(1, 2, 5, 5)), g.Neg(g.input(bias))))
+    g.output(g.FlexAttention(*map(g.input, (q, k, v)), score_mod=body, scale=1.0, domain="ai.onnx.preview"))
+    powers = np.exp(q @ k.swapaxes(2, 3) - bias)
+    assert_close(list(build(g, device).run(g.feeds).values()), [powers / powers.sum(3, keepdims=True) @ v])
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
+@pytest.mark.parametrize("kind", IMAGE_LIBRARIES)
+def test_image_formats_that_need_a_library(kind, mode, device, capfd):
+    images = pytest.importorskip("PIL.Image")
+    if not can_decode(kind):
+        pytest.skip(f"needs {IMAGE_LIBRARIES[kind]}")
+    pixels = integers(0, 256, 9, 14, 4, dtype=np.uint8)
+    image, file = images.fromarray(pixels).convert(mode), io.BytesIO()
+    image.save(file, kind.replace("2k", "2000"), lossless=True, exact=True)
+    data = np.frombuffer(file.getvalue(), np.uint8)
+    g = Graph()
+    engine = build(g.output(g.ImageDecoder(g.input(data, "x", ["n"]))), device)
+    assert_close(list(engine.run(g.feeds).values()), [np.asarray(image.convert("RGB"))])
+    with pytest.raises(ingotrt.UnsupportedError, match="not a readable"):
+        engine.run({"x": data[:30]})
+    assert capfd.readouterr() == ("", "")
 
 
 GGUF_BLOCKS = (

@@ -8,6 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import ingotrt
+from graphs import Graph, check, random
 
 OPERATIONS = {"Add": operator.add, "Mul": operator.mul, "Div": operator.floordiv, "Mod": operator.mod, "Max": max}
 CONSTANTS = {"zero": 0, "one": 1, "two": 2, "factor": 31, "prime": 1009}
@@ -51,3 +52,31 @@ def test_chain_of_shape_arithmetic(device, cycle, length):
         for name, operand in steps:
             wanted = OPERATIONS[name](wanted, values[operand])
         assert engine.run([np.zeros((a, b), np.uint8)])["y"].shape == (wanted,)
+
+
+def many_inputs(g):
+    return [g.Concat(*[g.input(random(1 + i % 3, 2), dims=[f"n{i}", 2]) for i in range(600)], axis=0)]
+
+
+def many_sizes(g):
+    return g.Split(g.input(random(1200, 2)), g.input(np.full(600, 2)), outputs=600)
+
+
+def slices_of_slices(g):
+    x = g.input(random(200, 2), dims=["n", 2])
+    for i in range(30):
+        x = g.Concat(g.Slice(x, [1], [3000 - i], [0], [2]), g.Slice(x, [0], [-1], [0], [3]), axis=0)
+    return [x]
+
+
+def a_code_by_choice(g):
+    x = g.input(random(5, 6), dims=["n", 6])
+    n = g.Shape(x, end=1)
+    return [g.Reshape(x, g.Concat(g.Where(g.Greater(n, [2]), [-1], n), [6], axis=0))]
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("make", [many_inputs, many_sizes, slices_of_slices, a_code_by_choice])
+def test_extents_with_long_formulas(device, make):
+    g = Graph()
+    check(g.output(*make(g)), device)
