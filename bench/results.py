@@ -42,9 +42,9 @@ class Row:
 
 
 def least_seconds(call: Callable[[], object], budget: float) -> float:
-    """Of as many calls as fit in the budget, and at least one."""
+    """Of as many calls as fit in the budget. A first call meets fresh memory, so slow ones get three, within reason."""
     times: list[float] = []
-    while sum(times) < budget:
+    while sum(times) < (budget if len(times) >= 3 else 10 * budget):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

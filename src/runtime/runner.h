@@ -12,6 +12,7 @@ struct ing_runner {
   int settled;          // the symbols below this index are worked out and their guards hold
   int first_read;       // the first symbol that depends on data, or their count
   int seed_symbol;      // or -1
+  int last_dropped;     // the place of the binding that last made room
   void **inputs;        // of the program
   ing_value **outputs;  // of the program, during a run
   void **buffers;

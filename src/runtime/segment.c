@@ -8,7 +8,7 @@
 #include "ir/eval.h"
 #include "runtime/runner.h"
 
-enum { MOST_BINDINGS = 64, SCRATCH_ALIGNMENT = 256, SIZES_AT_ONCE = 512 };
+enum { MOST_BINDINGS = 64, SURE_BINDINGS = 16, SCRATCH_ALIGNMENT = 256, SIZES_AT_ONCE = 512 };
 
 typedef struct placement {
   int buffer;
@@ -61,24 +61,31 @@ static ing_status bind(ingot_context *context, const ing_runner *runner, int seg
   return device->backend->bind(context->queue, runner->stage->program, segment, runner->symbols, &bound->binding);
 }
 
+// Spares the latest few, and takes the others in no order of age: dropping the oldest would make a program that goes
+// round more shapes than are kept miss on every one.
+static void drop_binding(ingot_context *context, ing_runner *runner, ing_bound_segment **place, int count) {
+  enum { STRIDE = 29 };  // about the golden section of the places to choose from
+  const int sure = count > SURE_BINDINGS ? SURE_BINDINGS : count - 1;
+  runner->last_dropped = (runner->last_dropped + STRIDE) % (count - sure);
+  for (int i = 0; i < sure + runner->last_dropped; i++) place = &(*place)->next;
+  ing_bound_segment *dropped = *place;
+  *place = dropped->next;
+  dropped->next = NULL;
+  ing_unbind_all(context, dropped);
+}
+
 // Leaves the binding for the current symbols first in the segment's list.
 static ing_status find_binding(ingot_context *context, ing_runner *runner, int segment) {
   const size_t key_bytes = runner->stage->schedule->segments.items[segment].symbol_count * sizeof(int64_t);
   ing_bound_segment **first = &runner->bound[segment], **place = first;
-  // A seed never comes again, so there is no use in keeping more than the binding that may still be running.
-  const int most = runner->seed_symbol < 0 ? MOST_BINDINGS : 2;
-  for (int count = 1; *place && memcmp((*place)->symbols, runner->symbols, key_bytes) != 0; count++) {
-    if (count < most) {
-      place = &(*place)->next;
-    } else {
-      ing_unbind_all(context, *place);
-      *place = NULL;
-    }
-  }
+  int count = 0;
+  for (; *place && memcmp((*place)->symbols, runner->symbols, key_bytes) != 0; count++) place = &(*place)->next;
   ing_bound_segment *bound = *place;
   if (bound) {
     *place = bound->next;
   } else {
+    // A seed never comes again, so there is no use in keeping more than the binding that may still be running.
+    if (count == (runner->seed_symbol < 0 ? MOST_BINDINGS : 2)) drop_binding(context, runner, first, count);
     bound = ing_calloc(1, sizeof *bound + key_bytes);
     if (!bound) return ing_out_of_memory();
     memcpy(bound->symbols, runner->symbols, key_bytes);
