@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -32,7 +32,6 @@ class Engine:
 
     def __init__(self, handle: _native.Handle, device: _native.Handle) -> None:
         self._handle = handle
-        self._runner = _native.runner_create(handle)
         self.device = DeviceInfo(*_native.device_describe(device))
         described = _native.engine_describe(handle)
         self.name, self.built_by, self.was_rebuilt, fields, input_count, self.profile_count = described[:6]
@@ -40,7 +39,7 @@ class Engine:
         tensors = tuple(TensorInfo(*tensor) for tensor in fields)
         self.inputs, self.outputs = tensors[:input_count], tensors[input_count:]
         self._input_indices = {tensor.name: index for index, tensor in enumerate(self.inputs)}
-        self._output_names = [tensor.name for tensor in self.outputs]
+        self._runner = _native.runner_create(handle, tuple(tensor.name for tensor in self.outputs))
         self._takes_addresses = self.device.gpu_index >= 0 and not any(
             t.is_sequence or t.is_optional or t.layout or t.dtype_code == STRING for t in tensors
         )
@@ -63,23 +62,20 @@ class Engine:
             call only queues the work, as that library's own operations do.
         """
         values = _arrays.in_order(inputs, self._input_indices)
-        if self._takes_addresses and (library := _gpu.library_of(values, self.device.gpu_index)):
-            current = library.stream()
-            handle = current if stream is None else _gpu.stream_handle(stream)
-            if handle == current:
-                outputs = self._run_on_gpu(library, values, handle, profile)
-            else:
-                with library.use_stream(handle):
-                    outputs = self._run_on_gpu(library, values, handle, profile)
-        else:
+        library = _gpu.library_of(values, self.device.gpu_index) if self._takes_addresses else None
+        if library is None:
             for index, (dtype, tensor) in enumerate(self._direct):
                 value = values[index]
                 if type(value) is not np.ndarray or value.dtype is not dtype or not value.flags.c_contiguous:
                     values[index] = _arrays.host_value(value, tensor)
-            outputs = _native.runner_run(self._runner, values, _arrays.empty, profile, None, False, False)
-        return dict(zip(self._output_names, outputs))  # noqa: B905 - the keyword costs a tenth of a small run
+            return _native.runner_run(self._runner, values, _arrays.empty, profile, None, False, False)
+        current = library.stream()
+        if stream is None or (handle := _gpu.stream_handle(stream)) == current:
+            return self._run_on_gpu(library, values, current, profile)
+        with library.use_stream(handle):
+            return self._run_on_gpu(library, values, handle, profile)
 
-    def _run_on_gpu(self, library: _gpu.Library, values: list[Any], stream: int, profile: int) -> list[Any]:
+    def _run_on_gpu(self, library: _gpu.Library, values: list[Any], stream: int, profile: int) -> dict[str, Any]:
         for index, tensor in enumerate(self.inputs):
             values[index] = library.bind(values[index], tensor, stream)
         return _native.runner_run(self._runner, values, library.empty, profile, stream, True, library.allocates)
@@ -102,6 +98,16 @@ class Engine:
         if name not in self._input_indices:
             raise InvalidArgumentError(f"the engine has no input {name!r}", f"its inputs are {self.inputs}")
         return _native.engine_range(self._handle, profile, self._input_indices[name])
+
+    def __deepcopy__(self, memo: object) -> Engine:
+        """It never changes, so a copy of a module that holds it can share it."""
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an Engine cannot be pickled: pass the bytes of serialize() to ingotrt.load, or save it")
+
+    def __copy__(self) -> Engine:
+        return self
 
     def __repr__(self) -> str:
         return f"<ingotrt.Engine {list(self.inputs)} -> {list(self.outputs)} on {self.device.name}>"

@@ -140,6 +140,7 @@ int to_shape(PyObject *object, void *out) {
 int to_address(PyObject *object, void *out) {
   *(void **)out = NULL;
   if (object == Py_None) return 1;
+  if (PyLong_CheckExact(object)) return (*(void **)out = PyLong_AsVoidPtr(object)) || !PyErr_Occurred();
   if (!PyNumber_Check(object) || PyFloat_Check(object) || PySequence_Check(object)) {
     PyErr_Format(PyExc_TypeError, "expected an address or a stream as an int, such as tensor.data_ptr(), not %S",
                  Py_TYPE(object));

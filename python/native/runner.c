@@ -19,7 +19,8 @@ typedef struct runner {
   unsigned generation;
   lease idle[MAX_IDLE_CONTEXTS];
   int idle_count;
-  PyObject *retired;  // a list of contexts that left the pool, but whose memory a captured CUDA graph uses
+  PyObject *output_names;  // a tuple
+  PyObject *retired;       // a list of contexts that left the pool, but whose memory a captured CUDA graph uses
 } runner;
 
 // One call of Engine.run.
@@ -37,6 +38,7 @@ typedef struct run {
 
 static void runner_destroy(runner *self) {
   for (int i = 0; i < self->idle_count; i++) ingot_context_destroy(self->idle[i].context);
+  Py_XDECREF(self->output_names);
   Py_XDECREF(self->retired);
   PyMem_Free(self);
 }
@@ -47,7 +49,8 @@ DEFINE_HANDLE(context, ingot_context, ingot_context_destroy)
 // The caller keeps the engine alive for as long as it uses the runner.
 FUNCTION(runner_create) {
   ingot_engine *engine = NULL;
-  if (!PyArg_ParseTuple(args, "O&", to_engine, &engine)) return NULL;
+  PyObject *output_names = NULL;
+  if (!PyArg_ParseTuple(args, "O&O!", to_engine, &engine, &PyTuple_Type, &output_names)) return NULL;
   runner *self = PyMem_Malloc(sizeof(*self));
   if (!self) return PyErr_NoMemory();
   const ingot_engine_info *info = ingot_engine_describe(engine);
@@ -56,6 +59,7 @@ FUNCTION(runner_create) {
                    .input_count = info->input_count,
                    .tensor_count = info->tensor_count,
                    .is_plain = true,
+                   .output_names = Py_NewRef(output_names),
                    .generation = fork_generation()};
   for (int i = 0; i < self->tensor_count; i++) {
     const ingot_tensor_info *tensor = ingot_engine_tensor(engine, i);
@@ -133,15 +137,18 @@ static bool upload(run *call, int index, void **address, size_t bytes) {
   return succeeded(ingot_copy(device, INGOT_TO_DEVICE, *address, source, bytes, call->stream));
 }
 
+static bool read_place(PyObject *place, void **out_address, ingot_shape *out_shape) {
+  PyObject *shape = PyTuple_GetItem(place, 1);
+  return shape && to_shape(shape, out_shape) && to_address(PyTuple_GetItem(place, 0), (void *)out_address);
+}
+
 static bool bind_input(run *call, int index) {
   const ingot_tensor_info *tensor = ingot_engine_tensor(call->runner->engine, index);
   PyObject *input = PyList_GetItem(call->inputs, index);
   const bool is_on_host = !PyTuple_Check(input);
   ingot_value value;
   void *address = NULL;
-  PyObject *owner = NULL;
-  if (is_on_host ? !read_host_value(input, tensor, call->keep, &value)
-                 : !PyArg_ParseTuple(input, "O&O&O", to_address, &address, to_shape, &value.shape, &owner)) {
+  if (is_on_host ? !read_host_value(input, tensor, call->keep, &value) : !read_place(input, &address, &value.shape)) {
     return false;
   }
   if (is_on_host) address = (void *)value.data;
@@ -204,7 +211,16 @@ static bool run_in_place(run *call) {
   return succeeded(error);
 }
 
-// runner_run(runner, inputs, empty, profile, stream, has_gpu_inputs, has_gpu_outputs) gives the list of outputs.
+static PyObject *name_outputs(const run *call) {
+  PyObject *named = PyDict_New();
+  for (Py_ssize_t i = 0; named && i < PyList_Size(call->outputs); i++) {
+    PyObject *name = PyTuple_GetItem(call->runner->output_names, i);
+    if (!name || PyDict_SetItem(named, name, PyList_GetItem(call->outputs, i))) Py_CLEAR(named);
+  }
+  return named;
+}
+
+// runner_run(runner, inputs, empty, profile, stream, has_gpu_inputs, has_gpu_outputs) gives the outputs by name.
 FUNCTION(runner_run) {
   run call = {0};
   int profile = 0;
@@ -233,8 +249,9 @@ FUNCTION(runner_run) {
   PyMem_Free((void *)call.uploads);
   return_context(self, call.lease);
   Py_XDECREF(call.keep);
-  if (!ok || PyErr_Occurred()) Py_CLEAR(call.outputs);
-  return call.outputs;
+  PyObject *named = ok && !PyErr_Occurred() ? name_outputs(&call) : NULL;
+  Py_XDECREF(call.outputs);
+  return named;
 }
 
 PyMethodDef runner_functions[] = {ENTRY(runner_create), ENTRY(runner_run), {0}};

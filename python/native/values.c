@@ -82,7 +82,8 @@ PyObject *new_tensor(PyObject *empty, const ingot_shape *shape, ingot_dtype dtyp
   PyObject *tensor = NULL;
   Py_buffer view;
   if (PyTuple_Check(made)) {
-    tensor = PyArg_ParseTuple(made, "OO&", &tensor, to_address, out_data) ? Py_NewRef(tensor) : NULL;
+    PyObject *address = PyTuple_GetItem(made, 1);
+    tensor = address && to_address(address, (void *)out_data) ? Py_NewRef(PyTuple_GetItem(made, 0)) : NULL;
   } else if (PyObject_GetBuffer(made, &view, PyBUF_WRITABLE) == 0) {
     *out_data = view.buf;
     PyBuffer_Release(&view);

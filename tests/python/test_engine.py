@@ -1,9 +1,11 @@
 """ingotrt.build, load and Engine.run: what they take, what they give, and what they refuse."""
 
 import array
+import copy
 import gc
 import logging
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -289,7 +291,9 @@ def test_pytorch_tensors_and_module(device):
     x = torch.randn(4, 6, dtype=torch.bfloat16, device=place, requires_grad=True)
     for form in (x, x.t(), x.flatten()[1:7].view(2, 3), x[:0]):
         assert torch.equal(module(form), 2 * form)
-    assert torch.equal(module(x=x), 2 * x)
+    assert torch.equal(copy.deepcopy(module)(x=x), 2 * x)
+    with pytest.raises(TypeError, match="serialize"):
+        pickle.dumps(module)
     with pytest.raises(ingotrt.InvalidArgumentError, match="must hold bfloat16"):
         module(x.float())
     module, x = EngineModule(build(doubler(), device)), x.float()
