@@ -7,6 +7,8 @@
 
 enum {
   MIN_ROWS = 32,  // below this, rows that a matmul cannot count through as one axis are worth a copy
+  MIN_NARROWED_COLUMNS = 64,
+  MIN_NARROWED_COUNT = 1 << 15,  // see repays_narrowing
   MIN_SAMPLES = 4,
   MIN_CHANNELS = 16,
   SMALL_COUNT = 2048,  // such a tensor stays in the cache however it is read
@@ -152,15 +154,26 @@ static bool find_or_write(ing_storer *st, const request *wish, ing_place *out_pl
   return find_best(st, wish, out_place) != UNFIT;
 }
 
+// Whether a matmul's left operand is worth a copy in the type that is multiplied. Without one, the product converts it
+// again for each tile of columns, and cannot use its fastest loads.
+static bool repays_narrowing(ing_storer *st, const request *wish, const ing_place *place) {
+  const ing_task *task = &wish->group->task;
+  return task->kind == ING_TASK_MATMUL && wish->leaf == wish->group->operands.items &&
+         wish->dtype == task->multiply_type &&
+         ing_dtype_size(ing_place_dtype(st, place)) > ing_dtype_size(wish->dtype) &&
+         ing_dim_typical(task->space.dims[task->space.rank - 1]) >= MIN_NARROWED_COLUMNS &&
+         ing_dim_typical(wish->leaf->base->count) >= MIN_NARROWED_COUNT;
+}
+
 static ing_place meet(ing_storer *st, const request *wish) {
   const ing_leaf *leaf = wish->leaf;
   ing_place place;
-  if (leaf->base && find_or_write(st, wish, &place)) return place;
+  if (leaf->base && find_or_write(st, wish, &place) && !repays_narrowing(st, wish, &place)) return place;
   place = ing_find_anywhere(st, leaf);
   ing_dim size = NULL;
   const ing_place ideal = {.layout = ideal_layout(st, wish, &size), .fault = wish->fault};
   ing_fit fit;
-  if (ing_try_fit(wish->group, &place.layout, leaf->cover, leaf->tail, &fit) &&
+  if (ing_try_fit(wish->group, &place.layout, leaf->cover, leaf->tail, &fit) && !repays_narrowing(st, wish, &place) &&
       (leaf->need == ING_ANY_STRIDES || ing_dim_is(size, 0) ||
        rate_operand(st, wish, &fit, ing_place_dtype(st, &place)) != UNFIT)) {
     return place;

@@ -234,6 +234,29 @@ def test_a_few_rows_by_a_constant(check_variants, m, k, n, fp16):
     check_variants(g, "matvec*", fp16=fp16)
 
 
+@pytest.mark.parametrize(
+    ("op", "gates", "batch", "hidden", "fp16"), [("LSTM", 4, 1, 70, True), ("GRU", 3, 6, 21, False)]
+)
+def test_a_recurrent_step_is_one_kernel(check_variants, op, gates, batch, hidden, fp16):
+    g = Graph()
+    weights = [random(1, gates * hidden, depth, scale=depth**-0.5) for depth in (8, hidden)]
+    options = {"linear_before_reset": 1} if op == "GRU" else {}
+    g.output(
+        getattr(g, op)(
+            g.input(random(3, batch, 8)), *weights, random(1, 2 * gates * hidden), hidden_size=hidden, **options
+        )
+    )
+    check_variants(g, "matvec*gates", fp16=fp16)
+
+
+def test_gates_of_a_product_that_is_also_an_output(check_variants):
+    g = Graph()
+    product = g.MatMul(g.input(random(2, 33)), random(33, 50, scale=0.2))
+    left, right = g.Split(product, [25, 25], axis=1, outputs=2)
+    g.output(product, g.Mul(g.Sigmoid(left), right))
+    check_variants(g, "matvec*gates")
+
+
 @pytest.mark.parametrize(("m", "n"), [(24, 1), (2, 40)])
 def test_thin_products_of_two_inputs(check_variants, m, n):
     g = Graph()

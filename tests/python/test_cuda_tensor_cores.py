@@ -208,6 +208,8 @@ EVERYWHERE = [
     *case("attention*_64x64_warp16x64*", attention, 197, 197, 64, precisions=("f16", "tf32", "bf16")),
     *case("attention*warp32x32*", attention, 150, 128, 24, 40, mask="causal", precisions=BOTH),
     *case("attention*_16x128_warp16x32*", attention, 33, 100, 64, mask="padding", precisions=BOTH),
+    *case("attention*_16x64_warp16x16_split4__mma", attention, 3, 1030, 64, mask="padding", precisions=BOTH),
+    *case("attention*_64x64_warp16x64_split8__mma", attention, 70, 520, 24, 40, mask="causal"),
     *case("attention*mma", attention, 5, 9, 7, 3, precisions=BOTH),
     *case("attention_plain", attention, 21, 70, 20, 150, mask="padding", precisions=("f32",)),
 ]

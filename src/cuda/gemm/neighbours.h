@@ -3,8 +3,6 @@
 
 #include "cuda/gemm/gemm.h"
 
-// Whether a task of the schedule has one write, which no task after the next one needs.
-bool ing_is_passed_on(const ing_offer *offer, const ing_task *task);
 // The offered task's one write, if nothing but the next task's operands needs it; else NULL.
 const ing_access *ing_private_result(const ing_offer *offer);
 

@@ -2,12 +2,6 @@
 #include "cuda/gemm/neighbours.h"
 #include "schedule/access.h"
 
-bool ing_is_passed_on(const ing_offer *offer, const ing_task *task) {
-  if (task->writes.count != 1) return false;
-  const ing_buffer *buffer = &offer->schedule->buffers.items[task->writes.items[0].to.buffer];
-  return buffer->kind == ING_BUFFER_TEMPORARY && buffer->last_task == task + 1 - offer->schedule->tasks.items;
-}
-
 const ing_access *ing_private_result(const ing_offer *offer) {
   const ing_task *task = offer->task;
   if (!ing_later_task(offer, 1) || !ing_is_passed_on(offer, task)) return NULL;

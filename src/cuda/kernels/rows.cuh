@@ -141,6 +141,7 @@ struct Reduction {
   }
 
   ING_DEVICE void add_partials(const Params &p, const Thread &me) {
+#pragma unroll 4
     for (int rank = me.lane; rank < SPLIT; rank += LANES) {
 #pragma unroll
       for (int i = 0; i < N; i++) {

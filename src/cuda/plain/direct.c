@@ -5,7 +5,7 @@
 
 #include "cuda/plain/plain.h"
 
-enum { MOST_UNROLLED_TAPS = 27 };
+enum { MOST_UNROLLED_TAPS = 27, TAPS_IN_FLIGHT = 16 };
 
 static int64_t tap_count(const ing_window *window) {
   int64_t taps = 1;
@@ -26,8 +26,9 @@ static void begin_primitive(ing_launch *launch, const ing_map_shape *shape, ing_
            ing_emit_dim(launch, task->space.dims[task->space.rank - 1]));
 }
 
-// Opens a loop for each axis of the window. In the innermost, `x` points at the pixel and `inside` says if it exists.
-static void open_taps(ing_launch *launch, const ing_task *task, bool unroll) {
+// Opens a loop for each axis of the window, unrolled if it has few taps, or else the innermost `unrolled` times. There
+// `x` points at the pixel and `inside` says if it exists.
+static void open_taps(ing_launch *launch, const ing_task *task, int unrolled) {
   const ing_access *x = &task->operands.items[0];
   const ing_window *window = &task->window;
   const int row_rank = task->space.rank - 1;
@@ -36,14 +37,14 @@ static void open_taps(ing_launch *launch, const ing_task *task, bool unroll) {
   const char *inside = "true";
   for (int k = 0; k < window->rank; k++) {
     const char *position = ing_emit_coordinate(launch, "row", row_rank, task->space.dims, k + 1);
+    const int64_t copies = unrolled > 1 && tap_count(window) <= MOST_UNROLLED_TAPS ? window->kernel[k]
+                           : k + 1 < window->rank                                  ? 1
+                                                                                   : unrolled;
     ing_emit(launch,
-             "#pragma unroll%s\n  for (int k%d = 0; k%d < %" PRId64
+             "#pragma unroll %" PRId64 "\n  for (int k%d = 0; k%d < %" PRId64
              "; k%d++) {\n"
              "  const index_t at%d = %s * %" PRId64 " + k%d * %" PRId64 " - %s;\n",
-             unroll                 ? ""
-             : k + 1 < window->rank ? " 1"
-                                    : " 4",
-             k, k, window->kernel[k], k, k, position, window->strides[k], k, window->dilations[k],
+             copies, k, k, window->kernel[k], k, k, position, window->strides[k], k, window->dilations[k],
              ing_emit_dim(launch, window->pad_before[k]));
     inside = ing_format(launch, "%s && at%d >= 0 && at%d < %s", inside, k, k, ing_emit_dim(launch, x->shape[k + 1]));
     offset = ing_format(launch, "%s + at%d * %s", offset, k, ing_emit_dim(launch, x->strides[k + 1]));
@@ -66,7 +67,7 @@ static void emit_window(ing_offer *offer, const void *state) {
   const ing_access *x = &task->operands.items[0];
   ing_launch *launch = ing_add_launch(offer);
   begin_primitive(launch, shape, task->reducer);
-  open_taps(launch, task, tap_count(&task->window) <= MOST_UNROLLED_TAPS);
+  open_taps(launch, task, TAPS_IN_FLIGHT);
   const char *stride = ing_emit_dim(launch, x->strides[x->rank - 1]);
   ing_emit(launch,
            "  %s tap;\n  tap.load(x + column * %s, %s, inside ? valid : 0);\n#pragma unroll\n"
@@ -85,7 +86,7 @@ static void emit_channelwise(ing_offer *offer, const void *state) {
   ing_emit_taps(launch, task, shape->width);
   begin_primitive(launch, shape, ING_REDUCE_SUM);
   ing_emit(launch, "  const ing_%s *w = weights(p) + column;\n", ing_dtype_suffix(dtype));
-  open_taps(launch, task, tap_count(&task->window) <= MOST_UNROLLED_TAPS);
+  open_taps(launch, task, TAPS_IN_FLIGHT);
   const char *stride = ing_emit_dim(launch, x->strides[x->rank - 1]);
   ing_emit(launch,
            "  %s a;\n  a.load(x + column * %s, %s, inside ? valid : 0);\n  Weights b;\n  b.load(w, 1, WIDTH);\n"
@@ -111,7 +112,7 @@ static void emit_conv(ing_offer *offer, const void *state) {
   const int last = w->rank - 1;
   ing_launch *launch = ing_add_launch(offer);
   begin_primitive(launch, shape, ING_REDUCE_SUM);
-  open_taps(launch, task, false);
+  open_taps(launch, task, 1);
   ing_emit(launch, "  const auto *w = %s", ing_emit_pointer(launch, w, false));
   for (int k = 0; k < task->window.rank; k++) {
     ing_emit(launch, " + k%d * %s", k, ing_emit_dim(launch, w->strides[k + 1]));

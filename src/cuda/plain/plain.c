@@ -51,6 +51,12 @@ bool ing_reads_what_is_written(const ing_task *reader, const ing_task *writer) {
   return false;
 }
 
+bool ing_is_passed_on(const ing_offer *offer, const ing_task *task) {
+  if (task->writes.count != 1) return false;
+  const ing_buffer *buffer = &offer->schedule->buffers.items[task->writes.items[0].to.buffer];
+  return buffer->kind == ING_BUFFER_TEMPORARY && buffer->last_task == task + 1 - offer->schedule->tasks.items;
+}
+
 ing_task *ing_permute_task(const ing_offer *offer, const ing_task *task, const int *order) {
   ing_task *copy = ing_copy_task(offer, task);
   int new_axes[ING_MAX_RANK];

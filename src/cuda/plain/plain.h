@@ -14,6 +14,8 @@ ing_task *ing_copy_task(const ing_offer *offer, const ing_task *task);  // with 
 uint64_t ing_reads_over_space(const ing_offer *offer,
                               const ing_task *task);  // a bit for each slot that ING_X_ARG reads
 bool ing_reads_what_is_written(const ing_task *reader, const ing_task *writer);  // operands aside
+// Whether a task of the schedule has one write, which no task after the next one needs.
+bool ing_is_passed_on(const ing_offer *offer, const ing_task *task);
 // A copy of the task with its space's axes reordered: axis k of the copy is axis order[k] of the task.
 ing_task *ing_permute_task(const ing_offer *offer, const ing_task *task, const int *order);
 // The longest vector that a load with computed indices can take along the axis; 0 if none is dense along it.

@@ -249,7 +249,12 @@ static double estimate_us(const ing_offer *offer, const variant *v) {
   const double issue_us = instructions * fmax(warps / 4, 4) / 1700;
   const double waiting_us =
       (0.4 * (batches * passes - 1) + reductions * (0.02 * shuffles + 0.05 * barrier)) * ceil(warps / 48);
-  const double joining_us = v->staged      ? reductions * ing_streaming_us(offer, 0, 1)
+  // Each block of a later stage reads the partial results of all that share its groups.
+  const double partials_us = 0.1 * ceil((double)v->split / v->lanes) +
+                             (l->writes_all || reductions > 1 ? ceil(blocks / offer->gpu->multiprocessors) : 1) *
+                                 v->split * slot_count(v) / 5e3;
+  const double joining_us = v->staged
+                                ? reductions * (ing_streaming_us(offer, 0, 1) + (reductions + 1) / 2.0 * partials_us)
                             : v->split > 1 ? 0.2 + 0.25 * reductions
                                            : 0;
   const double memory_us = ing_streaming_us(offer, bytes, blocks) - ing_streaming_us(offer, 0, 1);
