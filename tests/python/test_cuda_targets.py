@@ -13,7 +13,20 @@ import ingotrt
 from command import Command
 from graphs import Graph, random
 
-FAMILIES = {"map", "rows", "window", "depthwise", "diagonal", "excite", "matvec", "scan", "sort", "scatter", "nms"}
+FAMILIES = {
+    "map",
+    "rows",
+    "window",
+    "depthwise",
+    "diagonal",
+    "excite",
+    "matvec",
+    "tiled",
+    "scan",
+    "sort",
+    "scatter",
+    "nms",
+}
 
 
 def every_family():
@@ -25,6 +38,9 @@ def every_family():
     scores = g.Softmax(g.MatMul(g.Flatten(g.Sigmoid(gate)), random(64, 40)))
     best = g.TopK(g.CumSum(scores, 1), [3], outputs=2)
     g.output(g.ScatterElements(scores, best[1], best[0], axis=1))
+    many = 1 << 20  # so that they are sorted by digits
+    g.output(g.ScatterElements(random(9), g.input(np.zeros(many, np.int64)), g.input(random(many)), reduction="add"))
+    g.output(g.MatMul(g.input(random(256, 256, dtype=np.float64)), random(256, 256, dtype=np.float64)))
     return g.output(g.NonMaxSuppression(g.input(random(1, 40, 4)), g.Unsqueeze(scores, [0]), [5])).model()
 
 
@@ -44,8 +60,10 @@ def every_tensor_core_kernel():
     g.output(g.Conv(image(64, half), random(128, 64, 3, 3, dtype=half), pads=[1] * 4))
     g.output(g.Conv(given(8, 3, 96, 96), random(32, 3, 3, 3, dtype=half), strides=[2, 2]))
     g.output(g.ConvInteger(image(64, np.int8), np.ones((64, 64, 3, 3), np.int8)))
-    q, k, v = (given(4, 8, 256, 128) for _ in range(3))
-    return g.output(g.MatMul(g.Softmax(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2]))), v)).model()
+    for queries, keys in (256, 256), (1, 4096):
+        q, k, v = (given(2, 8, length, 128) for length in (queries, keys, keys))
+        g.output(g.MatMul(g.Softmax(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2]))), v))
+    return g.model()
 
 
 @pytest.fixture
@@ -93,7 +111,8 @@ def test_the_tensor_core_kernels_compile_and_fit(nvrtc, target, caplog):
     assert "cannot be used" not in caplog.text  # as it would be if it took too much shared memory
     kernels = [step.kernel for step in engine.steps if step.kernel.endswith("mma")]
     assert sum(name.startswith("gemm") for name in kernels) == 5, kernels
-    assert sum(name.startswith("attention") for name in kernels) == 1, kernels
+    assert any(name.startswith("attention") and "_split" in name for name in kernels), kernels
+    assert sum(name.startswith("attention") for name in kernels) == 2, kernels
     assert any("wgmma" in name for name in kernels) == (target == "sm_90"), kernels
 
 

@@ -211,7 +211,7 @@ EVERYWHERE = [
     *case("attention*_16x64_warp16x16_split4__mma", attention, 3, 1030, 64, mask="padding", precisions=BOTH),
     *case("attention*_64x64_warp16x64_split8__mma", attention, 70, 520, 24, 40, mask="causal"),
     *case("attention*mma", attention, 5, 9, 7, 3, precisions=BOTH),
-    *case("attention_plain", attention, 21, 70, 20, 150, mask="padding", precisions=("f32",)),
+    *case("attention_plain*", attention, 21, 70, 20, 150, mask="padding", precisions=("f32",)),
 ]
 
 

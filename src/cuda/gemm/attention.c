@@ -86,22 +86,45 @@ ing_launch *ing_attention_begin(ing_offer *offer, const ing_attention_problem *p
   return launch;
 }
 
+typedef struct plain_plan {
+  const ing_attention_problem *problem;
+  int tile;
+} plain_plan;
+
+static ing_dtype value_type(const ing_attention_problem *problem) {
+  return ing_compute_type(problem->task->operands.items[0].dtype);
+}
+
 static void emit_plain(ing_offer *offer, const void *state) {
-  const ing_attention_problem *problem = state;
-  const ing_dim rows = ing_dim_mul(problem->items, problem->queries);
+  const plain_plan *plan = state;
+  const ing_attention_problem *problem = plan->problem;
   ing_launch *launch = ing_add_launch(offer);
-  emit_ends(launch, problem, "Epilogue", 1);
-  ing_emit(launch, "using Real = ing_%s;\n",
-           ing_dtype_suffix(ing_compute_type(problem->task->operands.items[0].dtype)));
-  ing_define_dim(launch, "ROWS", rows);
+  emit_ends(launch, problem, "Epilogue", ING_SQUARE_SIDE);
+  ing_emit(launch, "using Value = ing_%s;\nconstexpr int TILE = %d;\n", ing_dtype_suffix(value_type(problem)),
+           plan->tile);
   ing_define_dim(launch, "DEPTH", problem->depth);
   ing_define_dim(launch, "VALUE_DEPTH", problem->value_depth);
   ing_emit_attention_operands(launch, problem);
-  emit_score(launch, problem, 1);
+  emit_score(launch, problem, ING_SQUARE_SIDE);
   ing_emit(launch, "#include \"attention_plain.cuh\"\n");
-  launch->threads = 128;
-  launch->grid[0] = ing_blocks_of(rows, 4);
-  launch->grid[1] = ing_blocks_of(problem->value_depth, 128);
+  launch->threads = ing_square_threads(plan->tile);
+  launch->grid[0] = ing_dim_mul(problem->items, ing_blocks_of(problem->queries, plan->tile));
+  launch->grid[1] = ing_blocks_of(problem->value_depth, plan->tile);
+}
+
+static void offer_plain(ing_offer *offer, const ing_attention_problem *problem) {
+  // The weights of a larger tile of doubles would not fit in shared memory.
+  for (plain_plan plan = {problem, 32}; plan.tile <= (value_type(problem) == ING_F64 ? 32 : 64); plan.tile *= 2) {
+    const double blocks = (double)ing_typical_size(problem->items) *
+                          (double)ing_divide_up(ing_typical_size(problem->queries), plan.tile) *
+                          (double)ing_divide_up(ing_typical_size(problem->value_depth), plan.tile);
+    const double depth = (double)ing_divide_up(ing_typical_size(problem->keys), plan.tile) *
+                         (double)(ing_typical_size(problem->depth) + 2 * plan.tile);
+    ing_add_candidate(offer, (ing_candidate){.name = ing_arena_format(offer->arena, "attention_plain_%d", plan.tile),
+                                             .estimate_us = 3 + ing_square_tiles_us(offer, plan.tile, blocks, depth),
+                                             .emit = emit_plain,
+                                             .state = ing_arena_copy(offer->arena, &plan, 1, sizeof plan)});
+  }
 }
 
 const ing_attention_problem *ing_describe_attention(const ing_offer *offer, const ing_task *task) {
@@ -133,7 +156,5 @@ void ing_offer_attention(ing_offer *offer) {
     ing_offer_attention_mma(offer, problem);
     if (offer->gpu->has_wgmma) ing_offer_attention_wgmma(offer, problem);
   }
-  const double us = ing_task_estimate(offer->schedule, task, NULL).flops / 1e6;
-  ing_add_candidate(
-      offer, (ing_candidate){.name = "attention_plain", .estimate_us = 6 + us, .emit = emit_plain, .state = problem});
+  offer_plain(offer, problem);
 }

@@ -1,58 +1,80 @@
-// Attention without tensor cores, for true FP32, for doubles and for any head size. A warp takes one query and up to
-// 128 columns of the values, and walks over the keys 32 at a time with a running softmax.
+// Attention without tensor cores, for true FP32, for doubles and for any head size. A block takes TILE queries and as
+// many columns of the values, and walks over the keys TILE at a time with a running softmax.
 //
-// The emitter defines Real, ROWS(p), QUERIES(p), KEYS(p), DEPTH(p), VALUE_DEPTH(p), Score, Epilogue, and Q, K and V as
-// for attention_mma.cuh.
-template <class Matrix, class Base>
-ING_DEVICE Real element(const Params &p, Base base, index_t row, index_t column) {
-  return Matrix::Type::load(base[row * Matrix::row_stride(p) + column * Matrix::column_stride(p)]);
+// The emitter defines Value, TILE, QUERIES(p), KEYS(p), DEPTH(p), VALUE_DEPTH(p), ZERO_IF_MASKED, Score, Epilogue, and
+// Q, K and V as for attention_mma.cuh.
+#include "square_tiles.cuh"
+
+// A function that gives the elements of one item's matrix, from a row and a column on.
+template <class Matrix>
+ING_DEVICE auto elements_from(const Params &p, index_t item, index_t first_row, index_t first_column) {
+  return [&p, base = Matrix::base(p, item), first_row, first_column](index_t row, index_t column) {
+    return Matrix::Type::load(
+        base[(first_row + row) * Matrix::row_stride(p) + (first_column + column) * Matrix::column_stride(p)]);
+  };
 }
 
-ING_DEVICE Real find_score(const Params &p, index_t row, index_t key) {
-  const index_t item = row / QUERIES(p);
-  const auto q = Q::base(p, item);
-  const auto k = K::base(p, item);
-  Real sum[1] = {0};
-  for (index_t i = 0; i < DEPTH(p); i++) sum[0] += element<Q>(p, q, row % QUERIES(p), i) * element<K>(p, k, key, i);
-  const Score::Row place = Score::row(p, row);
-  Score::apply(p, place, key, Score::columns<false>(p, key), Score::reads(p, place, key), sum);
-  return sum[0];
-}
+// One query's. Each of the threads that share it has the same largest score, and a part of the total.
+struct RunningSoftmax {
+  Value largest = Max<Value>::identity(), total = 0;
 
-extern "C" __global__ void __launch_bounds__(128) ing_kernel(const __grid_constant__ Params p) {
-  constexpr int COLUMNS_A_LANE = 4;
-  const int lane = threadIdx.x % 32;
-  const index_t row = (index_t)blockIdx.x * 4 + threadIdx.x / 32,
-                first_column = blockIdx.y * 32 * COLUMNS_A_LANE + lane;
-  ing_wait_for_inputs();
-  ing_release_next();
-  if (row >= ROWS(p)) return;
-  const Real lowest = -(Real)ing_f32_from_bits(ING_F32_INFINITY_BITS);
-  const auto v = V::base(p, row / QUERIES(p));
-  Real largest = lowest, total = 0, results[COLUMNS_A_LANE] = {};
-  for (index_t first = 0; first < KEYS(p); first += 32) {
-    const Real score = first + lane < KEYS(p) ? find_score(p, row, first + lane) : lowest;
-    Real most = fmax(score, largest);
-    for (int distance = 16; distance; distance /= 2) most = fmax(most, __shfl_xor_sync(~0u, most, distance));
-    const Real reference = most == lowest ? 0 : most, fade = exp(largest - reference), mine = exp(score - reference);
+  // Turns products into weights, and fades the results so far to match.
+  ING_DEVICE void weigh(const Params &p, index_t query, index_t key, Value (&scores)[SIDE], Value (&results)[SIDE]) {
+    const Value lowest = Max<Value>::identity();
+    if (key < KEYS(p)) {
+      const Score::Row row = Score::row(p, query);
+      Score::apply(p, row, key, Score::columns<false>(p, key), Score::reads(p, row, key), scores);
+    }
+    Value most = largest;
+#pragma unroll
+    for (int i = 0; i < SIDE; i++) most = ing_max(most, scores[i] = key + i < KEYS(p) ? scores[i] : lowest);
+    most = ing_reduce_lanes<Max<Value>, 1, ACROSS>(most);
+    const Value reference = most == lowest ? 0 : most, fade = exp(largest - reference);
     largest = most;
     total *= fade;
-    for (int i = 0; i < COLUMNS_A_LANE; i++) results[i] *= fade;
-    for (int key = 0; key < 32 && first + key < KEYS(p); key++) {
-      const Real weight = __shfl_sync(~0u, mine, key);
-      total += weight;
-      for (int i = 0; i < COLUMNS_A_LANE; i++) {
-        if (first_column + 32 * i < VALUE_DEPTH(p))
-          results[i] += weight * element<V>(p, v, first + key, first_column + 32 * i);
-      }
+#pragma unroll
+    for (int i = 0; i < SIDE; i++) {
+      results[i] *= fade;
+      total += scores[i] = exp(scores[i] - reference);
     }
   }
-  const Epilogue::Row place = Epilogue::row(p, row);
-  for (int i = 0; i < COLUMNS_A_LANE; i++) {
-    const index_t column = first_column + 32 * i;
-    Real result[1] = {total == 0 && ZERO_IF_MASKED ? 0 : results[i] / total};
-    if (column < VALUE_DEPTH(p)) {
-      Epilogue::write(p, place, column, Epilogue::columns(p, column), Epilogue::reads(p, place, column), result);
-    }
+
+  ING_DEVICE void normalise(const Params &p, Value (&results)[SIDE]) const {
+    const Value whole = ing_reduce_lanes<Sum<Value>, 1, ACROSS>(total);
+#pragma unroll
+    for (int i = 0; i < SIDE; i++) results[i] = whole == 0 && ZERO_IF_MASKED ? 0 : results[i] / whole;
   }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS) ing_kernel(const __grid_constant__ Params p) {
+  __shared__ __align__(16) Value weights[TILE][TILE + 16];
+  const unsigned tiles = (QUERIES(p) + TILE - 1) / TILE;
+  const index_t item = blockIdx.x / tiles, top = (index_t)(blockIdx.x % tiles) * TILE, left = blockIdx.y * TILE;
+  const index_t first_query = item * QUERIES(p) + top, queries = QUERIES(p) - top, columns = VALUE_DEPTH(p) - left;
+  ing_wait_for_inputs();
+  ing_release_next();
+  RunningSoftmax softmax[SIDE];
+  Value results[SIDE][SIDE] = {};
+#pragma unroll 1
+  for (index_t first = 0; first < KEYS(p); first += TILE) {
+    const index_t keys = ing_min(KEYS(p) - first, (index_t)TILE);
+    Value scores[SIDE][SIDE] = {};
+    add_product<true, true>(scores, queries, keys, DEPTH(p), elements_from<Q>(p, item, top, 0),
+                            elements_from<K>(p, item, first, 0));
+#pragma unroll
+    for (int i = 0; i < SIDE; i++) {
+      softmax[i].weigh(p, first_query + ing_min((index_t)(own_row() + i), queries - 1), first + own_column(), scores[i],
+                       results[i]);
+#pragma unroll
+      for (int j = 0; j < SIDE; j++) weights[own_row() + i][own_column() + j] = scores[i][j];
+    }
+    __syncthreads();
+    const auto values = elements_from<V>(p, item, first, left);
+    add_product<true, false>(
+        results, queries, columns, keys, [](int query, index_t key) { return weights[query][key]; },
+        [&](int column, index_t key) { return values(key, column); });
+  }
+#pragma unroll
+  for (int i = 0; i < SIDE; i++) softmax[i].normalise(p, results[i]);
+  write_tile<Epilogue>(p, results, first_query, left, queries, columns);
 }

@@ -52,6 +52,12 @@ typedef struct ing_map_shape {
 } ing_map_shape;
 void ing_finish_map(ing_launch *launch, const ing_map_shape *shape);
 
+// For kernels/square_tiles.cuh: a thread's share of a tile, a block's threads, and the time of so many blocks'
+// products.
+enum { ING_SQUARE_SIDE = 4 };
+static inline int ing_square_threads(int tile) { return tile / ING_SQUARE_SIDE * (tile / ING_SQUARE_SIDE); }
+double ing_square_tiles_us(const ing_offer *offer, int tile, double blocks, double depth);
+
 // Emits `name(p, row, i)`: the value of element i along the access's last axis, in the row that `row` counts to.
 void ing_emit_element(ing_launch *launch, const char *name, const ing_access *access);
 // The same for `width` neighbours, as Lanes.

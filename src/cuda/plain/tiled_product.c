@@ -3,7 +3,12 @@
 
 #include "cuda/plain/plain.h"
 
-enum { SIDE = 4, FEWEST_LINES = 8 };
+enum { FEWEST_LINES = 8 };
+
+// A multiprocessor makes about 32 products of doubles a cycle, once it has a large tile's threads.
+double ing_square_tiles_us(const ing_offer *offer, int tile, double blocks, double depth) {
+  return depth * fmax(ceil(blocks / offer->gpu->multiprocessors) * tile * (tile + 8), 2048) / (32 * 1700.0);
+}
 
 static ing_dim rows_of(const ing_task *task) { return task->operands.items[0].shape[task->batch_rank]; }
 static ing_dim columns_of(const ing_task *task) { return task->space.dims[task->space.rank - 1]; }
@@ -18,7 +23,7 @@ static void emit_product(ing_offer *offer, const void *state) {
   const ing_task *task = offer->task;
   const ing_access *a = &task->operands.items[0], *b = &task->operands.items[1];
   ing_launch *launch = ing_add_launch(offer);
-  ing_emit_epilogue(launch, task, "Out", SIDE);
+  ing_emit_epilogue(launch, task, "Out", ING_SQUARE_SIDE);
   ing_emit_element(launch, "a", a);
   ing_emit_element(launch, "b", b);
   ing_emit_size(launch, "rows", rows_of(task));
@@ -32,7 +37,7 @@ static void emit_product(ing_offer *offer, const void *state) {
            ing_dtype_suffix(ing_compute_type(a->dtype)), tile, ing_access_is_dense(a, a->rank - 1),
            ing_access_is_dense(b, b->rank - 2));
   launch->grid[0] = tile_count(task, tile);
-  launch->threads = tile / SIDE * (tile / SIDE);
+  launch->threads = ing_square_threads(tile);
 }
 
 void ing_offer_tiled_product(ing_offer *offer) {
@@ -46,9 +51,8 @@ void ing_offer_tiled_product(ing_offer *offer) {
   }
   const double depth = (double)ing_dim_typical(a->shape[a->rank - 1]);
   for (int i = 0; i < ING_COUNT_OF(tiles); i++) {
-    // A multiprocessor makes about 32 such products a cycle, once it has a large tile's threads.
-    const double waves = ceil((double)ing_dim_typical(tile_count(task, tiles[i])) / offer->gpu->multiprocessors);
-    const double us = ing_task_us(offer, task) + depth * fmax(waves * tiles[i] * (tiles[i] + 8), 2048) / (32 * 1700.0);
+    const double blocks = (double)ing_dim_typical(tile_count(task, tiles[i]));
+    const double us = ing_task_us(offer, task) + ing_square_tiles_us(offer, tiles[i], blocks, depth);
     const char *name = ing_arena_format(offer->arena, "tiled_%s_%d", ing_dtype_suffix(a->dtype), tiles[i]);
     ing_add_candidate(offer, (ing_candidate){name, 1, us, emit_product, &tiles[i]});
   }
