@@ -282,17 +282,17 @@ def test_tiled_products(check_variants, dtype):
     check_variants(g, "tiled*")
 
 
-@pytest.mark.parametrize(("dtype", "tile"), [(np.float32, 64), (np.float64, 32)])
-def test_attention_without_tensor_cores(device, monkeypatch, dtype, tile):
+@pytest.mark.parametrize("tile", [32, 64])
+def test_attention_without_tensor_cores(device, monkeypatch, tile):
     monkeypatch.setenv("INGOT_CUDA_SKIP", "gemm")
     monkeypatch.setenv("INGOT_CUDA_KERNEL", f"attention_plain_{tile}")
     g = Graph(opset=23)
-    q, k, v = (g.input(random(1, 2, *shape, dtype=dtype)) for shape in ((67, 19), (131, 19), (131, 70)))
-    hidden = np.where(np.arange(131) < np.arange(67)[:, None] * 2, -np.inf, 0).astype(dtype)
+    q, k, v = (g.input(random(1, 2, *shape)) for shape in ((67, 19), (131, 19), (131, 70)))
+    hidden = np.where(np.arange(131) < np.arange(67)[:, None] * 2, -np.inf, 0).astype(np.float32)
     g.output(g.Attention(q, k, v, g.input(hidden)))
     engine = build(g, device)
     assert f"attention_plain_{tile}" in [step.kernel for step in engine.steps]
-    assert_close(engine.run(g.feeds), build(g, "reference").run(g.feeds), 200 * np.finfo(dtype).eps)
+    assert_close(engine.run(g.feeds), build(g, "reference").run(g.feeds), 2e-5)
 
 
 @pytest.mark.parametrize(("shape", "kernel"), [((300, 5), "*"), ((3, 2051), "block"), ((2, 2500), "split")])

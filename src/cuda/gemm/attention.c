@@ -91,17 +91,12 @@ typedef struct plain_plan {
   int tile;
 } plain_plan;
 
-static ing_dtype value_type(const ing_attention_problem *problem) {
-  return ing_compute_type(problem->task->operands.items[0].dtype);
-}
-
 static void emit_plain(ing_offer *offer, const void *state) {
   const plain_plan *plan = state;
   const ing_attention_problem *problem = plan->problem;
   ing_launch *launch = ing_add_launch(offer);
   emit_ends(launch, problem, "Epilogue", ING_SQUARE_SIDE);
-  ing_emit(launch, "using Value = ing_%s;\nconstexpr int TILE = %d;\n", ing_dtype_suffix(value_type(problem)),
-           plan->tile);
+  ing_emit(launch, "constexpr int TILE = %d;\n", plan->tile);
   ing_define_dim(launch, "DEPTH", problem->depth);
   ing_define_dim(launch, "VALUE_DEPTH", problem->value_depth);
   ing_emit_attention_operands(launch, problem);
@@ -113,8 +108,7 @@ static void emit_plain(ing_offer *offer, const void *state) {
 }
 
 static void offer_plain(ing_offer *offer, const ing_attention_problem *problem) {
-  // The weights of a larger tile of doubles would not fit in shared memory.
-  for (plain_plan plan = {problem, 32}; plan.tile <= (value_type(problem) == ING_F64 ? 32 : 64); plan.tile *= 2) {
+  for (plain_plan plan = {problem, 32}; plan.tile <= 64; plan.tile *= 2) {
     const double blocks = (double)ing_typical_size(problem->items) *
                           (double)ing_divide_up(ing_typical_size(problem->queries), plan.tile) *
                           (double)ing_divide_up(ing_typical_size(problem->value_depth), plan.tile);
@@ -152,7 +146,7 @@ void ing_offer_attention(ing_offer *offer) {
   const bool small_heads = ing_dim_is_const(problem->depth) && ing_dim_is_const(problem->value_depth) &&
                            ing_dim_value(problem->depth) > 0 && ing_dim_value(problem->value_depth) > 0 &&
                            ing_dim_value(problem->depth) <= 512 && ing_dim_value(problem->value_depth) <= 512;
-  if (small_heads && problem->operand != ING_OPERAND_F32 && task->operands.items[0].dtype != ING_F64) {
+  if (small_heads && problem->operand != ING_OPERAND_F32) {
     ing_offer_attention_mma(offer, problem);
     if (offer->gpu->has_wgmma) ing_offer_attention_wgmma(offer, problem);
   }

@@ -1,8 +1,10 @@
-// Attention without tensor cores, for true FP32, for doubles and for any head size. A block takes TILE queries and as
+// Attention without tensor cores, for true FP32 and for any head size. A block takes TILE queries and as
 // many columns of the values, and walks over the keys TILE at a time with a running softmax.
 //
-// The emitter defines Value, TILE, QUERIES(p), KEYS(p), DEPTH(p), VALUE_DEPTH(p), ZERO_IF_MASKED, Score, Epilogue, and
+// The emitter defines TILE, QUERIES(p), KEYS(p), DEPTH(p), VALUE_DEPTH(p), ZERO_IF_MASKED, Score, Epilogue, and
 // Q, K and V as for attention_mma.cuh.
+using Value = float;
+
 #include "square_tiles.cuh"
 
 // A function that gives the elements of one item's matrix, from a row and a column on.
