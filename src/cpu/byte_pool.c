@@ -5,11 +5,14 @@
 
 #define MOST_TAPS 256
 #define MOST_WRITES 2
+#define CYCLES_TO_FETCH 20  // a vector of the input, if the core that made it does not pool it too
 
 typedef struct byte_pool_plan {
   const ing_task *task;
-  const uint8_t *tables[MOST_WRITES];  // by write, from the maximum as it is stored; NULL if that is written as it is
+  const uint8_t *tables[MOST_WRITES];  // by write, from the maximum as it is stored
+  int taker;                           // the write that receives the maxima themselves, or -1
   ing_cpu_look_up *look_up;
+  ing_cpu_op *move;
 } byte_pool_plan;
 
 typedef struct bound_byte_pool {
@@ -17,7 +20,7 @@ typedef struct bound_byte_pool {
   const ing_cpu_narrow_kernels *kernels;
   ing_cpu_view x, outputs[MOST_WRITES];
   ing_cpu_sweep down, across;
-  int64_t lines, job_lines;
+  int64_t lines, job_lines, spare_at;
 } bound_byte_pool;
 
 // The input positions under an output position that are not padding.
@@ -54,19 +57,22 @@ static void pool_line(const bound_byte_pool *pool, const char *image, int64_t y,
 static void run_byte_pool(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_byte_pool *pool = state;
   const byte_pool_plan *plan = pool->plan;
-  const int writes = plan->task->writes.count, first = writes > 1 && !plan->tables[1];
+  const int64_t length = pool->across.outputs, channels = pool->x.shape[3];
+  const ing_cpu_block spare = {worker->scratch + pool->spare_at, channels, 1};
   for (int64_t line = job * pool->job_lines; line < ing_min((job + 1) * pool->job_lines, pool->lines); line++) {
     const int64_t item = line / pool->down.outputs, y = line % pool->down.outputs;
     ing_cpu_block to[MOST_WRITES] = {{0}};
-    for (int i = 0; i < writes; i++) {
+    for (int i = 0; i < plan->task->writes.count; i++) {
       const ing_cpu_view *out = &pool->outputs[i];
-      to[i] =
-          (ing_cpu_block){ing_cpu_address(worker, out) + item * out->strides[0] + y * out->strides[1], out->strides[2]};
+      to[i] = (ing_cpu_block){ing_cpu_address(worker, out) + item * out->strides[0] + y * out->strides[1],
+                              out->strides[2], out->strides[3]};
     }
-    pool_line(pool, ing_cpu_address(worker, &pool->x) + item * pool->x.strides[0], y, to[first]);
-    for (int turn = writes - 1; turn >= 0; turn--) {
-      if (plan->tables[first ^ turn]) {
-        plan->look_up(plan->tables[first ^ turn], to[first ^ turn], to[first], pool->across.outputs, pool->x.shape[3]);
+    const ing_cpu_block maxima = plan->taker >= 0 ? to[plan->taker] : (ing_cpu_block){worker->scratch, channels, 1};
+    pool_line(pool, ing_cpu_address(worker, &pool->x) + item * pool->x.strides[0], y, maxima);
+    for (int i = 0; i < plan->task->writes.count; i++) {
+      if (i != plan->taker) {
+        plan->look_up(plan->tables[i], to[i].step == 1 ? to[i] : spare, maxima, length, channels);
+        ing_cpu_copy(plan->move, to[i], spare, to[i].step == 1 ? 0 : length, channels);
       }
     }
   }
@@ -85,9 +91,14 @@ static void bind_byte_pool(ing_cpu_binder *binder, const void *state) {
   pool->down = sweeps[1];
   pool->across = sweeps[2];
   pool->lines = sweeps[0].outputs * pool->down.outputs;
-  const double cycles = (double)pool->lines * (double)(pool->across.outputs * pool->down.taps * pool->across.taps) *
+  const double cycles = (double)pool->lines *
+                        (double)(pool->across.outputs * (pool->down.taps * pool->across.taps +
+                                                         CYCLES_TO_FETCH * pool->down.stride * pool->across.stride)) *
                         (double)ing_divide_up(pool->x.shape[3], 4 * binder->kernels->lanes);
   if (cycles > 0) {
+    int64_t used = 0;
+    ing_cpu_reserve(binder, &used, pool->across.outputs * pool->x.shape[3]);
+    pool->spare_at = ing_cpu_reserve(binder, &used, pool->across.outputs * pool->x.shape[3]);
     pool->job_lines = ing_divide_up(pool->lines, ing_cpu_job_target(binder, cycles));
     ing_cpu_add_phase(binder, (ing_cpu_phase){run_byte_pool, pool, ing_divide_up(pool->lines, pool->job_lines)},
                       cycles);
@@ -113,17 +124,18 @@ ing_cpu_step ing_cpu_plan_byte_pool(ing_cpu_planner *planner, const ing_task *ta
   for (int code = 0; code < ING_CPU_CODES; code++) {
     values[code] = task->operands.items[0].dtype == ING_I8 ? (int8_t)code : code;
   }
-  byte_pool_plan plan = {task, .look_up = planner->kernels->narrow->find_look_up(planner->kernels->extensions)};
+  byte_pool_plan plan = {task, .taker = -1,
+                         .look_up = planner->kernels->narrow->find_look_up(planner->kernels->extensions),
+                         .move = ing_cpu_find_copy(planner->kernels, ING_U8, ING_U8)};
   const ing_expr *maximum = ing_x_result(planner->schedule->graph, 0, ING_I32);
-  bool is_taken = false;  // only one write can receive the maxima themselves
   for (int i = 0; i < task->writes.count; i++) {
-    const uint8_t *table = ing_cpu_tabulate_write(planner->arena, &task->writes.items[i], maximum, values);
-    if (!table || !ing_access_is_dense(&task->writes.items[i].to, 3)) {
+    const uint8_t *table = plan.tables[i] =
+        ing_cpu_tabulate_write(planner->arena, &task->writes.items[i], maximum, values);
+    if (!table) {
       return (ing_cpu_step){0};
     }
-    const bool takes = !is_taken && table[0] == 0 && ing_cpu_only_flips(table);
-    plan.tables[i] = takes ? NULL : table;
-    is_taken |= takes;
+    const bool takes = table[0] == 0 && ing_cpu_only_flips(table) && ing_access_is_dense(&task->writes.items[i].to, 3);
+    plan.taker = takes ? i : plan.taker;
   }
   ing_cpu_use(planner, &task->operands.items[0]);
   return ing_cpu_make_step(planner, bind_byte_pool, ing_arena_copy(planner->arena, &plan, 1, sizeof plan), "pool_i8");

@@ -50,10 +50,6 @@ static void find_taps(const bound_byte_slide *slide, const char *ring, int64_t n
   }
 }
 
-static void go_down(ing_cpu_block *block, int64_t rows) {
-  block->data = block->data ? block->data + rows * block->pitch : NULL;
-}
-
 static void slide_patch(const bound_byte_slide *slide, ing_cpu_worker *worker, int64_t panel, ing_cpu_region region,
                         const char *image, int64_t top, int64_t left) {
   const byte_slide_plan *plan = slide->plan;
@@ -95,9 +91,7 @@ static void slide_patch(const bound_byte_slide *slide, ing_cpu_worker *worker, i
     if (!line.requantizing) {
       ing_cpu_close_output(&slide->epilogue, worker, &(ing_cpu_output){line.out.data, pitch}, region);
     }
-    go_down(&requantizing.out, across->outputs);
-    go_down(&requantizing.second, across->outputs);
-    go_down(&requantizing.residual, across->outputs);
+    ing_cpu_skip_rows(&requantizing, across->outputs);
   }
 }
 

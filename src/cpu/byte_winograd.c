@@ -2,6 +2,8 @@
 //
 // A job transforms a block of tiles, and then takes it through some panels of the weights. The kernels give each sum
 // modulo 2^26, so the method is used only where the weights cannot make a larger one.
+#include <string.h>
+
 #include "cpu/boxes.h"
 #include "cpu/epilogue.h"
 #include "cpu/narrow_panels.h"
@@ -11,17 +13,21 @@
 #define SPAN (SIDE + 2)
 #define POINTS ((int64_t)SPAN * SPAN)
 #define LARGEST_SUM ((1 << 25) - 1)
-#define LIGHT_BYTES (400 << 10)  // of weights that stay in the L2 cache
-#define BYTES_A_CYCLE 8          // from memory, to one core
+#define LARGEST_PAIRED_FILTER 964  // sum of nine taps: 16 times it, plus an input of 68 * 255, fits 16 bits
+#define LIGHT_BYTES (400 << 10)    // of weights that stay in the L2 cache
+#define BYTES_A_CYCLE 8            // from memory, to one core
 #define FEW_TILES 20
+#define LIGHT_BLOCK_TILES 20
+#define HEAVY_BLOCK_TILES 30
 #define RUN_TILES 4  // whose sums wait in the L1 cache for the epilogue
 
 typedef struct byte_winograd_plan {
   ing_cpu_epilogue_plan epilogue;
   ing_cpu_byte_winograd kernels;
   const ing_cpu_multiplier *multiplier;
-  int64_t channels, pairs;
-  ing_cpu_panels panels;  // rows count through the points, then the pairs of channels
+  const ing_cpu_byte_pairs *pairs;  // if not NULL, it stands in for the multiplier
+  int64_t channels, depth;          // the latter counts elements of two channels
+  ing_cpu_panels panels;            // rows count through the points, then the depth and any column terms
   const char *weights;
 } byte_winograd_plan;
 
@@ -33,9 +39,20 @@ typedef struct bound_byte_winograd {
   int64_t tiles_down, tiles_across, tiles, block_tiles, job_panels, panel_ranges;
   ing_cpu_block inputs, sums;  // with no addresses: a row is a point, and a column a tile
   const int64_t *tile_offsets;
-  int64_t sums_at, spare_at;
+  int64_t sums_at, spare_at, terms_at;
   bool is_large;  // what it reads and writes is worth fetching ahead
 } bound_byte_winograd;
+
+// Tiles that lie side by side.
+typedef struct tile_run {
+  int64_t item, top, left, count;
+} tile_run;
+
+static tile_run find_run(const bound_byte_winograd *conv, int64_t tile, int64_t end) {
+  const int64_t row = tile / conv->tiles_across, col = tile % conv->tiles_across;
+  return (tile_run){row / conv->tiles_down, row % conv->tiles_down * SIDE, col * SIDE,
+                    ing_min(end - tile, conv->tiles_across - col)};
+}
 
 static void spread_block(const bound_byte_winograd *conv, const ing_cpu_worker *worker, int64_t first, int64_t end) {
   ing_cpu_byte_tile tile = {.row_stride = conv->down.distance,
@@ -46,25 +63,31 @@ static void spread_block(const bound_byte_winograd *conv, const ing_cpu_worker *
                             .padding = (int16_t)conv->plan->epilogue.code->task->window.pad_value,
                             .points = worker->scratch,
                             .point_stride = conv->inputs.pitch};
-  for (int64_t number = first; number < end; number++, tile.points += conv->inputs.step) {
-    const int64_t row = number / conv->tiles_across;
-    tile.image = ing_cpu_address(worker, &conv->x) + row / conv->tiles_down * conv->x.strides[0];
-    tile.top = row % conv->tiles_down * SIDE - conv->down.padding;
-    tile.left = number % conv->tiles_across * SIDE - conv->across.padding;
-    conv->plan->kernels.spread(&tile);
+  for (int64_t number = first; number < end;) {
+    const tile_run run = find_run(conv, number, end);
+    tile.image = ing_cpu_address(worker, &conv->x) + run.item * conv->x.strides[0];
+    tile.top = run.top - conv->down.padding;
+    for (int64_t i = 0; i < run.count; i++, number++, tile.points += conv->inputs.step) {
+      tile.left = run.left + i * SIDE - conv->across.padding;
+      conv->plan->kernels.spread(&tile);
+    }
+  }
+  for (int64_t i = 0; conv->plan->pairs && i < end - first; i++) {
+    conv->plan->pairs->find_row_terms(worker->scratch + i * conv->inputs.step, conv->inputs.pitch, conv->plan->depth,
+                                      (int32_t *)(worker->scratch + conv->terms_at) + i * POINTS);
   }
 }
 
 static void multiply_block(const bound_byte_winograd *conv, const ing_cpu_worker *worker, int64_t tiles, int64_t panel,
                            ing_cpu_fetcher *fetcher) {
   const byte_winograd_plan *plan = conv->plan;
-  const int64_t bytes = plan->pairs * ing_cpu_panel_pitch(&plan->panels, panel);
+  const int64_t bytes = plan->depth * ing_cpu_panel_pitch(&plan->panels, panel);
   ing_cpu_gemm gemm = {worker->scratch,
                        conv->tile_offsets,
                        conv->tile_offsets,
                        tiles,
                        1,
-                       plan->pairs,
+                       plan->depth,
                        plan->weights + panel * plan->panels.panel_bytes,
                        ing_cpu_panel_pitch(&plan->panels, panel) / 4,
                        .upcoming_bytes = plan->panels.matrix_bytes > LIGHT_BYTES ? bytes : 0,
@@ -77,26 +100,47 @@ static void multiply_block(const bound_byte_winograd *conv, const ing_cpu_worker
   }
 }
 
+static void multiply_in_pairs(const bound_byte_winograd *conv, const ing_cpu_worker *worker, int64_t tiles,
+                              int64_t panel, ing_cpu_fetcher *fetcher) {
+  const byte_winograd_plan *plan = conv->plan;
+  ing_cpu_byte_points job = {conv->inputs,
+                             conv->sums,
+                             (const int32_t *)(worker->scratch + conv->terms_at),
+                             plan->weights + panel * plan->panels.panel_bytes,
+                             tiles,
+                             plan->depth,
+                             ing_cpu_panel_cols(&plan->panels, panel),
+                             plan->panels.matrix_bytes > LIGHT_BYTES,
+                             fetcher};
+  job.inputs.data = worker->scratch;
+  job.sums.data = worker->scratch + conv->sums_at;
+  plan->pairs->multiply(&job);
+}
+
 static void gather_block(const bound_byte_winograd *conv, ing_cpu_worker *worker, int64_t first, int64_t end,
                          int64_t panel) {
   const ing_cpu_panels *panels = &conv->plan->panels;
   const int64_t pitch = ing_cpu_panel_pitch(panels, panel), line = conv->across.outputs;
-  for (int64_t tile = first, count = 0; tile < end; tile += count) {
-    const int64_t row = tile / conv->tiles_across, col = tile % conv->tiles_across, top = row % conv->tiles_down * SIDE;
-    count = ing_min(ing_min(end - tile, conv->tiles_across - col), RUN_TILES);
-    ing_cpu_region region = {(row / conv->tiles_down * conv->down.outputs + top) * line + col * SIDE,
-                             ing_min(line - col * SIDE, count * SIDE), panel * panels->width,
+  for (int64_t tile = first; tile < end;) {
+    const tile_run run = find_run(conv, tile, conv->epilogue.requantizer ? end : ing_min(tile + RUN_TILES, end));
+    ing_cpu_region region = {(run.item * conv->down.outputs + run.top) * line + run.left,
+                             ing_min(line - run.left, run.count * SIDE), panel * panels->width,
                              ing_cpu_panel_cols(panels, panel)};
-    ing_cpu_output out = {worker->scratch + conv->spare_at, pitch};
-    for (int64_t i = 0; i < count; i++) {
-      conv->plan->kernels.gather(worker->scratch + conv->sums_at + (tile + i - first) * conv->sums.step,
-                                 conv->sums.pitch, (ing_cpu_block){out.data + i * SIDE * pitch, pitch}, count * SIDE,
-                                 region.cols);
+    const ing_cpu_requantizing requantizing = ing_cpu_start_requantizing(&conv->epilogue, worker, region);
+    const ing_cpu_byte_sums sums = {
+        {worker->scratch + conv->sums_at + (tile - first) * conv->sums.step, conv->sums.pitch, conv->sums.step},
+        ing_min(conv->down.outputs - run.top, SIDE),
+        region.rows,
+        region.cols,
+        requantizing.how ? line : run.count * SIDE,
+        requantizing.how ? &requantizing : NULL,
+        {worker->scratch + conv->spare_at, pitch}};
+    conv->plan->kernels.gather(&sums);
+    for (int64_t y = 0; !requantizing.how && y < sums.height; y++, region.row += line) {
+      ing_cpu_close_output(&conv->epilogue, worker, &(ing_cpu_output){sums.out.data + y * sums.line * pitch, pitch},
+                           region);
     }
-    for (int64_t y = top; y < ing_min(top + SIDE, conv->down.outputs); y++, region.row += line) {
-      ing_cpu_close_output(&conv->epilogue, worker, &out, region);
-      out.data += count * SIDE * pitch;
-    }
+    tile += run.count;
   }
 }
 
@@ -139,7 +183,8 @@ static void run_byte_winograd(const void *state, ing_cpu_worker *worker, int64_t
       add_fetches(conv, worker, end, &fetcher);
       ing_cpu_pace_fetcher(&fetcher, POINTS);
     }
-    multiply_block(conv, worker, end - first, panel, fetches ? &fetcher : NULL);
+    (conv->plan->pairs ? multiply_in_pairs : multiply_block)(conv, worker, end - first, panel,
+                                                             fetches ? &fetcher : NULL);
     gather_block(conv, worker, first, end, panel);
   }
 }
@@ -151,22 +196,27 @@ static ing_cpu_block lay_out_points(int64_t tiles, int64_t tile_bytes) {
 
 static void cut_blocks(ing_cpu_binder *binder, bound_byte_winograd *conv, int64_t wanted) {
   const ing_cpu_panels *panels = &conv->plan->panels;
-  const int64_t height = binder->kernels->tile_heights[panels->width / panels->lanes];
   // Weights that do not stay in the cache need enough rows to pay for their fetching.
   const bool is_heavy = panels->matrix_bytes > LIGHT_BYTES;
-  const int64_t blocks_wanted = is_heavy ? ing_divide_up(ing_min(wanted, binder->threads), panels->count) : wanted;
-  const int64_t most = ing_min(is_heavy ? 30 : 2 * height, ing_divide_up(conv->tiles, blocks_wanted));
-  conv->block_tiles = ing_min(ing_round_up(ing_cpu_even_part(conv->tiles, most), height), conv->tiles);
+  const int64_t sharers = ing_min(wanted, binder->threads);
+  const int64_t least_blocks = ing_divide_up(conv->tiles, is_heavy ? HEAVY_BLOCK_TILES : LIGHT_BLOCK_TILES);
+  const int64_t even_blocks = is_heavy && least_blocks < 2 * sharers
+                                  ? ing_max(least_blocks, ing_divide_up(sharers, panels->count))
+                                  : ing_round_up(least_blocks, sharers);
+  // Products in pairs are as quick with any number of tiles.
+  const int64_t unit = conv->plan->pairs ? 1 : binder->kernels->tile_heights[panels->width / panels->lanes];
+  conv->block_tiles = ing_min(ing_round_up(ing_divide_up(conv->tiles, even_blocks), unit), conv->tiles);
   const int64_t blocks = ing_divide_up(conv->tiles, conv->block_tiles);
   conv->job_panels = ing_divide_up(panels->count, ing_divide_up(wanted, blocks));
   conv->panel_ranges = ing_divide_up(panels->count, conv->job_panels);
 
-  conv->inputs = lay_out_points(conv->block_tiles, ing_round_up(conv->plan->pairs, panels->lanes) * 4);
+  conv->inputs = lay_out_points(conv->block_tiles, ing_round_up(conv->plan->depth, panels->lanes) * 4);
   conv->sums = lay_out_points(conv->block_tiles, panels->width * 4);
   conv->tile_offsets = ing_cpu_list_offsets(binder->arena, &conv->block_tiles, &conv->inputs.step, 1);
   int64_t used = 0;
   ing_cpu_reserve(binder, &used, POINTS * conv->inputs.pitch);
   conv->sums_at = ing_cpu_reserve(binder, &used, POINTS * conv->sums.pitch);
+  conv->terms_at = ing_cpu_reserve(binder, &used, conv->block_tiles * POINTS * 4);
   conv->spare_at = ing_cpu_reserve(binder, &used, conv->sums.step * RUN_TILES * SIDE * SIDE);
 }
 
@@ -174,6 +224,10 @@ static double count_tiles(const ing_task *task, const int64_t *symbols, int64_t 
   const ing_dim *dims = task->space.dims;
   return (double)ing_dim_at(dims[0], symbols) * (double)ing_divide_up(ing_dim_at(dims[1], symbols), side) *
          (double)ing_divide_up(ing_dim_at(dims[2], symbols), side);
+}
+
+static const ing_cpu_byte_pairs *find_pairs(const ing_cpu_kernels *kernels, int64_t channels) {
+  return ing_cpu_has_spare_adders() && channels % 4 == 0 ? kernels->narrow->find_byte_pairs(kernels->extensions) : NULL;
 }
 
 // Of this method, or of the direct convolution. With no symbols, it is for the typical shapes.
@@ -185,7 +239,11 @@ static double estimate_cycles(const ing_cpu_kernels *kernels, const ing_task *ta
   const double channels = (double)ing_dim_at(task->operands.items[0].shape[3], symbols);
   const double vectors = (double)ing_divide_up(ing_dim_at(dims[3], symbols), lanes);
   const double weights = channels * vectors * (is_direct ? 9 : POINTS);  // counted in vectors
-  const double multiplying = tiles * weights / (is_direct && (kernels->extensions & ING_CPU_DOT) ? 8 : 4);
+  const bool is_paired = vectors > 1 && find_pairs(kernels, (int64_t)channels);
+  const double multiplying = tiles * weights /
+                             (is_direct && (kernels->extensions & ING_CPU_DOT) ? 8
+                              : is_paired                                      ? 5.2
+                                                                               : 4);
   const double fetching = weights * (double)lanes * (is_direct ? 1 : 2) / BYTES_A_CYCLE;
   const double transforming = is_direct ? 0 : tiles * (channels / (double)lanes * 50 + vectors * 130 + 100);
   return (multiplying > fetching ? multiplying + fetching / 4 : fetching + multiplying / 4) + transforming;
@@ -219,22 +277,29 @@ static int weight_at(const ing_cpu_view *w, int64_t filter, int tap, int64_t cha
                              channel * w->strides[3]];
 }
 
-static bool has_small_sums(const ing_cpu_view *w, ing_dtype input) {
+typedef struct weight_sizes {
+  bool has_small_sums;
+  bool has_small_filters;  // only one point's inputs and weights can pass 16 bits together, and only if unsigned
+} weight_sizes;
+
+static weight_sizes measure_weights(const ing_cpu_view *w, ing_dtype input) {
+  weight_sizes sizes = {true, true};
   for (int64_t filter = 0; filter < w->shape[0]; filter++) {
     int64_t total = 0, magnitude = 0;
-    for (int tap = 0; tap < 9; tap++) {
-      for (int64_t channel = 0; channel < w->shape[3]; channel++) {
+    for (int64_t channel = 0; channel < w->shape[3]; channel++) {
+      int sum = 0;
+      for (int tap = 0; tap < 9; tap++) {
         const int weight = weight_at(w, filter, tap, channel);
-        total += weight;
+        sum += weight;
         magnitude += weight < 0 ? -weight : weight;
       }
+      total += sum;
+      sizes.has_small_filters &= input == ING_I8 || sum <= LARGEST_PAIRED_FILTER;
     }
     // An unsigned input is a signed one plus 128.
-    if (128 * (magnitude + (input == ING_U8 ? ing_max(total, -total) : 0)) > LARGEST_SUM) {
-      return false;
-    }
+    sizes.has_small_sums &= 128 * (magnitude + (input == ING_U8 ? ing_max(total, -total) : 0)) <= LARGEST_SUM;
   }
-  return true;
+  return sizes;
 }
 
 // Gives 24 times the usual transform, but 6 times at infinity.
@@ -266,7 +331,19 @@ typedef struct filter_bank {
   ing_cpu_view w;
   ing_cpu_panels panels;
   char *points;
+  bool is_paired;
 } filter_bank;
+
+// Fills the last of a point's rows, which are `width` 16-bit integers long.
+static void find_col_terms(int16_t *point, int64_t rows, int64_t width) {
+  for (int64_t col = 0; col < width; col += 2) {
+    uint32_t term = 0;
+    for (const int16_t *x = point + col; x < point + (rows - 1) * width; x += 2 * width) {
+      term -= (uint32_t)(x[0] * x[width]) + (uint32_t)(x[1] * x[width + 1]);
+    }
+    memcpy(point + (rows - 1) * width + col, &term, sizeof term);
+  }
+}
 
 static void transform_panel(const void *state, int64_t panel) {
   const filter_bank *bank = state;
@@ -279,14 +356,17 @@ static void transform_panel(const void *state, int64_t panel) {
                        panels->rows / POINTS * pitch);
     }
   }
+  for (int64_t row = 0; bank->is_paired && row < panels->rows; row += panels->rows / POINTS) {
+    find_col_terms(to + row * pitch, panels->rows / POINTS, pitch);
+  }
 }
 
 static const char *transform_weights(ing_cpu_planner *planner, const byte_winograd_plan *plan, const ing_cpu_view *w) {
   const ing_cpu_weights key = ing_cpu_describe_weights(plan->epilogue.code->task, w);
-  void **slot = ing_cpu_packed_slot(planner, w, &key, (intptr_t)plan->kernels.gather);
+  void **slot = ing_cpu_packed_slot(planner, w, &key, -(10 * plan->panels.width + (plan->pairs != NULL)));
   if (!*slot) {
     filter_bank *bank = ING_NEW(planner->arena, filter_bank, 1);
-    *bank = (filter_bank){*w, plan->panels, ing_cpu_allocate_weights(planner, plan->panels.matrix_bytes)};
+    *bank = (filter_bank){*w, plan->panels, ing_cpu_allocate_weights(planner, plan->panels.matrix_bytes), plan->pairs};
     *slot = bank->points;
     ing_cpu_postpone(planner, transform_panel, bank, plan->panels.count);
   }
@@ -301,7 +381,6 @@ static bool suits_byte_winograd(const ing_cpu_kernels *kernels, const ing_task *
   }
   const ing_access *x = task->operands.items;
   return suits && (x->dtype == ING_U8 || x->dtype == ING_I8) && x[1].dtype == ING_I8 && ing_access_is_dense(x, 3) &&
-
          estimate_cycles(kernels, task, NULL, false) < 0.9 * estimate_cycles(kernels, task, NULL, true);
 }
 
@@ -316,17 +395,22 @@ ing_cpu_step ing_cpu_plan_byte_winograd(ing_cpu_planner *planner, const ing_task
   byte_winograd_plan plan = {.kernels = kernels->narrow->find_winograd(input),
                              .multiplier = kernels->narrow->find_multiplier(kernels->extensions, ING_I16),
                              .channels = w.shape[3],
-                             .pairs = ing_divide_up(w.shape[3], 2)};
-  if (!plan.multiplier || !has_small_sums(&w, input)) {
+                             .depth = ing_divide_up(w.shape[3], 2)};
+  const weight_sizes sizes = plan.multiplier ? measure_weights(&w, input) : (weight_sizes){0};
+  if (!sizes.has_small_sums) {
     return (ing_cpu_step){0};
   }
+  plan.pairs = sizes.has_small_filters ? find_pairs(kernels, plan.channels) : NULL;
   plan.epilogue = ing_cpu_plan_epilogue(planner, task, false);
   // A tile fetches at most one line of weights for each depth, which keeps pace with few rows only if it is narrow.
-  const bool has_few_tiles = count_tiles(task, NULL, SIDE) <= FEW_TILES;
-  plan.panels = ing_cpu_lay_out_narrow_panels(kernels, ING_I32, POINTS * plan.pairs, w.shape[0],
-                                              has_few_tiles ? 2 : kernels->panel_vectors);
+  // Narrow panels also give more threads a share.
+  const bool is_narrow = count_tiles(task, NULL, SIDE) <= FEW_TILES &&
+                         (!plan.pairs || w.shape[0] < planner->threads * kernels->panel_vectors * kernels->lanes);
+  plan.panels = ing_cpu_lay_out_narrow_panels(kernels, ING_I32, POINTS * (plan.depth + (plan.pairs != NULL)),
+                                              w.shape[0], is_narrow ? 2 : kernels->panel_vectors);
   plan.weights = transform_weights(planner, &plan, &w);
   ing_cpu_use(planner, &task->operands.items[0]);
   return ing_cpu_make_step(planner, bind_byte_winograd, ing_arena_copy(planner->arena, &plan, 1, sizeof plan),
-                           plan.epilogue.requantizer ? "winograd_i8_4x4" : "winograd_i8_4x4_program");
+                           ing_arena_format(planner->arena, "winograd_i8_4x4%s%s", plan.pairs ? "_paired" : "",
+                                            plan.epilogue.requantizer ? "" : "_program"));
 }

@@ -1,4 +1,4 @@
-// Lets a scatter update its data where it lies, instead of copying it first.
+// Lets a scatter update its data where it lies, and a quantised layer write over its residual.
 #pragma once
 
 #include "schedule/schedule.h"

@@ -12,7 +12,8 @@ typedef struct ing_cpu_block {
   int64_t pitch, step;
 } ing_cpu_block;
 
-// Computes blocks[0] from the blocks after it, element by element. The result may lie exactly over an operand.
+// Computes blocks[0] from the blocks after it, element by element, one row after another. The result may lie exactly
+// over an operand.
 typedef void ing_cpu_op(const ing_cpu_block *blocks, int64_t rows, int64_t cols);
 
 // A chain takes each element through a list of links, from a load to a store. Values are ING_F32 unless a link says
@@ -110,6 +111,7 @@ typedef struct ing_cpu_slide {
   int64_t pitch;            // between positions in those rows, and between taps in `weights`; in whole vectors
   const char *weights;      // NULL for a pool
   bool takes_maximum;
+  float padding;        // what a maximum starts from
   bool gives_integers;  // the sums are whole, and are stored as ING_I32
   int64_t height, width, stride, dilation;
   int64_t positions, channels;

@@ -123,6 +123,15 @@ static void scan_strip(const bound_lines *lines, ing_cpu_worker *worker, int64_t
                       values = {worker->scratch + STRIP * 8, 0, lines->size};
   const ing_cpu_block from = find_line(worker, x, line, 0), to = find_line(worker, y, line, 0);
   ing_cpu_fill_identity(lines->task->reducer, lines->dtype, totals.data, count);
+  if (x->dtype == lines->dtype && y->dtype == lines->dtype && y->strides[axis] == lines->size) {
+    // Each row of results is made from the one before it, where that lies.
+    const ing_cpu_block out = {to.data, to.step, lines->size}, in = {from.data, from.step, lines->size};
+    combine((ing_cpu_block[]){out, totals, in}, 1, count);
+    combine(
+        (ing_cpu_block[]){{out.data + out.pitch, out.pitch, out.step}, out, {in.data + in.pitch, in.pitch, in.step}},
+        line_length(y) - 1, count);
+    return;
+  }
   for (int64_t i = 0; i < line_length(y); i++) {
     ing_cpu_copy(read, values, (ing_cpu_block){from.data + i * from.step, 0, x->strides[axis]}, 1, count);
     combine((ing_cpu_block[]){totals, totals, values}, 1, count);

@@ -54,6 +54,9 @@ struct ing_cpu_requantizer {
   int32_t residual_zero;
   bool has_signed_residual;
   uint8_t flip;
+  // The same numbers as kernels use them: -residual_zero * residual_step, -last.low twice, and `flip` four times.
+  float residual_shift;
+  uint32_t zeros, flips;
   // Whatever else depends on the code alone, such as an activation, is looked up. Each table may be NULL.
   const uint8_t *table, *second_table;
   ing_cpu_look_up *look_up;
@@ -74,6 +77,13 @@ struct ing_cpu_requantizing {
   const float *scales, *biases, *shifts, *stretches;
   bool is_shared;  // other cores may have used its memory last
 };
+
+static inline void ing_cpu_skip_rows(ing_cpu_requantizing *job, int64_t rows) {
+  ing_cpu_block *blocks[] = {&job->out, &job->second, &job->residual};
+  for (int i = 0; i < ING_COUNT_OF(blocks); i++) {
+    blocks[i]->data = blocks[i]->data ? blocks[i]->data + rows * blocks[i]->pitch : NULL;
+  }
+}
 
 // One input row of a depthwise convolution, for a panel of channels. Each element of `to` receives one position's byte
 // in its lowest part, under those of the positions that are 1, 2 and 3 dilations earlier, as far as they fit.
@@ -112,11 +122,35 @@ typedef struct ing_cpu_byte_tile {
   int64_t point_stride;
 } ing_cpu_byte_tile;
 
+// The sums of tiles that lie side by side, in whole vectors, and the outputs that they become.
+typedef struct ing_cpu_byte_sums {
+  ing_cpu_block points;                      // a row is a point, and a column a tile
+  int64_t height, width, cols;               // of the outputs
+  int64_t line;                              // position (y, x) is row y * line + x of the output
+  const ing_cpu_requantizing *requantizing;  // if not NULL, it takes the outputs instead of `out`
+  ing_cpu_block out;                         // has room for whole tiles and vectors
+} ing_cpu_byte_sums;
+
 typedef struct ing_cpu_byte_winograd {
   void (*spread)(const ing_cpu_byte_tile *tile);
-  // Transforms one tile's sums back, in whole vectors. Position (y, x) is row y * line + x of `to`.
-  void (*gather)(const char *points, int64_t point_stride, ing_cpu_block to, int64_t line, int64_t cols);
+  void (*gather)(const ing_cpu_byte_sums *sums);
 } ing_cpu_byte_winograd;
+
+// The products of all the points of some tiles, by one panel.
+typedef struct ing_cpu_byte_points {
+  ing_cpu_block inputs, sums;  // a row is a point, and a column a tile
+  const int32_t *row_terms;    // by tile, then point
+  const char *weights;         // for each point, `depth` rows and a row of column terms
+  int64_t tiles, depth, cols;  // the depth is even, and counts elements of two channels
+  bool is_heavy;               // each point's weights are fetched while those before are used
+  ing_cpu_fetcher *fetcher;    // has a turn for each point
+} ing_cpu_byte_points;
+
+// Does those products in pairs, which keeps a core's adders busy too.
+typedef struct ing_cpu_byte_pairs {
+  void (*find_row_terms)(const char *points, int64_t point_stride, int64_t depth, int32_t *terms);  // of one tile
+  void (*multiply)(const ing_cpu_byte_points *job);
+} ing_cpu_byte_pairs;
 
 // Weights that are (code - zero) * scale, in strips of one vector's columns. A column's codes fill 32-bit words, lowest
 // first. Each array goes by strip, then down the strip, then by column.
@@ -169,10 +203,10 @@ struct ing_cpu_narrow_kernels {
   const ing_cpu_byte_slider *(*find_slider)(unsigned extensions);
   ing_cpu_byte_winograd (*find_winograd)(ing_dtype stored);  // all NULL where it would not pay
   ing_cpu_look_up *(*find_look_up)(unsigned extensions);
-  void (*pool_bytes)(const ing_cpu_byte_slide *pool,
-                     bool is_signed);  // takes maxima; the taps are of plain bytes
-                                       // For at most ING_CPU_SOFTMAX_ROWS of `scores`, which are ING_F32 or ING_U8, as
-                                       // their step says. `spare` has room
+  const ing_cpu_byte_pairs *(*find_byte_pairs)(unsigned extensions);  // or NULL
+  // Takes maxima. The taps are of plain bytes.
+  void (*pool_bytes)(const ing_cpu_byte_slide *pool, bool is_signed);
+  // For at most ING_CPU_SOFTMAX_ROWS of `scores`, which are ING_F32 or ING_U8, as their step says. `spare` has room
   // for them as whole vectors of floats, and may be `scores`.
   void (*code_softmax)(const ing_cpu_row_coding *coding, ing_cpu_block to, ing_cpu_block scores, ing_cpu_block spare,
                        int64_t rows, int64_t cols);

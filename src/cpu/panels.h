@@ -46,7 +46,7 @@ void ing_cpu_pack_panel(const ing_cpu_kernels *kernels, const ing_cpu_weights *w
                         const char *matrix, int64_t panel, char *out);
 
 // The slot where the planner remembers weights of this view that were packed in this way: their width as usual, -1 in
-// pairs, -2 by column, a multiplier's address, or 1000 to 9999 for Winograd's methods.
+// pairs, -2 by column, a multiplier's address, 1000 to 9999 for Winograd's methods, or less than -9 for those of bytes.
 void **ing_cpu_packed_slot(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
                            intptr_t way);
 // Packs every matrix of a constant, as a chore.

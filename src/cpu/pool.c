@@ -1,6 +1,8 @@
 // Pools of any type and rank, a vector of channels at a time.
 #include "cpu/boxes.h"
 #include "cpu/epilogue.h"
+#include "ir/apply.h"
+#include "ir/eval.h"
 
 #define BLOCK_CHANNELS 256
 #define BLOCK_POSITIONS 16
@@ -8,9 +10,9 @@
 typedef struct bound_pool {
   ing_cpu_view x;
   ing_cpu_epilogue epilogue;
-  ing_reducer reducer;
   ing_dtype dtype;
-  ing_cpu_op *read, *combine;
+  int64_t padding;  // holds a value of that type: what a window gives if it misses the input
+  ing_cpu_op *fill, *read, *combine;
   int rank;
   ing_cpu_sweep sweeps[ING_MAX_RANK];
   int64_t positions, channels, job_positions;
@@ -42,7 +44,8 @@ static void fold_window(const window_walk *walk, int axis, const char *x) {
 static void pool_region(const bound_pool *pool, ing_cpu_worker *worker, ing_cpu_region region) {
   const int64_t size = pool->epilogue.size;
   const ing_cpu_output out = {worker->scratch + pool->totals_at, region.cols * size};
-  ing_cpu_fill_identity(pool->reducer, pool->dtype, out.data, region.rows * region.cols);
+  ing_cpu_copy(pool->fill, (ing_cpu_block){out.data, 0, size}, (ing_cpu_block){(char *)&pool->padding}, 1,
+               region.rows * region.cols);
   window_walk walk = {pool, .line = {worker->scratch, 0, size}, .channels = region.cols};
   for (int64_t row = 0; row < region.rows; row++) {
     for (int64_t axis = pool->rank - 1, rest = region.row + row; axis >= 0; rest /= pool->sweeps[axis--].outputs) {
@@ -79,7 +82,11 @@ static void bind_pool(ing_cpu_binder *binder, const void *state) {
   pool->x = ing_cpu_bind_view(binder, &task->operands.items[0]);
   pool->dtype = ing_compute_type(pool->x.dtype);
   pool->epilogue = ing_cpu_bind_epilogue(binder, plan, pool->dtype);
-  pool->reducer = task->reducer;
+  ing_cpu_fill_identity(task->reducer, pool->dtype, &pool->padding, 1);
+  if (task->reducer == ING_REDUCE_MAX && !ing_dtype_is_float(pool->dtype)) {
+    ing_write_element(pool->dtype, &pool->padding, 0, ing_lowest_value(pool->x.dtype));
+  }
+  pool->fill = ing_cpu_find_copy(binder->kernels, pool->dtype, pool->dtype);
   pool->read = ing_cpu_find_copy(binder->kernels, pool->dtype, pool->x.dtype);
   pool->combine = ing_cpu_find_op(binder->kernels, ing_cpu_reducer_op(task->reducer), pool->dtype);
   pool->rank = ing_cpu_find_sweeps(binder, task, &pool->x, pool->sweeps);

@@ -138,7 +138,7 @@ static int64_t cut_jobs(ing_cpu_binder *binder, ing_cpu_bound_product *product, 
   // Threads divide the larger operand between them, unless each has rows enough to hide the fetching of all the
   // weights: then the rows stay with the core that made them.
   const bool has_more_weights = wanted > 1 && rows * product->boxes.depth < panels->rows * panels->cols;
-  const bool keeps_rows = product->packed && !panels->multiplier && rows >= binder->threads * FEWEST_OWN_ROWS;
+  const bool keeps_rows = product->packed && rows >= binder->threads * FEWEST_OWN_ROWS;
   product->is_panel_major = has_more_weights && !keeps_rows;
   const int64_t wanted_boxes = product->is_panel_major ? wanted / 2 / panels->count
                                : has_more_weights      ? ing_min(wanted, binder->threads)

@@ -300,6 +300,9 @@ const ing_cpu_requantizer_plan *ing_cpu_plan_requantizer(ing_cpu_planner *planne
   plan.how.steps |=
       !(m.how.steps & (ING_CPU_GIVES_FLOATS | ING_CPU_GIVES_HALVES)) && may_overflow(task, &plan) ? ING_CPU_CLAMPS : 0;
   assign_writes(planner->arena, task, &plan);
+  plan.how.residual_shift = (float)-plan.how.residual_zero * plan.how.residual_step;
+  plan.how.zeros = plan.how.steps & ING_CPU_GIVES_FLOATS ? 0 : (uint16_t)(int)-plan.how.last.low * 0x00010001U;
+  plan.how.flips = plan.how.flip * 0x01010101U;
   plan.how.look_up = planner->kernels->narrow->find_look_up(planner->kernels->extensions);
   return ing_arena_copy(planner->arena, &plan, 1, sizeof plan);
 }

@@ -6,10 +6,10 @@
 #include <string.h>
 
 #include "cpu/vm.h"
-
 #define LONGEST_SINGLE_PASS 16384
 #define KEPT_COLUMNS 64
 #define SHORT_LINE 256
+#define LONG_CODE 48
 
 typedef struct pass {
   const ing_cpu_vm *vm;
@@ -159,7 +159,7 @@ static void choose_tile_axes(const ing_cpu_binder *binder, const ing_cpu_code *c
   }
 }
 
-static void size_tiles(bound_rows *rows) {
+static void size_tiles(const ing_cpu_code *code, bound_rows *rows) {
   const int last = rows->axes.rank - 1;
   const int64_t height = rows->axes.extents[last - 1], width = rows->axes.extents[last];
   int64_t cols = ing_min(width, ING_CPU_TILE), tallest = ING_CPU_TILE;
@@ -169,6 +169,9 @@ static void size_tiles(bound_rows *rows) {
     const int64_t widest = fits ? ing_max(ING_CPU_TILE / height / 32 * 32, 32) : KEPT_COLUMNS;
     cols = ing_min(width, ing_round_up(widest, rows->group));
     tallest = fits ? LONGEST_SINGLE_PASS : 2 * ING_CPU_TILE;
+  } else if (rows->form == ING_CPU_FULL && code->nodes.count > LONG_CODE) {
+    // Such code mostly works out where to load each row from, which takes as long for a few rows as for many.
+    tallest = LONGEST_SINGLE_PASS;
   } else if (rows->form == ING_CPU_BY_ROW && width <= LONGEST_SINGLE_PASS) {
     cols = width;
   }
@@ -249,7 +252,7 @@ static void bind_rows(ing_cpu_binder *binder, const void *plan) {
   ing_cpu_move_axis(&rows->axes, ing_cpu_find_lane_axis(binder, code, &rows->axes), kept - 1);
   ing_cpu_add_axes(binder, code, extents, kept_rank, count == 0 ? kept_rank : rank, &rows->axes);
   choose_tile_axes(binder, code, kept, rows);
-  size_tiles(rows);
+  size_tiles(code, rows);
   add_passes(binder, code, rows, count == 0);
 
   int64_t used = 0;

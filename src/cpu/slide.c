@@ -9,6 +9,7 @@
 #include "cpu/epilogue.h"
 #include "cpu/neighbours.h"
 #include "cpu/producer.h"
+#include "ir/apply.h"
 #include "schedule/access.h"
 
 #define MAX_HEIGHT 64
@@ -41,6 +42,7 @@ typedef struct bound_slide {
   ing_cpu_epilogue epilogue;
   ing_cpu_sweep down, across;
   float padding;
+  bool takes_maximum;
   bool is_large;  // what it reads and writes is worth fetching ahead
   int64_t patch_height, patch_width, patches_down, patches_across;
   int64_t ring_rows, version_bytes, row_bytes, sums_at;
@@ -191,7 +193,8 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
   const char *rows[MAX_HEIGHT];
   ing_cpu_slide line = {.rows = rows,
                         .pitch = at.pitch,
-                        .takes_maximum = slide->padding < 0,
+                        .takes_maximum = slide->takes_maximum,
+                        .padding = slide->padding,
                         .gives_integers = !ing_dtype_is_float(slide->x.dtype),
 
                         .width = across->taps,
@@ -277,7 +280,9 @@ static void bind_slide(ing_cpu_binder *binder, const void *state) {
   slide->read = ing_cpu_find_copy(binder->kernels, ING_F32, slide->x.dtype);
   slide->fill = ing_cpu_find_copy(binder->kernels, ING_F32, ING_F32);
   slide->epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, ING_F32);
-  slide->padding = !plan->weights && task->reducer == ING_REDUCE_MAX ? -INFINITY : 0;
+  slide->takes_maximum = !plan->weights && task->reducer == ING_REDUCE_MAX;
+  const ing_scalar lowest = ing_lowest_value(slide->x.dtype);
+  slide->padding = !slide->takes_maximum ? 0 : ing_dtype_is_float(slide->x.dtype) ? -INFINITY : (float)lowest.i;
   ing_cpu_sweep sweeps[3];
   ing_cpu_find_sweeps(binder, task, &slide->x, sweeps);
   if (plan->totals) {

@@ -69,7 +69,9 @@ static const ing_cpu_view *walk_access(vm_builder *builder, const ing_access *ac
     *(axis < view->rank ? &view->strides[axis] : &view->shape[axis - view->rank]) = stride;
   }
   const int64_t pitch = view->shape[0], step = view->shape[1];
-  *out_form = (pitch ? ING_CPU_BY_ROW : 0) | (step ? ING_CPU_BY_COL : 0);
+  // The one row of a tile is all of it.
+  const bool is_whole = step && axes->extents[axes->rank - 2] == 1;
+  *out_form = (pitch || is_whole ? ING_CPU_BY_ROW : 0) | (step ? ING_CPU_BY_COL : 0);
   if (llabs(pitch) == view->size && llabs(step) > 4 * view->size) {
     builder->vm->widest = TRANSPOSING_WIDTH;
   }
@@ -204,6 +206,11 @@ static void emit_fold(vm_builder *builder, int index, int value) {
   emit(builder, fold);
 }
 
+// Whether a write stores what was read as it was, so that the elements need not pass through a register.
+static bool only_moves(const instruction *source, const instruction *store) {
+  return source->kind == VM_READ && source->view->dtype == store->view->dtype && source->view->dtype != ING_BOOL;
+}
+
 static void emit_root(vm_builder *builder, const ing_cpu_root *root) {
   const int value = spread_value(builder, root->node);
   instruction *source = at(builder, value);
@@ -216,9 +223,14 @@ static void emit_root(vm_builder *builder, const ing_cpu_root *root) {
   if (root->fate == ING_CPU_WRITE) {
     store.kind = VM_WRITE;
     store.view = walk_access(builder, &builder->code->task->writes.items[root->index].to, &store.form);
-    if (is_free && source->form == store.form && is_like_register(store.view, store.form)) {
-      source->view = store.view;
+    if (source->form == store.form && is_like_register(store.view, store.form) &&
+        (is_free || (source->kind == VM_LOAD && !source->target))) {
+      *(is_free ? &source->view : &source->target) = store.view;
       return;
+    }
+    if (only_moves(source, &store)) {
+      store.dtype = store.view->dtype;
+      store.args[0] = emit(builder, (instruction){VM_VIEW, source->form, store.dtype, .view = source->view});
     }
   } else if (is_free && source->form == ING_CPU_FULL) {
     source->replaces_result = true;
@@ -228,7 +240,7 @@ static void emit_root(vm_builder *builder, const ing_cpu_root *root) {
   emit(builder, store);
 }
 
-static void drop_unused_constants(ing_arena *arena, ing_cpu_vm *vm) {
+static void drop_unused_values(ing_arena *arena, ing_cpu_vm *vm) {
   int *places = ING_NEW(arena, int, vm->count), count = 0;
   for (int i = 0; i < vm->count; i++) {
     for (int k = 0; k < vm->instructions[i].arg_count; k++) {
@@ -240,7 +252,7 @@ static void drop_unused_constants(ing_arena *arena, ing_cpu_vm *vm) {
     for (int k = 0; k < x->arg_count; k++) {
       x->args[k] = places[x->args[k]];
     }
-    if (x->kind != VM_CONSTANT || places[i] < 0) {
+    if ((x->kind != VM_CONSTANT && x->kind != VM_READ) || places[i] < 0) {
       vm->instructions[places[i] = count++] = *x;
     }
   }
@@ -248,7 +260,7 @@ static void drop_unused_constants(ing_arena *arena, ing_cpu_vm *vm) {
 }
 
 static bool needs_register(const instruction *x) {
-  return x->kind == VM_INDEX || x->kind == VM_SPREAD || x->kind == VM_READ || x->kind == VM_LOAD ||
+  return x->kind == VM_INDEX || x->kind == VM_SPREAD || x->kind == VM_READ || (x->kind == VM_LOAD && !x->target) ||
          (x->kind == VM_OPERATE && !x->view && !x->replaces_result);
 }
 
@@ -320,7 +332,7 @@ const ing_cpu_vm *ing_cpu_bind_vm(ing_cpu_binder *binder, const ing_cpu_code *co
     }
   }
   ing_cpu_make_chains(arena, vm);
-  drop_unused_constants(arena, vm);
+  drop_unused_values(arena, vm);
   allocate_registers(binder, vm);
   return vm;
 }

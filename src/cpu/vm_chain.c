@@ -11,9 +11,9 @@ static ing_cpu_link_op find_link(const instruction *all, const instruction *x, i
   const bool is_number = other->kind == VM_CONSTANT && !isnan(other->constant.f32);
   if (x->kind == VM_WRITE) {
     const bool is_byte = x->view->dtype == ING_U8 || x->view->dtype == ING_I8;
-    return is_byte && x->form == ING_CPU_FULL && x->view->shape[1] == 1 ? ING_LINK_STORE_BYTES : NO_LINK;
+    return is_byte && (x->form & ING_CPU_BY_COL) && x->view->shape[1] == 1 ? ING_LINK_STORE_BYTES : NO_LINK;
   }
-  if (x->kind != VM_OPERATE || x->form != ING_CPU_FULL || !x->expr || x->size != 4 || value->size != 4) {
+  if (x->kind != VM_OPERATE || !(x->form & ING_CPU_BY_COL) || !x->expr || x->size != 4 || value->size != 4) {
     return NO_LINK;
   }
   if (value->dtype == ING_I32) {
@@ -45,9 +45,10 @@ static int choose_operand(const instruction *all, const int *uses, const instruc
     const instruction *value = &all[x->args[k]];
     const ing_cpu_link_op op = find_link(all, x, k);
     const bool is_private = uses[x->args[k]] == (op == ING_LINK_SQUARE ? 2 : 1);
-    const bool is_byte_read = value->kind == VM_READ && value->form == ING_CPU_FULL && value->view->shape[1] == 1 &&
+    const bool is_byte_read = value->kind == VM_READ && value->view->shape[1] == 1 &&
                               (value->view->dtype == ING_U8 || value->view->dtype == ING_I8);
-    const bool can_join = is_private && (is_byte_read || (!value->view && depths[x->args[k]] < MAX_OPERANDS - 1));
+    const bool can_join = is_private && value->form == x->form &&
+                          (is_byte_read || (!value->view && depths[x->args[k]] < MAX_OPERANDS - 1));
     const int own = 1 + (can_join ? depths[x->args[k]] + is_byte_read : 0);
     if (op != NO_LINK && own > depth) {
       best = k;

@@ -38,8 +38,9 @@ typedef struct instruction {
   const ing_cpu_view *view;
   // VM_OPERATE puts its values straight into `view`, if there is one, or into result 0 if this is set.
   bool replaces_result;
-  bool is_gathered;  // VM_LOAD: some index varies freely by column, and the vector kernels can do it
-  int64_t offset;    // of its register
+  const ing_cpu_view *target;  // likewise for VM_LOAD
+  bool is_gathered;            // VM_LOAD: some index varies freely by column, and the vector kernels can do it
+  int64_t offset;              // of its register
   union {
     float f32;
     int32_t i32;

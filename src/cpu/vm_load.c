@@ -173,8 +173,8 @@ static void convert_rows(const instruction *load, ing_cpu_block out, const char 
       count++;
     }
     char *to = out.data + row * out.pitch;
-    if (!from[row] || part.cols < cols) {
-      memset(to, 0, (size_t)(count * cols * load->size));
+    for (int64_t i = 0; (!from[row] || part.cols < cols) && i < count; i++) {
+      memset(to + i * out.pitch, 0, (size_t)(cols * load->size));
     }
     if (from[row]) {
       ing_cpu_copy(load->op, (ing_cpu_block){to + part.col * load->size, out.pitch, load->size},

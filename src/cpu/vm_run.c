@@ -120,7 +120,10 @@ void ing_cpu_run_tile(const ing_cpu_vm *vm, ing_cpu_worker *worker, const ing_cp
         call(vm, blocks, x->arg_count + 1, x, rows, cols);
         break;
       case VM_CHECK: check(vm, worker, x->slot, values[x->args[0]], values[x->args[1]], rows, cols); break;
-      case VM_LOAD: ing_cpu_run_load(vm, x, values, ing_cpu_address(worker, x->view), out, rows, cols); break;
+      case VM_LOAD:
+        out = x->target ? block_of_view(worker, x->target, tile) : out;
+        ing_cpu_run_load(vm, x, values, ing_cpu_address(worker, x->view), out, rows, cols);
+        break;
       case VM_WRITE:
         call(vm, (ing_cpu_block[]){block_of_view(worker, x->view, tile), values[x->args[0]]}, 2, x, rows, cols);
         break;

@@ -242,7 +242,7 @@ static void eval_conv(const ing_evaluation *e) {
 
 static void eval_pool(const ing_evaluation *e) {
   const ing_scalar *x = ing_tensor_values(e->arena, &e->inputs[0]);
-  const ing_scalar identity = ing_reducer_identity(e->node->reducer, e->result.dtype);
+  const ing_scalar identity = e->node->reducer == ING_REDUCE_MAX ? ing_lowest_value(e->result.dtype) : (ing_scalar){0};
   windows w = start_windows(e);
   ing_scalar *patch = ING_NEW(e->arena, ing_scalar, w.taps + 1);
   for (int64_t position = 0; position < w.out_plane; position++) {

@@ -13,7 +13,7 @@ WITHOUT_WINOGRAD = ("amx", "neon", "neondot")
 
 
 def kernels(engine):
-    return [step.kernel.split("__")[0].replace("_tiles", "") for step in engine.steps]
+    return [step.kernel.split("__")[0].replace("_tiles", "").replace("_paired", "") for step in engine.steps]
 
 
 def assert_exact(g, device, **options):
@@ -144,7 +144,7 @@ def test_bias_after_a_quantized_product(device, ending):
 
 
 @pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(200), np.int8(-3)], ids=repr)
-@pytest.mark.parametrize(("channels", "filters"), [(64, 60), (67, 90)])
+@pytest.mark.parametrize(("channels", "filters"), [(64, 60), (67, 90), (100, 40)])
 def test_winograd_of_bytes_is_exact(device, zero, channels, filters):
     """Half of the inputs and weights are at the ends of their ranges."""
     g = Graph()
@@ -166,14 +166,81 @@ def test_winograd_of_bytes_is_not_used_where_sums_may_pass_its_range(device, cha
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("weight", [-128, -108, 107, 108, 127])
+def test_winograd_of_bytes_is_exact_at_the_largest_points(device, dtype, weight):
+    """Products in pairs add a transformed weight to a transformed input in 16 bits. These make both their largest."""
+    lines = np.resize([-1, 1, 1, -1], 34)
+    signs = np.stack([np.outer(lines, lines), -np.outer(lines, lines)])
+    x = np.where(signs > 0, np.iinfo(dtype).max, np.iinfo(dtype).min).astype(dtype)
+    g = Graph()
+    x = g.Transpose(g.input(np.repeat(x[..., None], 64, 3)), perm=[0, 3, 1, 2])
+    g.output(g.ConvInteger(x, np.full((64, 64, 3, 3), weight, np.int8) ))
+    assert_exact(g, device)
+
+
+def test_winograd_of_bytes_shares_weights_between_image_sizes(device):
+    g = Graph()
+    w = g.Identity(random_bytes(np.int8, 64, 64, 3, 3))
+    g.output(*(g.ConvInteger(image(g, np.uint8, 1, 64, side, side), w) for side in (18, 42)))
+    assert_exact(g, device, threads=2)
+
+
+@pytest.mark.parametrize("is_read_again", [False, True])
+@pytest.mark.parametrize("taps", [1, 3])
+def test_quantized_layers_write_over_a_residual_unless_it_is_read_again(device, taps, is_read_again):
+    g = Graph()
+
+    def snap(y, zero=np.uint8(101)):
+        return g.DequantizeLinear(g.QuantizeLinear(y, 0.25, zero), 0.25, zero)
+
+    def layer(x, taps):
+        w = g.DequantizeLinear(random_bytes(np.int8, 80, 80, taps, taps), 2.0**-10)
+        return snap(g.Conv(x, w, pads=[taps // 2] * 4))
+
+    first = y = layer(g.DequantizeLinear(image(g, np.uint8, 2, 80, 17, 19), 0.25, np.uint8(128)), 1)
+    for _ in range(2):
+        y = snap(g.Add(layer(layer(y, 1), taps), y))
+    y = snap(g.Add(layer(y, taps), y))
+    g.output(layer(y, 1), *([layer(g.Sub(first, y), 1)] if is_read_again else []))
+    assert_exact(g, device, threads=2)
+
+
+@pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(130), np.int8(-3)], ids=repr)
+@pytest.mark.parametrize("scale", [0.25, 0.125, 1.0])
+@pytest.mark.parametrize(("pads", "dilation"), [([1, 1, 1, 1], 1), ([2, 3, 4, 2], 1), ([1, 1, 1, 1], 6)])
+def test_quantized_maximum_pool_over_padding(device, zero, scale, pads, dilation):
+    """Padding is -infinity, and not the zero point. A window that holds nothing else gives the lowest code."""
+    x = random_bytes(zero.dtype, 2, 5, 5, 70)
+    g = Graph()
+    y = g.DequantizeLinear(g.Transpose(g.input(x), perm=[0, 3, 1, 2]), 0.25, zero)
+    y = g.MaxPool(y, kernel_shape=[2, 2], pads=pads, dilations=[dilation] * 2)
+    g.output(g.Transpose(g.QuantizeLinear(y, scale, zero), perm=[0, 2, 3, 1]), name="y")
+    real = (x.astype(np.float32) - zero) / 4
+    real = np.pad(real, [(0, 0), pads[::2], pads[1::2], (0, 0)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(real, (dilation + 1,) * 2, (1, 2))[..., ::dilation, ::dilation]
+    want = np.clip(np.rint(windows.max((-2, -1)) / scale) + zero, np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max)
+    for each in device, "reference":
+        np.testing.assert_array_equal(build(g, each).run(g.feeds)["y"], want)
+
+
+@pytest.mark.parametrize("shape", [(2, 37, 3), (1, 130, 4), (3, 70, 2), (2, 19, 45), (1, 6, 128)])
+def test_transpose_of_bytes(device, shape):
+    g = Graph()
+    x = g.input(random_bytes(np.uint8, *shape))
+    g.output(g.Transpose(x, perm=[0, 2, 1]), g.Transpose(x, perm=[2, 1, 0]))
+    assert_exact(g, device)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize(("channels", "kernel", "stride"), [(19, (3, 3), 2), (130, (2, 5), 1), (64, (4, 30), 3)])
-def test_maximum_pool_of_bytes(device, dtype, channels, kernel, stride):
+@pytest.mark.parametrize("order", [[0, 2, 3, 1], [0, 1, 2, 3]], ids=str)
+def test_maximum_pool_of_bytes(device, dtype, channels, kernel, stride, order):
     g = Graph()
     y = g.MaxPool(
         image(g, dtype, 2, channels, 9, 29), kernel_shape=kernel, strides=[stride] * 2, pads=[1, 2, 0, 1], ceil_mode=1
     )
     for each in y, g.QuantizeLinear(g.DequantizeLinear(y, 0.25, dtype(9)), 0.3, np.uint8(3)):
-        g.output(g.Transpose(each, perm=[0, 2, 3, 1]))
+        g.output(g.Transpose(each, perm=order))
     assert kernels(assert_exact(g, device)) == ["pool_i8"]
 
 

@@ -209,15 +209,6 @@ INLINE void multiply_halves(const ing_cpu_gemm *gemm, int64_t row, prefetch *upc
 BYTE_GEMM(halves, multiply_halves, DEPTHS_A_TURN)
 
 #if CAN_DOT
-INLINE vf dot_halves_at_once(vf x, vf weights, vf sum) {
-#if LANES == 16
-  __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
-#else
-  __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weights));
-#endif
-  return sum;
-}
-
 INLINE void multiply_halves_at_once(const ing_cpu_gemm *gemm, int64_t row, prefetch *upcoming, vf sums[][PANEL_VECTORS],
                                     int height, int vectors) {
   multiply_tile(gemm, row, upcoming, sums, height, vectors, dot_halves_at_once);

@@ -3,7 +3,7 @@
 // Transformed inputs and weights fit 16 bits once the fractions are multiplied out, and the sums wrap. So the output
 // transform gives 576 times the result modulo 2^32. Since 576 is 9 times 64, and 9 has an inverse, that leaves the
 // result modulo 2^26.
-#include "cpu/kernels/narrow_parts.h"
+#include "cpu/kernels/requantize.h"
 
 #ifdef __x86_64__
 #define SIDE ING_CPU_BYTE_WINOGRAD_SIDE
@@ -82,7 +82,7 @@ INLINE void spread_tile(const ing_cpu_byte_tile *given, bool is_signed) {
 static void spread_unsigned(const ing_cpu_byte_tile *tile) { spread_tile(tile, false); }
 static void spread_signed(const ing_cpu_byte_tile *tile) { spread_tile(tile, true); }
 
-static void gather_tile(const char *points, int64_t point_stride, ing_cpu_block to, int64_t line, int64_t cols) {
+INLINE void gather_tile(const char *points, int64_t point_stride, ing_cpu_block to, int64_t line, int64_t cols) {
   for (int64_t at = 0; at < cols * 4; at += VECTOR_BYTES) {
     const char *from = points + at;
     vu half[SPAN][SIDE], x[SPAN], y[SIDE];
@@ -100,11 +100,56 @@ static void gather_tile(const char *points, int64_t point_stride, ing_cpu_block 
   }
 }
 
+// `steps` are those that are done in registers, if they are all that the requantizer has.
+INLINE void gather_codes(const ing_cpu_byte_sums *run, unsigned steps, int vectors) {
+  COPY_REQUANTIZING(job, run->requantizing)
+  vf first[PANEL_VECTORS], tile[SIDE][SIDE][PANEL_VECTORS];
+  find_first_sums(NULL, &job, vectors, run->cols, first);
+  const char *points = run->points.data;
+  for (int64_t left = 0; left < run->width; left += SIDE, points += run->points.step) {
+    gather_tile(points, run->points.pitch, (ing_cpu_block){(char *)tile, sizeof tile[0][0]}, SIDE, run->cols);
+    const int64_t width = smaller(run->width - left, SIDE);
+    for (int64_t y = 0; y < run->height; y++) {
+      if (job.how->steps != steps || width < SIDE) {
+        KERNEL(requantize_rows)
+        (run->requantizing, job.offsets, (ing_cpu_block){(char *)tile[y], sizeof tile[0][0]}, y * run->line + left,
+         width, run->cols);
+        continue;
+      }
+      vf sums[SIDE][PANEL_VECTORS];
+      UNROLL for (int i = 0; i < SIDE; i++) {
+        EACH_VECTOR { sums[i][j] = (vf)((vu)tile[y][i][j] + (vu)first[j]); }
+      }
+      requantize_tile(job.how, &job, steps, sums, SIDE, vectors, y * run->line + left, run->cols);
+    }
+  }
+  for (int64_t y = 0; y < run->height && (job.how->table || job.how->second_table); y++) {
+    ing_cpu_requantizing line = *run->requantizing;
+    ing_cpu_skip_rows(&line, y * run->line);
+    KERNEL(look_up_codes)(&line, run->width, run->cols);
+  }
+}
+
+static void gather_run(const ing_cpu_byte_sums *given) {
+  const ing_cpu_byte_sums run = *given;
+  if (run.requantizing && adds_unsigned_residual(run.requantizing->how)) {
+    WITH_VECTORS(run.cols, gather_codes(&run, RESIDUAL_STEPS, vectors))
+    return;
+  }
+  if (run.requantizing) {
+    WITH_VECTORS(run.cols, gather_codes(&run, 0, vectors))
+    return;
+  }
+  for (int64_t tile = 0; tile * SIDE < run.width; tile++) {
+    gather_tile(run.points.data + tile * run.points.step, run.points.pitch,
+                (ing_cpu_block){run.out.data + tile * SIDE * run.out.pitch, run.out.pitch}, run.line, run.cols);
+  }
+}
 #endif
 
 ing_cpu_byte_winograd KERNEL(find_byte_winograd)(ing_dtype stored) {
 #ifdef __x86_64__
-  return (ing_cpu_byte_winograd){stored == ING_I8 ? spread_signed : spread_unsigned, gather_tile};
+  return (ing_cpu_byte_winograd){stored == ING_I8 ? spread_signed : spread_unsigned, gather_run};
 #else
   (void)stored;
   return (ing_cpu_byte_winograd){0};

@@ -75,20 +75,38 @@ BINARY(and_i32, (vi)a & (vi)b)           BINARY(or_i32, (vi)a | (vi)b)          
 BINARY(eq_i32, ((vi)a == (vi)b) & 1)     BINARY(lt_i32, ((vi)a < (vi)b) & 1)     BINARY(le_i32, ((vi)a <= (vi)b) & 1)
 BINARY(min_i32, blend((vi)a < (vi)b, a, b))                                BINARY(max_i32, blend((vi)a > (vi)b, a, b))
 
-static void select_32(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
-  // clang-format on
+    // clang-format on
+
+    INLINE
+    void select_32_with(const ing_cpu_block *blocks, int64_t rows, int64_t cols, bool yes_varies, bool no_varies) {
   const ing_cpu_block out = blocks[0], test = blocks[1], yes = blocks[2], no = blocks[3];
   for (int64_t r = 0; r < rows; r++) {
-    for (int64_t c = 0; c < cols; c += LANES) {
-      const int64_t count = smaller(cols - c, LANES);
-      const vi mask = (vi)operand(test.data + r * test.pitch, test.step, c, count) != 0;
-      store_part(out.data + r * out.pitch + c * 4,
-                 blend(mask, operand(yes.data + r * yes.pitch, yes.step, c, count),
-                       operand(no.data + r * no.pitch, no.step, c, count)),
-                 count);
+#define SELECT(count)                                                      \
+  blend((vi)operand(test.data + r * test.pitch, test.step, c, count) != 0, \
+        operand(yes.data + r * yes.pitch, yes_varies, c, count), operand(no.data + r * no.pitch, no_varies, c, count))
+    int64_t c = 0;
+    for (; c + LANES <= cols; c += LANES) {
+      store(out.data + r * out.pitch + c * 4, SELECT(LANES));
+    }
+    if (c < cols) {
+      store_part(out.data + r * out.pitch + c * 4, SELECT(cols - c), cols - c);
     }
   }
 }
+
+static void select_32(const ing_cpu_block *blocks, int64_t rows, int64_t cols) {
+  if (blocks[2].step && blocks[3].step) {
+    select_32_with(blocks, rows, cols, true, true);
+  } else if (blocks[2].step) {
+    select_32_with(blocks, rows, cols, true, false);
+  } else {
+    select_32_with(blocks, rows, cols, false, blocks[3].step);
+  }
+}
+
+#if LANES > 4
+UNARY(cast_f16, from_halves(to_halves(x)))
+#endif
 
 // The compiler turns the loops below into vector code by itself.
 #define ROW(type, index) ((type *)(blocks[index].data + r * blocks[index].pitch))
@@ -181,8 +199,10 @@ LOOP_2(add_f64, f64, f64)       LOOP_2(sub_f64, f64, f64)       LOOP_2(mul_f64, 
 LOOP_1(cast_f32_i32, f32, i32)  LOOP_1(cast_f32_i64, f32, i64)  LOOP_1(cast_i32_f32, i32, f32)
 LOOP_1(cast_i64_f32, i64, f32)  LOOP_1(cast_i64_i32, i64, i32)  LOOP_1(cast_i32_i64, i32, i64)
 LOOP_1(cast_u8_f32, i32, f32)   LOOP_1(cast_i8_f32, i32, f32)   LOOP_1(cast_u8_i32, i32, i32)
-LOOP_1(cast_i8_i32, i32, i32)   LOOP_1(cast_f16_f32, f32, f32)  LOOP_1(cast_bf16_f32, f32, f32)
-LOOP_1(cast_i16_i32, i32, i32)
+LOOP_1(cast_i8_i32, i32, i32)   LOOP_1(cast_i16_i32, i32, i32)  LOOP_1(cast_bf16_f32, f32, f32)
+#if LANES == 4
+LOOP_1(cast_f16_f32, f32, f32)
+#endif
 
 ing_cpu_op *KERNEL(find_op)(ing_expr_op op, ing_dtype dtype) {
   static ing_cpu_op *const f32[ING_X_COUNT] = {

@@ -4,16 +4,17 @@
 #include "cpu/kernels/functions.h"
 #include "cpu/kernels/parts.h"
 
-// Combines `count` vectors, `distance` apart, in four chains: that hides the latency, and halves a sum's error.
+// Combines `count` vectors, `distance` apart, in four chains: that hides the latency, and halves a sum's error. A
+// maximum tests its first operand for NaN, which need not wait for the chain.
 INLINE vf fold_vectors(const char *x, int64_t distance, int64_t count, int64_t lanes, vf (*combine)(vf, vf),
                        float identity) {
   vf chains[4] = {splat(identity), splat(identity), splat(identity), splat(identity)};
   int64_t i = 0;
   for (; i + 4 <= count; i += 4) {
-    UNROLL for (int j = 0; j < 4; j++) { chains[j] = combine(chains[j], load_part(x + (i + j) * distance, lanes)); }
+    UNROLL for (int j = 0; j < 4; j++) { chains[j] = combine(load_part(x + (i + j) * distance, lanes), chains[j]); }
   }
   for (; i < count; i++) {
-    chains[0] = combine(chains[0], load_part(x + i * distance, lanes));
+    chains[0] = combine(load_part(x + i * distance, lanes), chains[0]);
   }
   return combine(combine(chains[0], chains[1]), combine(chains[2], chains[3]));
 }

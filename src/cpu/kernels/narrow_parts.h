@@ -11,6 +11,7 @@ const ing_cpu_multiplier *KERNEL(find_halves_multiplier)(unsigned extensions);
 const ing_cpu_multiplier *KERNEL(find_bf16_multiplier)(unsigned extensions);
 const ing_cpu_byte_slider *KERNEL(find_slider)(unsigned extensions);
 ing_cpu_byte_winograd KERNEL(find_byte_winograd)(ing_dtype stored);
+const ing_cpu_byte_pairs *KERNEL(find_byte_pairs)(unsigned extensions);
 void KERNEL(pool_bytes)(const ing_cpu_byte_slide *given, bool is_signed);
 void KERNEL(code_softmax)(const ing_cpu_row_coding *given, ing_cpu_block to, ing_cpu_block scores, ing_cpu_block spare,
                           int64_t rows, int64_t cols);
@@ -88,6 +89,18 @@ INLINE vf dot_halves(vf x, vf weights, vf sum) {
   return (vf)((vu)sum + (vu)((vi)(products << 16) >> 16) + (vu)((vi)products >> 16));
 #endif
 }
+
+#if LANES > 4
+// Likewise, in one instruction. It needs ING_CPU_DOT.
+INLINE vf dot_halves_at_once(vf x, vf weights, vf sum) {
+#if LANES == 16
+  __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
+#else
+  __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weights));
+#endif
+  return sum;
+}
+#endif
 
 // Half a vector of bytes, widened to 16 bits.
 INLINE vf load_halves(const char *from, bool is_signed) {

@@ -13,6 +13,7 @@ const ing_cpu_narrow_kernels KERNEL(narrow_kernels) = {
     .find_multiplier = find_multiplier,
     .find_slider = KERNEL(find_slider),
     .find_winograd = KERNEL(find_byte_winograd),
+    .find_byte_pairs = KERNEL(find_byte_pairs),
     .find_look_up = KERNEL(find_look_up),
     .pool_bytes = KERNEL(pool_bytes),
     .code_softmax = KERNEL(code_softmax),

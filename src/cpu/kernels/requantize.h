@@ -32,38 +32,36 @@ INLINE vf read_residual(const ing_cpu_requantizer *how, const char *from, int64_
 // The codes of up to PANEL_VECTORS vectors, from the first byte of the result on. They must be below 2^31. Packing
 // saturates, and so does the conversion of what is too far below zero.
 INLINE vf make_codes(const ing_cpu_requantizer *how, const vf *x, int vectors) {
-  const int16_t zero = (int16_t)-how->last.low;
+  const vf zeros = load_splat(&how->zeros);
   vf y[4];
   UNROLL for (int j = 0; j < 4; j++) { y[j] = x[j < vectors ? j : vectors - 1]; }
 #if LANES == 16
-#define PACK(j)                                                                                   \
-  _mm512_adds_epi16(_mm512_packs_epi32(_mm512_cvtps_epi32(y[j]), _mm512_cvtps_epi32(y[(j) + 1])), \
-                    _mm512_set1_epi16(zero))
+#define PACK(j) \
+  _mm512_adds_epi16(_mm512_packs_epi32(_mm512_cvtps_epi32(y[j]), _mm512_cvtps_epi32(y[(j) + 1])), (__m512i)zeros)
   const vi order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
   const vu codes =
       (vu)_mm512_permutexvar_epi32((__m512i)order, _mm512_packus_epi16(PACK(0), PACK(vectors > 2 ? 2 : 0)));
 #elif LANES == 8
-  const __m256i halves = _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(y[0]), _mm256_cvtps_epi32(y[1])),
-                                           _mm256_set1_epi16(zero));
+  const __m256i halves =
+      _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(y[0]), _mm256_cvtps_epi32(y[1])), (__m256i)zeros);
   const vu codes = (vu)_mm256_permutevar8x32_epi32(_mm256_packus_epi16(halves, halves), (__m256i)(vi){0, 4, 1, 5});
 #elif defined(__x86_64__)
-  const __m128i halves =
-      _mm_adds_epi16(_mm_packs_epi32(_mm_cvtps_epi32(y[0]), _mm_cvtps_epi32(y[1])), _mm_set1_epi16(zero));
+  const __m128i halves = _mm_adds_epi16(_mm_packs_epi32(_mm_cvtps_epi32(y[0]), _mm_cvtps_epi32(y[1])), (__m128i)zeros);
   const vu codes = (vu)_mm_packus_epi16(halves, halves);
 #elif defined(__aarch64__)
 #define PACK(j)                                                                                                       \
   vqaddq_s16(vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32((float32x4_t)y[j])), vcvtnq_s32_f32((float32x4_t)y[(j) + 1])), \
-             vdupq_n_s16(zero))
+             (int16x8_t)zeros)
   const vu codes = (vu)vqmovun_high_s16(vqmovun_s16(PACK(0)), PACK(2));
 #else
   vu codes;
   UNROLL for (int j = 0; j < 4; j++) {
     const vi whole = __builtin_convertvector(to_grid(y[j], how->last), vi);
-    store_bytes((char *)&codes + j * LANES, (vf)(whole + zero), LANES);
+    store_bytes((char *)&codes + j * LANES, (vf)(whole + (vi)zeros), LANES);
   }
 #endif
 #undef PACK
-  return (vf)(codes ^ how->flip * 0x01010101U);
+  return (vf)(codes ^ how->flips);
 }
 
 // Takes one row of sums, less their offsets, as far as the last rounding. `steps` is 0 or RESIDUAL_STEPS, with unsigned
@@ -74,8 +72,8 @@ INLINE void scale_row(const ing_cpu_requantizer *how, const ing_cpu_requantizing
     x[j] = fused(to_floats(sums[j]), load(job->scales + j * LANES), load(job->biases + j * LANES));
     if (steps) {
       const char *residual = job->residual.data + row * job->residual.pitch + j * LANES;
-      x[j] = fused(read_residual(how, residual, LANES_OF(j, cols), false), splat(how->residual_step),
-                   to_grid(x[j], how->first) * how->first.step);
+      x[j] = fused(to_floats(load_bytes(residual, LANES_OF(j, cols), false)), splat(how->residual_step),
+                   fused(to_grid(x[j], how->first), splat(how->first.step), splat(how->residual_shift)));
     }
   }
 }

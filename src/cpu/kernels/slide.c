@@ -1,5 +1,4 @@
 // Depthwise convolutions and pools: a window slides along a row, with one vector of channels in each register.
-#include <math.h>
 
 #include "cpu/kernels/parts.h"
 
@@ -31,7 +30,7 @@ INLINE void add_any_row(vf sums[WIDTH], const char *x, const char *w, const ing_
       const vf input = load(x + i * distance);
       sums[i] = kind == WEIGHTED ? fused(input, weight, sums[i])
                 : kind == SUM    ? sums[i] + input
-                                 : maximum(sums[i], input);
+                                 : maximum(input, sums[i]);
     }
   }
 }
@@ -46,7 +45,7 @@ INLINE void slide_row(const ing_cpu_slide *slide, slide_kind kind, int taps, int
     for (int64_t channel = 0; channel < slide->channels; channel += LANES) {
       ing_cpu_take_turn(slide->fetcher);
       vf sums[WIDTH];
-      UNROLL for (int i = 0; i < WIDTH; i++) { sums[i] = splat(kind == MAXIMUM ? -INFINITY : 0); }
+      UNROLL for (int i = 0; i < WIDTH; i++) { sums[i] = splat(kind == MAXIMUM ? slide->padding : 0); }
       for (int64_t y = 0; y < slide->height; y++) {
         const char *x = slide->rows[y] + at * slide->stride * pitch + channel * 4;
         const char *w = kind == WEIGHTED ? slide->weights + y * slide->width * pitch + channel * 4 : NULL;

@@ -65,9 +65,22 @@ INLINE void store(void *to, vf x) { memcpy(to, &x, sizeof x); }
 // Masks come from comparisons.
 INLINE vf blend(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
 
-INLINE vi first_lanes(int64_t count) {
+INLINE vi lane_numbers(void) {
   static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return (vi)load(numbers) < (int32_t)count;
+  return (vi)load(numbers);
+}
+
+INLINE vi first_lanes(int64_t count) { return lane_numbers() < (int32_t)count; }
+
+// Lane i of the result is lane places[i] of x.
+INLINE vf permute(vf x, vi places) {
+#if LANES == 16
+  return _mm512_permutexvar_ps((__m512i)places, x);
+#elif LANES == 8
+  return _mm256_permutevar8x32_ps(x, (__m256i)places);
+#else
+  return (vf){x[places[0]], x[places[1]], x[places[2]], x[places[3]]};
+#endif
 }
 
 // Bit i is set where lane i of the mask is.
@@ -159,6 +172,17 @@ INLINE void store_bytes(char *to, vf x, int64_t count) {
   }
 #endif
 }
+
+// To and from ING_F16, where the processor has instructions for it.
+#if LANES == 16
+typedef __m256i vh;
+INLINE vh to_halves(vf x) { return _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+INLINE vf from_halves(vh x) { return _mm512_cvtph_ps(x); }
+#elif LANES == 8
+typedef __m128i vh;
+INLINE vh to_halves(vf x) { return _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
+INLINE vf from_halves(vh x) { return _mm256_cvtph_ps(x); }
+#endif
 
 // a * b + c
 INLINE vf fused(vf a, vf b, vf c) {
