@@ -103,6 +103,13 @@ def attention(dtype, queries, keys, depth, value_depth=None, mask=None):
     return attend(g, dtype, q, k, v, (2, queries, keys, depth), mask)
 
 
+def grouped(dtype, queries, keys):
+    """Three heads share each set of keys and values, but not their masks."""
+    g = Graph(opset=23)
+    q, k, v = (g.input(random(2, *shape, 32, dtype=dtype)) for shape in ((6, queries), (2, keys), (2, keys)))
+    return g.output(g.Attention(q, k, v, g.input(random(2, 6, queries, keys, dtype=dtype))))
+
+
 def attend(g, dtype, q, k, v, sizes, mask):
     items, queries, keys, depth = sizes
     scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), dtype(depth**-0.5))
@@ -202,6 +209,9 @@ EVERYWHERE = [
     *case("*copy__mma", conv, (2, 24, 13, 18), 36, strides=[2, 3], precisions=BOTH, **UNEVEN),
     *case("*gather__mma", conv, (2, 3, 21, 18), 20, kernel=(5, 5), planar=True, precisions=EVERY),
     *case("*x32_*cells__mma", conv, (2, 3, 45, 38), 64, kernel=(7, 7), strides=[2, 2], planar=True),
+    *case("*cells__mma", conv, (2, 3, 29, 37), 40, kernel=(7, 7), strides=[2, 2], planar=True, precisions=("tf32",)),
+    *case("*cells__mma", conv, (2, 3, 29, 37), 40, kernel=(4, 5), strides=[4, 4], planar=True, precisions=BOTH),
+    *case("*cells__mma", conv, (2, 1, 29, 37), 40, kernel=(2, 7), strides=[1, 3], planar=True),
     *case("*cells__mma", conv, (3, 2, 20, 27), 20, planar=True, precisions=EVERY, pads=[2, 0, 1, 1], dilations=[2, 1]),
     *case("gemm*_mma", conv, (2, 48, 9, 8), 72, group=3, precisions=BOTH),
     *case("gemm*_mma", conv, (2, 16, 5, 6, 7), 24, kernel=(2, 3, 3), constant=False, precisions=BOTH),
@@ -210,6 +220,9 @@ EVERYWHERE = [
     *case("attention*_16x128_warp16x32*", attention, 33, 100, 64, mask="padding", precisions=BOTH),
     *case("attention*_16x64_warp16x16_split4__mma", attention, 3, 1030, 64, mask="padding", precisions=BOTH),
     *case("attention*_64x64_warp16x64_split8__mma", attention, 70, 520, 24, 40, mask="causal"),
+    *case("attention*_16x*split*__mma", grouped, 1, 600),
+    *case("attention*__mma", grouped, 21, 50, precisions=BOTH),
+    *case("attention_plain*", grouped, 21, 50, precisions=("f32",)),
     *case("attention*mma", attention, 5, 9, 7, 3, precisions=BOTH),
     *case("attention_plain*", attention, 21, 70, 20, 150, mask="padding", precisions=("f32",)),
 ]

@@ -2,7 +2,7 @@
 #include "cuda/gemm/attention.h"
 
 static void emit_matrix(ing_launch *launch, const ing_attention_problem *problem, int index) {
-  const ing_access *access = &problem->task->operands.items[index];
+  const ing_access *access = &problem->operands[index];
   const int rank = problem->task->batch_rank;
   ing_emit(launch, "struct %c {\n  using Type = Type_%s;\n  static constexpr bool CHUNKED = %d;\n", "QKV"[index],
            ing_dtype_suffix(access->dtype), ing_is_chunked(access, problem->operand));
@@ -20,11 +20,11 @@ void ing_emit_attention_operands(ing_launch *launch, const ing_attention_problem
   for (int index = 0; index < 3; index++) emit_matrix(launch, problem, index);
 }
 
-static bool varies_by_query(ing_arena *arena, const ing_task *task) {
+static bool score_varies_along(ing_arena *arena, const ing_task *task, int axis) {
   const ing_expr_uses uses = ing_x_uses(arena, 1, &task->score);
-  bool varies = uses.indices >> task->batch_rank & 1;
+  bool varies = uses.indices >> axis & 1;
   for (int slot = 0; slot < task->reads.count; slot++) {
-    varies = varies || (uses.args >> slot & 1 && !ing_access_is_uniform(&task->reads.items[slot], task->batch_rank));
+    varies = varies || (uses.args >> slot & 1 && !ing_access_is_uniform(&task->reads.items[slot], axis));
   }
   return varies;
 }
@@ -35,7 +35,7 @@ static int count_mask_registers(ing_arena *arena, const ing_task *task) {
   for (int slot = 0; slot < task->reads.count; slot++) {
     if (args >> slot & 1) count += (int)ing_divide_up(2 * (int64_t)ing_dtype_size(task->reads.items[slot].dtype), 4);
   }
-  return varies_by_query(arena, task) ? 2 * count : count;
+  return score_varies_along(arena, task, task->batch_rank) ? 2 * count : count;
 }
 
 // The score expression, presented to the lanes emitter as a task of its own over [batch..., m, n].
@@ -74,7 +74,7 @@ void ing_emit_softmax(ing_launch *launch, const ing_attention_problem *problem, 
   if (problem->scale > 0) {
     ing_emit(launch, "#define SCORE_SCALE ((float)%a)\n", problem->scale);
   } else {
-    ing_emit(launch, "#define SCORE_VARIES_BY_QUERY %d\n", varies_by_query(launch->offer->arena, problem->task));
+    ing_emit(launch, "#define SCORE_VARIES_BY_QUERY %d\n", problem->score_varies);
     emit_score(launch, problem, 2);
   }
 }
@@ -128,6 +128,8 @@ const ing_attention_problem *ing_describe_attention(const ing_offer *offer, cons
   *problem = (ing_attention_problem){
       .scale = plain_scale(task->score),
       .task = task,
+      .operands = task->operands.items,
+      .score_varies = score_varies_along(offer->arena, task, rank),
       .operand = ing_choose_operand(offer, task),
       .items = ing_dim_product(offer->schedule->graph, rank, task->space.dims),
       .queries = q->shape[rank],
@@ -139,6 +141,26 @@ const ing_attention_problem *ing_describe_attention(const ing_offer *offer, cons
   return problem;
 }
 
+// Heads that share their keys and values are better taken as one item, which reads those once. That needs the queries
+// of those heads to lie evenly apart, as they do when a decoder has one for each.
+static const ing_attention_problem *with_heads_joined(const ing_offer *offer, const ing_attention_problem *problem) {
+  const int axis = problem->task->batch_rank - 1;
+  if (axis < 0 || !ing_access_is_uniform(&problem->operands[1], axis) ||
+      !ing_access_is_uniform(&problem->operands[2], axis))
+    return problem;
+  const ing_dim stride = ing_access_merged_stride(&problem->operands[0], axis, axis + 2);
+  if (!stride) return problem;
+  ing_attention_problem *joined = ing_arena_copy(offer->arena, problem, 1, sizeof *problem);
+  ing_access *operands = ing_arena_copy(offer->arena, problem->operands, 3, sizeof *operands);
+  joined->operands = operands;
+  joined->items = ing_space_count(problem->task, 0, axis);
+  joined->queries = operands[0].shape[axis + 1] = ing_space_count(problem->task, axis, axis + 2);
+  joined->score_varies |= score_varies_along(offer->arena, problem->task, axis);
+  operands[0].strides[axis + 1] = stride;
+  for (int i = 0; i < 3; i++) operands[i].shape[axis] = ing_dim_const(offer->schedule->graph, 1);
+  return joined;
+}
+
 void ing_offer_attention(ing_offer *offer) {
   const ing_task *task = offer->task;
   if (task->kind != ING_TASK_ATTENTION) return;
@@ -147,8 +169,8 @@ void ing_offer_attention(ing_offer *offer) {
                            ing_dim_value(problem->depth) > 0 && ing_dim_value(problem->value_depth) > 0 &&
                            ing_dim_value(problem->depth) <= 512 && ing_dim_value(problem->value_depth) <= 512;
   if (small_heads && problem->operand != ING_OPERAND_F32) {
-    ing_offer_attention_mma(offer, problem);
+    ing_offer_attention_mma(offer, with_heads_joined(offer, problem));
     if (offer->gpu->has_wgmma) ing_offer_attention_wgmma(offer, problem);
   }
-  offer_plain(offer, problem);
+  offer_plain(offer, with_heads_joined(offer, problem));
 }

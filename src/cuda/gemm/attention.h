@@ -5,9 +5,11 @@
 
 typedef struct ing_attention_problem {
   const ing_task *task;
+  const ing_access *operands;  // q, k and v
   ing_operand operand;
   ing_dim items, queries, keys, depth, value_depth;
   double scale;        // the positive constant that the score multiplies the product by, if that is all it does; else 0
+  bool score_varies;   // from one query of an item to the next
   int mask_registers;  // that a lane needs for what the score reads, for each 8 keys and 16 queries
 } ing_attention_problem;
 

@@ -3,17 +3,26 @@
 
 #include "cuda/gemm/gemm.h"
 
+int64_t ing_cell_pixels(const ing_gemm *gemm) {
+  const int64_t stride = gemm->task->window.strides[1];
+  int64_t pixels = 16 / gemm->operand_bytes / ing_power_of_two_above(ing_dim_value(gemm->channels));
+  while (pixels > 1 && stride % pixels) pixels /= 2;
+  return pixels;
+}
+
 bool ing_cell_packing(const ing_gemm *gemm, int row_bytes, ing_packing *out) {
-  const ing_window *window = &gemm->task->window;
-  const int64_t cell = 16 / gemm->operand_bytes, stride = window->strides[1];
   if (gemm->spatial_rank != 2 || !ing_dim_is(gemm->items, 1) || !ing_dim_is_const(gemm->channels) ||
-      !gemm->constant_b || gemm->operand_bytes == 1 || cell % stride || ing_dim_value(gemm->channels) < 1 ||
-      ing_dim_value(gemm->channels) * stride > cell || window->dilations[1] != 1 || gemm->taps > 128) {
+      !gemm->constant_b || gemm->operand_bytes == 1 || ing_dim_value(gemm->channels) < 1 || ing_cell_pixels(gemm) < 1 ||
+      gemm->task->window.dilations[1] != 1 || gemm->taps > 128) {
     return false;
   }
-  *out = (ing_packing){ING_BY_CELL, row_bytes, ing_dim_const(ing_dim_graph(gemm->rows), cell / stride)};
+  const int64_t pitch = 16 / gemm->operand_bytes / ing_cell_pixels(gemm);
+  *out = (ing_packing){ING_BY_CELL, row_bytes, ing_dim_const(ing_dim_graph(gemm->rows), pitch)};
   return true;
 }
+
+// How many cells lie between one window and the next.
+static int64_t cell_stride(const ing_gemm *gemm) { return gemm->task->window.strides[1] / ing_cell_pixels(gemm); }
 
 void ing_emit_load_pixel(ing_launch *launch, const ing_gemm *gemm) {
   ing_emit(launch,
@@ -29,7 +38,8 @@ void ing_emit_load_pixel(ing_launch *launch, const ing_gemm *gemm) {
 static ing_dim cells_along(const ing_gemm *gemm, int axis) {
   const ing_window *window = &gemm->task->window;
   const ing_dim outputs = gemm->task->space.dims[1 + axis];
-  return axis ? ing_dim_addi(outputs, ing_divide_up(window->kernel[1], window->strides[1]))
+  return axis ? ing_dim_addi(ing_dim_muli(outputs, cell_stride(gemm)),
+                             ing_divide_up(window->kernel[1], ing_cell_pixels(gemm)))
               : ing_dim_addi(ing_dim_muli(outputs, window->strides[0]), (window->kernel[0] - 1) * window->dilations[0]);
 }
 
@@ -43,7 +53,7 @@ static void emit_copy(ing_offer *offer, const ing_gemm *gemm, const ing_access *
   const ing_dim count = ing_dim_divi(ing_cell_elements(gemm), 16 / gemm->operand_bytes);
   ing_launch *launch = ing_add_launch(offer);
   ing_emit_operand(launch, gemm->operand);
-  ing_emit(launch, "#define STRIDE_X %" PRId64 "\n#define CELLS(p) (%s)\n", window->strides[1],
+  ing_emit(launch, "#define PIXELS %" PRId64 "\n#define CELLS(p) (%s)\n", ing_cell_pixels(gemm),
            ing_emit_pointer(launch, cells, true));
   ing_define_dim(launch, "CELL_COUNT", count);
   for (int axis = 0; axis < 2; axis++) {
@@ -75,7 +85,8 @@ const ing_gemm *ing_copy_to_cells(ing_offer *offer, const ing_gemm *gemm, const 
       .strides = {ing_dim_mul(line, cells_along(gemm, 0)), line, cell, ing_dim_const(graph, 1)},
   };
   emit_copy(offer, gemm, &cells);
-  task->window.kernel[1] = task->window.strides[1] = 1;
+  task->window.kernel[1] = 1;
+  task->window.strides[1] = cell_stride(gemm);
   task->window.pad_before[0] = task->window.pad_before[1] = ing_dim_const(graph, 0);
   b->shape[2] = ing_dim_const(graph, 1);
   over->task = task;

@@ -64,6 +64,7 @@ ing_launch *ing_gemm_begin(ing_offer *offer, const ing_gemm *gemm, const ing_pac
 
 // How a first layer's weights are packed for its image in cells, if it suits that.
 bool ing_cell_packing(const ing_gemm *gemm, int row_bytes, ing_packing *out);
+int64_t ing_cell_pixels(const ing_gemm *gemm);  // in a cell: the most that fit, and divide the stride
 // Defines load_pixel(p, image, y, x, values), which gives each channel of a pixel.
 void ing_emit_load_pixel(ing_launch *launch, const ing_gemm *gemm);
 ing_dim ing_cell_elements(const ing_gemm *gemm);

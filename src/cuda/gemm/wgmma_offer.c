@@ -144,7 +144,9 @@ static void offer_loaders(ing_offer *offer, ing_candidate_list *found, const ing
   if (gemm->operand == ING_OPERAND_F32 || !ing_dim_is(gemm->items, 1) || ing_dim_lower(gemm->channels) < 1) return;
   const bool image = gemm->spatial_rank == 2 && ing_dim_is_const(gemm->channels);
   ing_wgmma_plan cells = {.gemm = gemm, .loader = ING_LOADER_CELLS};
-  if (ing_cell_packing(gemm, 32, &cells.packing)) offer_patches(offer, found, cells);
+  if (ing_cell_packing(gemm, 32, &cells.packing) && ing_cell_pixels(gemm) == gemm->task->window.strides[1]) {
+    offer_patches(offer, found, cells);
+  }
   if (!(image || gemm->a->rank == 2) || !ing_suits_tma(offer, gemm->a, gemm->operand, 0)) return;
 
   const ing_task *rows = gemm->leaves_moments || gemm->heads ? NULL : ing_rows_after(offer, gemm);
