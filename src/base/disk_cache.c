@@ -79,7 +79,7 @@ void ing_disk_cache_write(const char *folder, ing_blob_kind kind, ing_key key, i
   ing_file_writer *writer = NULL;
   ing_status_free(ing_file_writer_open(path, &writer));
   if (!writer) return;
-  ing_file_writer_make_private(writer);
+  ing_file_writer_for_cache(writer);
   ing_file_writer_add(writer, &start, sizeof start);
   ing_file_writer_add(writer, blob.bytes, blob.size);
   ing_status_free(ing_file_writer_commit(writer));

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,27 +33,45 @@ static ing_status file_error(const char *verb, const char *path, int code) {
   }
 }
 
-typedef struct pieces {
-  int descriptor;
-  char *bytes;
-  size_t size;
-  atomic_bool is_short;
-} pieces;
-
-static ing_status read_piece(void *state, int index) {
-  pieces *job = state;
-  const size_t start = index * READ_PIECE, size = job->size - start < READ_PIECE ? job->size - start : READ_PIECE;
-  if (pread(job->descriptor, job->bytes + start, size, (off_t)start) != (ssize_t)size) job->is_short = true;
+ing_status ing_reader_copy(const ing_reader *reader, void *to, uint64_t offset, size_t size) {
+  if (reader->bytes && size) memcpy(to, (const char *)reader->bytes + offset, size);
+  for (size_t done = 0; !reader->bytes && done < size;) {
+    const ssize_t got = pread(reader->descriptor, (char *)to + done, size - done, (off_t)(offset + done));
+    if (got < 0 && errno != EINTR) return file_error("read", reader->path, errno);
+    if (got == 0) memset((char *)to + done, 0, size - done);
+    if (got >= 0) done = got ? done + (size_t)got : size;
+  }
   return ING_OK;
 }
 
-// Reading a cached file is mostly page faults, which cores can share. Returns the bytes read: none, on any trouble.
-static size_t read_in_pieces(int descriptor, void *bytes, size_t expected) {
-  const size_t count = (expected + READ_PIECE - 1) / READ_PIECE;
-  if (count < 3 || count > INT_MAX) return 0;
-  pieces job = {descriptor, bytes, expected};
-  ing_status_free(ing_parallel_for(0, (int)count, read_piece, &job));
-  return job.is_short || lseek(descriptor, (off_t)expected, SEEK_SET) < 0 ? 0 : expected;
+typedef struct range_copy {
+  const ing_reader *reader;
+  char *to;
+  uint64_t offset;
+  size_t size;
+} range_copy;
+
+static ing_status copy_piece(void *state, int index) {
+  const range_copy *job = state;
+  const size_t start = index * READ_PIECE, size = job->size - start < READ_PIECE ? job->size - start : READ_PIECE;
+  return ing_reader_copy(job->reader, job->to + start, job->offset + start, size);
+}
+
+// Reading a cached file is mostly page faults, which cores can share.
+ing_status ing_reader_copy_on_all_cores(const ing_reader *reader, void *to, uint64_t offset, size_t size) {
+  const size_t count = (size + READ_PIECE - 1) / READ_PIECE;
+  if (count < 3 || count > INT_MAX) return ing_reader_copy(reader, to, offset, size);
+  return ing_parallel_for(0, (int)count, copy_piece, &(range_copy){reader, to, offset, size});
+}
+
+// Returns the bytes read: none of a small file, or after any trouble.
+static size_t read_in_pieces(const ing_reader *reader, void *bytes) {
+  if (reader->size <= 2 * READ_PIECE) return 0;
+  ing_status status = ing_reader_copy_on_all_cores(reader, bytes, 0, reader->size);
+  const bool is_whole = !status && lseek(reader->descriptor, 0, SEEK_END) == (off_t)reader->size;
+  ing_status_free(status);
+  if (!is_whole) lseek(reader->descriptor, 0, SEEK_SET);
+  return is_whole ? reader->size : 0;
 }
 
 static ing_status read_all(int descriptor, const char *path, size_t expected, ing_file *file) {
@@ -65,7 +82,7 @@ static ing_status read_all(int descriptor, const char *path, size_t expected, in
       void *larger = ing_aligned_alloc(capacity);
       if (!larger) return ing_out_of_memory();
       if (file->size) memcpy(larger, file->bytes, file->size);
-      if (!file->bytes) file->size = read_in_pieces(descriptor, larger, expected);
+      if (!file->bytes) file->size = read_in_pieces(&(ing_reader){path, descriptor, NULL, expected}, larger);
       ing_free((void *)file->bytes);
       file->bytes = larger;
     }
@@ -124,12 +141,31 @@ static ing_file load_in_arena(ing_arena *arena, const char *path, bool may_map) 
 ing_file ing_arena_map_file(ing_arena *arena, const char *path) { return load_in_arena(arena, path, true); }
 ing_file ing_arena_read_file(ing_arena *arena, const char *path) { return load_in_arena(arena, path, false); }
 
+static void close_reader(void *reader) { close(((ing_reader *)reader)->descriptor); }
+
+const ing_reader *ing_reader_open(ing_arena *arena, const char *path) {
+  ing_reader *reader = ING_NEW(arena, ing_reader, 1);
+  reader->path = ing_arena_format(arena, "%s", path);
+  struct stat info;
+  if (stat(path, &info) != 0 || !S_ISREG(info.st_mode)) {
+    const ing_file file = ing_arena_read_file(arena, path);
+    *reader = (ing_reader){reader->path, -1, file.bytes, file.size};
+    return reader;
+  }
+  reader->descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  if (reader->descriptor < 0) ing_raise(arena, file_error("open", path, errno));
+  ing_arena_defer(arena, close_reader, reader);
+  if (fstat(reader->descriptor, &info) != 0) ing_raise(arena, file_error("read", path, errno));
+  reader->size = (size_t)info.st_size;
+  return reader;
+}
+
 struct ing_file_writer {
   FILE *stream;
   int error;  // the first errno
   char path[PATH_MAX];
   char temporary[PATH_MAX + 64];  // "" when the path is written directly, or the file has no name yet
-  bool is_unnamed;
+  bool is_unnamed, is_for_cache;
 };
 
 static int folder_length(const char *path) {
@@ -153,11 +189,15 @@ static int name_temporary(ing_file_writer *writer) {
   }
 }
 
-// Where the file system allows it, the file has no name until it is whole, so a process that is killed leaves nothing.
-static FILE *open_temporary(ing_file_writer *writer) {
+static int open_folder(const ing_file_writer *writer, int flags) {
   char folder[PATH_MAX + 1];
   snprintf(folder, sizeof folder, "%.*s.", folder_length(writer->path), writer->path);
-  int descriptor = access("/proc/self/fd", X_OK) == 0 ? open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
+  return open(folder, flags | O_CLOEXEC, 0666);
+}
+
+// Where the file system allows it, the file has no name until it is whole, so a process that is killed leaves nothing.
+static FILE *open_temporary(ing_file_writer *writer) {
+  int descriptor = access("/proc/self/fd", X_OK) == 0 ? open_folder(writer, O_TMPFILE | O_WRONLY) : -1;
   writer->is_unnamed = descriptor >= 0;
   if (descriptor < 0) descriptor = name_temporary(writer);
   FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
@@ -191,15 +231,33 @@ void ing_file_writer_add(ing_file_writer *writer, const void *bytes, size_t size
   if (!writer->error && size && fwrite(bytes, 1, size, writer->stream) != size) writer->error = errno;
 }
 
-void ing_file_writer_make_private(ing_file_writer *writer) { fchmod(fileno(writer->stream), S_IRUSR | S_IWUSR); }
+void ing_file_writer_for_cache(ing_file_writer *writer) {
+  fchmod(fileno(writer->stream), S_IRUSR | S_IWUSR);
+  writer->is_for_cache = true;
+}
 
+// Some file systems cannot flush, and say so with EINVAL.
+static bool flush_to_disk(int descriptor) { return fsync(descriptor) == 0 || errno == EINVAL || errno == ENOSYS; }
+
+// Until this is done, a power cut may bring the old file back. The new one is in place, so a failure is not reported.
+static void flush_folder(const ing_file_writer *writer) {
+  const int descriptor = open_folder(writer, O_RDONLY | O_DIRECTORY);
+  if (descriptor < 0) return;
+  flush_to_disk(descriptor);
+  close(descriptor);
+}
+
+// The bytes reach the disk before the name does, or a power cut could leave an empty file in the old one's place.
 ing_status ing_file_writer_commit(ing_file_writer *writer) {
-  if (!writer->error && writer->is_unnamed && (fflush(writer->stream) != 0 || name_temporary(writer) < 0)) {
+  const bool is_durable = !writer->is_for_cache && (writer->is_unnamed || *writer->temporary);
+  if (!writer->error && (fflush(writer->stream) != 0 || (is_durable && !flush_to_disk(fileno(writer->stream))) ||
+                         (writer->is_unnamed && name_temporary(writer) < 0))) {
     writer->error = errno;
   }
   if (fclose(writer->stream) != 0 && !writer->error) writer->error = errno;
   writer->stream = NULL;
   if (!writer->error && *writer->temporary && rename(writer->temporary, writer->path) != 0) writer->error = errno;
+  if (!writer->error && is_durable) flush_folder(writer);
   ing_status status = writer->error ? file_error("write", writer->path, writer->error) : ING_OK;
   if (!status) *writer->temporary = '\0';
   ing_file_writer_discard(writer);

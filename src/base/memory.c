@@ -1,7 +1,8 @@
-// The heap. These four stand alone in this file, so that the linker can route every call through tests/heap.
+// The heap. The allocators stand alone in this file, so that the linker can route every call through tests/heap.
 #include "base/memory.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -20,9 +21,15 @@ void *ing_aligned_alloc(size_t bytes) {
   void *block = NULL;
   const bool is_large = bytes >= 2 * HUGE_PAGE;
   if (posix_memalign(&block, is_large ? HUGE_PAGE : 64, bytes ? bytes : 1) != 0) return NULL;
-  // Filling a large block is otherwise mostly page faults.
-  if (is_large) madvise(block, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+  if (is_large) ing_prefer_huge_pages(block, bytes);
   return block;
 }
 
 void ing_free(void *block) { free(block); }
+
+void ing_prefer_huge_pages(void *memory, size_t bytes) {
+  const size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
+  if (bytes >= skipped + HUGE_PAGE) {
+    madvise((char *)memory + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+  }
+}

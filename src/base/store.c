@@ -108,8 +108,7 @@ static entry *insert(ing_store *store, ing_blob_kind kind, ing_key key, ing_blob
   return *place = item;
 }
 
-static const char *folder_for(ing_store *store, ing_blob_kind kind) {
-  if (kind == ING_BLOB_WEIGHTS) return NULL;
+static const char *find_folder(ing_store *store) {
   if (store->wants_folder) store->folder = ing_disk_cache_folder();
   store->wants_folder = false;
   return store->folder;
@@ -118,7 +117,7 @@ static const char *folder_for(ing_store *store, ing_blob_kind kind) {
 static entry *fetch(ing_store *store, ing_blob_kind kind, ing_key key) {
   ing_blob blob;
   if (store->parent && ing_store_find(store->parent, kind, key, &blob)) return insert(store, kind, key, blob);
-  const char *folder = folder_for(store, kind);
+  const char *folder = find_folder(store);
   ing_file file;
   if (!folder || !ing_disk_cache_read(folder, kind, key, &file, &blob)) return NULL;
   entry *item = insert(store, kind, key, blob);
@@ -139,7 +138,7 @@ ing_status ing_store_add(ing_store *store, ing_blob_kind kind, ing_key key, cons
   const ing_blob blob = {bytes, size};
   pthread_mutex_lock(&store->lock);
   const entry *item = insert(store, kind, key, blob);
-  const char *folder = folder_for(store, kind);
+  const char *folder = find_folder(store);
   if (folder && !store->trimmed) {
     ing_disk_cache_trim(folder, ING_DISK_CACHE_BYTES);
     store->trimmed = true;
@@ -203,7 +202,7 @@ ing_status ing_store_import(ing_store *store, ing_blob exported, bool kept) {
   for (size_t left = exported.size; left > 0;) {
     record head = {0};
     if (left >= sizeof head) memcpy(&head, next, sizeof head);
-    if (left < sizeof head || head.size > left - sizeof head || head.kind > ING_BLOB_WEIGHTS) {
+    if (left < sizeof head || head.size > left - sizeof head || head.kind > ING_BLOB_CODE) {
       return ing_error(ING_DAMAGED, "its list of compiled kernels is malformed");
     }
     ING_TRY(import_blob(store, &head, next + sizeof head, kept));
@@ -214,7 +213,7 @@ ing_status ing_store_import(ing_store *store, ing_blob exported, bool kept) {
 }
 
 static ing_status share_entry(void *cache, const entry *item) {
-  const bool wanted = item->record.kind == ING_BLOB_CHOICE || (item->record.kind == ING_BLOB_CODE && item->kept);
+  const bool wanted = item->record.kind == ING_BLOB_CHOICE || item->kept;
   return wanted ? import_blob(cache, &item->record, item->bytes, true) : ING_OK;
 }
 

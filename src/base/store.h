@@ -1,7 +1,7 @@
-// What a compilation remembers, as blobs under content keys: the tuner's choices, device code and packed weights.
+// What a compilation remembers, as blobs under content keys: the tuner's choices and device code.
 //
 // The compiler is deterministic once these are given, so an engine's plan is nothing but the blobs that its build
-// used. A store looks in the plan, then in the timing cache, then in the disk cache. Weights never reach a cache.
+// used. A store looks in the plan, then in the timing cache, then in the disk cache.
 // Safe to use from several threads.
 #pragma once
 
@@ -15,11 +15,13 @@ typedef struct ing_key {
   uint64_t low, high;
 } ing_key;
 
+static inline bool ing_keys_equal(ing_key a, ing_key b) { return a.low == b.low && a.high == b.high; }
+
 // Extends a key, which starts as {0}, with more bytes.
 ing_key ing_key_add(ing_key key, const void *bytes, size_t size);
 ing_key ing_key_add_text(ing_key key, const char *text);  // with its terminator; NULL counts as ""
 
-typedef enum ing_blob_kind { ING_BLOB_CHOICE, ING_BLOB_CODE, ING_BLOB_WEIGHTS } ing_blob_kind;
+typedef enum ing_blob_kind { ING_BLOB_CHOICE, ING_BLOB_CODE } ing_blob_kind;
 
 typedef struct ing_blob {
   const void *bytes;  // valid as long as the store
@@ -29,7 +31,7 @@ typedef struct ing_blob {
 typedef struct ing_store ing_store;
 
 bool ing_store_find(ing_store *store, ing_blob_kind kind, ing_key key, ing_blob *out_blob);
-// Copies the bytes. Choices and code also go to the disk cache, where there is one.
+// Copies the bytes. They also go to the disk cache, where there is one.
 ing_status ing_store_add(ing_store *store, ing_blob_kind kind, ing_key key, const void *bytes, size_t size);
 // Makes a blob that was found or added part of the plan; the rest (the tuner's losers) stay out of the engine.
 void ing_store_keep(ing_store *store, ing_blob_kind kind, ing_key key);

@@ -10,10 +10,11 @@
 static void close_device(void *device) { ingot_device_close(device); }
 static void destroy_store(void *store) { ing_store_destroy(store); }
 static void destroy_model(void *model) { ingot_model_destroy(model); }
+static void release_stage(void *stage) { ing_stage_release(stage); }
 
 ingot_engine *ing_engine_begin(ing_arena *arena, ingot_device *device, const ingot_options *caller_options) {
   ingot_engine *engine = ING_NEW(arena, ingot_engine, 1);
-  engine->arena = arena;
+  engine->arena = engine->packed.items.arena = engine->used_keys.arena = arena;
   engine->info.built_by = ingot_version();
   ing_raise_if(arena, ing_device_share(device, &engine->device));
   ing_arena_defer(arena, close_device, engine->device);
@@ -29,6 +30,20 @@ void ing_engine_take_model(ingot_engine *engine, ingot_model *model) {
   ing_arena_defer(engine->arena, destroy_model, model);
   engine->model = model;
   engine->source = model->source;
+}
+
+void ing_engine_keep_stage(ingot_engine *engine, ing_stage *stage) {
+  ing_arena_defer(engine->arena, release_stage, stage);
+  for (int i = 0; i < stage->packed.count; i++) {
+    ing_packed *item = &stage->packed.items[i];
+    void **used = ing_table_slot(&engine->used_keys, &item->key, sizeof item->key);
+    if (*used) continue;
+    *used = item;
+    ING_PUSH(engine->arena, engine->used_packed, *item);
+    void **known = ing_table_slot(&engine->packed.items, &item->key, sizeof item->key);
+    engine->newly_packed_bytes += *known ? 0 : item->content.size;
+    *known = item;
+  }
 }
 
 static bool has_node(const ing_onnx_graph *graph, const char *pattern) {
@@ -127,8 +142,10 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
   ing_add_outputs(engine, &model->graph);
   const ing_signature declared = ing_describe_graph(arena, &model->graph);
   ing_apply_formats(engine, &declared);
-  engine->flow = ing_build_flow(arena, model, &declared, &engine->signature,
-                                caller_options ? &caller_options->plugins : &(ing_plugins){0});
+  ing_flow *flow = ing_build_flow(arena, model, &declared, &engine->signature,
+                                  caller_options ? &caller_options->plugins : &(ing_plugins){0});
+  flow->source = engine->source.sparse;
+  engine->flow = flow;
   warn_of_unused_rules(engine, &model->graph, log);
   ing_make_profiles(engine);
   engine->cache = ing_stage_cache_create(arena, engine->flow->position_count);
@@ -143,14 +160,6 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
   if (caller_options && caller_options->timing_cache) {
     ing_raise_if(arena, ing_store_share(engine->store, caller_options->timing_cache->store));
   }
-}
-
-bool ing_engine_is_complete(const ingot_engine *engine) {
-  for (int p = 0; p < engine->info.profile_count; p++) {
-    const ing_stage *stage = engine->profiles[p].first_stage;
-    if (!stage || stage->end < engine->flow->main->ops.count) return false;
-  }
-  return !engine->device->is_reference && engine->flow->texts.count == 0;
 }
 
 typedef struct build_job {

@@ -32,11 +32,14 @@ struct ingot_engine {
   ingot_device *device;
   ingot_model *model;  // that owns the source, unless that came with an engine file
   ing_source source;
-  const struct ing_mapped_engine *mapped;  // if the source lies in a mapped engine file
-  ing_model_edit edit;                     // used only while it is built
+  ing_model_edit edit;  // used only while it is built
   ing_blob encoded_options;
   ingot_options *options;
   ing_store *store;
+  ing_packed_table packed;      // from its file, and from the stages that its build made
+  ing_packed_list used_packed;  // by those stages, once each
+  ing_table used_keys;
+  size_t newly_packed_bytes;
 
   ing_signature signature;
   const ingot_tensor_info *host_only_tensor;  // one that cannot be given by an address, if there is any
@@ -54,16 +57,14 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
 // What ingot_build does once it has probed the model. `edit` may be NULL.
 ing_status ing_build_engine(ingot_device *device, ingot_model *model, const ingot_options *options,
                             const ing_model_edit *edit, ingot_engine **out_engine);
-// Whether runs need the source only for inputs that break a stage's assumptions.
-bool ing_engine_is_complete(const ingot_engine *engine);
+// Ends a load. Raises.
+void ing_keep_source_for_runs(const ingot_engine *engine);
 
 // A build that starts with the engine's plan, and must end with its inputs and outputs.
 ing_status ing_refit_engine(const ingot_engine *engine, ingot_model *model, const ingot_options *options,
                             ingot_engine **out_engine);
 // Raises unless a model for a refit has the inputs and outputs of the one that it replaces.
 void ing_require_same_tensors(ing_arena *arena, const ing_signature *old, const ing_signature *new);
-// Fails if the source lies in a mapped file that has been rewritten since.
-ing_status ing_check_source(const ingot_engine *engine);
 ing_status ing_check_profile(const ingot_engine *engine, int profile);
 ing_status ing_check_index(const ingot_engine *engine, int index, bool of_input);
 
@@ -71,6 +72,8 @@ ing_status ing_check_index(const ingot_engine *engine, int index, bool of_input)
 void ing_add_outputs(ingot_engine *engine, ing_onnx_graph *graph);
 void ing_apply_formats(ingot_engine *engine, const ing_signature *declared);
 void ing_make_profiles(ingot_engine *engine);
+// Takes over a reference to the stage, and shares its packed weights with later stages and with saves.
+void ing_engine_keep_stage(ingot_engine *engine, ing_stage *stage);
 // Compiles the profile's first stage, if it can have one.
 void ing_compile_profile(ingot_engine *engine, ing_profile *profile, const ing_log *log);
 // Compiles its later stages, as far as they can be foreseen, and forecasts its outputs.

@@ -71,7 +71,8 @@ typedef struct ing_flow {
   const ing_block *main;
   ING_LIST(ing_slot) slots;
   int position_count;
-  ing_table texts;  // the model's constant strings, by handle: each is an ing_onnx_bytes
+  ing_sparse_copy *source;  // or NULL: the model's tensors lie in it, and may be absent
+  ing_table texts;          // the model's constant strings, by handle: each is an ing_onnx_bytes
 } ing_flow;
 
 // The model has been prepared. `declared` is what the model takes and gives, and `wanted` what the engine does. Raises.

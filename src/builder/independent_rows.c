@@ -252,7 +252,7 @@ static bool expr_keeps_rows(const proof *job, const ing_node *node) {
 static bool pass_on_reaches(const proof *job, const ing_node *node) {
   if (node->prim == ING_CONSTANT && node->dtype == ING_I64) {
     const int64_t count = ing_dim_value(ing_shape_count(node->graph, &node->shape));
-    job->node_reaches[node->id] = constant_reach(node->graph, node->data, count);
+    job->node_reaches[node->id] = constant_reach(node->graph, ing_node_data((ing_node *)node), count);
   }
   if (node->prim == ING_VIEW || node->prim == ING_RESHAPE) {
     job->node_reaches[node->id] = job->node_reaches[node->inputs[0]->id];
@@ -374,7 +374,7 @@ static ing_status check_profile(const ingot_engine *engine, const ing_profile *p
 }
 
 ingot_error *ingot_engine_check_rows(const ingot_engine *engine) {
-  ING_TRY(ing_check_source(engine));
+  ING_TRY(ing_sparse_need_outline(engine->source.sparse));
   for (int p = 0; p < engine->info.profile_count; p++) ING_TRY(check_profile(engine, &engine->profiles[p]));
   return ING_OK;
 }

@@ -11,6 +11,7 @@ static void start_afresh(ing_walk *walk) {
   const ing_stage_request *request = walk->request;
   ing_stage *stage = walk->stage;
   stage->graph = ing_graph_create(walk->arena);
+  stage->graph->source = request->flow->source;
   stage->graph->may_assume = !request->assumes_nothing;
   stage->imports.count = 0;
   walk->lowerer = (ing_lowerer){stage->graph, intern};

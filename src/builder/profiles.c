@@ -263,8 +263,6 @@ static void describe_input(void *user, ing_import *import, ing_need need, bool a
   import->elements = elements;
 }
 
-static void release_stage(void *stage) { ing_stage_release(stage); }
-
 void ing_compile_profile(ingot_engine *engine, ing_profile *profile, const ing_log *log) {
   for (int i = 0; i < engine->signature.input_count; i++) {
     const ingot_tensor_info *tensor = &engine->signature.tensors[i];
@@ -282,7 +280,8 @@ void ing_compile_profile(ingot_engine *engine, ing_profile *profile, const ing_l
                                      engine->options,
                                      engine->store,
                                      log,
-                                     .started = profile->started};
+                                     .started = profile->started,
+                                     .packed = &engine->packed};
   ing_raise_if(engine->arena, ing_compile_stage(&request, &profile->first_stage));
-  ing_arena_defer(engine->arena, release_stage, profile->first_stage);
+  ing_engine_keep_stage(engine, profile->first_stage);
 }

@@ -62,6 +62,6 @@ ingot_error *ingot_engine_model(const ingot_engine *engine, ingot_model **out_mo
     ing_retain(&engine->model->references);
     return ING_OK;
   }
-  ING_TRY(ing_check_source(engine));
+  ING_TRY(ing_sparse_need_all(engine->source.sparse));
   return ing_model_from_source(&engine->source, out_model);
 }

@@ -197,7 +197,8 @@ static ing_stage *compile_ahead(rehearsal *job, const ing_block *block, int star
                                      engine->store,
                                      job->log,
                                      job->dry_runs > 0,
-                                     .started = job->started};
+                                     .started = job->started,
+                                     .packed = &engine->packed};
   ing_stage *stage = NULL;
   ing_status status = job->budget-- > 0 ? ing_compile_stage(&request, &stage) : ING_OK;
   if (!status) return stage;
@@ -234,7 +235,11 @@ static bool rehearse_block(rehearsal *job, const ing_block *block, int start) {
     next = stage->end;
     stage_end end = {&job->forecaster, stage};
     ing_status status = ing_catch(job->engine->arena, read_exports, &end);
-    ing_stage_release(stage);
+    if (!status && stage->packed.count > 0) {
+      ing_engine_keep_stage(job->engine, stage);
+    } else {
+      ing_stage_release(stage);
+    }
     ing_raise_if(job->engine->arena, status);
     if (is_stuck || !end.is_forecast) return false;
     if (is_last) return true;

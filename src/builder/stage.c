@@ -47,6 +47,7 @@ static ing_pass_options pass_options(const ing_stage *stage, const ing_stage_req
                              .bf16 = values[INGOT_OPTION_BF16],
                              .keeps_floats = is_host,
                              .has_cheap_steps = is_host,
+                             .defers_folding = is_host,
                              .obey = values[INGOT_OPTION_OBEY_PRECISION],
                              .packs_weights = request->device->base->traits.packs_weights,
                              .multiplies_halves = request->device->base->traits.multiplies_halves,
@@ -128,6 +129,8 @@ static void compile(void *state) {
       .is_one_of_stages = request->start > 0 || !ends_model(stage, request),
       .store = request->store,
       .log = request->log,
+      .packed = request->packed,
+      .out_packed = &stage->packed,
   };
   stage->program = device->backend->compile(device, stage->schedule, &compile_options);
   ing_arena_free_data(job->arena);  // the program has its own copy of what was folded

@@ -59,7 +59,8 @@ typedef struct ing_stage {
   bool has_work;           // for the device
   ing_schedule *schedule;  // NULL without work, and on the reference device
   ing_program *program;
-  ingot_step *steps;  // at the typical shapes
+  ing_packed_list packed;  // that the program uses
+  ingot_step *steps;       // at the typical shapes
   const ing_step *program_steps;
   int step_count;
 } ing_stage;
@@ -84,9 +85,10 @@ typedef struct ing_stage_request {
   const ingot_options *options;
   ing_store *store;
   const ing_log *log;
-  bool lower_only;       // the stage cannot be run
-  bool assumes_nothing;  // see ing_graph's may_assume
-  double started;        // when the profile's build began, by ing_seconds; 0 during a run
+  bool lower_only;                 // the stage cannot be run
+  bool assumes_nothing;            // see ing_graph's may_assume
+  double started;                  // when the profile's build began, by ing_seconds; 0 during a run
+  const ing_packed_table *packed;  // the engine's
 } ing_stage_request;
 
 ing_status ing_compile_stage(const ing_stage_request *request, ing_stage **out_stage);

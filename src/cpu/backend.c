@@ -9,6 +9,7 @@
 #include "cpu/in_place.h"
 #include "cpu/narrow.h"
 #include "cpu/team.h"
+#include "cpu/weights.h"
 
 #define MAX_THREADS 1024
 #define SLOT_BYTES (8 << 20)
@@ -82,6 +83,7 @@ static ing_status open_device(const ing_device_options *options, ing_device **ou
                    .is_host = true,
                    .can_run = true,
                    .memory_bytes = ing_usable_memory(),
+                   .packing = ing_cpu_packing_key(&kernels),
                    .traits = {.row_alignment = 4,
                               .pads_with_zero_point = true,
                               .rounds_operands = true,
@@ -122,7 +124,9 @@ static ing_program *compile(ing_device *device, ing_schedule *schedule, const in
                              .threads = ((cpu_device *)device)->threads,
                              // Each task may add one scratch buffer.
                              .constants = ING_NEW(arena, const char *, schedule->buffers.count + schedule->tasks.count),
-                             .packed = {.arena = arena}};
+                             .known = options->packed ? options->packed : &(ing_packed_table){0},
+                             .used = options->out_packed ? options->out_packed : &(ing_packed_list){0},
+                             .items = {.arena = arena}};
   schedule->slot_bytes = planner.threads > 1 ? SLOT_BYTES : 0;
   ing_program *program = ING_NEW(arena, ing_program, 1);
   *program = (ing_program){.schedule = schedule, .kernels = planner.kernels, .constants = planner.constants};
@@ -259,7 +263,7 @@ static ing_status allocate(ing_device *device, size_t bytes, bool pinned_host, v
   if (!*out_memory) {
     return ing_out_of_memory();
   }
-  ing_cpu_prefer_huge_pages(*out_memory, bytes);
+  ing_prefer_huge_pages(*out_memory, bytes);
   return ING_OK;
 }
 

@@ -150,11 +150,14 @@ static void bind_byte_slide(ing_cpu_binder *binder, const void *state) {
 }
 
 // The last row of a panel makes up for `offset`, which is what spreading adds to each input.
-static const char *pack_weights(ing_cpu_planner *planner, const byte_slide_plan *plan, const ing_cpu_view *w,
-                                int offset) {
+static const char *pack_weights(ing_cpu_planner *planner, const byte_slide_plan *plan, ing_cpu_view *w, int offset) {
   const ing_cpu_panels *panels = &plan->panels;
   const int64_t bits = 32 / plan->together;
-  char *packed = ing_cpu_allocate_weights(planner, panels->matrix_bytes);
+  const ing_key way = ING_CPU_WAY("byte slide", plan->together, offset, panels->width);
+  char *packed = NULL;
+  if (!ing_cpu_claim_weights(planner, w, way, panels->matrix_bytes, &packed)) {
+    return packed;
+  }
   for (int64_t channel = 0; channel < panels->cols; channel++) {
     const int64_t panel = channel / panels->width, width = ing_cpu_panel_pitch(panels, panel) / 4;
     uint32_t *column = (uint32_t *)(packed + panel * panels->panel_bytes) + channel % panels->width;

@@ -277,13 +277,14 @@ static int weight_at(const ing_cpu_view *w, int64_t filter, int tap, int64_t cha
                              channel * w->strides[3]];
 }
 
-typedef struct weight_sizes {
-  bool has_small_sums;
-  bool has_small_filters;  // only one point's inputs and weights can pass 16 bits together, and only if unsigned
-} weight_sizes;
+enum {
+  LARGE_SUMS = 1,
+  LARGE_FILTERS = 2,  // only one point's inputs and weights can pass 16 bits together, and only if unsigned
+};
 
-static weight_sizes measure_weights(const ing_cpu_view *w, ing_dtype input) {
-  weight_sizes sizes = {true, true};
+static int measure_weights(const ing_cpu_view *w, const void *input_type) {
+  const ing_dtype input = *(const ing_dtype *)input_type;
+  int found = 0;
   for (int64_t filter = 0; filter < w->shape[0]; filter++) {
     int64_t total = 0, magnitude = 0;
     for (int64_t channel = 0; channel < w->shape[3]; channel++) {
@@ -294,12 +295,12 @@ static weight_sizes measure_weights(const ing_cpu_view *w, ing_dtype input) {
         magnitude += weight < 0 ? -weight : weight;
       }
       total += sum;
-      sizes.has_small_filters &= input == ING_I8 || sum <= LARGEST_PAIRED_FILTER;
+      found |= input == ING_U8 && sum > LARGEST_PAIRED_FILTER ? LARGE_FILTERS : 0;
     }
     // An unsigned input is a signed one plus 128.
-    sizes.has_small_sums &= 128 * (magnitude + (input == ING_U8 ? ing_max(total, -total) : 0)) <= LARGEST_SUM;
+    found |= 128 * (magnitude + (input == ING_U8 ? ing_max(total, -total) : 0)) > LARGEST_SUM ? LARGE_SUMS : 0;
   }
-  return sizes;
+  return found;
 }
 
 // Gives 24 times the usual transform, but 6 times at infinity.
@@ -362,15 +363,13 @@ static void transform_panel(const void *state, int64_t panel) {
 }
 
 static const char *transform_weights(ing_cpu_planner *planner, const byte_winograd_plan *plan, const ing_cpu_view *w) {
-  const ing_cpu_weights key = ing_cpu_describe_weights(plan->epilogue.code->task, w);
-  void **slot = ing_cpu_packed_slot(planner, w, &key, -(10 * plan->panels.width + (plan->pairs != NULL)));
-  if (!*slot) {
-    filter_bank *bank = ING_NEW(planner->arena, filter_bank, 1);
-    *bank = (filter_bank){*w, plan->panels, ing_cpu_allocate_weights(planner, plan->panels.matrix_bytes), plan->pairs};
-    *slot = bank->points;
+  filter_bank *bank = ING_NEW(planner->arena, filter_bank, 1);
+  *bank = (filter_bank){*w, plan->panels, .is_paired = plan->pairs};
+  const ing_key way = ING_CPU_WAY("byte winograd", plan->panels.width, bank->is_paired);
+  if (ing_cpu_claim_weights(planner, &bank->w, way, plan->panels.matrix_bytes, &bank->points)) {
     ing_cpu_postpone(planner, transform_panel, bank, plan->panels.count);
   }
-  return *slot;
+  return bank->points;
 }
 
 static bool suits_byte_winograd(const ing_cpu_kernels *kernels, const ing_task *task) {
@@ -396,11 +395,13 @@ ing_cpu_step ing_cpu_plan_byte_winograd(ing_cpu_planner *planner, const ing_task
                              .multiplier = kernels->narrow->find_multiplier(kernels->extensions, ING_I16),
                              .channels = w.shape[3],
                              .depth = ing_divide_up(w.shape[3], 2)};
-  const weight_sizes sizes = plan.multiplier ? measure_weights(&w, input) : (weight_sizes){0};
-  if (!sizes.has_small_sums) {
+  const int sizes = plan.multiplier
+                        ? ing_cpu_test_constant(planner, &w, ING_CPU_WAY("sizes", input), measure_weights, &input)
+                        : LARGE_SUMS;
+  if (sizes & LARGE_SUMS) {
     return (ing_cpu_step){0};
   }
-  plan.pairs = sizes.has_small_filters ? find_pairs(kernels, plan.channels) : NULL;
+  plan.pairs = sizes & LARGE_FILTERS ? NULL : find_pairs(kernels, plan.channels);
   plan.epilogue = ing_cpu_plan_epilogue(planner, task, false);
   // A tile fetches at most one line of weights for each depth, which keeps pace with few rows only if it is narrow.
   // Narrow panels also give more threads a share.

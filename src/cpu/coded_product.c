@@ -172,7 +172,8 @@ static float read_float(const ing_cpu_view *view, int64_t row, int64_t col) {
 
 static uint8_t nearest_byte(float x) { return x > 0 && x <= UINT8_MAX ? (uint8_t)lrintf(x) : 0; }
 
-static bool has_fractions(const ing_cpu_view *zeros) {
+static int has_fractions(const ing_cpu_view *zeros, const void *state) {
+  (void)state;
   for (int64_t block = 0; block < zeros->shape[0]; block++) {
     for (int64_t col = 0; col < zeros->shape[1]; col++) {
       const float zero = read_float(zeros, block, col);
@@ -216,19 +217,12 @@ static void pack_strip(const void *state, int64_t strip) {
 static const coded_weights *pack_weights(ing_cpu_planner *planner, const ing_task *task) {
   coded_weights *weights = ING_NEW(planner->arena, coded_weights, 1);
   ing_cpu_view *views[] = {&weights->codes, &weights->scales, &weights->zeros};
-  int64_t key[ING_COUNT_OF(views)][6];
+  ing_key way = ING_CPU_WAY("codes", task->weight_block);
   for (int i = 0; i < ING_COUNT_OF(views); i++) {
-    const ing_cpu_view *view = views[i];
     if (!ing_cpu_view_constant(planner, &task->operands.items[i + 1], 0, views[i])) {
       ing_raise(planner->arena, ing_error(ING_INTERNAL, "packed weights must be constants"));
     }
-    memcpy(key[i],
-           (int64_t[]){view->buffer, view->offset, view->shape[0], view->shape[1], view->strides[0], view->strides[1]},
-           sizeof key[i]);
-  }
-  void **slot = ing_table_slot(&planner->packed, key, sizeof key);
-  if (*slot) {
-    return *slot;
+    way = ing_cpu_add_view(planner, way, views[i]);
   }
   const int bits = ing_dtype_bits(weights->codes.dtype);
   const int64_t lanes = weights->lanes = planner->kernels->lanes,
@@ -237,13 +231,21 @@ static const coded_weights *pack_weights(ing_cpu_planner *planner, const ing_tas
   ing_cpu_codes *packed = &weights->packed;
   *packed = (ing_cpu_codes){bits, ing_divide_up(weights->codes.shape[0], 32 / bits),
                             ing_divide_up(task->weight_block, 32 / bits), blocks};
-  packed->words =
-      ing_cpu_allocate_weights(planner, (strips * packed->strip_words + ING_CPU_DIGIT_GROUP / 8) * lanes * 4);
-  packed->scales = ing_cpu_allocate_weights(planner, terms * 4);
-  packed->zeros = ing_cpu_allocate_weights(planner, terms);
-  packed->fractions = has_fractions(&weights->zeros) ? ing_cpu_allocate_weights(planner, terms * 4) : NULL;
-  ing_cpu_postpone(planner, pack_strip, weights, strips);
-  return *slot = weights;
+  const bool needs_fractions =
+      ing_cpu_test_constant(planner, &weights->zeros, ING_CPU_WAY("has fractions", 0), has_fractions, NULL);
+  const int64_t scales_at = ing_round_up((strips * packed->strip_words + ING_CPU_DIGIT_GROUP / 8) * lanes * 4, 64);
+  const int64_t zeros_at = scales_at + ing_round_up(terms * 4, 64), fractions_at = zeros_at + ing_round_up(terms, 64);
+  char *memory = NULL;
+  if (ing_cpu_claim_weights(planner, &weights->codes, way, fractions_at + (needs_fractions ? terms * 4 : 0), &memory)) {
+    ing_cpu_read_constant(planner, &weights->scales);
+    ing_cpu_read_constant(planner, &weights->zeros);
+    ing_cpu_postpone(planner, pack_strip, weights, strips);
+  }
+  packed->words = (void *)memory;
+  packed->scales = (float *)(memory + scales_at);
+  packed->zeros = memory + zeros_at;
+  packed->fractions = needs_fractions ? (float *)(memory + fractions_at) : NULL;
+  return weights;
 }
 
 ing_cpu_step ing_cpu_plan_coded_product(ing_cpu_planner *planner, const ing_task *task) {

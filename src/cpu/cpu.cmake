@@ -17,3 +17,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   ingot_add_cpu_kernels(avx2 ${avx2_flags})
   ingot_add_cpu_kernels(avx512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
 endif()
+
+# Engine files hold packed weights, which only the code that made them can use.
+file(GLOB_RECURSE packing_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/*.[ch] ${PROJECT_SOURCE_DIR}/src/ir/*.[ch])
+set(digest_source ${PROJECT_BINARY_DIR}/generated/cpu_sources_digest.c)
+configure_file(${CMAKE_CURRENT_LIST_DIR}/sources_digest.cmake.in sources_digest.cmake @ONLY)
+add_custom_command(OUTPUT ${digest_source} COMMAND ${CMAKE_COMMAND} -P sources_digest.cmake
+                   DEPENDS ${packing_sources})
+target_sources(ingot_objects PRIVATE ${digest_source})

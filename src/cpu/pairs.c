@@ -5,7 +5,6 @@
 #define SHALLOWEST 64
 #define NARROWEST 96
 #define BAND_ROWS 16
-#define PACKING_WAY (-1)
 
 static bool is_worth_pairing(const ing_cpu_planner *planner, const ing_task *task, const ing_cpu_weights *weights) {
   if (!planner->kernels->pair_rows || !ing_cpu_has_spare_adders() || ing_compute_type(weights->dtype) != ING_F32) {
@@ -27,9 +26,18 @@ static bool is_worth_pairing(const ing_cpu_planner *planner, const ing_task *tas
          rows >= FEWEST_ROWS;
 }
 
+typedef struct pairing {
+  const ing_cpu_kernels *kernels;
+  ing_cpu_weights weights;
+  const char *from;
+  ing_cpu_pairs *pairs;
+} pairing;
+
 // Weights with many zeros pick some inputs out, and the others' sizes must not disturb those.
-static bool is_dense(const ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights) {
-  ing_cpu_op *read = ing_cpu_find_copy(planner->kernels, ING_F32, weights->dtype);
+static int is_dense(const ing_cpu_view *view, const void *state) {
+  const pairing *job = state;
+  const ing_cpu_weights *weights = &job->weights;
+  ing_cpu_op *read = ing_cpu_find_copy(job->kernels, ING_F32, weights->dtype);
   enum { SAMPLES = 1024 };
   int zeros = 0;
   for (uint64_t i = 0; i < SAMPLES; i++) {
@@ -46,13 +54,6 @@ static bool is_dense(const ing_cpu_planner *planner, const ing_cpu_view *view, c
   return zeros < SAMPLES / 4;
 }
 
-typedef struct pairing {
-  const ing_cpu_kernels *kernels;
-  ing_cpu_weights weights;
-  const char *from;
-  ing_cpu_pairs *pairs;
-} pairing;
-
 // Packs `count` rows of every panel.
 static void pack_band(const pairing *job, int64_t first, int64_t count) {
   ing_cpu_pairs *pairs = job->pairs;
@@ -64,7 +65,9 @@ static void pack_band(const pairing *job, int64_t first, int64_t count) {
     const int64_t pitch = ing_cpu_panel_pitch(&band, panel);
     char *to = (char *)pairs->packed + panel * band.panel_bytes + first * pitch;
     ing_cpu_pack_panel(job->kernels, &weights, &band, job->from + first * weights.depth_stride, panel, to);
-    pairs->is_wild |= job->kernels->has_wild_value(to, count * pitch);
+    if (job->kernels->has_wild_value(to, count * pitch)) {
+      *pairs->is_wild = 1;
+    }
   }
 }
 
@@ -79,34 +82,34 @@ static void pack_in_pairs(const void *state, int64_t part) {
   for (int64_t row = 0; row < panels->rows; row += height) {
     pack_band(job, row, ing_min(panels->rows - row, height));
   }
-  if (!pairs->is_wild) {
+  if (!*pairs->is_wild) {
     job->kernels->pair_weights((float *)pairs->packed, panels->rows, panels->cols, panels->width,
                                (float *)pairs->factors, (float *)pairs->col_terms, (float *)pairs->col_scales);
   }
 }
 
 const ing_cpu_pairs *ing_cpu_plan_pairs(ing_cpu_planner *planner, const ing_task *task, const ing_cpu_view *view) {
-  const ing_cpu_weights weights = ing_cpu_describe_weights(task, view);
-  if (!is_worth_pairing(planner, task, &weights) || !is_dense(planner, view, &weights)) {
+  pairing job = {planner->kernels, ing_cpu_describe_weights(task, view)};
+  const ing_cpu_weights *weights = &job.weights;
+  if (!is_worth_pairing(planner, task, weights) ||
+      !ing_cpu_test_constant(planner, view, ING_CPU_WAY("is dense", task->kind), is_dense, &job)) {
     return NULL;
   }
-  void **slot = ing_cpu_packed_slot(planner, view, &weights, PACKING_WAY);
-  if (*slot) {
-    return *slot;
-  }
-  ing_cpu_pairs *pairs = *slot = ING_NEW(planner->arena, ing_cpu_pairs, 1);
-
   const ing_cpu_panels panels = ing_cpu_lay_out_narrow_panels(
-      planner->kernels, ING_F32, ing_cpu_product(weights.tap_extents, weights.tap_rank) * weights.depth, weights.cols,
-      ING_CPU_PAIRED_VECTORS);
-  const int64_t padded = panels.count * panels.width;
-  char *packed = ing_cpu_allocate_weights(planner, panels.matrix_bytes);
-  float *factors = ing_cpu_allocate_weights(planner, panels.rows * 4);
-  float *terms = ing_cpu_allocate_weights(planner, 2 * padded * 4), *scales = terms + padded;
-  *pairs = (ing_cpu_pairs){panels, packed, factors, terms, scales};
-
-  pairing *job = ING_NEW(planner->arena, pairing, 1);
-  *job = (pairing){planner->kernels, weights, view->constant + view->offset, pairs};
-  ing_cpu_postpone(planner, pack_in_pairs, job, 1);
-  return pairs;
+      planner->kernels, ING_F32, ing_cpu_product(weights->tap_extents, weights->tap_rank) * weights->depth,
+      weights->cols, ING_CPU_PAIRED_VECTORS);
+  const int64_t padded = panels.count * panels.width, factors_at = ing_round_up(panels.matrix_bytes, 64);
+  const int64_t terms_at = factors_at + ing_round_up(panels.rows * 4, 64), flag_at = terms_at + 2 * padded * 4;
+  ing_cpu_view source = *view;
+  char *memory = NULL;
+  const bool is_new = ing_cpu_claim_weights(
+      planner, &source, ing_cpu_add_panels(ING_CPU_WAY("pairs", 0), weights, &panels), flag_at + 1, &memory);
+  const float *terms = (float *)(memory + terms_at);
+  job.pairs = ING_NEW(planner->arena, ing_cpu_pairs, 1);
+  *job.pairs = (ing_cpu_pairs){panels, memory, (float *)(memory + factors_at), terms, terms + padded, memory + flag_at};
+  if (is_new) {
+    job.from = source.constant + source.offset;
+    ing_cpu_postpone(planner, pack_in_pairs, ing_arena_copy(planner->arena, &job, 1, sizeof job), 1);
+  }
+  return job.pairs;
 }

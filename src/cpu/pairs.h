@@ -17,7 +17,8 @@ typedef struct ing_cpu_pairs {
   const char *packed;
   const float *factors;                 // by depth, for the rows
   const float *col_terms, *col_scales;  // padded to whole vectors
-  bool is_wild;  // the weights hold a wild value, and were left as ordinary panels. Known once the chores are done
+  // Nonzero if the weights hold a wild value, and were left as ordinary panels. Known once the chores are done.
+  char *is_wild;
 } ing_cpu_pairs;
 
 // Packs the constant weights of a matmul or a convolution. Returns NULL where pairing would not pay, or would be less

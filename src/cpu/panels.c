@@ -117,14 +117,12 @@ void ing_cpu_pack_panel(const ing_cpu_kernels *kernels, const ing_cpu_weights *w
   }
 }
 
-void **ing_cpu_packed_slot(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
-                           intptr_t way) {
-  struct {
-    int64_t buffer, offset, way;
-    ing_cpu_weights weights;
-  } key = {view->buffer, view->offset, way};
-  memcpy(&key.weights, weights, sizeof *weights);
-  return ing_table_slot(&planner->packed, &key, sizeof key);
+ing_key ing_cpu_add_panels(ing_key way, const ing_cpu_weights *weights, const ing_cpu_panels *panels) {
+  const ing_cpu_multiplier *by = panels->multiplier ? panels->multiplier : &(ing_cpu_multiplier){0};
+  const ing_key both[] = {
+      way, ING_CPU_WAY(by->name, by->rows, by->weights, by->run, by->offset, panels->dtype, panels->rows, panels->cols,
+                       panels->width, panels->panel_bytes, panels->is_by_column)};
+  return ing_key_add(ing_key_add((ing_key){0}, both, sizeof both), weights, sizeof *weights);
 }
 
 typedef struct packing {
@@ -149,21 +147,16 @@ static void pack_part(const void *state, int64_t part) {
 
 const char *ing_cpu_pack_constant(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
                                   const ing_cpu_panels *panels) {
-  void **slot = ing_cpu_packed_slot(planner, view, weights,
-                                    panels->is_by_column ? -2
-                                    : panels->multiplier ? (intptr_t)panels->multiplier
-                                                         : panels->width);
-  if (*slot) {
-    return *slot;
-  }
   const int64_t matrices = ing_cpu_product(weights->batch_extents, weights->batch_rank);
-  char *packed = *slot = ing_cpu_allocate_weights(planner, matrices * panels->matrix_bytes);
-  if (panels->rows > 0) {
+  const ing_key way = ing_cpu_add_panels(ING_CPU_WAY("panels", matrices), weights, panels);
+  ing_cpu_view source = *view;
+  char *packed = NULL;
+  if (ing_cpu_claim_weights(planner, &source, way, matrices * panels->matrix_bytes, &packed) && panels->rows > 0) {
     packing *job = ING_NEW(planner->arena, packing, 1);
     *job = (packing){planner->kernels,
                      *weights,
                      *panels,
-                     view->constant + view->offset,
+                     source.constant + source.offset,
                      packed,
                      matrices * panels->count,
                      ing_divide_up(PART_BYTES, ing_max(panels->panel_bytes, 1))};

@@ -2,7 +2,7 @@
 // the rows lie one after another.
 #pragma once
 
-#include "cpu/step.h"
+#include "cpu/weights.h"
 
 // Matrices, one for each batch position, whose rows count through the taps and then the depth.
 typedef struct ing_cpu_weights {
@@ -45,10 +45,8 @@ static inline int64_t ing_cpu_panel_pitch(const ing_cpu_panels *panels, int64_t 
 void ing_cpu_pack_panel(const ing_cpu_kernels *kernels, const ing_cpu_weights *weights, const ing_cpu_panels *panels,
                         const char *matrix, int64_t panel, char *out);
 
-// The slot where the planner remembers weights of this view that were packed in this way: their width as usual, -1 in
-// pairs, -2 by column, a multiplier's address, 1000 to 9999 for Winograd's methods, or less than -9 for those of bytes.
-void **ing_cpu_packed_slot(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
-                           intptr_t way);
+// Extends a way of packing with the form of the weights, and with that of the panels which they become.
+ing_key ing_cpu_add_panels(ing_key way, const ing_cpu_weights *weights, const ing_cpu_panels *panels);
 // Packs every matrix of a constant, as a chore.
 const char *ing_cpu_pack_constant(ing_cpu_planner *planner, const ing_cpu_view *view, const ing_cpu_weights *weights,
                                   const ing_cpu_panels *panels);

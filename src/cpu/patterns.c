@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cpu/narrow.h"
+#include "cpu/weights.h"
 
 #define MOST_LISTED_COLUMNS (1 << 20)
 #define LARGEST_TABULATED 96  // operations, with shared parts counted each time
@@ -54,13 +55,19 @@ void *ing_cpu_read_columns(ing_cpu_planner *planner, const ing_task *task, const
   if (cols == 0 || (!is_stored && x->op != ING_X_CONST)) {
     return NULL;
   }
-  uint32_t number = is_stored ? 0 : bits_of(x);
   void *values = ING_NEW(planner->arena, float, cols + planner->kernels->lanes);
-  const ing_cpu_block from = is_stored ? (ing_cpu_block){(char *)view.constant + view.offset, 0, view.strides[last]}
-                                       : (ing_cpu_block){(char *)&number};
-  ing_cpu_copy(ing_cpu_plain_copy(x->dtype, is_stored ? view.dtype : x->dtype), (ing_cpu_block){values, 0, 4}, from, 1,
-               cols);
-  return values;
+  if (!is_stored) {
+    uint32_t number = bits_of(x);
+    ing_cpu_copy(ing_cpu_plain_copy(x->dtype, x->dtype), (ing_cpu_block){values, 0, 4},
+                 (ing_cpu_block){(char *)&number}, 1, cols);
+    return values;
+  }
+  char *stored = NULL;
+  if (ing_cpu_claim_weights(planner, &view, ING_CPU_WAY("columns", x->dtype, cols), cols * 4, &stored)) {
+    ing_cpu_copy(ing_cpu_plain_copy(x->dtype, view.dtype), (ing_cpu_block){stored, 0, 4},
+                 (ing_cpu_block){(char *)view.constant + view.offset, 0, view.strides[last]}, 1, cols);
+  }
+  return memcpy(values, stored, (size_t)cols * 4);
 }
 
 typedef struct tabulation {

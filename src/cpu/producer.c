@@ -34,7 +34,7 @@ const ing_cpu_producer_plan *ing_cpu_plan_producer(ing_cpu_planner *planner, con
 
 ing_cpu_producer ing_cpu_bind_producer(ing_cpu_binder *binder, const ing_cpu_producer_plan *plan, int64_t lines,
                                        int64_t length, int64_t *used) {
-  ing_cpu_producer producer = {plan, binder->kernels, plan->pairs && !plan->pairs->is_wild ? plan->pairs : NULL,
+  ing_cpu_producer producer = {plan, binder->kernels, plan->pairs && !*plan->pairs->is_wild ? plan->pairs : NULL,
                                .lines = lines, .length = length};
   producer.gemm = producer.pairs ? binder->kernels->paired_gemm : binder->kernels->find_gemm(ING_F32);
   producer.epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, ING_F32);

@@ -93,7 +93,7 @@ static void describe_weights(const ing_cpu_binder *binder, const product_plan *p
   const ing_task *task = plan->epilogue.code->task;
   ing_cpu_weights *weights = &product->weights;
   *weights = describe_taps(task, &product->b);
-  product->pairs = plan->pairs && !plan->pairs->is_wild ? plan->pairs : NULL;
+  product->pairs = plan->pairs && !*plan->pairs->is_wild ? plan->pairs : NULL;
   product->panels = plan->pairs ? plan->pairs->panels : lay_out(binder->kernels, plan, weights);
   product->packed = plan->packed;
   if (plan->packed) {

@@ -40,9 +40,12 @@ typedef struct ing_cpu_planner {
   ing_schedule *schedule;
   const ing_cpu_kernels *kernels;
   int threads;
-  const char **constants;  // by buffer: the program's own copy, of those that kernels read as they are
-  ing_table packed;        // weights that several tasks use are packed once
-  char *spare;             // what is left of the last block of weight memory
+  const char **constants;         // by buffer: the program's own copy, of those that kernels read as they are
+  const ing_packed_table *known;  // the engine's; see weights.h
+  ing_packed_list *used;
+  ing_table items;  // those that are used, by key
+  bool has_folded;
+  char *spare;  // what is left of the last block of weight memory
   size_t spare_bytes, weight_bytes;
   ING_LIST(ing_cpu_chore) chores;
   size_t filled_bytes;  // what weight_bytes was when chores were last done
@@ -99,9 +102,6 @@ static inline void ing_cpu_copy(ing_cpu_op *copy, ing_cpu_block to, ing_cpu_bloc
   }
 }
 
-// Data that streams past once a run would otherwise miss the TLB every 4 KiB.
-void ing_cpu_prefer_huge_pages(void *memory, size_t bytes);
-
 int64_t ing_cpu_product(const int64_t *extents, int count);
 // The offset of element `index`, counted in row-major order.
 int64_t ing_cpu_offset(int64_t index, const int64_t *extents, const int64_t *strides, int count);
@@ -110,14 +110,8 @@ int64_t ing_cpu_offset(int64_t index, const int64_t *extents, const int64_t *str
 // Says that kernels will read this access as it is.
 void ing_cpu_use(ing_cpu_planner *planner, const ing_access *access);
 void ing_cpu_use_operands(ing_cpu_planner *planner, const ing_task *task);
-// Memory for weights: aligned to 64 bytes, cleared, and owned by the program.
-void *ing_cpu_allocate_weights(ing_cpu_planner *planner, int64_t bytes);
-// Leaves the parts to be done later, on any thread, but before anything is bound. `state` must outlive the call.
-void ing_cpu_postpone(ing_cpu_planner *planner, void (*run)(const void *state, int64_t part), const void *state,
-                      int64_t parts);
-// Unless they are the last, chores wait until there are enough to share between the threads.
-void ing_cpu_do_chores(ing_cpu_planner *planner, bool are_last);
-// The view of a constant, if all of it is known now. Axes that only repeat it get an extent of 1.
+// The view of a constant, if all of it is known now. Axes that only repeat it get an extent of 1. To read
+// through it, see weights.h.
 bool ing_cpu_view_constant(const ing_cpu_planner *planner, const ing_access *access, int repeatable_axes,
                            ing_cpu_view *out_view);
 ing_cpu_step ing_cpu_make_step(ing_cpu_planner *planner, void (*bind)(ing_cpu_binder *, const void *), const void *plan,

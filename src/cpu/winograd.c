@@ -34,7 +34,7 @@ typedef struct winograd_weights {
   const char *source;
   ing_cpu_panels direct, panels;  // rows count through the taps or the points, then the channels
   char *taps, *points;            // the latter are NULL if they are made late
-  atomic_bool is_wild;
+  atomic_char *is_wild;
 } winograd_weights;
 
 typedef struct winograd_plan {
@@ -200,7 +200,7 @@ static void transform_sums(const bound_winograd *conv, ing_cpu_worker *worker, i
   for (int64_t tile = first; tile < end; tile += output.tiles.count) {
     tile_run run = find_run(conv, tile, end);
     const char *flags = worker->scratch + conv->wild_at + (tile - first);
-    const char *wild = plan->weights->is_wild ? flags : memchr(flags, true, (size_t)run.count);
+    const char *wild = *plan->weights->is_wild ? flags : memchr(flags, true, (size_t)run.count);
     run.count = wild ? ing_max(wild - flags, 1) : run.count;
     output.tiles.points = worker->scratch + conv->sums_at + (tile - first) * output.tiles.tile_stride;
     output.tiles.count = run.count;
@@ -414,11 +414,11 @@ static int64_t choose_panel_vectors(const ing_cpu_planner *planner, const ing_ta
 }
 
 static void pack_panel(const void *state, int64_t panel) {
-  winograd_weights *weights = (winograd_weights *)state;
+  const winograd_weights *weights = state;
   const ing_cpu_block taps = find_taps(weights, panel, 0);
   ing_cpu_pack_panel(weights->kernels, &weights->layout, &weights->direct, weights->source, panel, taps.data);
   if (weights->kernels->has_wild_value(taps.data, 9 * taps.pitch)) {
-    weights->is_wild = true;
+    *weights->is_wild = 1;
   }
   if (weights->points) {
     const ing_cpu_block points = {weights->points + panel * weights->panels.panel_bytes, taps.pitch};
@@ -431,21 +431,21 @@ static const winograd_weights *plan_weights(ing_cpu_planner *planner, const ing_
   const ing_cpu_weights layout = ing_cpu_describe_weights(task, w);
   const int64_t vectors = choose_panel_vectors(planner, task, how.side),
                 points = (int64_t)(how.side + 2) * (how.side + 2);
-  void **slot = ing_cpu_packed_slot(planner, w, &layout, (int)(100 * points + 10 * vectors + how.is_late));
-  if (*slot) {
-    return *slot;
-  }
-  winograd_weights *weights = *slot = ING_NEW(planner->arena, winograd_weights, 1);
+  winograd_weights *weights = ING_NEW(planner->arena, winograd_weights, 1);
   *weights = (winograd_weights){
-      planner->kernels,
-      how,
-      layout,
-      w->constant + w->offset,
+      planner->kernels, how, layout,
       .direct = ing_cpu_lay_out_narrow_panels(planner->kernels, ING_F32, 9 * layout.depth, layout.cols, vectors),
       .panels = ing_cpu_lay_out_narrow_panels(planner->kernels, ING_F32, points * layout.depth, layout.cols, vectors)};
-  weights->taps = ing_cpu_allocate_weights(planner, weights->direct.matrix_bytes);
-  weights->points = how.is_late ? NULL : ing_cpu_allocate_weights(planner, weights->panels.matrix_bytes);
-  ing_cpu_postpone(planner, pack_panel, weights, weights->panels.count);
+  const int64_t points_at = ing_round_up(weights->direct.matrix_bytes, 64);
+  const int64_t flag_at = points_at + (how.is_late ? 0 : weights->panels.matrix_bytes);
+  const ing_key way = ing_cpu_add_panels(ING_CPU_WAY("winograd", how.side, how.is_late), &layout, &weights->panels);
+  ing_cpu_view source = *w;
+  if (ing_cpu_claim_weights(planner, &source, way, flag_at + 1, &weights->taps)) {
+    weights->source = source.constant + source.offset;
+    ing_cpu_postpone(planner, pack_panel, weights, weights->panels.count);
+  }
+  weights->points = how.is_late ? NULL : weights->taps + points_at;
+  weights->is_wild = (atomic_char *)(weights->taps + flag_at);
   return weights;
 }
 

@@ -2,9 +2,7 @@
 // docs/engines.md gives the layout. These functions raise.
 #pragma once
 
-#include <pthread.h>
-
-#include "base/store.h"
+#include "base/pieces.h"
 
 typedef struct ing_container_format {
   char magic[8];
@@ -12,30 +10,19 @@ typedef struct ing_container_format {
   const char *remedy;  // for a damaged one
 } ing_container_format;
 
-typedef struct ing_section {
-  uint64_t kind;
-  ing_blob content;
-} ing_section;
+typedef ing_piece ing_section;
+typedef ing_pieces ing_sections;
 
-typedef ING_LIST(ing_section) ing_sections;
-
-// Checks every checksum. The sections point into `bytes`.
+// Checks the header and the table. The sections have sizes, but no addresses yet.
+ing_sections ing_container_open(ing_arena *arena, const ing_container_format *format, const ing_reader *reader);
+// Gives the sections their places in one block of the arena, each aligned to 64 bytes.
+void ing_container_allocate(ing_arena *arena, ing_sections sections);
+// Fills sections that have places from `reader`, unless that is NULL, and checks them. It does not raise.
+ing_status ing_container_check(const ing_container_format *format, const ing_reader *reader, ing_sections sections);
+// Opens a container that is in memory, and checks it all. The sections point into `bytes`.
 ing_sections ing_container_read(ing_arena *arena, const ing_container_format *format, ing_blob bytes);
 
-// The check of one section, which goes on while the reader starts on it. It begins as {0}.
-typedef struct ing_section_check {
-  ing_blob content;
-  ing_key checksum;
-  unsigned index;
-  pthread_t thread;
-  bool is_running, has_failed;
-} ing_section_check;
-
-// The same, but may leave one section of this kind to `check`. That is to be awaited even if this raises.
-ing_sections ing_container_read_early(ing_arena *arena, const ing_container_format *format, ing_blob bytes,
-                                      uint64_t kind, ing_section_check *check);
-bool ing_await_check(ing_section_check *check);  // whether it passed. It never raises, and may be called again
-void ing_require_check(ing_arena *arena, const ing_container_format *format, ing_section_check *check);
+ing_status ing_container_damage(const ing_container_format *format, const char *cause, ...) ING_PRINTF(2, 3);
 
 // Where a container goes: to `path`, or else to memory that the caller frees, or else to `buffer` if it fits there.
 typedef struct ing_destination {
@@ -46,7 +33,6 @@ typedef struct ing_destination {
   size_t capacity;
 } ing_destination;
 
+// Sets the sections' checksums, unless it only gives the size.
 void ing_container_write(ing_arena *arena, const ing_container_format *format, const ing_sections *sections,
                          const ing_destination *destination);
-
-ing_key ing_checksum(ing_arena *arena, ing_blob content);  // on all cores

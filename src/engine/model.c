@@ -19,7 +19,7 @@ ing_onnx_model *ing_source_parse(ing_arena *arena, const ing_source *source) {
     *ing_table_slot(&files, file->location, strlen(file->location)) = file;
   }
   const ing_onnx_bytes bytes = {source->model.bytes, source->model.size};
-  return ing_onnx_parse(arena, bytes, &(ing_onnx_external){open_stored, &files});
+  return ing_onnx_parse(arena, bytes, &(ing_onnx_external){open_stored, &files, source->sparse});
 }
 
 bool ing_is_dim_name(const char *name) {

@@ -1,7 +1,7 @@
 // The source of an engine: an ONNX model's bytes with its external data; and the public API's model, which owns one.
 #pragma once
 
-#include "base/store.h"
+#include "base/sparse_copy.h"
 #include "engine/shared.h"
 #include "ingot.h"
 #include "onnx/model.h"
@@ -14,6 +14,7 @@ typedef struct ing_external_file {
 typedef struct ing_source {
   ing_blob model;
   ING_LIST(ing_external_file) externals;
+  ing_sparse_copy *sparse;  // if those lie in an engine's file; or NULL
 } ing_source;
 
 ing_blob ing_copy_blob(ing_arena *arena, ing_blob blob);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/parallel.h"
+#include "base/sparse_copy.h"
 #include "ir/node.h"
 #include "ir/tensor.h"
 
@@ -91,16 +92,24 @@ static ing_tensor eval_node(ing_evaluation e, ing_arena *home) {
 typedef struct folding {
   ing_node *root;
   ing_arena *scratch;
-  ing_table tensors;  // by node id
+  ing_table tensors;  // by serial
   void *out;          // if it is set, the root's value goes there, and the graph is left alone
 } folding;
 
+// It may be absent.
 static const void *known_data(const ing_node *node) { return node->prim == ING_CONSTANT ? node->data : node->folded; }
 
-static int by_id(const void *a, const void *b) { return (*(ing_node *const *)a)->id - (*(ing_node *const *)b)->id; }
+static ing_node *skip_deferral(ing_node *node) {
+  return node->prim == ING_CONSTANT && node->recipe ? node->recipe : node;
+}
+
+static int by_serial(const void *a, const void *b) {
+  const int64_t x = (*(ing_node *const *)a)->serial, y = (*(ing_node *const *)b)->serial;
+  return (x > y) - (x < y);
+}
 
 static ing_tensor *tensor_of(const folding *f, const ing_node *node) {
-  return ing_table_find(&f->tensors, &node->id, sizeof(node->id));
+  return ing_table_find(&f->tensors, &node->serial, sizeof node->serial);
 }
 
 // The root and all that it needs, in order.
@@ -109,21 +118,30 @@ static ing_node_list list_needs(folding *f) {
   ING_PUSH(f->scratch, needs, f->root);
   for (int at = 0; at < needs.count; at++) {
     const ing_node *node = needs.items[at];
-    for (int i = 0; i < node->input_count && !known_data(node); i++) {
-      void **slot = ing_table_slot(&f->tensors, &node->inputs[i]->id, sizeof(node->id));
+    for (int i = 0; i < ing_source_count(node) && !known_data(node); i++) {
+      ing_node *source = ing_source_node(node, i);
+      void **slot = ing_table_slot(&f->tensors, &source->serial, sizeof source->serial);
       if (!*slot) {
         *slot = ING_NEW(f->scratch, ing_tensor, 1);
-        ING_PUSH(f->scratch, needs, node->inputs[i]);
+        ING_PUSH(f->scratch, needs, source);
       }
     }
   }
-  qsort(needs.items, needs.count, sizeof(ing_node *), by_id);
+  qsort(needs.items, needs.count, sizeof(ing_node *), by_serial);
   return needs;
 }
 
+static const void *present_data(ing_arena *arena, const ing_node *node) {
+  const void *data = known_data(node);
+  if (data) ing_raise_if(arena, ing_sparse_need(node->graph->source, data, ing_node_bytes(node)));
+  return data;
+}
+
 static void fold_node(folding *f, ing_node *node) {
-  ing_tensor result = describe(f->scratch, node, NULL, known_data(node));
-  if (!result.data) {
+  ing_tensor result = describe(f->scratch, node, NULL, present_data(f->scratch, node));
+  if (node->prim == ING_CONSTANT && node->recipe) {
+    result.data = dense_data(f->scratch, tensor_of(f, node->recipe));
+  } else if (!result.data) {
     ing_tensor *inputs = ING_NEW(f->scratch, ing_tensor, node->input_count + 1);
     for (int i = 0; i < node->input_count; i++) {
       inputs[i] = *tensor_of(f, node->inputs[i]);
@@ -161,6 +179,7 @@ static void fold_in_scratch(void *state) {
 }
 
 const void *ing_node_data(ing_node *node) {
+  node = skip_deferral(node);
   if (node->constant_sources >= 0 && !known_data(node)) {
     ing_arena *arena = node->graph->arena;
     folding f = {.root = node};
@@ -170,7 +189,7 @@ const void *ing_node_data(ing_node *node) {
     ing_arena_destroy(f.scratch);
     ing_raise_if(arena, status);
   }
-  return known_data(node);
+  return present_data(node->graph->arena, node);
 }
 
 static ing_status fold_apart(void *state, int index) {
@@ -185,7 +204,7 @@ static ing_status fold_apart(void *state, int index) {
 void ing_fold_large_nodes(ing_arena *arena, const ing_node_list *nodes) {
   ING_LIST(folding) jobs = {0};
   for (int i = 0; i < nodes->count; i++) {
-    ing_node *node = nodes->items[i];
+    ing_node *node = skip_deferral(nodes->items[i]);
     const ing_tensor result = describe(arena, node, NULL, NULL);
     if (known_data(node) || size_of(&result) <= REMEMBERED_BYTES) continue;
     ING_PUSH(arena, jobs, (folding){node, .out = ing_arena_alloc_data(arena, size_of(&result), 1)});

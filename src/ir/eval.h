@@ -1,10 +1,13 @@
 // The plain evaluator of the primitives. It folds constants, and is the oracle that the back ends are tested against.
 #pragma once
 
+#include "base/store.h"
 #include "ir/graph.h"
 
 // The dense, row-major elements of a node that depends on constants alone, or NULL. They may be unaligned.
 const void *ing_node_data(ing_node *node);
+// Two such nodes with the same identity have the same elements, in any process. Nothing is worked out to find it.
+ing_key ing_node_identity(ing_node *node);
 // Works out the large ones among such nodes on all cores, for ing_node_data to give later.
 void ing_fold_large_nodes(ing_arena *arena, const ing_node_list *nodes);
 

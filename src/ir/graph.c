@@ -9,6 +9,7 @@ ing_graph *ing_graph_create(ing_arena *arena) {
   graph->interned_dims.arena = arena;
   graph->interned_exprs.arena = arena;
   graph->interned_nodes.arena = arena;
+  graph->identities.arena = arena;
   return graph;
 }
 

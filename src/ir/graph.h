@@ -88,6 +88,7 @@ typedef struct ing_node {
   const ing_expr *const *elements;
   // If it depends on constants alone and is cheap enough to evaluate, the number of their elements; else -1.
   int64_t constant_sources;
+  int64_t serial;      // higher than those of its inputs. Unlike the id, it never changes
   const void *folded;  // what ing_node_data has given
 
   // ING_MAP. Also ING_ATTENTION, where ING_X_RESULT is the score, positions are [batch..., m, n], and inputs from
@@ -95,8 +96,11 @@ typedef struct ing_node {
   const ing_expr *expr;
   ing_reducer reducer;  // ING_REDUCE, ING_SCAN, ING_WINDOW, ING_SCATTER
   union {
-    int input_index;   // ING_INPUT
-    const void *data;  // ING_CONSTANT: dense, row-major, and not always aligned (it may lie in the model's file)
+    int input_index;  // ING_INPUT
+    struct {  // ING_CONSTANT. Read it with ing_node_data: the elements may still be in a file, or not worked out yet
+      const void *data;
+      struct ing_node *recipe;  // instead of `data`: a node outside the graph that has the same elements
+    };
     struct {  // ING_VIEW: source index a = starts[a] + the sum over axes k of steps[k * source rank + a] * i[k]
       const ing_dim *starts, *steps;
     } view;
@@ -139,7 +143,9 @@ struct ing_graph {
   ING_LIST(ing_fault) faults;
   const ing_origin *origin;  // given to new nodes, guards and faults
   const int64_t *tuned_for;  // or NULL: values of the symbols that stand in for their typical ones
-  ing_table interned_dims, interned_exprs, interned_nodes;
+  ing_table interned_dims, interned_exprs, interned_nodes, identities;
+  struct ing_sparse_copy *source;  // or NULL: constants that lie in it may be absent
+  int64_t next_serial;
   int tidy_nodes, tidy_outputs;  // their numbers after the last rewrite, when every node was live and in order
   int expr_count;
   // Lets two unrelated symbolic extents that are broadcast together be taken as equal. They nearly always are, and
@@ -167,6 +173,9 @@ void ing_shape_print(ing_text *text, const ing_shape *shape);
 // The primitives.
 ing_node *ing_input(ing_graph *graph, ing_dtype dtype, const ing_shape *shape, const char *name);
 ing_node *ing_constant(ing_graph *graph, ing_dtype dtype, const ing_shape *shape, const void *data);  // not copied
+// A constant with the elements of `recipe`, which depends on constants alone. They are worked out only if they are
+// read.
+ing_node *ing_deferred_constant(ing_node *recipe, const ing_shape *shape);
 ing_node *ing_reshape(ing_node *x, const ing_shape *shape);
 ing_node *ing_view(ing_node *x, const ing_shape *shape, const ing_dim *starts, const ing_dim *steps);
 // Inputs that `expr` reads by ING_X_ARG are broadcast to `shape`. The result is `expr` cast to `dtype`.

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/sparse_copy.h"
 #include "ir/eval.h"
 
 // The evaluator is trusted with this many elements, or with as many as the constants that it starts from.
@@ -15,6 +16,7 @@ enum { INLINE_WORDS = 256 };
 // What tells a node from every other.
 typedef struct key {
   ing_arena *arena;
+  bool is_lasting;  // it holds the values of dimensions, which are constant, and not their addresses
   ING_LIST(uint64_t) words;
   uint64_t inline_words[INLINE_WORDS];
 } key;
@@ -24,7 +26,7 @@ static void add_pointer(key *k, const void *pointer) { add_word(k, (uintptr_t)po
 
 static void add_dims(key *k, int count, const ing_dim *dims) {
   for (int i = 0; i < count; i++) {
-    add_pointer(k, dims[i]);
+    add_word(k, k->is_lasting ? (uint64_t)ing_dim_value(dims[i]) : (uintptr_t)dims[i]);
   }
 }
 
@@ -38,6 +40,7 @@ static void add_attributes(key *k, const ing_node *node) {
         add_word(k, bits);
       }
       add_pointer(k, node->elements ? NULL : node->data);
+      add_pointer(k, node->recipe);
       break;
     case ING_VIEW:
       add_dims(k, node->inputs[0]->shape.rank, node->view.starts);
@@ -63,6 +66,24 @@ static void add_attributes(key *k, const ing_node *node) {
     case ING_SIZE: add_word(k, node->symbol); break;
     default: break;
   }
+}
+
+static void start_key(key *k, const ing_node *node, bool is_lasting) {
+  k->arena = node->graph->arena;
+  k->is_lasting = is_lasting;
+  k->words.items = k->inline_words;
+  k->words.count = 0;
+  k->words.capacity = INLINE_WORDS;
+  add_word(k, node->prim | node->dtype << 8 | node->reducer << 16 | node->shape.rank << 24 |
+                  (uint64_t)node->input_count << 32);
+  add_dims(k, node->shape.rank, node->shape.dims);
+}
+
+ing_key ing_key_of_attributes(const ing_node *node) {
+  key k;
+  start_key(&k, node, true);
+  if (node->prim != ING_CONSTANT) add_attributes(&k, node);
+  return ing_key_add((ing_key){0}, k.words.items, k.words.count * sizeof(uint64_t));
 }
 
 static void copy_attributes(ing_node *node) {
@@ -107,6 +128,12 @@ static bool uses_symbols(const ing_node *node) {
 
 static int64_t constant_count(const ing_node *node) {
   return ing_dim_value(ing_shape_count(node->graph, &node->shape));
+}
+
+size_t ing_node_bytes(const ing_node *node) {
+  size_t bytes = ing_dtype_size(node->dtype);
+  for (int axis = 0; axis < node->shape.rank; axis++) bytes *= (size_t)ing_dim_value(node->shape.dims[axis]);
+  return bytes;
 }
 
 // How many elements of its inputs go into one of its own, where the inputs' sizes do not already show it.
@@ -164,14 +191,8 @@ static void check_shape(ing_graph *graph, const ing_shape *shape) {
 ing_node *ing_intern_node(const ing_node *node) {
   ing_graph *graph = node->graph;
   key k;
-  k.arena = graph->arena;
-  k.words.items = k.inline_words;
-  k.words.count = 0;
-  k.words.capacity = INLINE_WORDS;
-  add_word(&k, node->prim | node->dtype << 8 | node->reducer << 16 | node->shape.rank << 24 |
-                   (uint64_t)node->input_count << 32);
+  start_key(&k, node, false);
   add_pointer(&k, node->expr);
-  add_dims(&k, node->shape.rank, node->shape.dims);
   for (int i = 0; i < node->input_count; i++) {
     add_pointer(&k, node->inputs[i]);
   }
@@ -189,6 +210,7 @@ ing_node *ing_intern_node(const ing_node *node) {
   made->multiply_type = multiplies ? made->inputs[0]->dtype : ING_NO_TYPE;
   made->origin = graph->origin;
   made->constant_sources = count_constant_sources(made);
+  made->serial = graph->next_serial++;
   made->id = ING_PUSH(graph->arena, graph->nodes, made);
   *ing_table_slot(&graph->interned_nodes, k.words.items, key_size) = made;
   return made;
@@ -234,6 +256,7 @@ ing_node *ing_constant(ing_graph *graph, ing_dtype dtype, const ing_shape *shape
   ing_node node = {.graph = graph, .prim = ING_CONSTANT, .dtype = dtype, .shape = *shape, .data = data};
   const int64_t count = ing_small_count(shape);
   if (count >= 0) {
+    ing_raise_if(graph->arena, ing_sparse_need(graph->source, data, ing_node_bytes(&node)));
     const ing_expr **elements = ING_NEW(graph->arena, const ing_expr *, count + 1);
     for (int64_t i = 0; i < count; i++) {
       elements[i] = ing_x_const(graph, dtype, ing_read_element(dtype, data, i));
@@ -242,6 +265,12 @@ ing_node *ing_constant(ing_graph *graph, ing_dtype dtype, const ing_shape *shape
     node.data = count > 0 ? data : elements;
   }
   return ing_intern_node(&node);
+}
+
+ing_node *ing_deferred_constant(ing_node *recipe, const ing_shape *shape) {
+  if (ing_small_count(shape) >= 0) return ing_constant(recipe->graph, recipe->dtype, shape, ing_node_data(recipe));
+  return ing_intern_node(&(ing_node){
+      .graph = recipe->graph, .prim = ING_CONSTANT, .dtype = recipe->dtype, .shape = *shape, .recipe = recipe});
 }
 
 static ing_dim known_size(ing_node *x, int64_t min, int64_t max) {

@@ -1,6 +1,7 @@
 // How the constructors of primitives make nodes, for the files of this folder.
 #pragma once
 
+#include "base/store.h"
 #include "ir/graph.h"
 
 // The node that a finished description stands for: a constant or a map of no inputs where its elements are known, an
@@ -8,6 +9,18 @@
 ing_node *ing_make_node(const ing_node *node);
 // The same, without looking at its elements.
 ing_node *ing_intern_node(const ing_node *node);
+// Of a node that depends on constants alone: a key of all but its expression, inputs and data, the same in any process.
+ing_key ing_key_of_attributes(const ing_node *node);
+size_t ing_node_bytes(const ing_node *node);  // its shape is constant
+
+// What a node's elements are worked out from: its inputs, or its recipe.
+static inline int ing_source_count(const ing_node *node) {
+  return node->prim == ING_CONSTANT ? node->recipe != NULL : node->input_count;
+}
+static inline ing_node *ing_source_node(const ing_node *node, int index) {
+  return node->prim == ING_CONSTANT ? node->recipe : node->inputs[index];
+}
+
 // Guards that x has this shape, and returns x with exactly these dimensions. The ranks are equal.
 ing_node *ing_conform(ing_node *x, const ing_shape *shape, const char *what);
 void ing_require_rank(ing_graph *graph, int rank);

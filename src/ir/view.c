@@ -172,7 +172,7 @@ ing_node *ing_reshape(ing_node *x, const ing_shape *shape) {
     return x;
   }
   if (x->prim == ING_CONSTANT && ing_shape_is_const(shape)) {
-    return ing_constant(graph, x->dtype, shape, x->data);
+    return x->recipe ? ing_deferred_constant(x->recipe, shape) : ing_constant(graph, x->dtype, shape, x->data);
   }
   view v;
   start_view(&v, x, shape);

@@ -1,7 +1,7 @@
 // The findings are stored as encoded options, under a key made from the whole model and the shapes that it is run at.
 #include "measure/probe_cache.h"
 
-#include "engine/container.h"
+#include "base/pieces.h"
 #include "engine/timing_cache.h"
 
 static void destroy_store(void *store) { ing_store_destroy(store); }

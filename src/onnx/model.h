@@ -147,6 +147,7 @@ typedef struct ing_onnx_model {
 typedef struct ing_onnx_external {
   ing_status (*open)(void *user, const char *location, ing_onnx_bytes *out_bytes);
   void *user;
+  struct ing_sparse_copy *sparse;  // that holds the model and those bytes, with its outline present; or NULL
 } ing_onnx_external;
 
 // External data beside the model at `model_path`. Locations that lead out of its folder are refused.

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sparse_copy.h"
+
 // Field numbers of TensorProto.
 enum {
   DIMS = 1,
@@ -80,11 +82,17 @@ static const void *normalize_bools(ing_arena *arena, const uint8_t *bytes, int64
   return elements;
 }
 
+// External data that is converted here may be shared with a tensor that is not.
+static void need_bytes(const ing_wire_reader *reader, const void *bytes, size_t size) {
+  if (reader->external) ing_raise_if(reader->arena, ing_sparse_need(reader->external->sparse, bytes, size));
+}
+
 static void set_data(ing_wire_reader *reader, ing_onnx_tensor *tensor, ing_onnx_bytes bytes, int bits) {
   if (bytes.size != packed_size(tensor, bits)) {
     ing_wire_fail(reader, "tensor '%s' holds %zu bytes, but its %" PRId64 " elements of type %s take %zu", tensor->name,
                   bytes.size, tensor->count, ing_dtype_name(tensor->dtype), packed_size(tensor, bits));
   }
+  if (tensor->dtype == ING_BOOL || bits < 8) need_bytes(reader, bytes.data, bytes.size);
   if (tensor->dtype == ING_BOOL) {
     tensor->data = normalize_bools(reader->arena, (const uint8_t *)bytes.data, tensor->count);
   } else {
@@ -255,6 +263,8 @@ ing_onnx_tensor ing_onnx_read_sparse_tensor(ing_wire message) {
     ing_raise(message.reader->arena,
               ing_error(ING_LIMIT, "sparse tensor '%s' would take over 2 GiB, the limit, when dense", dense.name));
   }
+  need_bytes(message.reader, values.data, (size_t)(values.count * size));
+  need_bytes(message.reader, indices.data, (size_t)indices.count * 8);
   char *data = ing_arena_alloc(message.reader->arena, (size_t)dense.count + 1, (size_t)size);
   for (int64_t i = 0; i < values.count; i++) {
     memcpy(data + sparse_position(message.reader, &dense, &indices, i) * size, (const char *)values.data + i * size,

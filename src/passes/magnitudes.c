@@ -8,6 +8,7 @@
 #include <math.h>
 
 #include "base/parallel.h"
+#include "ir/eval.h"
 #include "ir/range.h"
 
 #define EXPONENTIAL 1e9  // of a number that has not had its maximum subtracted
@@ -103,13 +104,14 @@ static void add_measurements(const ing_graph *graph, const ing_table *measured, 
 
 typedef struct piece {
   const ing_node *node;
+  const char *data;
   int64_t first, count;
   double largest;
 } piece;
 
 static ing_status measure_piece(void *state, int index) {
   piece *p = (piece *)state + index;
-  const char *data = (const char *)p->node->data + p->first * ing_dtype_size(p->node->dtype);
+  const char *data = p->data + p->first * ing_dtype_size(p->node->dtype);
   p->largest = ing_largest_magnitude(p->node->dtype, data, p->count);
   return ING_OK;
 }
@@ -120,11 +122,12 @@ static void measure_constants(const ing_graph *graph, double *magnitudes) {
   ING_LIST(piece) pieces = {0};
   int64_t total = 0;
   for (int id = 0; id < graph->nodes.count; id++) {
-    const ing_node *node = graph->nodes.items[id];
+    ing_node *node = graph->nodes.items[id];
     if (node->prim != ING_CONSTANT || !holds_real_values(node)) continue;
     const int64_t count = ing_dim_value(ing_shape_count(node->graph, &node->shape));
     for (int64_t first = 0; first < count; first += PIECE) {
-      ING_PUSH(graph->arena, pieces, (piece){node, first, count - first < PIECE ? count - first : PIECE});
+      ING_PUSH(graph->arena, pieces,
+               (piece){node, ing_node_data(node), first, count - first < PIECE ? count - first : PIECE});
     }
     total += count;
   }
@@ -136,13 +139,13 @@ static void measure_constants(const ing_graph *graph, double *magnitudes) {
   }
 }
 
-double *ing_estimate_magnitudes(const ing_graph *graph, const ing_table *measured, bool *out_is_statistic) {
+double *ing_estimate_magnitudes(const ing_graph *graph, const ing_pass_options *options, bool *out_is_statistic) {
   double *magnitudes = ING_NEW(graph->arena, double, graph->nodes.count);
-  measure_constants(graph, magnitudes);
+  if (!options->keeps_floats) measure_constants(graph, magnitudes);
   for (int id = 0; id < graph->nodes.count; id++) {
     const double magnitude = estimate(graph->nodes.items[id], magnitudes);
     magnitudes[id] = is_ordinary(graph->nodes.items[id], magnitude, out_is_statistic) ? 1 : magnitude;
   }
-  if (measured) add_measurements(graph, measured, magnitudes);
+  if (options->magnitudes) add_measurements(graph, options->magnitudes, magnitudes);
   return magnitudes;
 }

@@ -6,7 +6,7 @@
 void ing_shrink_maps(ing_graph *graph);
 void ing_fuse_maps(ing_graph *graph, const ing_pass_options *options);
 void ing_simplify_maps(ing_graph *graph, const ing_pass_options *options);
-void ing_fold_constants(ing_graph *graph);
+void ing_fold_constants(ing_graph *graph, const ing_pass_options *options);
 void ing_find_rolls(ing_graph *graph);
 void ing_prune_sorts(ing_graph *graph, const ing_pass_options *options);
 void ing_fold_pads(ing_graph *graph);

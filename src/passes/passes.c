@@ -36,7 +36,7 @@ static const pass calibration[] = {
 static const pass completion[] = {
     {"fold-requantizers", .run_with = ing_fold_requantizers},
     {"keep-weights-packed", .run_with = ing_keep_weights_packed},
-    {"fold-constants", .run = ing_fold_constants},
+    {"fold-constants", .run_with = ing_fold_constants},
     {"precision", .run_with = ing_choose_precision},
 };
 

@@ -20,6 +20,7 @@ typedef struct ing_pass_options {
   bool fp16, bf16;       // float32 activations and weights may be narrowed; with both, float16 where its range will do
   bool keeps_floats;     // the device stores no narrow floats and multiplies no float16, whatever is asked
   bool has_cheap_steps;  // a step costs nothing to start, so a merge must save traffic to be worth a copy of weights
+  bool defers_folding;   // of large constants, until the back end reads them
   bool packs_weights;    // else weights that alone are quantised are expanded
   bool multiplies_halves;                  // else two quantised activations are multiplied in floating point
   bool pads_with_zero_point;               // else such padding is written out before a convolution

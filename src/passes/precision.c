@@ -151,7 +151,7 @@ void ing_choose_precision(ing_graph *graph, const ing_pass_options *options) {
                ING_NEW(graph->arena, bool, count),
                ING_NEW(graph->arena, bool, count),
                ING_NEW(graph->arena, bool, count)};
-  c.magnitudes = ing_estimate_magnitudes(graph, options->magnitudes, c.is_statistic);
+  c.magnitudes = ing_estimate_magnitudes(graph, options, c.is_statistic);
   find_fine(&c);
   for (int id = 0; id < count; id++) {
     c.is_position[id] = is_position(&c, graph->nodes.items[id]);

@@ -119,10 +119,15 @@ static ing_status compile_variant(ingot_context *context, const ing_block *block
   const ingot_engine *engine = context->engine;
   specializer job = {context, previous, relies};
   const ing_log log = {.progress = poll_progress, .user = context};
-  ing_stage_request request = {
-      engine->flow,   block,           start,       {begin_imports, describe_value, &job, true},
-      engine->device, engine->options, .log = &log, .assumes_nothing = relies != ON_ASSUMPTIONS};
-  ING_TRY(ing_check_source(engine));
+  ing_stage_request request = {engine->flow,
+                               block,
+                               start,
+                               {begin_imports, describe_value, &job, true},
+                               engine->device,
+                               engine->options,
+                               .log = &log,
+                               .assumes_nothing = relies != ON_ASSUMPTIONS,
+                               .packed = &engine->packed};
   ING_TRY(ing_store_create(engine->store, engine->options->values[INGOT_OPTION_DISK_CACHE], &request.store));
   ing_status status = ing_compile_stage(&request, out_stage);
   if (status) {

@@ -24,6 +24,7 @@ typedef struct ing_device {
   size_t memory_bytes;                       //
   double peak_flops, peak_bytes_per_second;  // for rooflines; 0 if not known
   ing_schedule_traits traits;
+  ing_key packing;  // of the host: packed weights that were saved under the same key suit it
 } ing_device;
 
 typedef struct ing_device_options {
@@ -31,6 +32,19 @@ typedef struct ing_device_options {
   int threads;         // CPU; 0 is all that the process may use
   const char *target;  // a GPU that need not be present ("sm_90"), or a CPU instruction set ("avx2"); or NULL
 } ing_device_options;
+
+// Weights in the form in which the host's kernels read them, under a key that says what they were made from, and how.
+typedef struct ing_packed {
+  ing_key key;
+  ing_blob content;
+} ing_packed;
+
+typedef ING_LIST(ing_packed) ing_packed_list;
+
+typedef struct ing_packed_table {
+  ing_table items;  // by key
+  bool came_with_file;
+} ing_packed_table;
 
 typedef struct ing_compile_options {
   bool allow_tf32;
@@ -43,6 +57,9 @@ typedef struct ing_compile_options {
   bool is_one_of_stages;
   ing_store *store;
   const ing_log *log;
+  const ing_packed_table
+      *packed;                  // what the program may use instead of making its own; it outlives the program. Or NULL
+  ing_packed_list *out_packed;  // receives, in the schedule's arena, all that the program uses. Or NULL
 } ing_compile_options;
 
 // A step is what a program runs as a unit, and what a profile lists.

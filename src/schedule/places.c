@@ -236,6 +236,7 @@ void ing_settle(ing_storer *st, ing_value *value) {
                                .dtype = node->dtype,
                                .count = is_empty ? ing_dim_const(st->s->graph, 1) : value->count,
                                .data = is_empty ? nothing : node->data,
+                               .node = is_empty ? NULL : (ing_node *)node,
                                .name = node->name};
     ing_remember_place(st, value, (ing_place){ing_add_buffer(st, buffer), value->natural, NULL, -1}, NULL);
     return;

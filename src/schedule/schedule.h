@@ -17,9 +17,10 @@ typedef enum ing_buffer_kind {
 typedef struct ing_buffer {
   ing_buffer_kind kind;
   ing_dtype dtype;
-  ing_dim count;              // of elements, padding included
-  int io_index;               // inputs and outputs
-  const void *data;           // constants: on the host, not always aligned. A back end packs or uploads its own copy
+  ing_dim count;     // of elements, padding included
+  int io_index;      // inputs and outputs
+  const void *data;  // constants: on the host, not always aligned. A back end packs or uploads its own copy
+  ing_node *node;    // constants that are not empty. The host must read this instead, since `data` may be absent
   int first_task, last_task;  // temporaries: when it is live
   const char *name;           // may be NULL
 } ing_buffer;

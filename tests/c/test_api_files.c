@@ -248,9 +248,9 @@ TEST(the_disk_cache_is_private_checked_and_bounded) {
   ing_store *store = NULL;
   assert_ok(ing_store_create(NULL, true, &store));
   add(store, ING_BLOB_CODE, "code");
-  add(store, ING_BLOB_WEIGHTS, "weights");
+
   assert_true(is_on_disk(ING_BLOB_CODE, "code"));
-  assert_false(is_on_disk(ING_BLOB_CHOICE, "code") || is_on_disk(ING_BLOB_WEIGHTS, "weights"));
+  assert_false(is_on_disk(ING_BLOB_CHOICE, "code"));
   assert_int_equal(count_files("cache/kernels"), 1);
 
   chmod("cache/kernels", 0777);
@@ -282,9 +282,9 @@ TEST(a_timing_cache_keeps_choices_and_winning_code) {
   add(store, ING_BLOB_CHOICE, "choice");
   add(store, ING_BLOB_CODE, "loser");
   add(store, ING_BLOB_CODE, "winner");
-  add(store, ING_BLOB_WEIGHTS, "weights");
+
   ing_store_keep(store, ING_BLOB_CODE, key_of("winner"));
-  ing_store_keep(store, ING_BLOB_WEIGHTS, key_of("weights"));
+
   assert_ok(ingot_timing_cache_create(&cache));
   assert_ok(ing_store_share(store, cache->store));
   assert_ok(ingot_timing_cache_save(cache, "timings"));
@@ -293,7 +293,7 @@ TEST(a_timing_cache_keeps_choices_and_winning_code) {
   assert_ok(ingot_timing_cache_load(loaded, "no timings yet"));
   assert_ok(ingot_timing_cache_load(loaded, "timings"));
   assert_true(has(loaded->store, ING_BLOB_CHOICE, "choice") && has(loaded->store, ING_BLOB_CODE, "winner"));
-  assert_false(has(loaded->store, ING_BLOB_CODE, "loser") || has(loaded->store, ING_BLOB_WEIGHTS, "weights"));
+  assert_false(has(loaded->store, ING_BLOB_CODE, "loser"));
   overwrite_in_place("timings");
   assert_fails(ingot_timing_cache_load(loaded, "timings"), ING_DAMAGED, "not an Ingot timing cache");
   ingot_timing_cache_destroy(cache);
