@@ -1,20 +1,10 @@
 """INT8 on the CPU: every program runs the same Q/DQ file, which ONNX Runtime's static quantiser makes."""
 
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 
+from .reference import Samples
 from .workloads import Arrays, Case
-
-
-class _Samples:
-    """What the quantiser calibrates on."""
-
-    def __init__(self, samples: Iterator[Arrays]) -> None:
-        self._samples = samples
-
-    def get_next(self) -> Arrays | None:
-        return next(self._samples, None)
 
 
 def quantize_on(source: Path, samples: list[Arrays], path: Path) -> None:
@@ -30,7 +20,7 @@ def quantize_on(source: Path, samples: list[Arrays], path: Path) -> None:
     quantization.quantize_static(
         model,
         path,
-        _Samples(iter(samples)),
+        Samples(samples),
         per_channel=True,
         activation_type=quantization.QuantType.QUInt8,
         op_types_to_quantize=["MatMul", "Gemm", "Conv"] if is_transformer else None,

@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
 
 import ingotrt
 
 from .operator_cases import FAMILIES, Array, Case
+from .reference import open_session
 from .results import least_seconds, markdown_table
 
 Call = Callable[[], Any]
@@ -58,9 +58,7 @@ def agrees(got: Array, want: Array, bound: float) -> bool:
 def prepare(case: Case, scale: int, arguments: argparse.Namespace) -> Trial:
     arrays = case.arrays(scale)
     model, feeds = case.model(arrays), {name: array for name, array in arrays.items() if not name.isupper()}
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = arguments.threads, 3
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    session = open_session(model, arguments.threads)
     engine = ingotrt.build(model, device="cpu" if arguments.device == "cpu" else 0, threads=arguments.threads)
     is_right = agrees(engine.run(feeds)["y"], session.run(None, feeds)[0], BOUND[arguments.device])
     if arguments.device == "cpu":

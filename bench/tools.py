@@ -17,12 +17,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnxruntime import quantization
 
 import ingotrt
 
 from .build_scaling import Chain
+from .reference import Samples, open_session
 from .results import least_seconds, markdown_table
 
 Call = Callable[[], object]
@@ -91,20 +91,6 @@ def commands(program: Path, layers: int, middle: str) -> dict[str, Pair]:
     }
 
 
-def session(model: str | bytes) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
-class Samples:
-    def __init__(self, samples: list[dict[str, Any]]) -> None:
-        self.rest = iter(samples)
-
-    def get_next(self) -> dict[str, Any] | None:
-        return next(self.rest, None)
-
-
 def calibrate(samples: list[dict[str, Any]]) -> None:
     calibrator = quantization.create_calibrator("m.onnx", ["MatMul"])
     calibrator.collect_data(Samples(samples))
@@ -137,13 +123,13 @@ def many_tensors(count: int) -> Pair:
     nodes = " ".join(f"{name}y = Relu({name})" for name in names)
     text = f'<ir_version: 10, opset_import: ["": 20]> g ({inputs}) => ({outputs}) {{{nodes}}}'
     model, feeds = onnx.parser.parse_model(text).SerializeToString(), dict.fromkeys(names, ROW)
-    engine, peer = ingotrt.build(model, threads=1), session(model)
+    engine, peer = ingotrt.build(model, threads=1), open_session(model)
     return lambda: engine.run(feeds), "ONNX Runtime", lambda: peer.run(None, feeds)
 
 
 def new_shapes(engine: ingotrt.Engine) -> Pair:
     """More shapes in turn than a context remembers."""
-    peer = session("m.onnx")
+    peer = open_session("m.onnx")
     runs = [{"x": np.ones((rows, WIDTH), np.float32)} for rows in range(1, 71)]
     return lambda: [*map(engine.run, runs)], "ONNX Runtime", lambda: [peer.run(None, feeds) for feeds in runs]
 
@@ -151,7 +137,11 @@ def new_shapes(engine: ingotrt.Engine) -> Pair:
 def interfaces(layers: int) -> dict[str, Pair]:
     def first_result(start: Callable[..., ingotrt.Engine], path: str) -> Pair:
         feeds = {"x": ROW}
-        return lambda: start(path, threads=1).run(feeds), "ONNX Runtime", lambda: session("m.onnx").run(None, feeds)
+        return (
+            lambda: start(path, threads=1).run(feeds),
+            "ONNX Runtime",
+            lambda: open_session("m.onnx").run(None, feeds),
+        )
 
     engine = ingotrt.build("m.onnx", threads=1)
     engine.save("m.engine")

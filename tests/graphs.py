@@ -75,6 +75,11 @@ class Graph:
     def subgraph(self):
         return Graph(self.opset, self.counter)
 
+    def branch(self, make):
+        """A subgraph whose one output is `make(subgraph)`."""
+        body = self.subgraph()
+        return body.output(make(body))
+
     def __getattr__(self, op_type):
         if not op_type[0].isupper():
             raise AttributeError(op_type)
@@ -96,6 +101,15 @@ class Graph:
         domains = {node.domain for node in self.nodes} - {""}
         opsets = [helper.make_opsetid("", self.opset), *(helper.make_opsetid(domain, 1) for domain in sorted(domains))]
         return helper.make_model(self.graph(), opset_imports=opsets, ir_version=IR_VERSION)
+
+
+def field(number, payload):
+    """In protobuf's wire format. Its own classes refuse to nest deeply, and are slow to make a million nodes."""
+    head, size = [number << 3 | 2], len(payload)
+    while size > 127:
+        head.append(size & 127 | 128)
+        size >>= 7
+    return bytes([*head, size]) + payload
 
 
 def _as_array(value):
@@ -139,6 +153,10 @@ def expected(model, feeds):
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
+
+
+def relative_error(got, want):
+    return np.linalg.norm(got - want) / np.linalg.norm(want)
 
 
 def assert_close(got, want, tolerance=1e-5, name="output"):

@@ -105,10 +105,7 @@ FUNCTION(options_set) {
       [INGOT_OPTION_OPTIMIZATION_LEVEL] = "optimization_level",
       [INGOT_OPTION_WORKSPACE_BYTES] = "workspace",
       [INGOT_OPTION_DISK_CACHE] = "disk_cache",
-      [INGOT_OPTION_INT32_IO] = "int32_io",
-      [INGOT_OPTION_PROBE] = "probe",
       [INGOT_OPTION_TACTIC_SOURCES] = "tactic_sources",
-      [INGOT_OPTION_OBEY_PRECISION] = "obey_precision",
   };
   ingot_options *options = NULL;
   const char *name = NULL;

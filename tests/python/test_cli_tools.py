@@ -105,24 +105,19 @@ def test_quantization_randomness_and_large_constants_stay(ingot):
     assert operators(sanitized(ingot, g, "--fold-size-threshold", "1K")) == operators(g.model())
 
 
-def branch(g, make):
-    body = g.subgraph()
-    return body.output(make(body))
-
-
 def test_subgraphs_are_folded_and_taken_branches_inlined(ingot):
     g = Graph()
     x = g.input(random(2, 3), "x")
     alias = g.Identity(x)
     taken = g.If(
         g.Equal(g.Size(x), 6),
-        then_branch=branch(g, lambda b: b.Exp(alias, name="clash")),
-        else_branch=branch(g, lambda b: b.Sin(alias, name="clash")),
+        then_branch=g.branch(lambda b: b.Exp(alias, name="clash")),
+        else_branch=g.branch(lambda b: b.Sin(alias, name="clash")),
     )
     chosen = g.If(
         g.input(np.array(True), "flag"),
-        then_branch=branch(g, lambda b: b.Add(b.Cos(taken, name="clash"), b.Neg(1.0))),
-        else_branch=branch(g, lambda b: b.Identity(alias)),
+        then_branch=g.branch(lambda b: b.Add(b.Cos(taken, name="clash"), b.Neg(1.0))),
+        else_branch=g.branch(lambda b: b.Identity(alias)),
     )
     g.output(chosen)
     model = sanitized(ingot, g, runs=[{**g.feeds, "flag": np.array(flag)} for flag in (True, False)])

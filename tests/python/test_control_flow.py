@@ -16,17 +16,12 @@ def loop_body(g, *states):
     return body, body.input(np.int64(0)), body.input(True), *(body.input(s, dims=[None] * s.ndim) for s in states)
 
 
-def branch(g, make):
-    body = g.subgraph()
-    return body.output(make(body))
-
-
 def test_if_on_data_takes_each_branch_in_turn(device):
     g = Graph()
     x = g.input(random(3, 4), name="x", dims=["n", 4])
     positive = g.Greater(g.ReduceSum(x, keepdims=0), 0.0)
     weight = g.Transpose(random(5, 4))
-    then, otherwise = branch(g, lambda b: b.MatMul(x, weight)), branch(g, lambda b: b.Neg(x))
+    then, otherwise = g.branch(lambda b: b.MatMul(x, weight)), g.branch(lambda b: b.Neg(x))
     g.output(g.Relu(g.If(positive, then_branch=then, else_branch=otherwise)))
     check(g, device, *({"x": random(n, 4) + shift} for n, shift in [(3, 5), (3, -5), (1, 5), (7, -5), (0, 5), (3, 5)]))
 
@@ -35,7 +30,7 @@ def test_if_on_a_fixed_shape_is_gone_at_build_time(device):
     g = Graph()
     x = g.input(random(1, 4))
     is_one = g.Equal(g.Gather(g.Shape(x), 0), 1)
-    then, otherwise = branch(g, lambda b: b.Squeeze(x, [0])), branch(g, lambda b: b.Identity(x))
+    then, otherwise = g.branch(lambda b: b.Squeeze(x, [0])), g.branch(lambda b: b.Identity(x))
     g.output(g.Exp(g.If(is_one, then_branch=then, else_branch=otherwise)))
     assert check(g, device).outputs[0].shape == (4,)
 
@@ -44,7 +39,7 @@ def test_a_branch_that_is_not_taken_may_be_wrong_for_the_shapes(device):
     g = Graph()
     x = g.input(random(2, 4), name="x", dims=["n", 4])
     is_one = g.Equal(g.Gather(g.Shape(x), 0), 1)
-    then, otherwise = branch(g, lambda b: b.Reshape(x, [4])), branch(g, lambda b: b.Reshape(x, [-1]))
+    then, otherwise = g.branch(lambda b: b.Reshape(x, [4])), g.branch(lambda b: b.Reshape(x, [-1]))
     g.output(g.If(is_one, then_branch=then, else_branch=otherwise))
     check(g, device, *({"x": random(n, 4)} for n in (2, 1, 5, 1)))
 
@@ -199,8 +194,8 @@ def test_an_optional_input(device):
     g = Graph()
     element = helper.make_tensor_type_proto(TensorProto.FLOAT, [2])
     g.inputs.append(helper.make_value_info("maybe", helper.make_optional_type_proto(element)))
-    then = branch(g, lambda b: b.Neg(b.OptionalGetElement("maybe")))
-    otherwise = branch(g, lambda b: b.Constant(value=np.zeros(2, np.float32)))
+    then = g.branch(lambda b: b.Neg(b.OptionalGetElement("maybe")))
+    otherwise = g.branch(lambda b: b.Constant(value=np.zeros(2, np.float32)))
     g.output(g.If(g.OptionalHasElement("maybe"), then_branch=then, else_branch=otherwise))
     check(g, device, {"maybe": random(2)}, {"maybe": None}, {"maybe": random(2)})
 
@@ -252,7 +247,7 @@ def test_random_numbers_differ_between_runs_and_turns(device):
 def test_a_later_stage_reads_a_size_before_it_meets_another_input(device):
     g = Graph()
     x, y = g.input(random(5), name="x", dims=["n"]), g.input(random(3), name="y", dims=["m"])
-    then, otherwise = branch(g, lambda b: b.Neg(x)), branch(g, lambda b: b.Abs(x))
+    then, otherwise = g.branch(lambda b: b.Neg(x)), g.branch(lambda b: b.Abs(x))
     picked = g.If(g.input(True, name="flip"), then_branch=then, else_branch=otherwise)
     positives = g.Compress(picked, g.Greater(picked, 0.0))
     g.output(g.Exp(y), g.Concat(positives, y, axis=0))
@@ -262,7 +257,7 @@ def test_a_later_stage_reads_a_size_before_it_meets_another_input(device):
 def wrong_branches(g, x):
     both = g.subgraph()
     both.output(both.Neg(x), both.Abs(x))
-    return g.If(True, then_branch=both, else_branch=branch(g, lambda b: b.Neg(x)))
+    return g.If(True, then_branch=both, else_branch=g.branch(lambda b: b.Neg(x)))
 
 
 def wrong_loop(g, x):
@@ -305,7 +300,7 @@ def test_a_wrong_model_is_refused_at_its_node(device, make, message):
 @pytest.mark.parametrize("shapes", [([-1, 4], [2, -1]), ([0, -1], [3, 4])], ids=str)
 def test_a_shape_from_a_branch_keeps_the_codes_of_reshape(device, shapes):
     g = Graph()
-    then, otherwise = (branch(g, lambda b, shape=shape: b.Constant(value=np.array(shape))) for shape in shapes)
+    then, otherwise = (g.branch(lambda b, shape=shape: b.Constant(value=np.array(shape))) for shape in shapes)
     g.output(g.Reshape(g.input(random(2, 6)), g.If(g.input(True, "c"), then_branch=then, else_branch=otherwise)))
     check(g, device, g.feeds, {**g.feeds, "c": np.array(False)})
 
@@ -313,7 +308,7 @@ def test_a_shape_from_a_branch_keeps_the_codes_of_reshape(device, shapes):
 def test_a_division_stays_exact_for_a_floor_in_a_branch(device):
     g = Graph()
     quotient = g.Div(g.input(np.arange(100, dtype=np.float32) * 41), 41.0)
-    then, otherwise = branch(g, lambda b: b.Floor(quotient)), branch(g, lambda b: b.Ceil(quotient))
+    then, otherwise = g.branch(lambda b: b.Floor(quotient)), g.branch(lambda b: b.Ceil(quotient))
     check(g.output(g.If(g.input(True), then_branch=then, else_branch=otherwise)), device)
 
 

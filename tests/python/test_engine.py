@@ -19,7 +19,7 @@ import pytest
 
 import ingotrt
 import ingotrt.backend
-from graphs import Graph, assert_close, build, check, expected, random
+from graphs import Graph, assert_close, build, check, expected, random, relative_error
 
 pytestmark = pytest.mark.devices("cpu", "gpu")
 
@@ -224,7 +224,7 @@ def test_calibration_and_an_error_bound(device, tmp_path):
 
     def error(**options):
         got = build(g, device, int8=True, calibration=tmp_path / "scales", **options).run(g.feeds)["features"]
-        return np.linalg.norm(got - want) / np.linalg.norm(want)
+        return relative_error(got, want)
 
     assert error() < 2e-2
     assert error(max_error=1e-4, samples=[g.feeds]) < 1e-4

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ingotrt
-from graphs import Graph, assert_close, build, expected, random
+from graphs import Graph, assert_close, build, expected, random, relative_error
 from ir_dumps import gpu_ir
 
 pytestmark = [pytest.mark.devices("cpu", "gpu"), pytest.mark.compile_gpu]
@@ -85,7 +85,7 @@ def test_calibrated_results_are_close(device, perceptron, fp16):
     assert float8_products(gpu_ir(g, fp8=True, fp16=fp16, calibration=cache)) == 2
     (got,) = build(g, device, fp8=True, fp16=fp16, calibration=cache).run(g.feeds).values()
     (want,) = expected(g, g.feeds).values()
-    assert 0.01 < np.linalg.norm(got - want) / np.linalg.norm(want) < 0.05
+    assert 0.01 < relative_error(got, want) < 0.05
 
 
 def test_int8_wins_but_for_the_layers_that_ask(perceptron):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ingotrt
-from graphs import Graph, build, expected, random
+from graphs import Graph, build, expected, random, relative_error
 from ir_dumps import checked_ir, gpu_ir
 
 pytestmark = pytest.mark.devices("cpu", "gpu")
@@ -94,7 +94,7 @@ def integer_layers(log):
 
 def error(got, g):
     want = expected(g, g.feeds)["features"]
-    return np.linalg.norm(got - want) / np.linalg.norm(want)
+    return relative_error(got, want)
 
 
 def make_cache(ingot, *flags):

@@ -9,19 +9,10 @@ import pytest
 from onnx import TensorProto, helper
 
 from command import ONE_RUN
-from graphs import Graph, random
+from graphs import Graph, field, random
 from simulator import simulated_gpu
 
 HUGE = 1 << 40
-
-
-def field(number, payload):
-    """Protobuf's own classes refuse to nest deeply, and are slow to make a million nodes."""
-    head, size = [number << 3 | 2], len(payload)
-    while size > 127:
-        head.append(size & 127 | 128)
-        size >>= 7
-    return bytes([*head, size]) + payload
 
 
 def with_graph(graph):

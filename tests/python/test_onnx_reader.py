@@ -9,7 +9,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import ingotrt
-from graphs import Graph, assert_close, check, random
+from graphs import Graph, assert_close, check, field, random
 
 X = {"x": np.array([1, -2], np.float32)}
 
@@ -175,13 +175,6 @@ def test_functions_that_double_at_each_level_are_refused():
     levels = [f"{header} F{i} (x) => (y) {{ t = local.F{i + 1} (x) y = local.F{i + 1} (t) }}" for i in range(40)]
     with pytest.raises(ingotrt.LimitError, match="more than 1000000 nodes"):
         load(parse("g (float[2] x) => (y) { y = local.F0 (x) }" + "\n".join(levels)))
-
-
-def field(number, payload):
-    size, length = len(payload), b""
-    while size >= 128:
-        size, length = size >> 7, length + bytes([size & 127 | 128])
-    return bytes([number << 3 | 2]) + length + bytes([size]) + payload
 
 
 def test_deep_nesting_is_refused():

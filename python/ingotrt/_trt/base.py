@@ -76,6 +76,17 @@ class Object(Scoped):
             object.__setattr__(self, name, value)
 
 
+class Root(Object):
+    """An object that is made from a logger alone."""
+
+    def __init__(self, logger: ILogger) -> None:
+        self._logger = expect(logger, ILogger)
+
+    @property
+    def logger(self) -> ILogger:
+        return self._logger
+
+
 def logged(failure: _F) -> Callable[[Callable[Concatenate[_Self, _P], _R]], Callable[Concatenate[_Self, _P], _R | _F]]:
     """Makes a method log the library's errors and return `failure`, as TensorRT's do."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _native
 from . import enums
-from .base import Flags, ILogger, Object, OnlyInV8, call_user, expect, logged
+from .base import Flags, ILogger, Object, OnlyInV8, Root, call_user, expect, logged
 from .callbacks import BuildCallbacks, IInt8Calibrator, IProgressMonitor
 from .enums import BuilderFlag, DeviceType, EngineCapability, MemoryPoolType
 from .network import INetworkDefinition
@@ -165,7 +165,7 @@ class IBuilderConfig(Object, Flags):
         return bool(self.quantization_flags >> int(flag) & 1)
 
 
-class Builder(Object):
+class Builder(Root):
     """Compiles networks for the GPU, or for the CPU where there is none or ``INGOT_DEVICE=cpu`` is set."""
 
     platform_has_fast_fp16 = platform_has_fast_int8 = platform_has_tf32 = True
@@ -180,13 +180,6 @@ class Builder(Object):
     _STRONGLY_TYPED = 1 << int(enums.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
     _CONFIG = IBuilderConfig
     _ENGINE = ICudaEngine
-
-    def __init__(self, logger: ILogger) -> None:
-        self._logger = expect(logger, ILogger)
-
-    @property
-    def logger(self) -> ILogger:
-        return self._logger
 
     def create_network(self, flags: int = 0) -> INetworkDefinition:
         return INetworkDefinition(self, operator.index(flags))

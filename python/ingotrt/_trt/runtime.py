@@ -8,7 +8,7 @@ from .. import _native
 from .._errors import InvalidArgumentError
 from .._info import TensorInfo
 from . import enums
-from .base import ILogger, Object, OnlyInV8, expect, logged
+from .base import ILogger, Object, OnlyInV8, Root, expect, logged
 from .callbacks import BuildCallbacks, IStreamReader
 from .context import IExecutionContext
 from .enums import DataType, LayerInformationFormat, TensorFormat, TensorIOMode, TensorLocation
@@ -180,7 +180,7 @@ class EngineInspector(Object):
         return self.get_layer_information(-1, format)
 
 
-class Runtime(Object):
+class Runtime(Root):
     """Loads engines on the GPU, or on the CPU where there is none or ``INGOT_DEVICE=cpu`` is set."""
 
     max_threads = 0
@@ -192,13 +192,6 @@ class Runtime(Object):
     engine_host_code_allowed = False
 
     _ENGINE = ICudaEngine
-
-    def __init__(self, logger: ILogger) -> None:
-        self._logger = expect(logger, ILogger)
-
-    @property
-    def logger(self) -> ILogger:
-        return self._logger
 
     @logged(None)
     def deserialize_cuda_engine(self, serialized_engine: Any) -> ICudaEngine:
