@@ -174,7 +174,7 @@ def test_winograd_of_bytes_is_exact_at_the_largest_points(device, dtype, weight)
     x = np.where(signs > 0, np.iinfo(dtype).max, np.iinfo(dtype).min).astype(dtype)
     g = Graph()
     x = g.Transpose(g.input(np.repeat(x[..., None], 64, 3)), perm=[0, 3, 1, 2])
-    g.output(g.ConvInteger(x, np.full((64, 64, 3, 3), weight, np.int8) ))
+    g.output(g.ConvInteger(x, np.full((64, 64, 3, 3), weight, np.int8)))
     assert_exact(g, device)
 
 
