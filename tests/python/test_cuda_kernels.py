@@ -135,6 +135,14 @@ def test_pooling(check_variants, channels):
     check_variants(g, "window*", fp16=channels > 3)
 
 
+def test_a_window_of_padding_alone_gives_the_lowest_byte(device):
+    g = Graph()
+    g.output(g.MaxPool(g.input(integers(1, 20, 3, 3, dtype=np.int8)), kernel_shape=[2, 2], pads=[2] * 4), name="y")
+    got = build(g, device).run(g.feeds)["y"]
+    assert (got[:, :, 0] == -128).all()
+    np.testing.assert_array_equal(got, build(g, "reference").run(g.feeds)["y"])
+
+
 @pytest.mark.parametrize(
     ("channels", "group", "kernel", "stride", "dilation", "fp16"),
     [

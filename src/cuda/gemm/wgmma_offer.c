@@ -111,6 +111,13 @@ static const ing_task *fusable_pool(const ing_offer *offer, const ing_gemm *gemm
   for (int axis = 0; axis < 2; axis++) {
     const ing_dim pad = pool->window.pad_before[axis];
     if (pool->window.kernel[axis] > 4 || pool->window.dilations[axis] != 1 || !ing_dim_is_const(pad)) return NULL;
+    // A window that holds only padding would give minus infinity, which no byte stands for.
+    const ing_dim last =
+        ing_dim_sub(ing_dim_muli(ing_dim_addi(pool->space.dims[1 + axis], -1), pool->window.strides[axis]), pad);
+    if (!ing_dtype_is_float(between->dtype) && (ing_dim_value(pad) >= pool->window.kernel[axis] ||
+                                                !ing_dim_at_most(ing_dim_addi(last, 1), between->shape[1 + axis]))) {
+      return NULL;
+    }
   }
   return pool;
 }

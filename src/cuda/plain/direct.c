@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "cuda/plain/plain.h"
+#include "ir/apply.h"
 
 enum { MOST_UNROLLED_TAPS = 27, TAPS_IN_FLIGHT = 16 };
 
@@ -67,6 +68,11 @@ static void emit_window(ing_offer *offer, const void *state) {
   const ing_access *x = &task->operands.items[0];
   ing_launch *launch = ing_add_launch(offer);
   begin_primitive(launch, shape, task->reducer);
+  // A window that holds only padding gives the lowest value of the stored type, which the compute type's would wrap
+  // from.
+  if (task->reducer == ING_REDUCE_MAX && !ing_dtype_is_float(x->dtype) && x->dtype != ing_compute_type(x->dtype)) {
+    ing_emit(launch, "  for (int i = 0; i < WIDTH; i++) result[i] = %" PRId64 ";\n", ing_lowest_value(x->dtype).i);
+  }
   open_taps(launch, task, TAPS_IN_FLIGHT);
   const char *stride = ing_emit_dim(launch, x->strides[x->rank - 1]);
   ing_emit(launch,
