@@ -354,6 +354,38 @@ def test_the_cache_follows_external_data(studio):
         assert studio.labels() == [label]
 
 
+def test_int8_takes_its_scales_from_a_calibration_cache(studio):
+    def run(cache=None):
+        if cache:
+            studio.write("scales", f"TRT-8602-EntropyCalibration2\r\n{cache}\r\n")
+        log = studio.run(source() + PRIMARY, model)
+        return log, studio.results()[0]["objects"][0]["labels"][0]["score"]
+
+    text = """g (float[n, 3, 16, 16] input_1) => (float[n, 16] y) {
+        x = Conv <pads = [1, 1, 1, 1]> (input_1, first)  z = Conv <pads = [1, 1, 1, 1]> (x, second)
+        y = ReduceMax <axes = [2, 3], keepdims = 0> (z) }"""
+    network = onnx.parser.parse_model(HEADER + text)
+    for name, channels in ("first", 3), ("second", 16):
+        weights = np.zeros((16, channels, 3, 3), np.float32)
+        weights[0, 0, 1, 1] = 1
+        network.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
+    onnx.save(network, studio.folder / "colors.onnx")
+    studio.film(squares(1))
+    model = CLASSIFIER + "network-mode=1\nint8-calib-file=scales\n"
+    for unusable in None, "other: 3f800000":
+        log, score = run(unusable)
+        assert "FP16 is used" in log
+        assert score > 250
+    assert not [*studio.folder.glob("*int8*")]
+    # A scale of 1 clips at 127, and one of 0.5 at half that.
+    for scale, most, origin in ("3f800000", 127, "Trying"), ("3f000000", 63.5, "Trying"), ("3f000000", 63.5, "Use des"):
+        log, score = run(f"x: {scale}")
+        assert origin in log
+        assert "warning" not in log
+        assert score == pytest.approx(most)
+    assert (studio.folder / "colors.onnx_b1_gpu0_int8.ingot.engine").exists()
+
+
 @pytest.mark.parametrize("name", ["in.mkv", "./colors.onnx", "gains.bin", "colors.txt", "model.txt", "app.txt"])
 def test_an_output_never_overwrites_an_input(studio, name):
     studio.film(squares(1))

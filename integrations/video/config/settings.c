@@ -43,6 +43,24 @@ void vid_read_overrides(vid_group *group, vid_settings *s) {
   read_labels(group, s);
 }
 
+static void read_precision(vid_group *group, vid_settings *s) {
+  enum { FP32, INT8, FP16, BEST };
+  const int mode = vid_get_int(group, "network-mode", FP32, FP32, BEST);
+  s->fp16 = mode != FP32;
+  s->calibration_path = vid_get_path(group, "int8-calib-file");
+  if (!s->onnx_path || mode == FP32 || mode == FP16) return;
+  g_autoptr(GError) error = NULL;
+  char *text;
+  if (!s->calibration_path) {
+    if (mode == INT8) warn(s, group, "network-mode", "FP16 is used outside Q/DQ nodes; for INT8, give int8-calib-file");
+  } else if (g_file_get_contents(s->calibration_path, &text, &s->calibration_size, &error)) {
+    s->calibration = vid_config_own(group->config, text);
+  } else {
+    g_autofree char *why = g_strdup_printf("FP16 is used: %s", error->message);
+    warn(s, group, "int8-calib-file", why);
+  }
+}
+
 static void read_dims(vid_group *group, vid_settings *s) {
   static const char *const keys[] = {"uff-input-dims", "input-dims", "infer-dims"};  // the last one wins
   for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
@@ -144,10 +162,7 @@ void vid_read_settings(vid_config *config, vid_settings *s) {
   vid_read_overrides(group, s);
   if (!s->onnx_path && !s->engine_path)
     vid_group_fail(group, "onnx-file", "it is missing; export Caffe, UFF and encrypted TAO models to ONNX");
-  const int mode = vid_get_int(group, "network-mode", 0, 0, 3);
-  s->fp16 = mode != 0;
-  if (mode == 1)
-    warn(s, group, "network-mode", "FP16 is used; for INT8, build an engine with ingot and name only that");
+  read_precision(group, s);
   read_preprocessing(group, s);
 
   s->is_secondary = vid_get_int(group, "process-mode", 1, 1, 2) == 2;

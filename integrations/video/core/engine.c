@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #include "core/stages.h"
+#include "ingot_precision.h"
 
 enum { STAMP_SIZE = 256 };
 
@@ -60,7 +61,7 @@ static bool hash_file(void *state, const char *path, vid_error *error) {
 }
 
 static bool make_stamp(const vid_settings *s, char *stamp, vid_error *error) {
-  uint64_t hash = 0;
+  uint64_t hash = s->calibration ? XXH3_64bits(s->calibration, s->calibration_size) : 0;
   if (!vid_visit_model_files(s, hash_file, &hash, error)) return false;
   snprintf(stamp, STAMP_SIZE, "%016" PRIx64 " %dx%dx%d order %d ingot %s\n", hash, vid_channels(s), s->height, s->width,
            s->channels_last, ingot_version());
@@ -96,6 +97,20 @@ static bool configure(const vid_settings *s, const ingot_model *model, ingot_opt
          vid_check(error, ingot_options_set_input_format(options, input->name, INGOT_FLOAT32, INGOT_CHW));
 }
 
+// As in nvinfer, scales that cannot be used leave the model in FP16.
+static bool use_int8(const vid_settings *s, ingot_options *options) {
+  if (!s->calibration) return false;
+  ingot_model *model = NULL;
+  vid_error error;
+  const bool ok =
+      vid_check(&error, ingot_model_open(s->onnx_path, &model)) &&
+      vid_check(&error, ingot_options_read_calibration(options, model, s->calibration, s->calibration_size)) &&
+      vid_check(&error, ingot_options_set(options, INGOT_OPTION_INT8, true));
+  ingot_model_destroy(model);
+  if (!ok) vid_say(s, INGOT_WARNING, "FP16 is used: %s: %s", s->calibration_path, error.text);
+  return ok;
+}
+
 static ingot_engine *build(const vid_settings *s, ingot_device *device, ingot_options *options, vid_error *error) {
   ingot_model *model = NULL;
   ingot_engine *engine = NULL;
@@ -119,8 +134,8 @@ static ingot_engine *load_or_build(const vid_settings *s, ingot_device *device, 
                                    vid_error *error) {
   char stamp[STAMP_SIZE], path[PATH_MAX + 64], stamp_path[sizeof path + 8];
   if (!make_stamp(s, stamp, error)) return NULL;
-  snprintf(path, sizeof path, "%s_b%d_gpu%d_%s.ingot.engine", s->onnx_path, s->batch_size, s->gpu_id,
-           s->fp16 ? "fp16" : "fp32");
+  const char *precision = use_int8(s, options) ? "int8" : s->fp16 ? "fp16" : "fp32";
+  snprintf(path, sizeof path, "%s_b%d_gpu%d_%s.ingot.engine", s->onnx_path, s->batch_size, s->gpu_id, precision);
   snprintf(stamp_path, sizeof stamp_path, "%s.stamp", path);
   vid_error ignored;
   ingot_engine *engine = has_stamp(stamp_path, stamp) ? load(s, device, path, options, &ignored) : NULL;

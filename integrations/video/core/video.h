@@ -67,6 +67,8 @@ typedef struct vid_settings {
   const char *onnx_path, *engine_path, *device;
   int gpu_id, batch_size, gie, interval;
   bool fp16;
+  const char *calibration_path, *calibration;  // of INT8's scales; the text is NULL unless they are wanted
+  size_t calibration_size;
   vid_network_type type;
 
   int height, width;  // 0 takes the model's
