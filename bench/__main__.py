@@ -106,6 +106,7 @@ def measure_further(arguments: argparse.Namespace, table: str) -> list[results.R
     if table == "footprint":
         costs = [footprint.measure(case, peers, threads) for case in cases]
         show(arguments, "cpu-start", "From process start to first result", footprint.start_table(costs, peers))
+        show(arguments, "cpu-start-python", "The same, from Python", footprint.python_start_table(costs, peers))
         show(arguments, "cpu-memory", "Peak memory", footprint.memory_table(costs, peers))
         return []
     measure = cpu.measure_int8 if table == "int8" else cpu.measure
