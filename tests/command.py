@@ -4,6 +4,7 @@ import subprocess
 
 import numpy as np
 import onnx
+import pytest
 
 ONE_RUN = ("--warmUp=0", "--duration=0", "--iterations=1")
 
@@ -48,3 +49,12 @@ class Command:
         for path in paths:
             path.unlink()
         return results
+
+
+def install(build_dir, folder, *components):
+    """Gives the prefix, which has been moved since."""
+    if not (build_dir / "cmake_install.cmake").exists():
+        pytest.skip("INGOT_BUILD is not a CMake build folder")
+    for choice in ([], *(["--component", name] for name in components)):
+        subprocess.run(["cmake", "--install", build_dir, "--prefix", folder / "first", *choice], check=True)
+    return (folder / "first").rename(folder / "moved")

@@ -92,6 +92,13 @@ def ingot(tmp_path):
     return Command(BUILD / "ingot", tmp_path)
 
 
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    from command import install
+
+    return install(BUILD, tmp_path_factory.mktemp("prefix"))
+
+
 @pytest.fixture
 def arm_ingot(tmp_path):
     import emulated

@@ -79,15 +79,6 @@ def write_inputs(folder):
     (folder / "libcudart.a").write_text("!<arch>\n")
 
 
-@pytest.fixture(scope="module")
-def prefix(build_dir, tmp_path_factory):
-    if not (build_dir / "cmake_install.cmake").exists():
-        pytest.skip("INGOT_BUILD is not a CMake build folder")
-    folder = tmp_path_factory.mktemp("prefix")
-    subprocess.run(["cmake", "--install", build_dir, "--prefix", folder], check=True, capture_output=True)
-    return folder
-
-
 @pytest.fixture
 def shell(prefix, build_dir, tmp_path):
     """Runs a script where a reader would: beside a model and its inputs, with Ingot built and installed."""

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import ingotrt
-from command import Command
+from command import Command, install
 from graphs import Graph, assert_close, expected, random
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -30,21 +30,8 @@ def dynamic_entries(file, tag):
     return re.findall(rf"\({tag}\).*\[(.*)\]", run("readelf", "--dynamic", file))
 
 
-def install(build_dir, folder, *components):
-    if not (build_dir / "cmake_install.cmake").exists():
-        pytest.skip("INGOT_BUILD is not a CMake build folder")
-    for choice in ([], *(["--component", name] for name in components)):
-        run("cmake", "--install", build_dir, "--prefix", folder / "first", *choice)
-    return (folder / "first").rename(folder / "moved")
-
-
 def library_folder(prefix):
     return next(prefix.rglob("libingot.so")).parent
-
-
-@pytest.fixture(scope="module")
-def prefix(build_dir, tmp_path_factory):
-    return install(build_dir, tmp_path_factory.mktemp("prefix"))
 
 
 @pytest.fixture
