@@ -3,9 +3,13 @@
 
 #include <math.h>
 
+#include "base/integers.h"
 #include "ir/eval.h"
 
 enum { MOST_EACH_WAY = 3, LEAST_RATIO = 3, MOST_DOUBLINGS = 12, OTHER_EFFORT = 2, LIKELY_BATCH = 16 };
+
+// With no profile, sizes go up in larger steps, until a tensor is large enough that the best kernels stay the same.
+enum { UNBOUNDED_RATIO = 8, FILLING_SIZE = 1 << 22 };
 
 // The size of the largest buffer that varies with the inputs' shapes, or NULL.
 static ing_dim find_size(const ing_schedule *schedule) {
@@ -20,8 +24,9 @@ static ing_dim find_size(const ing_schedule *schedule) {
   return largest;
 }
 
-// The typical shapes with each bounded axis doubled or halved, within its range; NULL if the model refuses them.
-static int64_t *scaled_symbols(const ing_graph *graph, int doublings) {
+// The typical shapes with each bounded axis doubled or halved, within its range, and the unbounded ones multiplied by
+// `growth`; NULL if the model refuses them.
+static int64_t *scaled_symbols(const ing_graph *graph, int doublings, int64_t growth) {
   int64_t *values = ING_NEW(graph->arena, int64_t, graph->symbols.count);
   for (int i = 0; i < graph->symbols.count; i++) {
     const ing_symbol *symbol = &graph->symbols.items[i];
@@ -31,6 +36,8 @@ static int64_t *scaled_symbols(const ing_graph *graph, int doublings) {
       values[i] = (int64_t)fmin(fmax(scaled, (double)symbol->min), (double)symbol->max);
     } else if (symbol->kind == ING_SYMBOL_GIVEN && symbol->typical == 1 && doublings > 0) {
       values[i] = LIKELY_BATCH;  // with no profile, an axis that is typically 1 is a batch
+    } else if (symbol->kind == ING_SYMBOL_GIVEN && !symbol->is_data) {
+      values[i] = ing_min(ing_min(symbol->typical, INT32_MAX) * growth, symbol->max);
     }
   }
   const ing_status status = ing_resolve_symbols(graph, 0, graph->symbols.count, values);
@@ -43,10 +50,13 @@ static void add_variants(const ing_offer *base, ing_modules *modules, ing_module
   ing_graph *graph = base->schedule->graph;
   const ing_plan_list typical = variants->list.items[0].plans;
   double previous = variants->list.items[0].size;
+  int64_t growth = 1;
   for (int doublings = 1, count = 0; doublings <= MOST_DOUBLINGS && count < MOST_EACH_WAY; doublings++) {
-    const int64_t *symbols = scaled_symbols(graph, direction * doublings);
+    if (direction > 0 && doublings > 1 && previous < FILLING_SIZE) growth *= 2;
+    const int64_t *symbols = scaled_symbols(graph, direction * doublings, growth);
     const double size = symbols ? fmax(1, (double)ing_dim_eval(variants->size, symbols)) : previous;
-    if (fmax(size / previous, previous / size) < LEAST_RATIO) continue;
+    const bool is_bounded = ing_dim_upper(variants->size) < ING_UNBOUNDED;
+    if (fmax(size / previous, previous / size) < (is_bounded ? LEAST_RATIO : UNBOUNDED_RATIO)) continue;
     graph->tuned_for = symbols;
     const ing_variant variant = {size, ing_choose_plans(base, modules, stamp, &typical)};
     graph->tuned_for = NULL;

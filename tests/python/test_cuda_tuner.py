@@ -82,6 +82,14 @@ def test_layers_are_not_timed_at_sizes_that_the_model_refuses(device, ingot):
     assert_close(got, list(expected(g, g.feeds).values()), 2e-3)
 
 
+def test_an_unbounded_length_is_tuned_at_larger_sizes_too(device, ingot, monkeypatch):
+    monkeypatch.setenv("SIMULATOR_HOLLOW", "1")  # simulated kernels would take long at these sizes
+    g = Graph()
+    ingot.save(g.output(g.Softmax(g.input(random(2, 40), "x", [2, "length"]))))
+    log = ingot("--onnx=model.onnx", "--skipInference", "--noBuilderCache", "--verbose", "--builderOptimizationLevel=1")
+    assert {int(length) for length in re.findall(r"like it\): 2x(\d+)", log)} == {128, 1024, 8192, 65536}
+
+
 def test_the_workspace_limit_rules_out_kernels_that_need_more(device, ingot):
     g = Graph()
     g.output(g.ReduceSum(g.input(np.ones((1, 1 << 21), np.float32)), [1]))
