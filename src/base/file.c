@@ -15,7 +15,7 @@
 #include "base/memory.h"
 #include "base/parallel.h"
 
-#define READ_PIECE ((size_t)2 << 20)
+#define PIECE_BYTES ((size_t)2 << 20)
 
 static ing_status file_error(const char *verb, const char *path, int code) {
   char buffer[128];
@@ -53,20 +53,20 @@ typedef struct range_copy {
 
 static ing_status copy_piece(void *state, int index) {
   const range_copy *job = state;
-  const size_t start = index * READ_PIECE, size = job->size - start < READ_PIECE ? job->size - start : READ_PIECE;
+  const size_t start = index * PIECE_BYTES, size = job->size - start < PIECE_BYTES ? job->size - start : PIECE_BYTES;
   return ing_reader_copy(job->reader, job->to + start, job->offset + start, size);
 }
 
 // Reading a cached file is mostly page faults, which cores can share.
 ing_status ing_reader_copy_on_all_cores(const ing_reader *reader, void *to, uint64_t offset, size_t size) {
-  const size_t count = (size + READ_PIECE - 1) / READ_PIECE;
+  const size_t count = (size + PIECE_BYTES - 1) / PIECE_BYTES;
   if (count < 3 || count > INT_MAX) return ing_reader_copy(reader, to, offset, size);
   return ing_parallel_for(0, (int)count, copy_piece, &(range_copy){reader, to, offset, size});
 }
 
 // Returns the bytes read: none of a small file, or after any trouble.
 static size_t read_in_pieces(const ing_reader *reader, void *bytes) {
-  if (reader->size <= 2 * READ_PIECE) return 0;
+  if (reader->size <= 2 * PIECE_BYTES) return 0;
   ing_status status = ing_reader_copy_on_all_cores(reader, bytes, 0, reader->size);
   const bool is_whole = !status && lseek(reader->descriptor, 0, SEEK_END) == (off_t)reader->size;
   ing_status_free(status);
@@ -157,11 +157,20 @@ const ing_reader *ing_reader_open(ing_arena *arena, const char *path) {
   ing_arena_defer(arena, close_reader, reader);
   if (fstat(reader->descriptor, &info) != 0) ing_raise(arena, file_error("read", path, errno));
   reader->size = (size_t)info.st_size;
+  reader->modified = info.st_mtim;
   return reader;
+}
+
+bool ing_reader_was_rewritten(const ing_reader *reader) {
+  struct stat now;
+  return !reader->bytes && fstat(reader->descriptor, &now) == 0 &&
+         ((size_t)now.st_size != reader->size || now.st_mtim.tv_sec != reader->modified.tv_sec ||
+          now.st_mtim.tv_nsec != reader->modified.tv_nsec);
 }
 
 struct ing_file_writer {
   FILE *stream;
+  char *buffer;
   int error;  // the first errno
   char path[PATH_MAX];
   char temporary[PATH_MAX + 64];  // "" when the path is written directly, or the file has no name yet
@@ -209,7 +218,11 @@ ing_status ing_file_writer_open(const char *path, ing_file_writer **out_writer) 
   *out_writer = NULL;
   if (!*path || strlen(path) >= PATH_MAX) return file_error("write", path, *path ? ENAMETOOLONG : ENOENT);
   ing_file_writer *writer = ing_calloc(1, sizeof *writer);
-  if (!writer) return ing_out_of_memory();
+  if (writer) writer->buffer = ing_realloc(NULL, PIECE_BYTES, 1);
+  if (!writer || !writer->buffer) {
+    ing_free(writer);
+    return ing_out_of_memory();
+  }
   struct stat info;
   const bool exists = stat(path, &info) == 0;
   const bool replaces = exists && S_ISREG(info.st_mode);
@@ -222,6 +235,9 @@ ing_status ing_file_writer_open(const char *path, ing_file_writer **out_writer) 
     ing_file_writer_discard(writer);
     return status;
   }
+  // Writes that are large and aligned let the system cache the file in huge pages, which is faster to write and to
+  // read.
+  setvbuf(writer->stream, writer->buffer, _IOFBF, PIECE_BYTES);
   if (replaces) fchmod(fileno(writer->stream), info.st_mode & 0777);
   *out_writer = writer;
   return ING_OK;
@@ -268,6 +284,7 @@ void ing_file_writer_discard(ing_file_writer *writer) {
   if (!writer) return;
   if (writer->stream) fclose(writer->stream);
   if (*writer->temporary) unlink(writer->temporary);
+  ing_free(writer->buffer);
   ing_free(writer);
 }
 

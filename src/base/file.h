@@ -1,8 +1,10 @@
 // Whole files: reading one into memory, and replacing one so that a failure leaves the old contents.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <time.h>
 
 #include "base/arena.h"
 
@@ -29,10 +31,12 @@ typedef struct ing_reader {
   int descriptor;     // of a regular file
   const void *bytes;  // NULL for a regular file
   size_t size;
+  struct timespec modified;  // of a regular file, when it was opened
 } ing_reader;
 
 // The arena owns the reader. What is not a regular file (a pipe) is read into memory. Raises.
 const ing_reader *ing_reader_open(ing_arena *arena, const char *path);
+bool ing_reader_was_rewritten(const ing_reader *reader);  // as far as its size and time show
 // The range lies within the reader's size. What a file has lost since it was opened is given as zeros.
 ing_status ing_reader_copy(const ing_reader *reader, void *to, uint64_t offset, size_t size);
 ing_status ing_reader_copy_on_all_cores(const ing_reader *reader, void *to, uint64_t offset, size_t size);

@@ -1,6 +1,7 @@
 // The copy is a range of addresses that mirrors the file. One lock covers reading into it.
 #include "base/sparse_copy.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -71,11 +72,15 @@ void ing_sparse_drop_pages(ing_sparse_copy *copy) {
   if (copy && copy->is_mapped) madvise(copy->start, copy->size, MADV_DONTNEED);
 }
 
-static ing_status report_change(const ing_reader *reader) {
-  ing_status status = ing_error(
-      ING_FILE_ERROR, "the model in '%s' was rewritten after the engine was loaded, or is damaged", reader->path);
-  return ing_with_remedy(status,
-                         "load or build the engine again; to replace a file that is in use, rename a new one over it");
+static ing_status report_mismatch(const ing_reader *reader, const ing_piece *piece) {
+  if (ing_reader_was_rewritten(reader)) {
+    ing_status status =
+        ing_error(ING_FILE_ERROR, "'%s' was rewritten after the engine was loaded from it", reader->path);
+    return ing_with_remedy(status, "load the engine again; to replace a file that is in use, rename a new one over it");
+  }
+  ing_status status =
+      ing_error(ING_DAMAGED, "the engine is damaged: its model fails a checksum, from byte %" PRIu64, piece->offset);
+  return ing_with_remedy(status, "build the engine again from its ONNX model");
 }
 
 static bool is_wanted(const ing_sparse_copy *copy, int index, bool takes_tensors) {
@@ -91,7 +96,7 @@ static ing_status read_pieces(ing_sparse_copy *copy, int first, int end, bool ta
   const char *start = pieces[first].content.bytes;
   if (takes_tensors) ing_prefer_huge_pages((void *)start, (size_t)(end_of(&pieces[end - 1]) - start));
   ING_TRY(ing_verify_pieces(copy->reader, copy->wanted, count, &bad));
-  if (bad >= 0) return report_change(copy->reader);
+  if (bad >= 0) return report_mismatch(copy->reader, &copy->wanted[bad]);
   for (int i = first; i < end; i++) {
     if (is_wanted(copy, i, takes_tensors)) copy->is_present[i] = true;
   }

@@ -1,4 +1,4 @@
-// A copy of the start of a file, whose pieces are read only when they are needed.
+// A copy of the model in an engine's file, whose pieces are read only when they are needed.
 //
 // Each piece has its address from the outset, and takes no memory until it is read. It is checked as it comes in, and
 // is then the process's own. So whatever happens to the file, the worst result is an error for a piece that is absent.
@@ -12,13 +12,13 @@ typedef struct ing_sparse_copy ing_sparse_copy;
 // whole.
 enum { ING_PIECE_OUTLINE, ING_PIECE_TENSOR };
 
-// The arena owns the copy. `reader` is of a regular file, and must outlive it. The pieces are in order, do not overlap,
-// and lie within the file; their addresses are set here. Raises.
+// The arena owns the copy. `reader` must work for as long as any piece is absent. The pieces are in order, do not
+// overlap, and lie within the file; their addresses are set here. Raises.
 ing_sparse_copy *ing_sparse_create(ing_arena *arena, const ing_reader *reader, ing_pieces pieces);
 const char *ing_sparse_start(const ing_sparse_copy *copy);  // the address of the file's first byte
 
-// Makes every piece present at once, but unchecked, by mapping the file. Nothing is safe from a change to the file
-// until the copy is emptied.
+// Makes every piece present at once, but unchecked, by mapping the regular file. Nothing is safe from a change to the
+// file until the copy is emptied.
 ing_status ing_sparse_map(ing_sparse_copy *copy);
 // Of a mapped copy: its pages stay in the system's file cache, and come back if they are read.
 void ing_sparse_drop_pages(ing_sparse_copy *copy);

@@ -6,19 +6,19 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "builder/engine_file.h"
 #include "engine/source_index.h"
 
 #define LEAST_BYTES_FOR_THREAD ((size_t)1 << 20)
 
-// The check of the source goes on while the compiler starts on it.
-typedef struct source_check {
+// The checking of some sections, and perhaps their reading, goes on while the compiler starts on the model.
+typedef struct background_check {
+  const ing_reader *reader;  // NULL if they are in memory already
   ing_sections sections;
   pthread_t thread;
   bool is_running;
   ing_status failure;
-} source_check;
+} background_check;
 
 typedef struct load_job {
   ing_arena *arena;
@@ -35,22 +35,30 @@ typedef struct load_job {
   ing_blob source_index, packed_keys;
   const char *built_for;
   ing_sparse_copy *sparse;
-  source_check check;
+  bool leaves_source;  // in the file
+  background_check check;
 } load_job;
 
 static void *run_check(void *state) {
-  source_check *check = state;
-  check->failure = ing_container_check(&ing_engine_format, NULL, check->sections);
+  background_check *check = state;
+  check->failure = ing_container_check(&ing_engine_format, check->reader, check->sections);
   return NULL;
 }
 
-static void start_check(source_check *check, ing_sections sections, size_t bytes) {
-  check->sections = sections;
-  check->is_running = bytes >= LEAST_BYTES_FOR_THREAD && pthread_create(&check->thread, NULL, run_check, check) == 0;
+static size_t total_size(ing_sections sections) {
+  size_t bytes = 0;
+  for (int i = 0; i < sections.count; i++) bytes += sections.items[i].content.size;
+  return bytes;
+}
+
+static void start_check(background_check *check, const ing_reader *reader, ing_sections sections) {
+  *check = (background_check){reader, sections};
+  check->is_running =
+      total_size(sections) >= LEAST_BYTES_FOR_THREAD && pthread_create(&check->thread, NULL, run_check, check) == 0;
   if (!check->is_running) run_check(check);
 }
 
-static bool passes_check(source_check *check) {
+static bool passes_check(background_check *check) {
   if (check->is_running) pthread_join(check->thread, NULL);
   check->is_running = false;
   return !check->failure;
@@ -66,7 +74,7 @@ static void forward_dump(void *user, const char *name, const char *text) {
   log->dump(log->user, name, text);
 }
 
-// The model is read as one from anywhere would be, so its check need only have ended before kernels are chosen.
+// The model is read as one from anywhere would be, so the check need only have ended before kernels are chosen.
 // The CPU packs a second copy of the weights. Letting go of the file's pages as it goes halves the peak.
 static bool note_progress(void *user, const char *phase, int done, int total) {
   load_job *job = user;
@@ -85,11 +93,6 @@ static const char *blob_text(ing_arena *arena, ing_blob blob) {
   return ing_text_string(&text);
 }
 
-static void read_sections(const load_job *job, ing_sections sections) {
-  ing_container_allocate(job->arena, sections);
-  ing_raise_if(job->arena, ing_container_check(&ing_engine_format, job->reader, sections));
-}
-
 // Sets the source and the packed weights aside, and reads the rest.
 static ing_sections read_small_sections(load_job *job) {
   const ing_sections all = ing_container_open(job->arena, &ing_engine_format, job->reader);
@@ -100,7 +103,8 @@ static ing_sections read_small_sections(load_job *job) {
     ing_sections *list = is_source ? &job->source : kind == ING_SECTION_PACKED ? &job->packed : &small;
     ING_PUSH(job->arena, *list, all.items[i]);
   }
-  read_sections(job, small);
+  ing_container_allocate(job->arena, small);
+  ing_raise_if(job->arena, ing_container_check(&ing_engine_format, job->reader, small));
   return small;
 }
 
@@ -135,8 +139,9 @@ static bool suits_packed_weights(const load_job *job) {
          ing_keys_equal(keys[0], device->base->packing);
 }
 
-static void take_packed_weights(const load_job *job) {
-  read_sections(job, job->packed);
+static void take_packed_weights(load_job *job) {
+  ing_container_allocate(job->arena, job->packed);
+  start_check(&job->check, job->reader, job->packed);
   ing_packed_table *table = &job->engine->packed;
   const ing_key *keys = job->packed_keys.bytes;
   ing_packed *items = ING_NEW(job->arena, ing_packed, job->packed.count);
@@ -170,21 +175,27 @@ static void make_sparse_source(load_job *job) {
   }
 }
 
+static void read_source(load_job *job) {
+  const size_t bytes = total_size(job->source);
+  job->leaves_source = !job->reader->bytes && bytes > job->largest_copied;
+  if (bytes > 0 && job->engine->packed.came_with_file) {
+    make_sparse_source(job);
+    ing_raise_if(job->arena,
+                 job->leaves_source ? ing_sparse_need_outline(job->sparse) : ing_sparse_need_all(job->sparse));
+    return;
+  }
+  if (job->leaves_source) {
+    make_sparse_source(job);
+    ing_raise_if(job->arena, ing_sparse_map(job->sparse));
+  } else {
+    copy_source(job);
+  }
+  if (bytes > 0) start_check(&job->check, NULL, job->source);
+}
+
 static void take_source(load_job *job) {
   ing_source *source = &job->engine->source;
-  size_t bytes = 0;
-  for (int i = 0; i < job->source.count; i++) bytes += job->source.items[i].content.size;
-  if (job->reader->bytes || bytes <= job->largest_copied) {
-    copy_source(job);
-  } else {
-    make_sparse_source(job);
-  }
-  if (job->sparse && job->engine->packed.came_with_file) {
-    ing_raise_if(job->arena, ing_sparse_need_outline(job->sparse));
-  } else {
-    if (job->sparse) ing_raise_if(job->arena, ing_sparse_map(job->sparse));
-    start_check(&job->check, job->source, bytes);
-  }
+  read_source(job);
   int externals = 0;
   for (int i = 0; i < job->source.count; i++) {
     const ing_section *file = &job->source.items[i];
@@ -235,13 +246,11 @@ static void compile(load_job *job) {
 
 static void read_engine(void *state) {
   load_job *job = state;
-  const double start = ing_seconds();
   const ing_sections small = read_small_sections(job);
   ingot_engine *engine = job->engine = ing_engine_begin(job->arena, job->device, job->options);
   take_small_sections(job, small);
   if (suits_packed_weights(job)) take_packed_weights(job);
   take_source(job);
-  ing_log_message(&job->log, ING_LOG_VERBOSE, "read the engine in %.1f ms", 1e3 * (ing_seconds() - start));
   if (job->options && job->options->model) replace_model(engine, job->options->model);
   if (!engine->source.model.bytes) {
     ing_raise(job->arena, ing_with_remedy(ing_error(ING_INVALID_ARGUMENT, "the engine was saved without its weights"),
@@ -258,7 +267,8 @@ static void load(void *state) {
     status = job->check.failure;
   }
   ing_raise_if(job->arena, status);
-  if (job->sparse) ing_raise_if(job->arena, ing_sparse_empty(job->sparse));
+  if (!job->leaves_source) return;
+  ing_raise_if(job->arena, ing_sparse_empty(job->sparse));
   ing_keep_source_for_runs(job->engine);
 }
 
@@ -271,7 +281,7 @@ static void load_file(void *state) {
 static void load_bytes(void *state) {
   load_job *job = state;
   const ing_reader reader = {.bytes = job->bytes.bytes, .size = job->bytes.size};
-  job->reader = &reader;
+  job->reader = ing_arena_copy(job->arena, &reader, 1, sizeof reader);
   load(job);
 }
 

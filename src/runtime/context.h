@@ -20,6 +20,7 @@ typedef struct ing_port {
 typedef struct ing_scratch {
   void *memory;
   size_t bytes;
+  size_t taken;  // by the segments of the stage that is running
 } ing_scratch;
 
 // The strings of one run, by handle.

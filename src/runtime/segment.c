@@ -130,16 +130,19 @@ static ing_status grow_scratch(ingot_context *context, ing_scratch *block, size_
   return ING_OK;
 }
 
-// Each segment has a block of its own, since later ones read what it leaves there. Stages share them.
+// Later segments read what one leaves in scratch memory, so each takes memory that the stage's earlier ones have not:
+// the rest of one of their blocks, which another stage may have made large, or else a block of its own.
 static ing_status find_scratch(ingot_context *context, int segment, size_t bytes, char **out_memory) {
   if (segment == 0 && context->given_scratch.memory && bytes <= context->given_scratch.bytes) {
     *out_memory = context->given_scratch.memory;
     return ING_OK;
   }
   ING_TRY(lengthen(&context->scratch, &context->scratch_count, segment + 1));
-  ing_scratch *block = &context->scratch[segment];
-  if (!block->memory || block->bytes < bytes) ING_TRY(grow_scratch(context, block, bytes));
-  *out_memory = (char *)block->memory + -(uintptr_t)block->memory % SCRATCH_ALIGNMENT;
+  ing_scratch *block = context->scratch, *own = &context->scratch[segment];
+  while (block < own && (!block->memory || block->taken + bytes > block->bytes)) block++;
+  if (block == own && (!own->memory || own->bytes < bytes)) ING_TRY(grow_scratch(context, own, bytes));
+  *out_memory = (char *)block->memory + -(uintptr_t)block->memory % SCRATCH_ALIGNMENT + block->taken;
+  block->taken += (size_t)ing_round_up((int64_t)bytes, SCRATCH_ALIGNMENT);
   return ING_OK;
 }
 
@@ -234,6 +237,7 @@ ing_status ing_run_segment(ingot_context *context, ing_runner *runner, int segme
   ING_TRY(find_binding(context, runner, segment));
   const ing_bound_segment *bound = runner->bound[segment];
   char *scratch = NULL;
+  if (segment < context->scratch_count) context->scratch[segment].taken = 0;
   if (bound->placement_count) ING_TRY(find_scratch(context, segment, bound->scratch_bytes, &scratch));
   for (int i = 0; i < bound->placement_count; i++) {
     runner->buffers[bound->placements[i].buffer] = scratch + bound->placements[i].offset;
