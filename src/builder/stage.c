@@ -33,6 +33,17 @@ static const ing_table *tensor_numbers(ing_arena *arena, const ingot_options *op
   return numbers;
 }
 
+static const ing_table *channel_means(ing_arena *arena, const ingot_options *options) {
+  ing_table *table = ing_arena_copy(arena, &(ing_table){.arena = arena}, 1, sizeof *table);
+  for (int i = 0; i < options->rule_count; i++) {
+    const ing_rule *rule = &options->rules[i];
+    ing_channel_means means;
+    const size_t length = rule->kind == ING_RULE_SCALE ? ing_parse_means(rule->name, rule->number, &means) : 0;
+    if (length > 0) *ing_table_slot(table, rule->name, length) = ing_arena_copy(arena, &means, 1, sizeof means);
+  }
+  return table;
+}
+
 static bool ends_model(const ing_stage *stage, const ing_stage_request *request) {
   return request->block == request->flow->main && stage->end == request->block->ops.count;
 }
@@ -60,6 +71,7 @@ static ing_pass_options pass_options(const ing_stage *stage, const ing_stage_req
                                            ? tensor_numbers(arena, options, ING_RULE_SCALE)
                                            : NULL,
                              .magnitudes = tensor_numbers(arena, options, ING_RULE_MAGNITUDE),
+                             .means = channel_means(arena, options),
                              .log = request->log};
   passes.layer_precisions = layer_types(arena, options, ING_RULE_NODE_PRECISION, &passes.layer_precision_count);
   passes.layer_output_types = layer_types(arena, options, ING_RULE_NODE_OUTPUT_TYPE, &passes.layer_output_type_count);

@@ -7,6 +7,7 @@
 
 #include "ir/scalar.h"
 #include "measure/measure.h"
+#include "passes/passes.h"
 
 typedef struct entry {
   const char *name;
@@ -66,8 +67,11 @@ static void collect_names(const ing_onnx_graph *graph, ing_table *names) {
   }
 }
 
-// A name may end in a channel, as in "x[7]" or "x[*]".
+// A name may end in a channel, as in "x[7]" or "x[*]", or in the channels' means.
 static bool is_known(const ing_table *names, const char *name) {
+  ing_channel_means means;
+  const size_t tensor_length = ing_parse_means(name, 0, &means);
+  if (tensor_length > 0) return ing_table_find(names, name, tensor_length);
   const char *channel = strrchr(name, '[');
   const size_t length = channel ? strspn(channel + 1, "0123456789*") : 0;
   return ing_find_name(names, name) ||

@@ -10,6 +10,7 @@
 #include "measure/channels.h"
 #include "measure/histogram.h"
 #include "measure/measure.h"
+#include "passes/passes.h"
 
 enum { CHUNK = 1024, THREAD_SHARE = 1 << 18 };
 
@@ -21,27 +22,29 @@ static const char reader_types[] =
 struct ingot_calibrator {
   ing_arena *arena;
   ingot_context *context;
-  ing_onnx_names tensors;        // the outputs of the context
-  ing_histogram **histograms;    // for each; NULL unless it has held floats
-  ing_channel_peaks **channels;  // for each; NULL unless a build could use scales for its channels
+  ing_onnx_names tensors;      // the outputs of the context
+  ing_histogram **histograms;  // for each; NULL unless it has held floats
+  ing_channels **channels;     // for each; NULL unless a build could use the scales or the means of its channels
+  ing_table rows, images;      // the names of what matmuls read, and convolutions
+  ing_table maps;              // and of the results of ReLUs that follow a convolution
   int64_t sample_count;
 };
 
-static ing_table find_rows(ing_arena *arena, const ing_onnx_graph *graph, const ing_table *activations) {
-  ing_table rows = {.arena = arena};
+// What layers of some types read with constant weights, and what nodes of `passing_types` make that from.
+static ing_table find_operands(ing_arena *arena, const ing_onnx_graph *graph, const ing_table *activations,
+                               const char *layer_types, const char *passing_types) {
+  ing_table operands = {.arena = arena};
   for (int n = graph->nodes.count - 1; n >= 0; n--) {
     const ing_onnx_node *node = &graph->nodes.items[n];
     if (node->inputs.count == 0 || node->outputs.count == 0) continue;
-    const bool is_layer = ing_is_one_of(node, " Gemm MatMul ") && node->inputs.count > 1 &&
+    const bool is_layer = ing_is_one_of(node, layer_types) && node->inputs.count > 1 &&
                           !ing_find_name(activations, node->inputs.items[1]);
-    const bool hands_on = ing_is_one_of(node, " Identity Dropout Cast Reshape Flatten Squeeze Unsqueeze ") &&
-                          ing_find_name(&rows, node->outputs.items[0]);
-    if (is_layer || hands_on) ing_add_name(&rows, node->inputs.items[0]);
+    const bool hands_on = ing_is_one_of(node, passing_types) && ing_find_name(&operands, node->outputs.items[0]);
+    if (is_layer || hands_on) ing_add_name(&operands, node->inputs.items[0]);
   }
-  return rows;
+  return operands;
 }
 
-// The results of ReLUs that follow a convolution.
 static ing_table find_feature_maps(ing_arena *arena, const ing_onnx_graph *graph) {
   ing_table sums = {.arena = arena};
   ing_table maps = {.arena = arena};
@@ -73,14 +76,18 @@ static void expose_tensors(void *user, ing_arena *arena, ing_onnx_graph *graph) 
   for (int i = 0; i < outputs.count; i++) {
     if (ing_add_name(&exposed, outputs.items[i].name)) ING_PUSH(arena, graph->outputs, outputs.items[i]);
   }
-  const ing_table rows = find_rows(arena, graph, &activations);
-  const ing_table maps = find_feature_maps(arena, graph);
-  c->channels = ING_NEW(arena, ing_channel_peaks *, graph->outputs.count);
+  c->rows = find_operands(arena, graph, &activations, " Gemm MatMul ",
+                          " Identity Dropout Cast Reshape Flatten Squeeze Unsqueeze ");
+  c->images = find_operands(arena, graph, &activations, " Conv ", " Identity Dropout Cast Pad ");
+  c->maps = find_feature_maps(arena, graph);
+  c->channels = ING_NEW(arena, ing_channels *, graph->outputs.count);
   for (int i = 0; i < graph->outputs.count; i++) {
     const char *name = graph->outputs.items[i].name;
     ING_PUSH(arena, c->tensors, name);
-    const ing_channel_peaks peaks = {.is_image = !ing_find_name(&rows, name)};
-    if (!peaks.is_image || ing_find_name(&maps, name)) c->channels[i] = ing_arena_copy(arena, &peaks, 1, sizeof peaks);
+    const ing_channels channels = {.is_image = !ing_find_name(&c->rows, name)};
+    if (!channels.is_image || ing_find_name(&c->images, name) || ing_find_name(&c->maps, name)) {
+      c->channels[i] = ing_arena_copy(arena, &channels, 1, sizeof channels);
+    }
   }
 }
 
@@ -122,13 +129,13 @@ static ing_status gather_tensor(void *state, int t) {
   const ingot_value *tensor = &s->outputs[t];
   const int64_t count = ing_holds_floats(tensor) ? ingot_shape_count(&tensor->shape) : 0;
   for (int64_t first = 0; first < count; first += CHUNK) {
-    double sizes[CHUNK];
+    double values[CHUNK];
     const int run = (int)ing_min(count - first, CHUNK);
-    ing_read_doubles(tensor, first, run, sizes);
+    ing_read_doubles(tensor, first, run, values);
     // Larger values belong to masks, which no scale could serve.
-    for (int i = 0; i < run; i++) sizes[i] = fabs(sizes[i]) < 0x1p100 ? fabs(sizes[i]) : 0;
-    if (c->channels[t]) ing_channel_peaks_add(c->channels[t], first, sizes, run);
-    ing_histogram_add(c->histograms[t], sizes, run);
+    for (int i = 0; i < run; i++) values[i] = fabs(values[i]) < 0x1p100 ? values[i] : 0;
+    if (c->channels[t]) ing_channels_add(c->channels[t], first, values, run);
+    ing_histogram_add(c->histograms[t], values, run);
   }
   return ING_OK;
 }
@@ -140,7 +147,7 @@ static void gather(void *state) {
   for (int t = 0; t < c->tensors.count; t++) {
     if (!ing_holds_floats(&s->outputs[t])) continue;
     if (!c->histograms[t]) c->histograms[t] = ING_NEW(c->arena, ing_histogram, 1);
-    if (c->channels[t]) ing_channel_peaks_expect(c->arena, c->channels[t], &s->outputs[t].shape);
+    if (c->channels[t]) ing_channels_expect(c->arena, c->channels[t], &s->outputs[t].shape);
     elements += (size_t)ingot_shape_count(&s->outputs[t].shape);
   }
   ing_raise_if(c->arena,
@@ -164,7 +171,7 @@ typedef struct writing {
 
 static unsigned scale_bits(double range) { return ing_f32_bits((float)(range / 127)); }
 
-static void write_channels(ing_text *text, const char *tensor, const ing_channel_peaks *channels) {
+static void write_channels(ing_text *text, const char *tensor, const ing_channels *channels) {
   const double common = ing_common_range(text->arena, channels);
   if (common == 0) return;
   ing_text_add(text, "%s[*]: %08x\n", tensor, scale_bits(common));
@@ -172,6 +179,19 @@ static void write_channels(ing_text *text, const char *tensor, const ing_channel
     const double range = ing_channel_range(channels, channel);
     if (range > common) ing_text_add(text, "%s[%" PRId64 "]: %08x\n", tensor, channel, scale_bits(range));
   }
+}
+
+// They stand in the name, so that the line is still a name and a scale to other readers of the format.
+static void write_means(ing_text *text, const char *tensor, const ing_channels *channels) {
+  double largest = 0;
+  for (int64_t c = 0; c < channels->count; c++) largest = fmax(largest, fabs(ing_channel_mean(channels, c)));
+  const float unit = (float)(largest / INT16_MAX);
+  if (!isnormal(unit)) return;
+  ing_text_add(text, "%s" ING_MEANS_MARK, tensor);
+  for (int64_t c = 0; c < channels->count; c++) {
+    ing_text_add(text, "%0*x", ING_MEAN_DIGITS, (uint16_t)lrint(ing_channel_mean(channels, c) / unit));
+  }
+  ing_text_add(text, "]: %08x\n", ing_f32_bits(unit));
 }
 
 static void write_cache(void *state) {
@@ -182,10 +202,13 @@ static void write_cache(void *state) {
   ing_text_add(&text, "TRT-8602-%s\n",
                w->method == INGOT_CALIBRATE_MIN_MAX ? "MinMaxCalibration" : "EntropyCalibration2");
   for (int t = 0; t < c->tensors.count; t++) {
-    if (!c->histograms[t] || strpbrk(c->tensors.items[t], "\r\n")) continue;
+    const char *name = c->tensors.items[t];
+    if (!c->histograms[t] || strpbrk(name, "\r\n")) continue;
     const double range = ing_histogram_range(c->histograms[t], w->method, w->percentile);
-    ing_text_add(&text, "%s: %08x\n", c->tensors.items[t], scale_bits(range));
-    if (c->channels[t]) write_channels(&text, c->tensors.items[t], c->channels[t]);
+    ing_text_add(&text, "%s: %08x\n", name, scale_bits(range));
+    const bool is_rows = ing_find_name(&c->rows, name);
+    if (is_rows || ing_find_name(&c->maps, name)) write_channels(&text, name, c->channels[t]);
+    if (is_rows || ing_find_name(&c->images, name)) write_means(&text, name, c->channels[t]);
   }
   w->cache = ing_heap_format("%s", ing_text_string(&text));
   if (!w->cache) ing_raise(w->arena, ing_out_of_memory());

@@ -10,31 +10,34 @@
 
 #define ORDINARY_SHARE 0.9  // of the channels
 #define OUTLIER_RATIO 2.5   // of the largest peak to the ordinary ones
-#define MOVED_SHARE 0.6     // of that ratio's logarithm
+#define MOVED_SHARE 0.8     // of that ratio's logarithm
 #define ROOM 1.25           // for what the samples did not show: a channel's peak rests on few values
 
 enum { LEAST_CHANNELS = 32, MOST_CHANNELS = 1 << 20 };
 
-void ing_channel_peaks_expect(ing_arena *arena, ing_channel_peaks *peaks, const ingot_shape *shape) {
-  const int axis = peaks->is_image ? 1 : shape->rank - 1;
-  const int64_t channels = axis >= 0 && axis < shape->rank ? shape->dims[axis] : 1;
-  if (peaks->count == 0 && channels >= LEAST_CHANNELS && channels <= MOST_CHANNELS) {
-    peaks->count = channels;
-    peaks->peaks = ING_NEW(arena, float, channels);
+void ing_channels_expect(ing_arena *arena, ing_channels *channels, const ingot_shape *shape) {
+  const int axis = channels->is_image ? 1 : shape->rank - 1;
+  const int64_t count = axis >= 0 && axis < shape->rank ? shape->dims[axis] : 1;
+  if (channels->count == 0 && count > 0 && count <= MOST_CHANNELS) {
+    channels->count = count;
+    channels->peaks = ING_NEW(arena, float, count);
+    channels->sums = ING_NEW(arena, double, count);
   }
-  if (peaks->count != channels) peaks->count = -1;
-  peaks->run = 1;
-  for (int k = axis + 1; k < shape->rank; k++) peaks->run *= shape->dims[k];
+  if (channels->count != count || count == 0) channels->count = -1;
+  channels->elements += ingot_shape_count(shape);
+  channels->run = 1;
+  for (int k = axis + 1; k < shape->rank; k++) channels->run *= shape->dims[k];
 }
 
-void ing_channel_peaks_add(ing_channel_peaks *peaks, int64_t first, const double *sizes, int count) {
-  if (peaks->count < 0) return;
-  int64_t channel = first / peaks->run % peaks->count, left = peaks->run - first % peaks->run;
+void ing_channels_add(ing_channels *channels, int64_t first, const double *values, int count) {
+  if (channels->count < 0) return;
+  int64_t channel = first / channels->run % channels->count, left = channels->run - first % channels->run;
   for (int i = 0; i < count; i++) {
-    if (sizes[i] > peaks->peaks[channel]) peaks->peaks[channel] = (float)sizes[i];
+    if (fabs(values[i]) > channels->peaks[channel]) channels->peaks[channel] = (float)fabs(values[i]);
+    channels->sums[channel] += values[i];
     if (--left > 0) continue;
-    left = peaks->run;
-    channel = channel + 1 < peaks->count ? channel + 1 : 0;
+    left = channels->run;
+    channel = channel + 1 < channels->count ? channel + 1 : 0;
   }
 }
 
@@ -44,13 +47,17 @@ static int compare_floats(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-double ing_common_range(ing_arena *arena, const ing_channel_peaks *peaks) {
-  if (peaks->count <= 0) return 0;
-  float *sorted = ing_arena_copy(arena, peaks->peaks, peaks->count, sizeof *sorted);
-  qsort(sorted, peaks->count, sizeof *sorted, compare_floats);
-  const double ordinary = sorted[(int64_t)(ORDINARY_SHARE * (double)peaks->count)];
-  const double largest = sorted[peaks->count - 1];
+double ing_common_range(ing_arena *arena, const ing_channels *channels) {
+  if (channels->count < LEAST_CHANNELS) return 0;
+  float *sorted = ing_arena_copy(arena, channels->peaks, channels->count, sizeof *sorted);
+  qsort(sorted, channels->count, sizeof *sorted, compare_floats);
+  const double ordinary = sorted[(int64_t)(ORDINARY_SHARE * (double)channels->count)];
+  const double largest = sorted[channels->count - 1];
   return ordinary > 0 && largest > OUTLIER_RATIO * ordinary ? ROOM * largest * pow(ordinary / largest, MOVED_SHARE) : 0;
 }
 
-double ing_channel_range(const ing_channel_peaks *peaks, int64_t channel) { return ROOM * peaks->peaks[channel]; }
+double ing_channel_range(const ing_channels *channels, int64_t channel) { return ROOM * channels->peaks[channel]; }
+
+double ing_channel_mean(const ing_channels *channels, int64_t channel) {
+  return channels->elements > 0 ? channels->sums[channel] * (double)channels->count / (double)channels->elements : 0;
+}

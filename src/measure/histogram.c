@@ -17,13 +17,13 @@ static void widen(ing_histogram *h, double largest) {
   h->span = span;
 }
 
-void ing_histogram_add(ing_histogram *h, double *sizes, int count) {
+void ing_histogram_add(ing_histogram *h, double *values, int count) {
   // Zeros come at random, and a branch on them would be most of the time.
   int kept = 0;
   double largest = h->largest;
   for (int i = 0; i < count; i++) {
-    const double size = sizes[i];
-    sizes[kept] = size;
+    const double size = fabs(values[i]);
+    values[kept] = size;
     kept += size > 0;
     largest = size > largest ? size : largest;
   }
@@ -31,7 +31,7 @@ void ing_histogram_add(ing_histogram *h, double *sizes, int count) {
   h->largest = largest;
   if (largest >= h->span) widen(h, largest);
   const double per_unit = BINS / h->span;
-  for (int i = 0; i < kept; i++) h->bins[(int)(sizes[i] * per_unit)]++;
+  for (int i = 0; i < kept; i++) h->bins[(int)(values[i] * per_unit)]++;
 }
 
 // The cut with the least squared error, of rounding what lies in the kept bins and clipping the rest.

@@ -14,7 +14,7 @@ typedef struct ing_histogram {
   int64_t bins[ING_HISTOGRAM_BINS];
 } ing_histogram;
 
-// The sizes are finite and not negative. They are overwritten.
-void ing_histogram_add(ing_histogram *histogram, double *sizes, int count);
+// Adds their magnitudes. The values are finite, and are overwritten.
+void ing_histogram_add(ing_histogram *histogram, double *values, int count);
 // The largest magnitude that INT8 should cover; 0 if the histogram is empty.
 double ing_histogram_range(const ing_histogram *histogram, ingot_calibration method, double percentile);

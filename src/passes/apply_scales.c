@@ -6,6 +6,8 @@
 //
 // A matmul's input may have larger scales for a few channels. Those channels are divided down to the common scale, and
 // the weights' rows for them are multiplied up, which leaves the product as it was.
+//
+// correct_biases.c then makes up for the rounding of the weights.
 #include <math.h>
 
 #include "passes/quantized.h"
@@ -19,6 +21,7 @@ typedef struct tensor_facts {
   bool is_shared;               // every reader takes it in 8 bits
   ing_dtype product;            // of a contraction: ING_I8, ING_F8E4M3, or none
   bool ends_unscaled;           // only maps and padding lie between it and an output that has no scale
+  ing_node *lost;               // of a quantised contraction: its rounding bias, or NULL
 } tensor_facts;
 
 typedef struct scaler {
@@ -50,13 +53,11 @@ static double find_scale(const scaler *s, const ing_node *node) {
 }
 
 static ing_channel_scales find_row_scales(const scaler *s, const ing_node *x) {
-  ing_dim channels = x->shape.dims[x->shape.rank - 1];
-  for (;; x = x->inputs[0]) {
-    const ing_channel_scales scales = ing_find_channel_scales(s->options, x, channels);
-    if (scales.excess || !ing_only_reshapes(x)) return scales;
-    const ing_shape *source = &x->inputs[0]->shape;
-    if (source->rank == 0 || source->dims[source->rank - 1] != channels) return scales;
+  ing_channel_scales scales = {0};
+  for (; x && !scales.excess; x = ing_same_rows(x)) {
+    scales = ing_find_channel_scales(s->options, x->name, x->shape.dims[x->shape.rank - 1]);
   }
+  return scales;
 }
 
 static bool has_constant_weights(ing_node *node) {
@@ -174,15 +175,30 @@ static ing_node *quantize_activation(ing_node *x, const tensor_facts *facts, ing
 }
 
 // `excess` is NULL, or that of an input which is quantised by channel.
-static ing_node *quantize_weights(const ing_node *node, ing_dtype type, ing_node *excess) {
+static ing_node *quantize_weights(const scaler *s, const ing_node *node, const ing_node *old, ing_node *excess) {
+  const ing_dtype type = s->facts[old->id].product;
   ing_node *w = node->prim == ING_MATMUL ? ing_weight_matrix(node->inputs[1]) : node->inputs[1];
   if (excess) w = ing_times_factors(w, ing_unsqueeze(excess, 2));
-  const uint32_t depth_axes = node->prim == ING_MATMUL ? 1 : (1U << w->shape.rank) - 2;
-  ing_node *largest = ing_reduce(ING_REDUCE_MAX, ing_unary(ING_X_ABS, w), depth_axes);
+
+  ing_node *largest = ing_reduce(ING_REDUCE_MAX, ing_unary(ING_X_ABS, w), ing_depth_axes(node));
   const ing_expr *x = ing_x_arg(w->graph, 0, w->dtype);
   const ing_expr *step = ing_x_max(ing_x_div(x, ing_x_like(x, ing_range_of_code(type).upper)),
                                    ing_x_like(x, 0x1p-80));  // a channel may be all 0
-  return round_trip(w, ing_map(ING_F32, &largest->shape, step, 1, &largest), 0, type);
+  ing_node *rounded = round_trip(w, ing_map(ING_F32, &largest->shape, step, 1, &largest), 0, type);
+  s->facts[old->id].lost = ing_rounding_bias(s->options, old, w, rounded, excess);
+  return rounded;
+}
+
+// `inputs` are what has become of those of `old`.
+static ing_node *correct_biases(const scaler *s, ing_node *map, ing_node *const *inputs, const ing_node *old) {
+  for (int i = 0; i < old->input_count; i++) {
+    const ing_node *layer = old->inputs[i];
+    while (layer && !ing_is_contraction(layer)) layer = ing_same_rows(layer);
+    ing_node *lost = layer ? s->facts[layer->id].lost : NULL;
+    if (!lost || (layer->prim == ING_CONV && layer != old->inputs[i])) continue;
+    map = ing_add_to_bias(map, inputs[i], layer->prim == ING_CONV ? 1 : map->shape.rank - 1, lost);
+  }
+  return map;
 }
 
 static ing_node *apply(void *state, ing_node *node, const ing_node *old) {
@@ -206,8 +222,9 @@ static ing_node *apply(void *state, ing_node *node, const ing_node *old) {
     }
   }
   node->graph->origin = origin;
-  if (product) inputs[1] = quantize_weights(node, product, excess);
-  return changed ? ing_with_inputs(node, inputs) : node;
+  if (product) inputs[1] = quantize_weights(s, node, old, excess);
+  if (changed) node = ing_with_inputs(node, inputs);
+  return node->prim == ING_MAP ? correct_biases(s, node, inputs, old) : node;
 }
 
 void ing_apply_scales(ing_graph *graph, const ing_pass_options *options) {

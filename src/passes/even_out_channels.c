@@ -67,7 +67,7 @@ void ing_even_out_channels(ing_graph *graph, const ing_pass_options *options) {
       scales[id] = scales[node->inputs[0]->id];
       if (scale && *scale == 0 && scales[id].excess) scales[id].name = node->name;
     } else if (scale && *scale > 0 && is_convolved[id] && is_relu_of_convolution(node)) {
-      scales[id] = ing_find_channel_scales(options, node, node->shape.dims[1]);
+      scales[id] = ing_find_channel_scales(options, node->name, node->shape.dims[1]);
     }
     any |= scales[id].excess != NULL;
   }

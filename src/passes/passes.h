@@ -15,6 +15,20 @@ typedef struct ing_layer_type {
   ing_dtype dtype;  // ING_F32, ING_F16, ING_BF16; or ING_I8 or ING_F8E4M3, which need a scale
 } ing_layer_type;
 
+// Calibration lists the means of a tensor's channels as the scale of "tensor[means 0123fedc...]": each is an int16 in
+// hex, and the scale is their unit.
+#define ING_MEANS_MARK "[means "
+#define ING_MEAN_DIGITS 4
+
+typedef struct ing_channel_means {
+  const char *digits;
+  int64_t count;
+  double unit;
+} ing_channel_means;
+
+// Returns the length of the tensor's own name; or 0 if this is any other scale.
+size_t ing_parse_means(const char *name, double scale, ing_channel_means *out);
+
 // Starts as {0}, which keeps every type as the model states it.
 typedef struct ing_pass_options {
   bool fp16, bf16;       // float32 activations and weights may be narrowed; with both, float16 where its range will do
@@ -38,6 +52,8 @@ typedef struct ing_pass_options {
   // Each is NULL, or leads from the names of the model's tensors to doubles.
   const ing_table *scales;      // largest magnitudes over 127
   const ing_table *magnitudes;  // the largest that a probe run saw, where that was too large or small for float16
+
+  const ing_table *means;  // to ing_channel_means; not NULL if `scales` is not
 
   const ing_log *log;  // may be NULL; its `dump` gets the graph as imported and after each pass
 } ing_pass_options;

@@ -110,19 +110,20 @@ static double find_scale(const ing_pass_options *options, const char *name) {
   return scale ? *scale : 0;
 }
 
-ing_channel_scales ing_find_channel_scales(const ing_pass_options *options, const ing_node *x, ing_dim channels) {
+ing_channel_scales ing_find_channel_scales(const ing_pass_options *options, const char *tensor, ing_dim channels) {
+  ing_graph *graph = ing_dim_graph(channels);
   const double most_excess = 0x1p16;
-  ing_arena *arena = x->graph->arena;
-  ing_channel_scales scales = {x->name ? ing_arena_format(arena, "%s[*]", x->name) : NULL};
-  scales.common = scales.largest = x->name ? find_scale(options, scales.name) : 0;
+  ing_arena *arena = graph->arena;
+  ing_channel_scales scales = {tensor ? ing_arena_format(arena, "%s[*]", tensor) : NULL};
+  scales.common = scales.largest = tensor ? find_scale(options, scales.name) : 0;
   if (scales.common == 0) return scales;
   float *excess = ING_NEW(arena, float, ing_dim_value(channels));
   for (int64_t c = 0; c < ing_dim_value(channels); c++) {
-    const double scale = find_scale(options, ing_arena_format(arena, "%s[%" PRId64 "]", x->name, c));
+    const double scale = find_scale(options, ing_arena_format(arena, "%s[%" PRId64 "]", tensor, c));
     excess[c] = (float)fmin(fmax(scale / scales.common, 1), most_excess);
     scales.largest = fmax(scales.largest, scale);
   }
-  scales.excess = ing_constant(x->graph, ING_F32, &(ing_shape){1, {channels}}, excess);
+  scales.excess = ing_constant(graph, ING_F32, &(ing_shape){1, {channels}}, excess);
   return scales;
 }
 
@@ -130,3 +131,11 @@ ing_node *ing_times_factors(ing_node *x, ing_node *factors) {
   const ing_expr *product = ing_x_mul(ing_x_arg(x->graph, 0, x->dtype), ing_x_arg(x->graph, 1, ING_F32));
   return ing_map(x->dtype, &x->shape, product, 2, (ing_node *[]){x, factors});
 }
+
+const ing_node *ing_same_rows(const ing_node *x) {
+  if (!ing_only_reshapes(x)) return NULL;
+  const ing_shape *source = &x->inputs[0]->shape;
+  return source->rank > 0 && source->dims[source->rank - 1] == x->shape.dims[x->shape.rank - 1] ? x->inputs[0] : NULL;
+}
+
+uint32_t ing_depth_axes(const ing_node *layer) { return layer->prim == ING_MATMUL ? 1 : (1U << layer->shape.rank) - 2; }

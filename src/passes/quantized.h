@@ -32,8 +32,18 @@ typedef struct ing_channel_scales {
   ing_node *excess;  // ING_F32 [channels]: each one's scale over the common one. NULL for any other tensor
 } ing_channel_scales;
 
-ing_channel_scales ing_find_channel_scales(const ing_pass_options *options, const ing_node *x, ing_dim channels);
+ing_channel_scales ing_find_channel_scales(const ing_pass_options *options, const char *tensor, ing_dim channels);
 ing_node *ing_times_factors(ing_node *x, ing_node *factors);  // which are ING_F32, whatever x is
+
+const ing_node *ing_same_rows(const ing_node *x);  // its source, if x only reshapes that and keeps the last axis
+uint32_t ing_depth_axes(const ing_node *layer);    // of a convolution's weights, or of a matmul's weight matrix
+
+// For each output channel, what a layer's results lose on average if its `weights` are `rounded`; NULL if its input's
+// means are unknown. `excess` is NULL, or the factors that were moved from that input into the weights.
+ing_node *ing_rounding_bias(const ing_pass_options *options, const ing_node *layer, ing_node *weights,
+                            ing_node *rounded, ing_node *excess);
+// The map with `amounts` added to the bias that it adds to `input` along `axis`, if it adds one.
+ing_node *ing_add_to_bias(ing_node *map, const ing_node *input, int axis, ing_node *amounts);
 
 void ing_even_out_channels(ing_graph *graph, const ing_pass_options *options);
 void ing_apply_scales(ing_graph *graph, const ing_pass_options *options);

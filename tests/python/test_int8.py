@@ -1,5 +1,6 @@
 """INT8: from Q/DQ nodes, from calibration caches and from samples; and the search for an error bound."""
 
+import itertools
 import re
 import struct
 
@@ -250,7 +251,7 @@ def test_outlier_channels_get_scales_of_their_own(device, activation):
     rows = getattr(g, activation)(g.LayerNormalization(g.input(random(2, 80, 64), "x"), gain), name="rows")
     g.output(g.MatMul(g.Reshape(rows, [-1, 64]), weights), name="features")
     cache = ingotrt.calibrate(g.model(), [{"x": random(2, 80, 64)} for _ in range(4)])
-    assert re.findall(rb"rows_out0\[(.*)\]:", cache) == [b"*", b"5", b"41"]
+    assert re.findall(rb"rows_out0\[(\S*)\]:", cache) == [b"*", b"5", b"41"]
     plain = b"\n".join(line for line in cache.splitlines() if b"[" not in line)
     with_channels, without = (
         error(build(g, device, int8=True, calibration=scales).run(g.feeds)["features"], g) for scales in (cache, plain)
@@ -306,3 +307,47 @@ def test_a_zero_point_beyond_the_codes_is_plain_arithmetic(device):
 def test_max_error_obeys_a_layer_that_must_be_int8(ingot, device, network):
     flags = ("--int8", "--calibData=samples", "--precisionConstraints=obey", "--layerPrecisions=mix:int8")
     assert error(run(ingot, device, *flags, "--maxError=0.2")[0], network) <= 0.2
+
+
+def through_rows(g, x, offsets):
+    hidden = g.Reshape(g.Add(g.Transpose(x, perm=[0, 2, 3, 1]), offsets.ravel()), [-1, 32])
+    return g.Add(g.Reshape(g.MatMul(hidden, random(32, 24)), [4, -1, 24]), random(24))
+
+
+def through_groups(g, x, offsets):
+    return g.Conv(g.Add(x, offsets), random(24, 8, 3, 3), random(24), group=4)
+
+
+def through_two_branches(g, x, offsets):
+    return g.Add(*(g.Conv(g.Add(x, shift), random(24, 32, 1, 1), random(24)) for shift in (offsets, -offsets)))
+
+
+def through_outlier_channels(g, x, offsets):
+    gain = np.ones((32, 1, 1, 1), np.float32)
+    gain[[3, 20]] = 30
+    weights = np.eye(32, dtype=np.float32)[..., None, None] * gain
+    hidden = g.Relu(g.Conv(x, weights, (abs(offsets) * gain[:, 0]).ravel()))
+    return g.Conv(hidden, random(24, 32, 1, 1), random(24))
+
+
+@pytest.mark.parametrize(
+    ("layers", "kind"),
+    [
+        (through_groups, "int8"),
+        *itertools.product([through_rows, through_two_branches, through_outlier_channels], ["int8", "fp8"]),
+    ],
+)
+def test_the_bias_makes_up_for_rounded_weights(device, layers, kind):
+    g = Graph()
+    g.output(layers(g, g.input(random(4, 32, 20, 20), "x"), random(32, 1, 1, scale=2)), name="features")
+    cache = ingotrt.calibrate(g.model(), [g.feeds], method="min_max")
+    plain = b"\n".join(line for line in cache.splitlines() if b"[means" not in line)
+    want = expected(g, g.feeds)["features"]
+
+    def drift(scales):
+        errors = build(g, device, calibration=scales, **{kind: True}).run(g.feeds)["features"] - want
+        return np.linalg.norm(errors.mean((0, 1) if want.ndim == 3 else (0, 2, 3)))
+
+    assert drift(cache) < drift(plain) / 2
+    corrected, uncorrected = (gpu_ir(g, calibration=scales, **{kind: True}) for scales in (cache, plain))
+    assert re.findall("{.*}", "\n".join(corrected.lines)) == re.findall("{.*}", "\n".join(uncorrected.lines))
