@@ -91,7 +91,12 @@ def _native_command(program: str, threads: int, case: Case, folder: Path) -> Com
     command = [_compile_native(program), folder / f"{program}.saved", str(threads), folder / f"{program}.result"]
     for index, (name, x) in enumerate(case.inputs.items()):
         x.tofile(folder / f"input_{index}")
-        command += [name, str(np_dtype_to_tensor_dtype(x.dtype)), "x".join(map(str, x.shape)), folder / f"input_{index}"]
+        command += [
+            name,
+            str(np_dtype_to_tensor_dtype(x.dtype)),
+            "x".join(map(str, x.shape)),
+            folder / f"input_{index}",
+        ]
     return command
 
 
@@ -165,7 +170,9 @@ def memory_table(rows: list[Footprint], peers: list[str]) -> str:
     programs = (INGOT, *peers)
     lines = [["Workload", *(f"{each}, MB" for each in programs), "Ingot's build, MB", "2.5x weights + 200, MB"]]
     for row in rows:
-        running = [f"{row.native[each].peak_bytes / MB:.0f} ({row.python[each].peak_bytes / MB:.0f})" for each in programs]
+        running = [
+            f"{row.native[each].peak_bytes / MB:.0f} ({row.python[each].peak_bytes / MB:.0f})" for each in programs
+        ]
         building = row.build.peak_bytes, 2.5 * row.model_bytes + 200 * MB
         lines.append([row.name, *running, *(f"{size / MB:.0f}" for size in building)])
     return markdown_table(lines)

@@ -79,7 +79,8 @@ static ing_status report_mismatch(const ing_reader *reader, const ing_piece *pie
     return ing_with_remedy(status, "load the engine again; to replace a file that is in use, rename a new one over it");
   }
   ing_status status =
-      ing_error(ING_DAMAGED, "the engine is damaged: its model fails a checksum, from byte %" PRIu64, piece->offset);
+      ing_error(ING_DAMAGED, "the engine is damaged: the part of its model at byte %" PRIu64 " fails its checksum",
+                piece->offset);
   return ing_with_remedy(status, "build the engine again from its ONNX model");
 }
 

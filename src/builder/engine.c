@@ -145,6 +145,7 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
   ing_flow *flow = ing_build_flow(arena, model, &declared, &engine->signature,
                                   caller_options ? &caller_options->plugins : &(ing_plugins){0});
   flow->source = engine->source.sparse;
+  if (engine->device->info.is_host && !engine->device->is_reference) ing_pass_images_channels_last(arena, flow);
   engine->flow = flow;
   warn_of_unused_rules(engine, &model->graph, log);
   ing_make_profiles(engine);

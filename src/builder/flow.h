@@ -64,7 +64,7 @@ typedef struct ing_slot {
   const ing_op *constant_op;
   bool is_text;         // of a constant
   int output_index;     // the first of the model's outputs that it is, or -1
-  ingot_layout layout;  // of the model's inputs and outputs
+  ingot_layout layout;  // in which it is given, taken, or passed between stages
 } ing_slot;
 
 typedef struct ing_flow {
@@ -78,6 +78,8 @@ typedef struct ing_flow {
 // The model has been prepared. `declared` is what the model takes and gives, and `wanted` what the engine does. Raises.
 ing_flow *ing_build_flow(ing_arena *arena, ing_onnx_model *model, const ing_signature *declared,
                          const ing_signature *wanted, const ing_plugins *plugins);
+
+void ing_pass_images_channels_last(ing_arena *arena, ing_flow *flow);
 
 bool ing_flow_handles(const ing_onnx_node *node);  // whether the flow runs it itself, without ops/lower.h
 

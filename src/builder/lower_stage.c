@@ -90,7 +90,7 @@ static void export_tensor(ing_walk *walk, ing_node *node, ing_export export) {
   export.index = export.layout == INGOT_CHW ? find_import(walk->stage, node) : -1;
   if (export.index >= 0) {
     export.kind = ING_EXPORT_IMPORT;
-  } else if (export.output_index < 0 && passes_as_elements(node)) {
+  } else if (export.output_index < 0 && export.layout == INGOT_CHW && passes_as_elements(node)) {
     export.kind = ING_EXPORT_ELEMENTS;
     export.elements = node->elements;
   } else {

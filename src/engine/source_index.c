@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LEAST_TENSOR_BYTES (16 << 10)  // a smaller piece would save no page of memory
+#define LEAST_TENSOR_BYTES 4096  // a smaller piece would save no page of memory
 
 typedef struct index_row {
   uint64_t kind, size;

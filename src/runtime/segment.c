@@ -132,7 +132,8 @@ static ing_status grow_scratch(ingot_context *context, ing_scratch *block, size_
 
 // Later segments read what one leaves in scratch memory, so each takes memory that the stage's earlier ones have not:
 // the rest of one of their blocks, which another stage may have made large, or else a block of its own.
-static ing_status find_scratch(ingot_context *context, int segment, size_t bytes, char **out_memory) {
+static ing_status find_scratch(ingot_context *context, const ing_schedule *schedule, int segment, size_t bytes,
+                               char **out_memory) {
   if (segment == 0 && context->given_scratch.memory && bytes <= context->given_scratch.bytes) {
     *out_memory = context->given_scratch.memory;
     return ING_OK;
@@ -140,7 +141,12 @@ static ing_status find_scratch(ingot_context *context, int segment, size_t bytes
   ING_TRY(lengthen(&context->scratch, &context->scratch_count, segment + 1));
   ing_scratch *block = context->scratch, *own = &context->scratch[segment];
   while (block < own && (!block->memory || block->taken + bytes > block->bytes)) block++;
-  if (block == own && (!own->memory || own->bytes < bytes)) ING_TRY(grow_scratch(context, own, bytes));
+  if (block == own && (!own->memory || own->bytes < bytes)) {
+    // The host gives memory only as it is touched, so room for later segments costs nothing until they use it.
+    const ing_device *device = context->pool.device;
+    const bool leaves_room = device->is_host && schedule->segments.count > 1 && bytes < device->memory_bytes / 8;
+    ING_TRY(grow_scratch(context, own, leaves_room ? 2 * bytes : bytes));
+  }
   *out_memory = (char *)block->memory + -(uintptr_t)block->memory % SCRATCH_ALIGNMENT + block->taken;
   block->taken += (size_t)ing_round_up((int64_t)bytes, SCRATCH_ALIGNMENT);
   return ING_OK;
@@ -238,7 +244,8 @@ ing_status ing_run_segment(ingot_context *context, ing_runner *runner, int segme
   const ing_bound_segment *bound = runner->bound[segment];
   char *scratch = NULL;
   if (segment < context->scratch_count) context->scratch[segment].taken = 0;
-  if (bound->placement_count) ING_TRY(find_scratch(context, segment, bound->scratch_bytes, &scratch));
+  if (bound->placement_count)
+    ING_TRY(find_scratch(context, runner->stage->schedule, segment, bound->scratch_bytes, &scratch));
   for (int i = 0; i < bound->placement_count; i++) {
     runner->buffers[bound->placements[i].buffer] = scratch + bound->placements[i].offset;
   }

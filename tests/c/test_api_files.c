@@ -1,5 +1,6 @@
 // Engine files, timing caches and the disk cache.
 #include <dirent.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <signal.h>
 #include <stdio.h>
@@ -10,6 +11,7 @@
 
 #include "api_models.h"
 #include "base/disk_cache.h"
+#include "builder/engine_file.h"
 #include "engine/timing_cache.h"
 #include "unit.h"
 
@@ -80,6 +82,35 @@ TEST(any_changed_or_missing_byte_is_noticed) {
   ingot_bytes_free(bytes);
   ingot_engine_destroy(loaded);
   ingot_engine_destroy(engine);
+}
+
+static void flip_byte(int file, off_t offset) {
+  char byte = 0;
+  assert_int_equal(pread(file, &byte, 1, offset), 1);
+  byte ^= 0x10;
+  assert_int_equal(pwrite(file, &byte, 1, offset), 1);
+}
+
+TEST(damage_to_a_model_that_stays_in_its_file_is_noticed_by_the_load_or_by_a_save) {
+  enum { UNUSED_FLOATS = 1024 };
+  save_scaling("a.engine", 2, UNUSED_FLOATS, NULL);
+  const int file = open("a.engine", O_RDWR | O_CLOEXEC);
+  int loads = 0;
+  for (off_t i = 0, size = lseek(file, 0, SEEK_END); i < size; i++) {
+    flip_byte(file, i);
+    ingot_engine *engine = NULL;
+    ingot_error *error = ing_load_engine(cpu, "a.engine", NULL, 0, &engine);
+    if (engine) {
+      loads++;
+      assert_scales(engine, 2);
+      error = ingot_engine_save(engine, "b.engine");
+    }
+    assert_fails(error, ING_DAMAGED, "engine");
+    ingot_engine_destroy(engine);
+    flip_byte(file, i);
+  }
+  close(file);
+  assert_int_equal(loads, UNUSED_FLOATS * sizeof(float));
 }
 
 TEST(other_files_are_told_apart) {
@@ -154,7 +185,7 @@ TEST(a_failed_save_leaves_the_old_file_and_nothing_else) {
   ingot_engine_destroy(engine);
 }
 
-static void check_replacing(int padding, bool stays_mapped) {
+static void check_replacing(int padding, bool stays_in_file) {
   ingot_engine *engine = NULL;
   save_scaling("b.engine", 2, padding, NULL);
   assert_ok(ingot_engine_load(cpu, "b.engine", NULL, &engine));
@@ -171,7 +202,7 @@ static void check_replacing(int padding, bool stays_mapped) {
   assert_scales(engine, 2);
   assert_scales(evaluated, 2);
   ingot_error *error = ingot_engine_save(engine, "c.engine");
-  if (stays_mapped) {
+  if (stays_in_file) {
     assert_fails(error, ING_FILE_ERROR, "was rewritten");
   } else {
     assert_file_scales("c.engine", NULL, 2);
@@ -248,7 +279,6 @@ TEST(the_disk_cache_is_private_checked_and_bounded) {
   ing_store *store = NULL;
   assert_ok(ing_store_create(NULL, true, &store));
   add(store, ING_BLOB_CODE, "code");
-
   assert_true(is_on_disk(ING_BLOB_CODE, "code"));
   assert_false(is_on_disk(ING_BLOB_CHOICE, "code"));
   assert_int_equal(count_files("cache/kernels"), 1);
@@ -282,9 +312,7 @@ TEST(a_timing_cache_keeps_choices_and_winning_code) {
   add(store, ING_BLOB_CHOICE, "choice");
   add(store, ING_BLOB_CODE, "loser");
   add(store, ING_BLOB_CODE, "winner");
-
   ing_store_keep(store, ING_BLOB_CODE, key_of("winner"));
-
   assert_ok(ingot_timing_cache_create(&cache));
   assert_ok(ing_store_share(store, cache->store));
   assert_ok(ingot_timing_cache_save(cache, "timings"));
@@ -304,6 +332,7 @@ TEST(a_timing_cache_keeps_choices_and_winning_code) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(any_changed_or_missing_byte_is_noticed),
+      cmocka_unit_test(damage_to_a_model_that_stays_in_its_file_is_noticed_by_the_load_or_by_a_save),
       cmocka_unit_test(other_files_are_told_apart),
       cmocka_unit_test(an_engine_of_format_1_opens_with_its_options),
       cmocka_unit_test(a_timing_cache_of_format_1_opens),

@@ -1,7 +1,11 @@
 // Fails each allocation in turn, looks for leaks, and sees that runs allocate nothing.
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "api_models.h"
+#include "builder/engine_file.h"
 #include "engine/model.h"
 #include "heap.h"
 #include "ingot_precision.h"
@@ -19,7 +23,7 @@ typedef struct life {
   ingot_editor *editor;
   ingot_calibrator *calibrator;
   char *scales;
-  ingot_engine *built, *loaded;
+  ingot_engine *built, *loaded, *from_file;
   ingot_context *context;
   void *bytes;
 } life;
@@ -50,6 +54,17 @@ static ing_status calibrate(life *l, const ingot_value *inputs) {
   return ingot_options_read_calibration(l->options, l->model, l->scales, size);
 }
 
+// As a large engine is loaded, and then saved: its model stays in the file until then.
+static ing_status load_from_file(life *l, size_t size) {
+  const int file = memfd_create("engine", MFD_CLOEXEC);
+  char path[32];
+  snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+  assert_int_equal(write(file, l->bytes, size), size);
+  ing_status status = ing_load_engine(l->device, path, NULL, 0, &l->from_file);
+  close(file);
+  return status ? status : ingot_engine_save(l->from_file, "/dev/null");
+}
+
 static ing_status live(life *l, const ingot_model *source, const ingot_value *inputs) {
   size_t size = 0;
   ING_TRY(ingot_device_open("cpu", 1, &l->device));
@@ -63,6 +78,7 @@ static ing_status live(life *l, const ingot_model *source, const ingot_value *in
   ING_TRY(ingot_build(l->device, l->model, l->options, &l->built));
   ING_TRY(ingot_engine_serialize(l->built, &l->bytes, &size));
   ING_TRY(ingot_engine_deserialize(l->device, l->bytes, size, NULL, &l->loaded));
+  ING_TRY(load_from_file(l, size));
   ING_TRY(ingot_context_create(l->loaded, &l->context));
   return run_with_retry(l->context, inputs);
 }
@@ -86,6 +102,7 @@ static void fail_each_allocation(ingot_model *source, const ingot_value *inputs)
     ingot_model_destroy(l.edited);
     ingot_engine_destroy(l.built);
     ingot_engine_destroy(l.loaded);
+    ingot_engine_destroy(l.from_file);
     ingot_context_destroy(l.context);
     ingot_bytes_free(l.bytes);
     ingot_calibrator_destroy(l.calibrator);
@@ -106,7 +123,7 @@ static const ingot_value vector_and_turns[] = {{INGOT_TENSOR, INGOT_FLOAT32, {1,
                                                {INGOT_TENSOR, INGOT_INT64, {0}, &turns}};
 
 TEST(any_allocation_may_fail) {
-  fail_each_allocation(scaling_model(2, 0), &matrix);
+  fail_each_allocation(scaling_model(2, 1024), &matrix);
   fail_each_allocation(nonzero_model(), vector_and_turns);
   fail_each_allocation(doubling_model(), vector_and_turns);
   fail_each_allocation(text_model(), &(ingot_value){INGOT_TENSOR, INGOT_STRING, {1, {2}}, words});

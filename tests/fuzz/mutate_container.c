@@ -6,7 +6,7 @@
 #include "fuzz.h"
 
 // From the layout in docs/engines.md.
-enum { MODEL_SECTION = 4, COUNT_AT = 12, CHECKSUM_AT = 24, HEADER_BYTES = 40, ROW_BYTES = 32 };
+enum { MODEL_SECTION = 4, KIND_COUNT = 12, COUNT_AT = 12, CHECKSUM_AT = 24, HEADER_BYTES = 40, ROW_BYTES = 32 };
 
 typedef struct mutation {
   ing_arena *arena;
@@ -34,7 +34,7 @@ static void change_sections(void *state) {
   if (chosen == sections.items) chosen = &sections.items[draw(&m->state, 8) ? sections.count - 1 : 0];
   const ing_section old = *chosen;
   switch (draw(&m->state, 24)) {
-    case 0: chosen->kind = draw(&m->state, 9); break;
+    case 0: chosen->kind = draw(&m->state, KIND_COUNT); break;
     case 1: *chosen = sections.items[--sections.count]; break;
     case 2: ING_PUSH(m->arena, sections, old); break;
     default: change_content(m, chosen);

@@ -101,6 +101,22 @@ def keep_built_files(build):
     return lines
 
 
+def keep_cpu_engines():
+    """These hold packed weights, and a tensor large enough for the model to have an index."""
+    import ingotrt
+    from graphs import Graph, random
+
+    g = Graph()
+    product = g.MatMul(g.input(random(2, 64), dims=["n", 64]), g.Mul(random(64, 16), 2.0))
+    is_positive = g.Greater(g.ReduceSum(product, keepdims=0), 0.0)
+    then, otherwise = g.branch(lambda b: b.MatMul(product, random(16, 2))), g.branch(lambda b: b.Neg(product))
+    g.output(g.If(is_positive, then_branch=then, else_branch=otherwise))
+    models = [g.model(), "model.onnx", "split.onnx", *sorted(Path("onnx").iterdir())[::16]]
+    for model in models:
+        with contextlib.suppress(ingotrt.Error):
+            keep("engine", ingotrt.build(model, device="cpu", threads=1).serialize())
+
+
 def keep_flags(build, lines):
     for line in lines:
         keep("flags", line.replace(" ", "\n"))
@@ -149,6 +165,7 @@ if __name__ == "__main__":
     keep_suite_models()
     keep_node_tests()
     write_fixed_model()
+    keep_cpu_engines()
     keep_flags(build_folder, keep_built_files(build_folder))
     keep_tensors()
     keep_configs()

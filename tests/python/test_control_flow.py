@@ -319,3 +319,17 @@ def test_unique_strings_are_sorted(device, axis):
     g.output(*g.Unique(g.input(words), outputs=4, **({} if axis is None else {"axis": axis})))
     found, first, inverse, counts = np.unique(words, True, True, True, axis)
     assert_close(list(build(g, device).run(g.feeds).values()), [found.astype(object), first, inverse.ravel(), counts])
+
+
+@pytest.mark.parametrize("is_read_as_it_lies", [False, True])
+def test_an_image_passes_between_stages(device, is_read_as_it_lies):
+    g = Graph()
+    x = g.input(random(2, 3, 9, 7), name="x", dims=["n", 3, 9, 7])
+    image = g.Relu(g.Conv(x, random(16, 3, 3, 3)))
+    is_positive = g.Greater(g.ReduceSum(x, keepdims=0), 0.0)
+    then, otherwise = g.branch(lambda b: b.Abs(b.ReduceMax(x))), g.branch(lambda b: b.Neg(b.ReduceMin(x)))
+    gain = g.If(is_positive, then_branch=then, else_branch=otherwise)
+    g.output(g.Mul(g.Conv(image, random(16, 16, 3, 3), kernel_shape=[3, 3]), gain), g.Add(image, gain))
+    if is_read_as_it_lies:
+        g.output(g.SequenceAt(g.SequenceConstruct(image, x), g.Cast(is_positive, to=TensorProto.INT64)))
+    check(g, device, *({"x": random(n, 3, 9, 7) + shift} for n, shift in [(2, 1), (3, -1)]))
