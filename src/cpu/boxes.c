@@ -216,7 +216,7 @@ ing_cpu_box ing_cpu_fetch_box(const ing_cpu_boxes *boxes, const char *input, int
   const int64_t row_step = rows->taps == 1 ? rows->stride : 1, plane_step = planes->taps == 1 ? planes->stride : 1;
   const int64_t row_count = axis >= 0 ? ing_divide_up(boxes->copy_extents[axis], row_step) : 1;
   const int64_t plane_count = axis > 0 ? boxes->copy_extents[axis - 1] : 1;
-  for (int64_t plane = 0; plane < plane_count && fetcher->count < ING_CPU_MAX_FETCHES - 2; plane += plane_step) {
+  for (int64_t plane = 0; plane < plane_count && fetcher->count < ING_CPU_MAX_FETCHES - 3; plane += plane_step) {
     ing_cpu_add_fetch(fetcher, found.data + plane * planes->distance, row_count, rows->distance * row_step, bytes);
   }
   return found;

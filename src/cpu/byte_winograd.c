@@ -8,7 +8,6 @@
 #include "cpu/epilogue.h"
 #include "cpu/narrow_panels.h"
 #include "schedule/access.h"
-
 #define SIDE ING_CPU_BYTE_WINOGRAD_SIDE
 #define SPAN (SIDE + 2)
 #define POINTS ((int64_t)SPAN * SPAN)
@@ -110,7 +109,7 @@ static void multiply_in_pairs(const bound_byte_winograd *conv, const ing_cpu_wor
                              tiles,
                              plan->depth,
                              ing_cpu_panel_cols(&plan->panels, panel),
-                             plan->panels.matrix_bytes > LIGHT_BYTES,
+                             plan->panels.matrix_bytes > LIGHT_BYTES || worker->prepared < 0,
                              fetcher};
   job.inputs.data = worker->scratch;
   job.sums.data = worker->scratch + conv->sums_at;
@@ -161,7 +160,7 @@ static void add_fetches(const bound_byte_winograd *conv, const ing_cpu_worker *w
                         conv->plan->channels);
       const ing_cpu_region region = {(item * down->outputs + y) * across->outputs + left, width, 0,
                                      conv->plan->panels.cols};
-      ing_cpu_fetch_output(&conv->epilogue, worker, region, fetcher);
+      ing_cpu_fetch_output(&conv->epilogue, worker, &region, fetcher);
     }
   }
 }
@@ -172,7 +171,6 @@ static void run_byte_winograd(const void *state, ing_cpu_worker *worker, int64_t
   const int64_t first = block * conv->block_tiles, end = ing_min(first + conv->block_tiles, conv->tiles);
   if (worker->prepared != block) {
     spread_block(conv, worker, first, end);
-    worker->prepared = block;
   }
   for (int64_t panel = first_panel; panel < ing_min(first_panel + conv->job_panels, conv->plan->panels.count);
        panel++) {
@@ -187,6 +185,14 @@ static void run_byte_winograd(const void *state, ing_cpu_worker *worker, int64_t
                                                              fetches ? &fetcher : NULL);
     gather_block(conv, worker, first, end, panel);
   }
+  worker->prepared = block;
+}
+
+static ing_cpu_bytes foresee_byte_winograd(const void *state, int64_t job) {
+  const bound_byte_winograd *conv = state;
+  const ing_cpu_panels *panels = &conv->plan->panels;
+  return (ing_cpu_bytes){conv->plan->weights + job % conv->panel_ranges * conv->job_panels * panels->panel_bytes,
+                         ing_min(panels->panel_bytes, LIGHT_BYTES)};
 }
 
 // The points lie an odd number of cache lines apart, or they would all compete for one set.
@@ -268,8 +274,10 @@ static void bind_byte_winograd(ing_cpu_binder *binder, const void *state) {
   const double cycles = estimate_cycles(binder->kernels, task, binder->symbols, false);
   cut_blocks(binder, &conv, ing_cpu_job_target(binder, cycles));
   const int64_t jobs = ing_divide_up(conv.tiles, conv.block_tiles) * conv.panel_ranges;
-  ing_cpu_add_phase(
-      binder, (ing_cpu_phase){run_byte_winograd, ing_arena_copy(binder->arena, &conv, 1, sizeof conv), jobs}, cycles);
+  ing_cpu_add_phase(binder,
+                    (ing_cpu_phase){run_byte_winograd, ing_arena_copy(binder->arena, &conv, 1, sizeof conv), jobs,
+                                    foresee_byte_winograd},
+                    cycles);
 }
 
 static int weight_at(const ing_cpu_view *w, int64_t filter, int tap, int64_t channel) {

@@ -1,6 +1,12 @@
 # The kernels are compiled once for each instruction set that the target's processors may have.
 file(GLOB cpu_kernel_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/kernels/*.c)
 
+# Jobs clear and copy small structs all the time. GCC would use `rep stos`, which first waits for every earlier store.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  file(GLOB cpu_step_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
+  set_source_files_properties(${cpu_step_sources} ${cpu_kernel_sources} PROPERTIES COMPILE_OPTIONS -mstringop-strategy=libcall)
+endif()
+
 function(ingot_add_cpu_kernels isa)
   ingot_add_objects(ingot_cpu_${isa} ${cpu_kernel_sources})
   target_compile_definitions(ingot_cpu_${isa} PRIVATE ING_ISA=${isa})

@@ -74,15 +74,22 @@ static bool add_term(linear_form *form, const ing_expr *x, float *factor) {
 }
 
 static bool match_usual(ing_cpu_planner *planner, const ing_task *task, ing_cpu_epilogue_plan *plan) {
-  const ing_write *write = &task->writes.items[0];
-  if (task->writes.count != 1 || write->to.dtype != ING_F32 || write->value->dtype != ING_F32) {
+  const ing_write *writes = task->writes.items;
+  const bool has_twin = task->writes.count == 2;
+  const ing_write *write = &writes[has_twin && writes[1].value->size > writes[0].value->size],
+                  *twin = &writes[has_twin && write == writes];
+  if (task->writes.count > 2 || write->to.dtype != ING_F32 || write->value->dtype != ING_F32 ||
+      twin->to.dtype != ING_F32) {
     return false;
   }
   const ing_expr *clamped = peel_activation(write->value, &plan->pattern);
   const ing_expr *x = ing_cpu_peel_clamp(clamped, &plan->pattern.low, &plan->pattern.high);
   plan->pattern.clamps = x != clamped;
   linear_form form = {planner, task, plan, ing_cpu_listed_columns(task)};
-  if (x->size > LARGEST_LINEAR_FORM || !add_term(&form, x, NULL) || form.results != 1) {
+  plan->out = &write->to;
+  plan->twin = has_twin ? &twin->to : NULL;
+  if ((has_twin && (twin->value != x || write->value == x)) || x->size > LARGEST_LINEAR_FORM ||
+      !add_term(&form, x, NULL) || form.results != 1) {
     return false;
   }
   plan->pattern.scale = form.scale;
@@ -109,7 +116,11 @@ static bool bind_matrix(ing_cpu_binder *binder, const ing_access *access, const 
 static bool bind_usual(ing_cpu_binder *binder, const ing_cpu_epilogue_plan *plan, const ing_cpu_axes *axes,
                        ing_cpu_epilogue *epilogue) {
   const ing_task *task = plan->code->task;
-  if (!plan->is_usual || axes->rank != 2 || !bind_matrix(binder, &task->writes.items[0].to, axes, &epilogue->out)) {
+  if (!plan->is_usual || axes->rank != 2 || !bind_matrix(binder, plan->out, axes, &epilogue->out)) {
+    return false;
+  }
+  if (plan->twin &&
+      (!bind_matrix(binder, plan->twin, axes, &epilogue->second) || epilogue->second.pitch != epilogue->out.pitch)) {
     return false;
   }
   for (int i = 0; i < plan->addend_count; i++) {
@@ -174,6 +185,7 @@ ing_cpu_epilogue ing_cpu_bind_epilogue(ing_cpu_binder *binder, const ing_cpu_epi
   if (!bind_usual(binder, plan, &axes, &epilogue)) {
     epilogue.vm = ing_cpu_bind_vm(binder, plan->code, &axes, (ing_cpu_vm_options){.result_form = ING_CPU_FULL});
     epilogue.out = find_matrix(binder, space, &plan->code->task->writes.items[0].to);
+    epilogue.second = (ing_cpu_matrix){0};
     epilogue.residual = ing_cpu_find_read_matrix(binder, plan->code->task);
     bind_requantizer(binder, plan->requantizer, &axes, &epilogue);
   }
@@ -194,6 +206,9 @@ void ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker 
   *out = *pattern;
   out->data = element_of(worker, epilogue->out, row, col);
   out->pitch = epilogue->out.pitch;
+  out->twin = epilogue->second.view
+                  ? (int64_t)((uintptr_t)element_of(worker, epilogue->second, row, col) - (uintptr_t)out->data)
+                  : 0;
   out->scale = pattern->scale ? pattern->scale + col : NULL;
   out->bias = pattern->bias ? pattern->bias + col : (const float *)element_of(worker, epilogue->bias, 0, col);
   out->residual = element_of(worker, epilogue->residual, row, col);
@@ -227,16 +242,16 @@ ing_cpu_requantizing ing_cpu_start_requantizing(const ing_cpu_epilogue *epilogue
                                 epilogue->is_shared};
 }
 
-void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, ing_cpu_region region,
+void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, const ing_cpu_region *region,
                           ing_cpu_fetcher *fetcher) {
-  const ing_cpu_matrix matrices[] = {epilogue->residual, epilogue->out};
+  const ing_cpu_matrix matrices[] = {epilogue->residual, epilogue->out, epilogue->second};
   for (int i = 0; i < ING_COUNT_OF(matrices); i++) {
     if (matrices[i].view) {
       const int place = fetcher->count;
-      ing_cpu_add_fetch(fetcher, element_of(worker, matrices[i], region.row, region.col), region.rows,
-                        matrices[i].pitch, region.cols * matrices[i].view->size);
+      ing_cpu_add_fetch(fetcher, element_of(worker, matrices[i], region->row, region->col), region->rows,
+                        matrices[i].pitch, region->cols * matrices[i].view->size);
       if (fetcher->count > place) {
-        fetcher->fetches[place].is_output = i == 1;
+        fetcher->fetches[place].is_output = i > 0;
       }
     }
   }

@@ -10,6 +10,7 @@ typedef struct ing_cpu_epilogue_plan {
   bool is_usual;           // it is one write of activation(clamp(sum * scale + bias + addends))
   ing_cpu_output pattern;  // has the clamp, the activation, and the scale and the bias if they are constants
   int addend_count, addends[2];
+  const ing_access *out, *twin;                 // a second write may take what the clamp is given; else `twin` is NULL
   const ing_cpu_requantizer_plan *requantizer;  // or NULL
 } ing_cpu_epilogue_plan;
 
@@ -33,7 +34,8 @@ typedef struct ing_cpu_epilogue {
   const ing_cpu_requantizer_plan *requantizer;  // if not NULL, it stands in for the program, and uses those two
   const ing_cpu_kernels *kernels;
   bool is_shared;
-  ing_cpu_matrix second, terms[ING_CPU_TERMS];  // its second output, and the terms that it reads
+  ing_cpu_matrix second;                // its second output, or the twin
+  ing_cpu_matrix terms[ING_CPU_TERMS];  // that it reads
 } ing_cpu_epilogue;
 
 // Rows count through all the task's axes but the last.
@@ -44,7 +46,7 @@ ing_cpu_epilogue ing_cpu_bind_epilogue(ing_cpu_binder *binder, const ing_cpu_epi
 void ing_cpu_open_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, int64_t row, int64_t col,
                          char *spare, int64_t spare_pitch, ing_cpu_output *out);
 
-void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, ing_cpu_region region,
+void ing_cpu_fetch_output(const ing_cpu_epilogue *epilogue, const ing_cpu_worker *worker, const ing_cpu_region *region,
                           ing_cpu_fetcher *fetcher);
 
 // All NULL where there is no requantizer.

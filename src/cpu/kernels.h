@@ -65,6 +65,7 @@ typedef struct ing_cpu_output {
   bool clamps;
   float low, high, slope;
   ing_cpu_activation activation;
+  int64_t twin;  // if not 0, each value is also stored this far away as it is before the clamp and the activation
 } ing_cpu_output;
 
 // These are in cpu/narrow.h.
@@ -117,7 +118,8 @@ typedef struct ing_cpu_slide {
   int64_t positions, channels;
   ing_cpu_fetcher *fetcher;  // has a turn for each vector of sums, ING_CPU_SLIDE_WIDTH at a time
   ing_cpu_output out;
-  float *totals;  // if not NULL, receives the sums of the results, by channel
+  int64_t next_line;  // if not 0, the output this far ahead is asked for meanwhile
+  float *totals;      // if not NULL, receives the sums of the results, by channel
 } ing_cpu_slide;
 
 // The methods that save multiplications mix values that a sum would keep apart. So a *wild* value, one that is not

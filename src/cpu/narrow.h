@@ -142,7 +142,7 @@ typedef struct ing_cpu_byte_points {
   const int32_t *row_terms;    // by tile, then point
   const char *weights;         // for each point, `depth` rows and a row of column terms
   int64_t tiles, depth, cols;  // the depth is even, and counts elements of two channels
-  bool is_heavy;               // each point's weights are fetched while those before are used
+  bool is_cold;                // each point's weights are fetched while those before are used
   ing_cpu_fetcher *fetcher;    // has a turn for each point
 } ing_cpu_byte_points;
 

@@ -77,7 +77,8 @@ const ing_access *ing_cpu_offer_totals(ing_cpu_planner *planner, const ing_task 
   ing_schedule *schedule = planner->schedule;
   const int number = (int)(task - schedule->tasks.items);
   const ing_access *to = &task->writes.items[0].to;
-  if (ends_segment(schedule, number) || !is_plain_sum(&task[1]) || to->dtype != ING_F32 || !count_dense(to)) {
+  if (task->writes.count != 1 || ends_segment(schedule, number) || !is_plain_sum(&task[1]) || to->dtype != ING_F32 ||
+      !count_dense(to)) {
     return NULL;
   }
   ing_task *next = &schedule->tasks.items[number + 1];

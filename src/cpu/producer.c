@@ -64,8 +64,7 @@ static void switch_to_pairs(const ing_cpu_producer *producer, const ing_cpu_work
   gemm->col_scales = producer->pairs->col_scales + col;
 }
 
-void ing_cpu_produce(const ing_cpu_producer *producer, ing_cpu_worker *worker, const ing_cpu_produced_line *line,
-                     ing_cpu_block to) {
+void ing_cpu_produce(const ing_cpu_producer *producer, ing_cpu_worker *worker, const ing_cpu_produced_line *line) {
   static const int64_t whole_row = 0;
   const ing_cpu_panels *panels = &producer->plan->panels;
   const ing_cpu_region region = {line->position, line->length, line->panel * panels->width,
@@ -81,10 +80,11 @@ void ing_cpu_produce(const ing_cpu_producer *producer, ing_cpu_worker *worker, c
                        .cols = region.cols};
   ing_cpu_open_output(&producer->epilogue, worker, region.row, region.col, NULL, 0, &gemm.out);
   // Each line fetches its share of the next panel.
-  gemm.upcoming_bytes = panels->panel_bytes / producer->lines;
-  gemm.upcoming = gemm.b + panels->panel_bytes + line->line * gemm.upcoming_bytes;
-  gemm.out.data = to.data;
-  gemm.out.pitch = to.pitch;
+  const ing_cpu_bytes *after = &worker->upcoming;
+  gemm.upcoming_bytes = (after->data ? after->count : panels->panel_bytes) / producer->lines;
+  gemm.upcoming = (after->data ? after->data : gemm.b + panels->panel_bytes) + line->line * gemm.upcoming_bytes;
+  gemm.out.data = line->to;
+  gemm.out.pitch = line->pitch;
   if (producer->pairs) {
     switch_to_pairs(producer, worker, line, &gemm);
   }

@@ -36,7 +36,8 @@ typedef struct ing_cpu_produced_line {
   int64_t position, length;
   bool is_prepared;  // this worker has made this line before, for another panel, and no other patch since
   ing_cpu_fetcher *fetcher;
+  char *to;
+  int64_t pitch;
 } ing_cpu_produced_line;
 
-void ing_cpu_produce(const ing_cpu_producer *producer, ing_cpu_worker *worker, const ing_cpu_produced_line *line,
-                     ing_cpu_block to);
+void ing_cpu_produce(const ing_cpu_producer *producer, ing_cpu_worker *worker, const ing_cpu_produced_line *line);

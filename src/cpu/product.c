@@ -5,7 +5,6 @@
 
 #include "cpu/neighbours.h"
 #include "schedule/access.h"
-
 #define BLOCK_BYTES (192 << 10)  // of weights in use at once; as much again is on its way
 #define BOX_BYTES (256 << 10)
 #define FEWEST_BOX_ROWS 24
@@ -105,15 +104,17 @@ static void describe_weights(const ing_cpu_binder *binder, const product_plan *p
   }
 }
 
-// A length of boxes near the wanted one that gives each thread exactly its part of the rows, as the steps around do.
-static int64_t divide_share(int64_t rows, int threads, int64_t wanted, int64_t most) {
-  const int64_t share = ing_divide_up(rows, threads);
-  for (int64_t length = ing_min(2 * wanted + 1, most); 2 * length > wanted && length >= FEWEST_BOX_ROWS; length--) {
-    if (share % length == 0) {
-      return length;
+// A length of boxes near the wanted one that gives each thread exactly its part of the rows, as the steps around do. A
+// box holds whole lines.
+static int64_t divide_share(int64_t rows, int64_t line, int threads, int64_t wanted, int64_t most) {
+  const int64_t share = ing_divide_up(rows / line, threads);
+  for (int64_t lines = ing_min(2 * wanted + 1, most) / line;
+       2 * lines * line > wanted && lines * line >= FEWEST_BOX_ROWS; lines--) {
+    if (share % lines == 0) {
+      return lines * line;
     }
   }
-  return ing_max(ing_cpu_even_part(share, wanted), ing_min(wanted, FEWEST_BOX_ROWS));
+  return line > 1 ? wanted : ing_max(ing_cpu_even_part(share, wanted), ing_min(wanted, FEWEST_BOX_ROWS));
 }
 
 // Returns the number of jobs in a batch.
@@ -144,9 +145,10 @@ static int64_t cut_jobs(ing_cpu_binder *binder, ing_cpu_bound_product *product, 
                                : has_more_weights      ? ing_min(wanted, binder->threads)
                                                        : wanted;
   const int64_t length = ing_cpu_clamp(ing_divide_up(rows, ing_max(wanted_boxes, 1)), FEWEST_BOX_ROWS, most_rows);
-  const bool is_divided = wanted > 1 && !product->is_panel_major && (product->boxes.rank == 1 || product->gate) &&
-                          !ing_cpu_uses_tiles(product);
-  most_rows = is_divided ? divide_share(rows, binder->threads, length, most_rows + most_rows / 4) : length;
+  const ing_cpu_boxes *boxes = &product->boxes;
+  const int64_t line = boxes->rank == 1 || product->gate ? 1 : boxes->sweeps[boxes->rank - 1].outputs;
+  const bool is_divided = wanted > 1 && !product->is_panel_major && !ing_cpu_uses_tiles(product);
+  most_rows = is_divided ? divide_share(rows, line, binder->threads, length, most_rows + most_rows / 4) : length;
   most_rows = product->gate ? ing_min(most_rows, product->gate->image_rows) : most_rows;
   ing_cpu_cut_boxes(binder, &product->boxes, most_rows);
   const int64_t ranges = ing_divide_up(wanted, product->boxes.count);
@@ -260,7 +262,7 @@ static void bind_product(ing_cpu_binder *binder, const void *state) {
     product->a = source.view ? *source.view : product->a;
   }
   lay_out_scratch(binder, product);
-  ing_cpu_add_phase(binder, (ing_cpu_phase){ing_cpu_run_product, product, jobs}, cycles);
+  ing_cpu_add_phase(binder, (ing_cpu_phase){ing_cpu_run_product, product, jobs, ing_cpu_foresee_product}, cycles);
 }
 
 static void plan_weights(ing_cpu_planner *planner, const ing_task *task, product_plan *plan) {

@@ -43,3 +43,4 @@ static inline bool ing_cpu_uses_tiles(const ing_cpu_bound_product *product) {
 }
 
 ing_cpu_job ing_cpu_run_product;
+ing_cpu_bytes ing_cpu_foresee_product(const void *state, int64_t number);

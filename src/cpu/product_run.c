@@ -8,14 +8,14 @@ static int64_t skip_idle(const ing_cpu_boxes *boxes, const ing_cpu_box *box, int
   return segment;
 }
 
-// Multiplies by one panel, a block at a time. `limit` is where the weights that this thread may want next end.
+// Multiplies by one panel, a block at a time. `after` are the weights that this thread will want next.
 static void multiply_panel(const ing_cpu_bound_product *product, const ing_cpu_box *box, ing_cpu_gemm *given,
-                           int64_t pitch, const char *limit) {
+                           int64_t pitch, ing_cpu_bytes after) {
   const ing_cpu_boxes *boxes = product->own.row_offsets ? &product->own : &product->boxes;
   const int64_t rows = boxes->segments * boxes->segment_depth;
   if (rows <= product->block_depth && !box->has_idle_taps) {
-    given->upcoming = given->b + rows * pitch;
-    given->upcoming_bytes = ing_min(limit - given->upcoming, rows * pitch);
+    given->upcoming = after.data;
+    given->upcoming_bytes = after.count;
     product->gemm(given);
     return;
   }
@@ -40,8 +40,8 @@ static void multiply_panel(const ing_cpu_bound_product *product, const ing_cpu_b
       gemm.out = is_last ? whole.out : (ing_cpu_output){whole.out.data, whole.out.pitch};
       gemm.requantizing = is_last ? whole.requantizing : NULL;
       gemm.col_scales = is_last ? whole.col_scales : NULL;
-      gemm.upcoming = whole.b + (k == depth ? next * depth : segment * depth + k) * pitch;
-      gemm.upcoming_bytes = ing_min(limit - gemm.upcoming, gemm.segments * gemm.depth * pitch);
+      gemm.upcoming = is_last ? after.data : whole.b + (k == depth ? next * depth : segment * depth + k) * pitch;
+      gemm.upcoming_bytes = is_last ? after.count : gemm.segments * gemm.depth * pitch;
       product->gemm(&gemm);
       gemm.resumes = true;
     } while (k < depth);
@@ -77,16 +77,14 @@ static void plan_fetches(const ing_cpu_bound_product *product, const ing_cpu_wor
   const product_job job = find_job(product, number), next = find_job(product, number + 1);
   const bool is_last = panel + 1 == job.end_panel;
   ing_cpu_restart_fetcher(fetcher);
-  if (!is_last) {
-    ing_cpu_fetch_output(&product->epilogue, worker, find_region(product, job.batch, box, panel + 1, panel + 2),
-                         fetcher);
-  } else {
+  if (is_last) {
     const bool wants_rows = (next.box != job.box || next.batch != job.batch) && product->fetches_rows;
     box = ing_cpu_fetch_box(&product->boxes, find_input(product, worker, next.batch), next.box,
                             wants_rows ? fetcher : NULL);
-    ing_cpu_fetch_output(&product->epilogue, worker,
-                         find_region(product, next.batch, box, next.first_panel, next.first_panel + 1), fetcher);
   }
+  const int64_t next_panel = is_last ? next.first_panel : panel + 1;
+  const ing_cpu_region region = find_region(product, is_last ? next.batch : job.batch, box, next_panel, next_panel + 1);
+  ing_cpu_fetch_output(&product->epilogue, worker, &region, fetcher);
   ing_cpu_pace_fetcher(fetcher, product->panel_turns);
 }
 
@@ -138,6 +136,22 @@ static ing_cpu_gemm prepare_rows(const ing_cpu_bound_product *product, ing_cpu_w
   return product->own.row_offsets ? made : given;
 }
 
+// Of a panel of the packed matrix `b`; nothing where fetching ahead would not help.
+static ing_cpu_bytes find_first_block(const ing_cpu_bound_product *product, const char *b, int64_t panel) {
+  const ing_cpu_panels *panels = &product->panels;
+  if (!product->packed || product->alternates || panel >= panels->count) {
+    return (ing_cpu_bytes){0};
+  }
+  return (ing_cpu_bytes){b + panel * panels->panel_bytes,
+                         ing_min(panels->rows, product->block_depth) * ing_cpu_panel_pitch(panels, panel)};
+}
+
+ing_cpu_bytes ing_cpu_foresee_product(const void *state, int64_t number) {
+  const ing_cpu_bound_product *product = state;
+  const product_job job = find_job(product, number);
+  return job.batch == 0 ? find_first_block(product, product->packed, job.first_panel) : (ing_cpu_bytes){0};
+}
+
 void ing_cpu_run_product(const void *state, ing_cpu_worker *worker, int64_t number) {
   const ing_cpu_bound_product *product = state;
   const ing_cpu_weights *weights = &product->weights;
@@ -183,8 +197,9 @@ void ing_cpu_run_product(const void *state, ing_cpu_worker *worker, int64_t numb
     if (!is_ready) {
       ing_cpu_pack_panel(product->kernels, weights, panels, b, panel, worker->scratch + product->panel_at);
     }
+    const bool is_last = turn + 1 == job.end_panel;
     multiply_panel(product, &box, &gemm, pitch,
-                   product->packed && !product->alternates ? b + panels->matrix_bytes : gemm.b);
+                   is_last && worker->upcoming.data ? worker->upcoming : find_first_block(product, b, panel + 1));
     if (!product->finishes_at_once && !product->requantizes) {
       ing_cpu_close_output(&product->epilogue, worker, &gemm.out, region);
     }

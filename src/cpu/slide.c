@@ -11,7 +11,6 @@
 #include "cpu/producer.h"
 #include "ir/apply.h"
 #include "schedule/access.h"
-
 #define MAX_HEIGHT 64
 #define MAX_SPAN 4096
 #define PRODUCER_BYTES (640 << 10)  // of its rows, which every block of a patch reads
@@ -74,8 +73,9 @@ static void make_row(const bound_slide *slide, ing_cpu_worker *worker, const pat
   if (slide->plan->producer) {
     const int64_t position = (at->item * slide->down.inputs + y) * slide->across.inputs + start + low;
     const int64_t top = ing_max(at->top * slide->down.stride - slide->down.padding, 0);
-    const ing_cpu_produced_line line = {y - top, at->block, position, high - low, at->is_prepared, at->fetcher};
-    ing_cpu_produce(&slide->producer, worker, &line, to);
+    const ing_cpu_produced_line line = {y - top,         at->block,   position, high - low,
+                                        at->is_prepared, at->fetcher, to.data,  to.pitch};
+    ing_cpu_produce(&slide->producer, worker, &line);
     return;
   }
   char *from = find_input(slide, worker, at, y, start + low);
@@ -131,7 +131,7 @@ static void plan_fetches(const bound_slide *slide, const ing_cpu_worker *worker,
     }
   }
   const int64_t position = (at->item * down->outputs + y + 1) * across->outputs + at->left;
-  ing_cpu_fetch_output(&slide->epilogue, worker, (ing_cpu_region){position, at->width, col, at->channels}, fetcher);
+  ing_cpu_fetch_output(&slide->epilogue, worker, &(ing_cpu_region){position, at->width, col, at->channels}, fetcher);
   ing_cpu_pace_fetcher(fetcher, turns);
 }
 
@@ -217,12 +217,20 @@ static void run_slide(const void *state, ing_cpu_worker *worker, int64_t job) {
     ing_cpu_open_output(&slide->epilogue, worker, position, col, worker->scratch + slide->sums_at, at.channels * 4,
                         &line.out);
     char *totals = plan->totals ? find_totals(slide, worker, &at, y) : NULL;
+    line.next_line =
+        !slide->is_large && !slide->epilogue.vm && y + 1 < at.bottom ? across->outputs * line.out.pitch : 0;
     line.totals = slide->epilogue.vm ? NULL : (float *)totals;
     slide->kernels->slide(&line);
     if (slide->epilogue.vm) {
       run_program(slide, worker, &line, position, col, totals);
     }
   }
+}
+
+static ing_cpu_bytes foresee_slide(const void *state, int64_t job) {
+  const ing_cpu_producer_plan *producer = ((const bound_slide *)state)->plan->producer;
+  const ing_cpu_panels *panels = &producer->panels;
+  return (ing_cpu_bytes){producer->weights + job % panels->count * panels->panel_bytes, panels->panel_bytes};
 }
 
 // Each patch has its producer make the rows that it shares with its neighbours again.
@@ -298,7 +306,7 @@ static void bind_slide(ing_cpu_binder *binder, const void *state) {
   const double cycles = (double)count * (0.5 + (double)(plan->blocks.rows + produced) / (2.0 * binder->kernels->lanes));
   cut_patches(binder, slide, ing_divide_up(ing_cpu_job_target(binder, cycles), extents[0]));
   const int64_t jobs = extents[0] * slide->patches_down * slide->patches_across * plan->blocks.count;
-  ing_cpu_add_phase(binder, (ing_cpu_phase){run_slide, slide, jobs}, cycles);
+  ing_cpu_add_phase(binder, (ing_cpu_phase){run_slide, slide, jobs, plan->producer ? foresee_slide : NULL}, cycles);
 }
 
 static bool is_byte(ing_dtype dtype) { return dtype == ING_U8 || dtype == ING_I8; }

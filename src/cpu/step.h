@@ -10,6 +10,11 @@
 #include "cpu/kernels.h"
 #include "schedule/backend.h"
 
+typedef struct ing_cpu_bytes {
+  const char *data;
+  int64_t count;
+} ing_cpu_bytes;
+
 // What one thread has to work with. Its memory is aligned to 64 bytes.
 typedef struct ing_cpu_worker {
   void *const *buffers;
@@ -17,7 +22,8 @@ typedef struct ing_cpu_worker {
   char *registers;  // for the vector programs that it runs
   atomic_int *fault;
   bool is_odd_run;
-  int64_t prepared;  // -1 as a phase starts; a job may note here what it has left in `scratch` for the next
+  int64_t prepared;        // -1 as a phase starts; a job may note here what it has left in `scratch` for the next
+  ing_cpu_bytes upcoming;  // the weights that this worker will want after this job, if it is its last of the phase
 } ing_cpu_worker;
 
 typedef void ing_cpu_job(const void *state, ing_cpu_worker *worker, int64_t job);
@@ -26,6 +32,7 @@ typedef struct ing_cpu_phase {
   ing_cpu_job *run;
   const void *state;
   int64_t jobs;
+  ing_cpu_bytes (*foresee)(const void *state, int64_t job);  // the weights that a job starts with; may be NULL
 } ing_cpu_phase;
 
 // One of the independent parts of the work of filling weight memory.

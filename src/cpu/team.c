@@ -19,7 +19,6 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-
 #define SPINS_BEFORE_YIELDING 1000
 // How long a helper waits for work before it sleeps, in milliseconds. The second covers the gap between the steps of a
 // loop, or between calls made one after another.
@@ -174,6 +173,42 @@ static bool ends_soon(const ing_cpu_team *team, int64_t end) {
   return true;
 }
 
+static void note_end(const ing_cpu_work *work, int number) {
+  if (work->end_times) {
+    work->end_times[number] = ing_cpu_now();
+  }
+}
+
+// Weights come from memory, so they are fetched while the phase before theirs ends.
+static ing_cpu_bytes foresee(const ing_cpu_work *work, int number, int index, int threads) {
+  const ing_cpu_phase *next = &work->phases[number + 1];
+  if (number + 1 == work->phase_count || !next->foresee || index >= next->jobs) {
+    return (ing_cpu_bytes){0};
+  }
+  return next->foresee(next->state, next->jobs * index / ing_min(threads, next->jobs));
+}
+
+static void run_whole_phase(const ing_cpu_work *work, int number, ing_cpu_worker *worker) {
+  const ing_cpu_phase *phase = &work->phases[number];
+  worker->prepared = -1;
+  for (int64_t job = 0; job < phase->jobs; job++) {
+    worker->upcoming = job + 1 == phase->jobs ? foresee(work, number, 0, 1) : (ing_cpu_bytes){0};
+    phase->run(phase->state, worker, job);
+  }
+  note_end(work, number);
+}
+
+// The first worker does phases of one job without opening them, since each opening takes a cache line from the others.
+static void end_phase(ing_cpu_team *team, int index, ing_cpu_worker *worker, int64_t end) {
+  const ing_cpu_work *work = team->work;
+  int number = team->phase;
+  note_end(work, number++);
+  for (; index == 0 && number < work->phase_count && work->phases[number].jobs == 1; number++) {
+    run_whole_phase(work, number, worker);
+  }
+  open_phase(team, number, end);
+}
+
 // Works through the shares of the open phase, its own first, unless that phase ends at `*seen` too.
 static bool take_part(ing_cpu_team *team, int index, int64_t *seen) {
   const int64_t end = atomic_load_explicit(&team->end, memory_order_acquire);
@@ -196,6 +231,8 @@ static bool take_part(ing_cpu_team *team, int index, int64_t *seen) {
     for (int64_t job; (job = take_job(&team->members[share], first, count)) >= 0; done++) {
       const ing_cpu_phase *phase = &team->work->phases[team->phase];
       worker = worker.scratch ? worker : make_worker(team, team->work, (size_t)index);
+      worker.upcoming =
+          turn == 0 && job + 1 == count ? foresee(team->work, team->phase, index, team->threads) : (ing_cpu_bytes){0};
       phase->run(phase->state, &worker, start + job);
     }
     if (turn > 0) {
@@ -206,10 +243,7 @@ static bool take_part(ing_cpu_team *team, int index, int64_t *seen) {
     __asm__ volatile("prefetchw %0" : : "m"(team->members[index].cursor));
 #endif
     if (done > 0 && atomic_fetch_add_explicit(&team->done, done, memory_order_acq_rel) + done == end) {
-      if (team->work->end_times) {
-        team->work->end_times[team->phase] = ing_cpu_now();
-      }
-      open_phase(team, team->phase + 1, end);
+      end_phase(team, index, &worker, end);
       break;
     }
   }
@@ -266,14 +300,7 @@ static void *help(void *state) {
 static void work_alone(const ing_cpu_team *team, const ing_cpu_work *work) {
   ing_cpu_worker worker = make_worker(team, work, 0);
   for (int number = 0; number < work->phase_count; number++) {
-    const ing_cpu_phase *phase = &work->phases[number];
-    worker.prepared = -1;
-    for (int64_t job = 0; job < phase->jobs; job++) {
-      phase->run(phase->state, &worker, job);
-    }
-    if (work->end_times) {
-      work->end_times[number] = ing_cpu_now();
-    }
+    run_whole_phase(work, number, &worker);
   }
 }
 

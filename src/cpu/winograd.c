@@ -238,7 +238,7 @@ static void add_fetches(const bound_winograd *conv, const ing_cpu_worker *worker
     for (int64_t y = run.top; panel >= 0 && y < ing_min(run.top + plan->side, conv->down.outputs); y++) {
       const ing_cpu_region region = {(run.item * conv->down.outputs + y) * conv->across.outputs + run.left, width,
                                      panel * plan->panels.width, ing_cpu_panel_cols(&plan->panels, panel)};
-      ing_cpu_fetch_output(&conv->epilogue, worker, region, fetcher);
+      ing_cpu_fetch_output(&conv->epilogue, worker, &region, fetcher);
     }
     tile += run.count;
   }

@@ -75,7 +75,7 @@ def test_matmul_deeper_than_a_block(device, ending):
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float64])
 def test_matmul_of_other_types_is_exact(device, dtype):
     largest = 2**12 if dtype == np.int32 else 2**23
-    a, b = (random(*shape, scale=largest).round().astype(dtype) for shape in [(2, 9, 11), (11, 70)])
+    a, b = (random(*shape, scale=largest).round().astype(dtype) for shape in [(2, 19, 11), (11, 70)])
     g = Graph()
     g.output(g.MatMul(g.input(a), b), name="y")
     np.testing.assert_array_equal(build(g, device).run(g.feeds)["y"], a @ b)
@@ -471,3 +471,30 @@ def test_a_chain_of_scatters_works_in_place_unless_the_data_is_read_again(reduct
     for _ in range(2):
         assert_close(engine.run(g.feeds), expected(g, g.feeds))
     assert (engine.scratch_bytes < 1.5 * 512 * 300 * 4) == (later_reader is None)
+
+
+@pytest.mark.parametrize("activation", ["Relu", "LeakyRelu", "Sigmoid"])
+@pytest.mark.parametrize(("taps", "groups", "filters"), [(1, 1, 3), (1, 1, 100), (3, 1, 40), (3, 70, 70)])
+def test_a_layer_is_stored_before_and_after_its_activation(device, activation, taps, groups, filters):
+    g = Graph()
+    x = g.Transpose(g.input(random(2, 13, 17, 70)), perm=[0, 3, 1, 2])
+    y = g.Conv(x, random(filters, 70 // groups, taps, taps, scale=0.1), random(filters), group=groups)
+    g.output(*(g.Transpose(each, perm=[0, 2, 3, 1]) for each in (y, getattr(g, activation)(y))))
+    check(g, device)
+
+
+@pytest.mark.parametrize("count", [5, 1000, 5003])
+def test_float16_conversions_are_exact(device, count):
+    """Every other value lies halfway between two of float16."""
+    halves = np.random.default_rng(count).integers(0, 0xFFFF, count).astype(np.uint16).view(np.float16)
+    halves = np.where(np.isnan(halves), np.float16(np.inf), halves)
+    with np.errstate(all="ignore"):
+        x = halves.astype(np.float32) + np.nan_to_num(np.spacing(halves), posinf=32) / np.resize(
+            np.float32([2, 3]), count
+        )
+        want = x.astype(np.float16)
+    g = Graph()
+    narrow = g.Cast(g.input(x), to=10)
+    g.output(narrow, g.Neg(g.Cast(narrow, to=1)), g.Cast(g.input(halves), to=1))
+    for got, each in zip(build(g, device).run(g.feeds).values(), (want, -want, halves), strict=True):
+        np.testing.assert_array_equal(got, each)

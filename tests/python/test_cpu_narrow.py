@@ -190,7 +190,9 @@ def test_winograd_of_bytes_shares_weights_between_image_sizes(device):
 def test_quantized_layers_write_over_a_residual_unless_it_is_read_again(device, taps, is_read_again):
     g = Graph()
 
-    def snap(y, zero=np.uint8(101)):
+    zero = np.uint8(101)
+
+    def snap(y):
         return g.DequantizeLinear(g.QuantizeLinear(y, 0.25, zero), 0.25, zero)
 
     def layer(x, taps):

@@ -70,7 +70,7 @@ INLINE void multiply_point(const ing_cpu_byte_points *job, int point, int vector
   const int most = (const int[]){PAIRED_HEIGHTS}[vectors];
   const int64_t bytes = (job->depth + 1) * vectors * VECTOR_BYTES, parts = (job->tiles + most - 1) / most;
   const char *b = job->weights + point * bytes;
-  prefetch upcoming = {b + job->is_heavy * bytes, job->is_heavy ? smaller(vectors * VECTOR_BYTES / parts + 1, 64) : 0};
+  prefetch upcoming = {b + job->is_cold * bytes, job->is_cold ? smaller(vectors * VECTOR_BYTES / parts + 1, 64) : 0};
   ing_cpu_block inputs = job->inputs, out = job->sums;
   inputs.data += point * inputs.pitch;
   out.data += point * out.pitch;

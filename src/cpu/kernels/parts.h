@@ -84,11 +84,16 @@ INLINE void finish(const ing_cpu_output *out, vf *sums, int most, int64_t rows, 
       }
     }
   }
+  char *to = out->data + row * out->pitch + col * 4;
+  UNROLL for (int i = 0; i < most; i++) {
+    if (out->twin && i < rows) {
+      store_part(to + out->twin + i * out->pitch, sums[i], count);
+    }
+  }
   if (out->clamps) {
     UNROLL for (int i = 0; i < most; i++) { sums[i] = at_most(at_least(sums[i], splat(out->low)), splat(out->high)); }
   }
   activate(out, sums, most);
-  char *to = out->data + row * out->pitch + col * 4;
   UNROLL for (int i = 0; i < most; i++) {
     if (i < rows) {
       store_part(to + i * out->pitch, sums[i], count);

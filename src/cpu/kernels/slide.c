@@ -44,6 +44,9 @@ INLINE void slide_row(const ing_cpu_slide *slide, slide_kind kind, int taps, int
     const int64_t positions = smaller(slide->positions - at, WIDTH);
     for (int64_t channel = 0; channel < slide->channels; channel += LANES) {
       ing_cpu_take_turn(slide->fetcher);
+      for (int64_t i = 0; slide->next_line && i < positions; i++) {
+        __builtin_prefetch(out.data + slide->next_line + (at + i) * out.pitch + channel * 4, 1);
+      }
       vf sums[WIDTH];
       UNROLL for (int i = 0; i < WIDTH; i++) { sums[i] = splat(kind == MAXIMUM ? slide->padding : 0); }
       for (int64_t y = 0; y < slide->height; y++) {

@@ -28,6 +28,9 @@ INLINE void store_tile(const ing_cpu_gemm *gemm, int64_t row, vf sums[][PANEL_VE
   if (out.residual) {
     EACH_SUM { sums[i][j] += load_part(out.residual + (row + i) * out.residual_pitch + j * VECTOR_BYTES, COUNT); }
   }
+  if (out.twin) {
+    EACH_SUM { store_part(out.data + out.twin + (row + i) * out.pitch + j * VECTOR_BYTES, sums[i][j], COUNT); }
+  }
   if (out.clamps) {
     EACH_SUM { sums[i][j] = at_most(at_least(sums[i][j], splat(out.low)), splat(out.high)); }
   }
