@@ -9,6 +9,7 @@
 #define BOX_BYTES (256 << 10)
 #define FEWEST_BOX_ROWS 24
 #define FEWEST_OWN_ROWS 80
+#define SHARED_WEIGHT_BYTES (1 << 20)  // that every thread can fetch in the time of a few rows
 #define LARGEST_PROLOGUE 9
 #define WIDEST_UNPACKED 1024
 #define ALTERNATING_BYTES (2 << 20)
@@ -126,10 +127,11 @@ static int64_t cut_jobs(ing_cpu_binder *binder, ing_cpu_bound_product *product, 
   // Weights that do not fit the cache are fetched again for each box, so boxes are then as large as is useful.
   const bool is_heavy = panels->matrix_bytes > 2 * BLOCK_BYTES || !product->packed;
   int64_t most_rows = is_heavy ? (product->pairs && panels->rows > 4096 ? 128 : 256)
-                               : ing_cpu_clamp(BOX_BYTES / 8 / row_bytes, 48, 240);
+                               : ing_cpu_clamp(BOX_BYTES / 4 / row_bytes, 48, 960);
   if (product->epilogue.requantizer &&
       ing_cpu_is_common_ending(&product->epilogue.requantizer->how, binder->kernels->panel_vectors) && !is_heavy) {
-    most_rows = ing_cpu_clamp(BOX_BYTES / 8 / (row_bytes - 3 * panels->width), 48, 960);  // the outputs are bytes too
+    most_rows = ing_cpu_clamp(BOX_BYTES / 8 / (row_bytes - 3 * panels->width), 48,
+                              960);  // the outputs are bytes too
   }
   if (ing_cpu_uses_tiles(product)) {
     const int64_t block = 2 * ING_CPU_TILE_SIDE;
@@ -139,7 +141,11 @@ static int64_t cut_jobs(ing_cpu_binder *binder, ing_cpu_bound_product *product, 
   // Threads divide the larger operand between them, unless each has rows enough to hide the fetching of all the
   // weights: then the rows stay with the core that made them.
   const bool has_more_weights = wanted > 1 && rows * product->boxes.depth < panels->rows * panels->cols;
-  const bool keeps_rows = product->packed && rows >= binder->threads * FEWEST_OWN_ROWS;
+  // A product in pairs also prepares each row that it takes, which counts where it has few columns.
+  const bool has_dear_rows =
+      product->pairs && panels->rows >= 2 * panels->cols && panels->matrix_bytes <= SHARED_WEIGHT_BYTES;
+  const bool keeps_rows =
+      product->packed && rows >= binder->threads * (has_dear_rows ? FEWEST_BOX_ROWS : FEWEST_OWN_ROWS);
   product->is_panel_major = has_more_weights && !keeps_rows;
   const int64_t wanted_boxes = product->is_panel_major ? wanted / 2 / panels->count
                                : has_more_weights      ? ing_min(wanted, binder->threads)

@@ -26,6 +26,9 @@
 #define PATIENCE_AFTER_A_RUN 0.2
 #define PATIENCE_BEFORE_TAKING 0.01  // jobs of another's share
 #define TIME_BETWEEN_MOVES 2.0
+// After each worker's memory, and never touched. A core fetches far past what it uses, and would take its neighbour's
+// lines.
+#define GAP_BYTES (256 << 10)
 
 typedef struct member {
   _Alignas(64) atomic_int_least64_t cursor;  // the phase's first number, plus the jobs taken from this share
@@ -91,7 +94,7 @@ void ing_cpu_team_destroy(ing_cpu_team *team) {
 }
 
 ing_status ing_cpu_team_reserve(ing_cpu_team *team, int threads, int64_t scratch_bytes, int64_t register_bytes) {
-  const int64_t bytes = ing_round_up(register_bytes, 64) + scratch_bytes + 64;
+  const int64_t bytes = ing_round_up(register_bytes, 64) + scratch_bytes + (team->threads > 1 ? GAP_BYTES : 64);
   for (int i = 0; i < threads; i++) {
     member *worker = &team->members[i];
     if (worker->bytes < bytes) {
