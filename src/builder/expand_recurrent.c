@@ -279,19 +279,19 @@ static ing_slots run_direction(layer *rnn, const layer_shapes *shapes, int direc
 }
 
 static layer read_layer(ing_flow_builder *builder, ing_slots inputs, bool batch_first) {
-  const ing_op op = {.node = builder->origin, .inputs = inputs};
+  const ing_operation op = {.node = builder->origin, .inputs = inputs};
   const ing_onnx_attr *clip = ing_onnx_find_attr(op.node, "clip");
   layer rnn = {builder, cells, .clip = clip && clip->floats ? clip->floats[0] : INFINITY,
-               .resets_after_product = ing_op_attribute(&op, "linear_before_reset", 0) != 0,
-               .couples_gates = ing_op_attribute(&op, "input_forget", 0) != 0};
+               .resets_after_product = ing_operation_attribute(&op, "linear_before_reset", 0) != 0,
+               .couples_gates = ing_operation_attribute(&op, "input_forget", 0) != 0};
   while (strcmp(rnn.cell->op_type, op.node->op_type) != 0) rnn.cell++;
   for (int i = 0; i < INPUT_COUNT; i++) {
-    rnn.inputs[i] = ing_op_input(&op, i);
+    rnn.inputs[i] = ing_operation_input(&op, i);
     if (batch_first && rnn.inputs[i] >= 0 && (i == X || i == INITIAL_H || i == INITIAL_C)) {
       rnn.inputs[i] = ing_emit_own(builder, ING_OP_AXIS_FIRST, ING_SLOTS(rnn.inputs[i]), 1);
     }
   }
-  const int64_t hidden_size = ing_op_attribute(&op, "hidden_size", 0);
+  const int64_t hidden_size = ing_operation_attribute(&op, "hidden_size", 0);
   rnn.hidden_size = hidden_size > 0 ? ing_emit_ints(builder, 1, &hidden_size)
                                     : ing_emit_slice(builder, ING_EMIT(builder, "Shape", rnn.inputs[R]), 0, 2, 3);
   return rnn;
@@ -305,7 +305,7 @@ ing_slots ing_expand_recurrent(ing_flow_builder *builder, ing_slots inputs) {
   if (direction_count == 1 && !is_reverse && strcmp(direction, "forward") != 0) {
     ing_flow_fail(builder, "'direction' must be forward, reverse or bidirectional, not '%s'", direction);
   }
-  const bool batch_first = ing_op_attribute(&(ing_op){.node = builder->origin}, "layout", 0) != 0;
+  const bool batch_first = ing_operation_attribute(&(ing_operation){.node = builder->origin}, "layout", 0) != 0;
   layer whole = read_layer(builder, inputs, batch_first), *rnn = &whole;
   activation activations[6];
   read_activations(rnn, direction_count * rnn->cell->activation_count, activations);

@@ -74,7 +74,8 @@ static ing_slots scan_batches(ing_flow_builder *builder, int lengths, ing_slots 
 ing_slots ing_expand_scan(ing_flow_builder *builder, ing_slots inputs) {
   const bool is_batched = builder->origin->opset < 9 && inputs.count > 0;
   const ing_slots rest = part_of(inputs, is_batched, inputs.count);
-  const int64_t scanned_count = ing_op_attribute(&(ing_op){.node = builder->origin}, "num_scan_inputs", 0);
+  const int64_t scanned_count =
+      ing_operation_attribute(&(ing_operation){.node = builder->origin}, "num_scan_inputs", 0);
   if (scanned_count < 1 || scanned_count > rest.count) {
     ing_flow_fail(builder, "'num_scan_inputs' must be from 1 to its %d inputs", rest.count);
   }
@@ -91,7 +92,7 @@ ing_slots ing_expand_sequence_map(ing_flow_builder *builder, ing_slots inputs) {
   const int length = ing_emit_own(builder, ING_OP_SEQUENCE_LENGTH, ING_SLOTS(inputs.items[0]), 0);
   ing_slots empties = {0};
   for (int i = 0; i < body->outputs.count; i++) {
-    const ing_op op = {ING_OP_SEQUENCE_EMPTY, .dtype = body->outputs.items[i].type.dtype};
+    const ing_operation op = {ING_OP_SEQUENCE_EMPTY, .dtype = body->outputs.items[i].type.dtype};
     const int empty = ing_add_op(builder, op, 1).items[0];
     ING_PUSH(builder->arena, empties, empty);
   }

@@ -15,7 +15,7 @@ static expansion add_if, add_loop, add_optional;
 // The operators of the default domain that are handled here, in whole or in part.
 static const struct flow_operator {
   const char *op_type;
-  ing_op_kind kind;
+  ing_operation_kind kind;
   int least_inputs, most_inputs, most_outputs;
   expansion *expand;
 } operators[] = {
@@ -62,7 +62,7 @@ static bool is_handled(void *plugins, const ing_onnx_node *node) {
   return ing_find_plugin_op(plugins, node) || ing_flow_handles(node);
 }
 
-int64_t ing_op_attribute(const ing_op *op, const char *attribute, int64_t otherwise) {
+int64_t ing_operation_attribute(const ing_operation *op, const char *attribute, int64_t otherwise) {
   const ing_onnx_attr *attr = ing_onnx_find_attr(op->node, attribute);
   return attr && attr->kind == ING_ATTR_INT && attr->count ? attr->ints[0] : otherwise;
 }
@@ -71,7 +71,7 @@ ing_status ing_at_node(const ing_onnx_node *node, ing_status status) {
   return ing_with_context(status, "node '%s' (%s)", ing_onnx_node_label(node), node->op_type);
 }
 
-ing_status ing_op_error(const ing_op *op, ing_code code, const char *format, ...) {
+ing_status ing_operation_error(const ing_operation *op, ing_code code, const char *format, ...) {
   va_list args;
   va_start(args, format);
   ing_status status = ing_verror(code, format, args);
@@ -141,7 +141,7 @@ static const ing_block *add_block(ing_flow_builder *builder, const ing_onnx_grap
 
 static ing_slots add_if(ing_flow_builder *builder, ing_slots inputs) {
   const ing_onnx_node *node = builder->origin;
-  ing_op op = {ING_OP_IF, node, inputs};
+  ing_operation op = {ING_OP_IF, node, inputs};
   for (int i = 0; i < 2; i++) {
     const char *name = i ? "else_branch" : "then_branch";
     op.bodies[i] = add_block(builder, ing_flow_body(builder, name), 0);
@@ -165,21 +165,21 @@ static ing_slots add_loop(ing_flow_builder *builder, ing_slots inputs) {
     ing_flow_fail(builder, "its body has %d outputs, too few for a condition, %d states and the node's %d outputs",
                   body->outputs.count, state_count, node->outputs.count);
   }
-  const ing_op op = {ING_OP_LOOP, node, inputs, .bodies = {add_block(builder, body, inputs.count)},
-                     .row_types = ing_output_types(builder->arena, body, 1 + state_count)};
+  const ing_operation op = {ING_OP_LOOP, node, inputs, .bodies = {add_block(builder, body, inputs.count)},
+                            .row_types = ing_output_types(builder->arena, body, 1 + state_count)};
   return ing_add_op(builder, op, node->outputs.count);
 }
 
 static ing_slots add_optional(ing_flow_builder *builder, ing_slots inputs) {
   const bool is_empty = inputs.count == 0 || inputs.items[0] < 0;
-  const ing_op op = {is_empty ? ING_OP_NOTHING : ING_OP_IDENTITY, builder->origin, inputs};
+  const ing_operation op = {is_empty ? ING_OP_NOTHING : ING_OP_IDENTITY, builder->origin, inputs};
   return ing_add_op(builder, op, builder->origin->outputs.count);
 }
 
 static ing_slots add_plugin(ing_flow_builder *builder, ing_slots inputs) {
   const ing_onnx_node *node = builder->origin;
   const ing_plugin_node *plugin = ing_bind_plugin(builder->arena, ing_find_plugin_op(builder->plugins, node), node);
-  return ing_add_op(builder, (ing_op){ING_OP_PLUGIN, node, inputs, .plugin = plugin}, node->outputs.count);
+  return ing_add_op(builder, (ing_operation){ING_OP_PLUGIN, node, inputs, .plugin = plugin}, node->outputs.count);
 }
 
 static void check_arity(ing_flow_builder *builder, const struct flow_operator *known, ing_slots inputs) {
@@ -220,9 +220,9 @@ static void add_node(ing_flow_builder *builder, const ing_onnx_node *node) {
   note_constant_texts(builder, node);
   if (known) check_arity(builder, known, inputs);
   const ing_slots outputs =
-      known && known->expand
-          ? known->expand(builder, inputs)
-          : ing_add_op(builder, (ing_op){known ? known->kind : ING_OP_LOWERED, node, inputs}, node->outputs.count);
+      known && known->expand ? known->expand(builder, inputs)
+                             : ing_add_op(builder, (ing_operation){known ? known->kind : ING_OP_LOWERED, node, inputs},
+                                          node->outputs.count);
   if (outputs.count < node->outputs.count) {
     ing_flow_fail(builder, "it has %d outputs, but its body gives %d", node->outputs.count, outputs.count);
   }
@@ -268,7 +268,7 @@ static int convert(ing_flow_builder *builder, int slot, const ingot_tensor_info 
   ing_onnx_node *node = ING_NEW(builder->arena, ing_onnx_node, 1);
   *node = (ing_onnx_node){.name = to->name, .op_type = "Reformat", .overload = "", .domain = ""};
   ING_PUSH(builder->arena, node->outputs, to->name);
-  const ing_op op = {ING_OP_CONVERT, node, ING_SLOTS(slot), .dtype = (ing_dtype)to->dtype};
+  const ing_operation op = {ING_OP_CONVERT, node, ING_SLOTS(slot), .dtype = (ing_dtype)to->dtype};
   return ing_add_op(builder, op, 1).items[0];
 }
 

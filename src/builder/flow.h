@@ -6,7 +6,7 @@
 #include "engine/plugins.h"
 
 // Operators that are not simply handed to ops/lower.h.
-typedef enum ing_op_kind {
+typedef enum ing_operation_kind {
   ING_OP_LOWERED,
   ING_OP_CAST,      // lowered, unless it is to or from text
   ING_OP_UNIQUE,    // lowered, unless it sorts text
@@ -31,13 +31,13 @@ typedef enum ing_op_kind {
   ING_OP_AXIS_FIRST,  // moves `axis` to the front
   ING_OP_FIRST_TO_AXIS,
   ING_OP_CONVERT,  // to `dtype`, at the engine's boundary; an integer that does not fit is a fault
-} ing_op_kind;
+} ing_operation_kind;
 
 typedef ING_LIST(int) ing_slots;  // -1 stands for a value that is left out
 typedef struct ing_block ing_block;
 
-typedef struct ing_op {
-  ing_op_kind kind;
+typedef struct ing_operation {
+  ing_operation_kind kind;
   const ing_onnx_node *node;
   ing_slots inputs, outputs;
   ing_slots dying;                        // the block's slots that nothing after this operation reads
@@ -46,10 +46,10 @@ typedef struct ing_op {
   int axis;
   ing_dtype dtype;
   const ing_plugin_node *plugin;
-} ing_op;
+} ing_operation;
 
 struct ing_block {
-  ING_LIST(ing_op) ops;
+  ING_LIST(ing_operation) ops;
   ing_slots inputs, outputs;
   int first_position;  // the places before, between and after operations are numbered through the whole flow
 };
@@ -61,7 +61,7 @@ typedef struct ing_slot {
   int last_use;  // likewise; their count for an output of the block
   // A constant has one of these two, is in no block's operations, and is lowered afresh wherever it is read.
   const ing_onnx_tensor *initializer;
-  const ing_op *constant_op;
+  const ing_operation *constant_op;
   bool is_text;         // of a constant
   int output_index;     // the first of the model's outputs that it is, or -1
   ingot_layout layout;  // in which it is given, taken, or passed between stages
@@ -84,16 +84,16 @@ void ing_pass_images_channels_last(ing_arena *arena, ing_flow *flow);
 bool ing_flow_handles(const ing_onnx_node *node);  // whether the flow runs it itself, without ops/lower.h
 
 static inline bool ing_slot_is_constant(const ing_slot *slot) { return slot->initializer || slot->constant_op; }
-static inline int ing_op_input(const ing_op *op, int index) {
+static inline int ing_operation_input(const ing_operation *op, int index) {
   return index < op->inputs.count ? op->inputs.items[index] : -1;
 }
 // Of an operation that a stage has left to the host: whether it is one of runtime/host_ops.h.
-static inline bool ing_op_works_on_text(const ing_op *op) {
+static inline bool ing_operation_works_on_text(const ing_operation *op) {
   return op->kind == ING_OP_HOST || op->kind == ING_OP_CAST || op->kind == ING_OP_UNIQUE;
 }
-int64_t ing_op_attribute(const ing_op *op, const char *attribute, int64_t otherwise);
+int64_t ing_operation_attribute(const ing_operation *op, const char *attribute, int64_t otherwise);
 ing_status ing_at_node(const ing_onnx_node *node, ing_status status);  // names the node in the message
-ing_status ing_op_error(const ing_op *op, ing_code code, const char *format, ...) ING_PRINTF(3, 4);
+ing_status ing_operation_error(const ing_operation *op, ing_code code, const char *format, ...) ING_PRINTF(3, 4);
 
 // The ING_STRING element for some text. It is a hash, so that programs and contexts agree without sharing a table.
 int64_t ing_text_handle(const char *text, size_t size);

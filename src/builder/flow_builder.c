@@ -54,7 +54,7 @@ const ing_block *ing_end_block(ing_flow_builder *builder, ing_slots outputs) {
 }
 
 // The operators with which exporters prepare weights. Each can always be lowered on constants, and none is random.
-static bool prepares_weights(const ing_op *op) {
+static bool prepares_weights(const ing_operation *op) {
   static const char *const names[] = {
       "Constant", "Identity",  "Cast",  "CastLike", "Transpose",      "Reshape",
       "Squeeze",  "Unsqueeze", "Slice", "Concat",   "Gather",         "Split",
@@ -66,7 +66,7 @@ static bool prepares_weights(const ing_op *op) {
   return false;
 }
 
-static bool makes_text(const ing_flow *flow, const ing_op *op) {
+static bool makes_text(const ing_flow *flow, const ing_operation *op) {
   for (int i = 0; i < op->inputs.count; i++) {
     if (op->inputs.items[i] >= 0 && flow->slots.items[op->inputs.items[i]].is_text) return true;
   }
@@ -74,10 +74,10 @@ static bool makes_text(const ing_flow *flow, const ing_op *op) {
     const ing_onnx_attr *attr = &op->node->attrs.items[i];
     if (attr->strings || (attr->tensor && attr->tensor->dtype == ING_STRING)) return true;
   }
-  return op->kind == ING_OP_CAST && ing_op_attribute(op, "to", 0) == ING_STRING;
+  return op->kind == ING_OP_CAST && ing_operation_attribute(op, "to", 0) == ING_STRING;
 }
 
-static bool is_constant(const ing_flow *flow, const ing_op *op) {
+static bool is_constant(const ing_flow *flow, const ing_operation *op) {
   for (int i = 0; i < op->inputs.count; i++) {
     if (op->inputs.items[i] >= 0 && !ing_slot_is_constant(&flow->slots.items[op->inputs.items[i]])) return false;
   }
@@ -96,7 +96,7 @@ static ing_onnx_node *made_up_node(ing_flow_builder *builder, const char *op_typ
   return node;
 }
 
-ing_slots ing_add_op(ing_flow_builder *builder, ing_op op, int output_count) {
+ing_slots ing_add_op(ing_flow_builder *builder, ing_operation op, int output_count) {
   ing_block *block = builder->open->block;
   if (!op.node) op.node = made_up_node(builder, builder->origin->op_type, op.inputs, output_count);
   op.inputs = copy_slots(builder->arena, op.inputs);
@@ -110,7 +110,7 @@ ing_slots ing_add_op(ing_flow_builder *builder, ing_op op, int output_count) {
     ING_PUSH(builder->arena, block->ops, op);
     return copy_slots(builder->arena, op.outputs);
   }
-  const ing_op *kept = ing_arena_copy(builder->arena, &op, 1, sizeof op);
+  const ing_operation *kept = ing_arena_copy(builder->arena, &op, 1, sizeof op);
   for (int i = 0; i < output_count; i++) {
     if (op.outputs.items[i] < 0) continue;
     ing_slot *slot = &builder->flow->slots.items[op.outputs.items[i]];
@@ -135,15 +135,15 @@ int ing_emit_with(ing_flow_builder *builder, const char *op_type, ing_slots inpu
     if (copy.floats) copy.floats = ing_arena_copy(builder->arena, copy.floats, copy.count, sizeof(float));
     ING_PUSH(builder->arena, node->attrs, copy);
   }
-  return ing_add_op(builder, (ing_op){ING_OP_LOWERED, node, inputs}, 1).items[0];
+  return ing_add_op(builder, (ing_operation){ING_OP_LOWERED, node, inputs}, 1).items[0];
 }
 
 int ing_emit_axis(ing_flow_builder *builder, const char *op_type, ing_slots inputs, int64_t axis) {
   return ing_emit_with(builder, op_type, inputs, &(ing_onnx_attr){"axis", ING_ATTR_INT, 1, .ints = &axis});
 }
 
-int ing_emit_own(ing_flow_builder *builder, ing_op_kind kind, ing_slots inputs, int axis) {
-  return ing_add_op(builder, (ing_op){kind, .inputs = inputs, .axis = axis}, 1).items[0];
+int ing_emit_own(ing_flow_builder *builder, ing_operation_kind kind, ing_slots inputs, int axis) {
+  return ing_add_op(builder, (ing_operation){kind, .inputs = inputs, .axis = axis}, 1).items[0];
 }
 
 static int emit_constant(ing_flow_builder *builder, ing_dtype dtype, int rank, int64_t count, const void *data) {
@@ -205,7 +205,7 @@ ing_slots ing_end_loop(ing_flow_builder *builder, const ing_counted_loop *loop, 
   ing_slots outputs = {0};
   ING_PUSH(builder->arena, outputs, loop->condition);
   for (int i = 0; i < results.count; i++) ING_PUSH(builder->arena, outputs, results.items[i]);
-  ing_op op = {ING_OP_LOOP, .bodies = {ing_end_block(builder, outputs)}, .row_types = row_types};
+  ing_operation op = {ING_OP_LOOP, .bodies = {ing_end_block(builder, outputs)}, .row_types = row_types};
   ING_PUSH(builder->arena, op.inputs, loop->trips);
   ING_PUSH(builder->arena, op.inputs, -1);
   for (int i = 0; i < loop->initial.count; i++) ING_PUSH(builder->arena, op.inputs, loop->initial.items[i]);

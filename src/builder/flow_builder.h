@@ -35,13 +35,13 @@ const ing_block *ing_end_block(ing_flow_builder *builder, ing_slots outputs);
 // Adds a graph's nodes to the open block, with its inputs standing for these slots, and returns its outputs.
 ing_slots ing_add_graph(ing_flow_builder *builder, const ing_onnx_graph *graph, ing_slots inputs);
 // Adds `op`, after making its outputs. With no node, it gets the origin's name and type.
-ing_slots ing_add_op(ing_flow_builder *builder, ing_op op, int output_count);
+ing_slots ing_add_op(ing_flow_builder *builder, ing_operation op, int output_count);
 
 // An ONNX operator with one output, as of opset 18, with at most one attribute.
 int ing_emit_with(ing_flow_builder *builder, const char *op_type, ing_slots inputs, const ing_onnx_attr *attribute);
 int ing_emit_axis(ing_flow_builder *builder, const char *op_type, ing_slots inputs, int64_t axis);
 #define ING_EMIT(builder, op_type, ...) ing_emit_with(builder, op_type, ING_SLOTS(__VA_ARGS__), NULL)
-int ing_emit_own(ing_flow_builder *builder, ing_op_kind kind, ing_slots inputs, int axis);
+int ing_emit_own(ing_flow_builder *builder, ing_operation_kind kind, ing_slots inputs, int axis);
 
 int ing_emit_int(ing_flow_builder *builder, int64_t value);  // int64, rank 0
 int ing_emit_ints(ing_flow_builder *builder, int count, const int64_t *values);

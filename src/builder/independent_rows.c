@@ -343,8 +343,8 @@ static void check_stage(void *state) {
   const ing_stage *stage = job->stage;
   const ing_flow *flow = job->engine->flow;
   if (stage->end < flow->main->ops.count) {
-    ing_raise(stage->arena, ing_op_error(&flow->main->ops.items[stage->end], ING_UNSUPPORTED,
-                                         "what it does with the rows is not known until a run"));
+    ing_raise(stage->arena, ing_operation_error(&flow->main->ops.items[stage->end], ING_UNSUPPORTED,
+                                                "what it does with the rows is not known until a run"));
   }
   check_graph(job, stage->graph);
   for (int i = 0; i < stage->exports.count; i++) {

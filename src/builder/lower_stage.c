@@ -62,8 +62,9 @@ static void lower_operations(ing_walk *walk) {
   ing_outcome outcome = lower_until(walk, request->block->ops.count);
   while (outcome == ING_BLOCKED && stage->end == request->start && request->importer.has_values) {
     if (!walk->needs_more) {
-      const ing_op *op = &request->block->ops.items[stage->end];
-      ing_raise(walk->arena, ing_op_error(op, ING_INTERNAL, "it cannot be lowered, though its inputs are known"));
+      const ing_operation *op = &request->block->ops.items[stage->end];
+      ing_raise(walk->arena,
+                ing_operation_error(op, ING_INTERNAL, "it cannot be lowered, though its inputs are known"));
     }
     outcome = lower_until(walk, request->block->ops.count);
   }
@@ -137,7 +138,7 @@ static void export_results(ing_walk *walk) {
   const ing_slot *slots = request->flow->slots.items;
   ing_stage *stage = walk->stage;
   for (int i = request->start; i < stage->end; i++) {
-    const ing_op *op = &request->block->ops.items[i];
+    const ing_operation *op = &request->block->ops.items[i];
     for (int j = 0; j < op->outputs.count; j++) {
       const int slot = op->outputs.items[j];
       if (slot >= 0 && slots[slot].last_use >= stage->end) export_slot(walk, slot, true);

@@ -13,7 +13,7 @@ static bool is_among(const char *op_type, const char *const *names) {
 }
 
 // Lowering never asks for the values of these inputs, which would have to be in the model's order.
-static int judge_read(const ing_op *op, int input) {
+static int judge_read(const ing_operation *op, int input) {
   static const char *const windows[] = {"Conv", "ConvTranspose", "MaxPool", "AveragePool", NULL};
   static const char *const of_first[] = {"Shape", "Resize", "GridSample", "GlobalAveragePool", NULL};
   static const char *const of_any[] = {"Add", "Mul", "Concat", NULL};
@@ -28,7 +28,7 @@ static int judge_read(const ing_op *op, int input) {
 
 static void judge_block(const ing_block *block, char *verdicts) {
   for (int i = 0; i < block->ops.count; i++) {
-    const ing_op *op = &block->ops.items[i];
+    const ing_operation *op = &block->ops.items[i];
     for (int k = 0; k < op->inputs.count; k++) {
       if (op->inputs.items[k] >= 0) verdicts[op->inputs.items[k]] |= (char)judge_read(op, k);
     }

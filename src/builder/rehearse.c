@@ -18,11 +18,11 @@ typedef struct rehearsal {
 
 static bool rehearse_block(rehearsal *job, const ing_block *block, int start);
 
-static const ing_forecast *input_of(const rehearsal *job, const ing_op *op, int input) {
-  return ing_op_input(op, input) < 0 ? NULL : job->frame[ing_op_input(op, input)];
+static const ing_forecast *input_of(const rehearsal *job, const ing_operation *op, int input) {
+  return ing_operation_input(op, input) < 0 ? NULL : job->frame[ing_operation_input(op, input)];
 }
 
-static bool give(rehearsal *job, const ing_op *op, int output, const ing_forecast *forecast) {
+static bool give(rehearsal *job, const ing_operation *op, int output, const ing_forecast *forecast) {
   if (output < op->outputs.count && op->outputs.items[output] >= 0) job->frame[op->outputs.items[output]] = forecast;
   return forecast;
 }
@@ -39,7 +39,7 @@ static const ing_quantity *scalar_of(const ing_forecast *forecast) {
   return forecast && !forecast->is_guess && forecast->element_count == 1 ? forecast->elements[0] : NULL;
 }
 
-static bool rehearse_if(rehearsal *job, const ing_op *op) {
+static bool rehearse_if(rehearsal *job, const ing_operation *op) {
   const ing_quantity *condition = scalar_of(input_of(job, op, 0));
   const bool is_fixed = condition && condition->min == condition->max;
   const int likelier = condition && !condition->typical;
@@ -70,7 +70,8 @@ static const ing_forecast **rehearse_turn(rehearsal *job, const ing_block *body,
 
 static bool is_true(const ing_forecast *condition) { return scalar_of(condition) && scalar_of(condition)->min > 0; }
 
-static const ing_quantity *count_turns(const rehearsal *job, const ing_op *op, const ing_forecast *next_condition) {
+static const ing_quantity *count_turns(const rehearsal *job, const ing_operation *op,
+                                       const ing_forecast *next_condition) {
   const ing_quantity *trips = scalar_of(input_of(job, op, 0));
   const ing_forecast *condition = input_of(job, op, 1);
   if (trips && trips->min >= 0 && (!condition || (is_true(condition) && is_true(next_condition)))) return trips;
@@ -87,7 +88,7 @@ static const ing_forecast *stack(ing_arena *arena, const ing_forecast *row, int 
   return stacked;
 }
 
-static bool rehearse_loop(rehearsal *job, const ing_op *op) {
+static bool rehearse_loop(rehearsal *job, const ing_operation *op) {
   ing_arena *arena = job->engine->arena;
   const ing_block *body = op->bodies[0];
   const int *inputs = body->inputs.items, state_count = op->inputs.count - 2;
@@ -117,10 +118,10 @@ static bool rehearse_loop(rehearsal *job, const ing_op *op) {
   return true;
 }
 
-static const ing_forecast *concatenate(ing_arena *arena, const ing_op *op, ing_forecast *item) {
-  const bool new_axis = ing_op_attribute(op, "new_axis", 0) != 0;
+static const ing_forecast *concatenate(ing_arena *arena, const ing_operation *op, ing_forecast *item) {
+  const bool new_axis = ing_operation_attribute(op, "new_axis", 0) != 0;
   const int rank = item->rank + new_axis;
-  const int64_t given = ing_op_attribute(op, "axis", 0);
+  const int64_t given = ing_operation_attribute(op, "axis", 0);
   if (given < -rank || given >= rank) return NULL;
   const int axis = (int)(given < 0 ? given + rank : given);
   const ing_quantity *extent = ing_new_quantity(arena, 0, ING_UNBOUNDED, new_axis ? 1 : item->dims[axis]->typical);
@@ -129,7 +130,7 @@ static const ing_forecast *concatenate(ing_arena *arena, const ing_op *op, ing_f
   return item;
 }
 
-static const ing_forecast *forecast_sequence_op(const rehearsal *job, const ing_op *op) {
+static const ing_forecast *forecast_sequence_op(const rehearsal *job, const ing_operation *op) {
   ing_arena *arena = job->engine->arena;
   const ing_forecast *sequence = input_of(job, op, 0);
   if (sequence->kind != INGOT_SEQUENCE) return op->kind == ING_OP_ITEM ? sequence : NULL;
@@ -146,7 +147,7 @@ static const ing_forecast *forecast_sequence_op(const rehearsal *job, const ing_
 }
 
 // The plugin's rule takes numbers, so what it gives is certain only if no input's shape can vary.
-static bool rehearse_plugin(rehearsal *job, const ing_op *op) {
+static bool rehearse_plugin(rehearsal *job, const ing_operation *op) {
   ing_arena *arena = job->engine->arena;
   ing_plugin_frame frame = {0};
   bool is_fixed = true;
@@ -178,11 +179,11 @@ static bool rehearse_plugin(rehearsal *job, const ing_op *op) {
   return true;
 }
 
-static bool rehearse_op(rehearsal *job, const ing_op *op) {
+static bool rehearse_op(rehearsal *job, const ing_operation *op) {
   if (op->kind == ING_OP_PLUGIN) return rehearse_plugin(job, op);
   if (op->kind == ING_OP_IF) return rehearse_if(job, op);
   if (op->kind == ING_OP_LOOP) return rehearse_loop(job, op);
-  return !ing_op_works_on_text(op) && give(job, op, 0, forecast_sequence_op(job, op));
+  return !ing_operation_works_on_text(op) && give(job, op, 0, forecast_sequence_op(job, op));
 }
 
 // A stage that cannot be compiled may lie in a branch that no run takes, so that is no reason to refuse the model.

@@ -27,7 +27,7 @@ static void note_slots(keeper *job, const ing_slots *slots) {
 
 static void note_block(keeper *job, const ing_block *block, int start);
 
-static void note_op(keeper *job, const ing_op *op) {
+static void note_op(keeper *job, const ing_operation *op) {
   note_slots(job, &op->inputs);
   for (int i = 0; op->node && i < op->node->attrs.count; i++) keep_tensor(job, op->node->attrs.items[i].tensor);
   for (int i = 0; i < ING_COUNT_OF(op->bodies); i++) {

@@ -15,7 +15,7 @@ void ing_walk_set(ing_walk *walk, int slot, const ing_item *item) {
   *ing_table_slot(&walk->items, &slot, sizeof slot) = copy;
 }
 
-ing_outcome ing_walk_give(ing_walk *walk, const ing_op *op, ing_item item) {
+ing_outcome ing_walk_give(ing_walk *walk, const ing_operation *op, ing_item item) {
   if (op->outputs.count) ing_walk_set(walk, op->outputs.items[0], &item);
   return ING_LOWERED;
 }
@@ -63,7 +63,7 @@ static void lower_constant(ing_walk *walk, int wanted) {
   ING_PUSH(walk->arena, pending, wanted);
   while (pending.count) {
     const int top = pending.items[pending.count - 1], count = pending.count;
-    const ing_op *op = slot_at(walk, top)->constant_op;
+    const ing_operation *op = slot_at(walk, top)->constant_op;
     for (int i = 0; op && !find(walk, top) && i < op->inputs.count; i++) {
       if (op->inputs.items[i] >= 0 && !find(walk, op->inputs.items[i]))
         ING_PUSH(walk->arena, pending, op->inputs.items[i]);
@@ -74,7 +74,8 @@ static void lower_constant(ing_walk *walk, int wanted) {
     if (!op) {
       ing_walk_set(walk, top, &(ing_item){.node = ing_lower_tensor(&walk->lowerer, slot_at(walk, top)->initializer)});
     } else if (ing_walk_op(walk, op) != ING_LOWERED) {
-      ing_raise(walk->arena, ing_op_error(op, ING_INTERNAL, "it cannot be lowered, though its inputs are constants"));
+      ing_raise(walk->arena,
+                ing_operation_error(op, ING_INTERNAL, "it cannot be lowered, though its inputs are constants"));
     }
   }
   walk->lowerer.graph->origin = origin;
@@ -94,16 +95,16 @@ static const ing_item *get(ing_walk *walk, int slot, bool as_data) {
 
 const ing_item *ing_walk_get(ing_walk *walk, int slot) { return get(walk, slot, false); }
 
-ing_node *ing_walk_tensor(ing_walk *walk, const ing_op *op, int input) {
-  const ing_item *item = ing_walk_get(walk, ing_op_input(op, input));
+ing_node *ing_walk_tensor(ing_walk *walk, const ing_operation *op, int input) {
+  const ing_item *item = ing_walk_get(walk, ing_operation_input(op, input));
   if (item && item->kind != INGOT_TENSOR) {
-    ing_raise(walk->arena, ing_op_error(op, ING_INVALID_MODEL, "input %d must be a tensor, but is %s", input,
-                                        item->kind == INGOT_SEQUENCE ? "a sequence" : "an empty optional"));
+    ing_raise(walk->arena, ing_operation_error(op, ING_INVALID_MODEL, "input %d must be a tensor, but is %s", input,
+                                               item->kind == INGOT_SEQUENCE ? "a sequence" : "an empty optional"));
   }
   return item ? item->node : NULL;
 }
 
-void ing_walk_enter(ing_walk *walk, const ing_op *op) {
+void ing_walk_enter(ing_walk *walk, const ing_operation *op) {
   const ing_origin origin = {ing_onnx_node_label(op->node), op->node->op_type};
   walk->lowerer.graph->origin = ing_arena_copy(walk->arena, &origin, 1, sizeof origin);
 }
@@ -124,7 +125,7 @@ int ing_checked_axis(ing_graph *graph, int64_t axis, int rank) {
   return (int)(axis < 0 ? axis + rank : axis);
 }
 
-static ing_outcome lower_operator(ing_walk *walk, const ing_op *op) {
+static ing_outcome lower_operator(ing_walk *walk, const ing_operation *op) {
   // A loop's counter that only picks rows stays data, so that every turn runs with the same symbols.
   if (op->inputs.count == 2 && strcmp(op->node->op_type, "Gather") == 0) {
     const ing_node *table = ing_walk_tensor(walk, op, 0);
@@ -142,21 +143,21 @@ static ing_outcome lower_operator(ing_walk *walk, const ing_op *op) {
   return ING_LOWERED;
 }
 
-static ing_outcome lower_cast(ing_walk *walk, const ing_op *op) {
+static ing_outcome lower_cast(ing_walk *walk, const ing_operation *op) {
   ing_node *x = ing_walk_tensor(walk, op, 0);
   const ing_node *like = ing_walk_tensor(walk, op, 1);
-  const bool to_text = (like ? like->dtype : ing_op_attribute(op, "to", 0)) == ING_STRING;
+  const bool to_text = (like ? like->dtype : ing_operation_attribute(op, "to", 0)) == ING_STRING;
   if (to_text != (x->dtype == ING_STRING)) return ING_FOR_HOST;
   return to_text ? ing_walk_give(walk, op, (ing_item){.node = x}) : lower_operator(walk, op);
 }
 
 // Handles tell strings apart, but say nothing of their order.
-static ing_outcome lower_unique(ing_walk *walk, const ing_op *op) {
-  const bool sorts_text = ing_walk_tensor(walk, op, 0)->dtype == ING_STRING && ing_op_attribute(op, "sorted", 1);
+static ing_outcome lower_unique(ing_walk *walk, const ing_operation *op) {
+  const bool sorts_text = ing_walk_tensor(walk, op, 0)->dtype == ING_STRING && ing_operation_attribute(op, "sorted", 1);
   return sorts_text ? ING_FOR_HOST : lower_operator(walk, op);
 }
 
-static ing_outcome reformat(ing_walk *walk, const ing_op *op) {
+static ing_outcome reformat(ing_walk *walk, const ing_operation *op) {
   const char *name = op->node->name;
   const ing_rule *scale = ing_find_rule(walk->request->options, ING_RULE_SCALE, 0, name);
   ing_node *converted = ing_convert(ing_walk_tensor(walk, op, 0), op->dtype, scale ? scale->number : 0);
@@ -164,7 +165,7 @@ static ing_outcome reformat(ing_walk *walk, const ing_op *op) {
   return ing_walk_give(walk, op, (ing_item){.node = converted});
 }
 
-static ing_outcome move_axis(ing_walk *walk, const ing_op *op) {
+static ing_outcome move_axis(ing_walk *walk, const ing_operation *op) {
   ing_node *x = ing_walk_tensor(walk, op, 0);
   // The rank of what a Loop stacks in no turns is not always known.
   const bool rank_is_unknown = x->shape.rank == 1 && ing_dim_is(x->shape.dims[0], 0);
@@ -173,17 +174,17 @@ static ing_outcome move_axis(ing_walk *walk, const ing_op *op) {
   return ing_walk_give(walk, op, (ing_item){.node = moved});
 }
 
-static ing_outcome lower_optional_op(ing_walk *walk, const ing_op *op) {
-  const ing_item *item = ing_walk_get(walk, ing_op_input(op, 0));
+static ing_outcome lower_optional_op(ing_walk *walk, const ing_operation *op) {
+  const ing_item *item = ing_walk_get(walk, ing_operation_input(op, 0));
   const bool has_element = item && item->kind != INGOT_NOTHING;
   if (op->kind == ING_OP_HAS_ELEMENT) {
     return ing_walk_give(walk, op, (ing_item){.node = ing_number(walk->lowerer.graph, ING_BOOL, has_element)});
   }
-  if (!has_element) ing_raise(walk->arena, ing_op_error(op, ING_INVALID_ARGUMENT, "the optional is empty"));
+  if (!has_element) ing_raise(walk->arena, ing_operation_error(op, ING_INVALID_ARGUMENT, "the optional is empty"));
   return ing_walk_give(walk, op, *item);
 }
 
-ing_outcome ing_walk_op(ing_walk *walk, const ing_op *op) {
+ing_outcome ing_walk_op(ing_walk *walk, const ing_operation *op) {
   if (op->kind == ING_OP_LOWERED) return lower_operator(walk, op);
   ing_walk_enter(walk, op);
   switch (op->kind) {

@@ -35,19 +35,19 @@ typedef enum ing_outcome {
 
 void ing_walk_import(ing_walk *walk, int slot, bool as_data);
 const ing_item *ing_walk_get(ing_walk *walk, int slot);  // NULL for -1
-ing_node *ing_walk_tensor(ing_walk *walk, const ing_op *op, int input);
+ing_node *ing_walk_tensor(ing_walk *walk, const ing_operation *op, int input);
 void ing_walk_set(ing_walk *walk, int slot, const ing_item *item);  // takes -1
 // Sets the operation's only output.
-ing_outcome ing_walk_give(ing_walk *walk, const ing_op *op, ing_item item);
+ing_outcome ing_walk_give(ing_walk *walk, const ing_operation *op, ing_item item);
 ing_outcome ing_walk_need(ing_walk *walk, int slot, ing_need need);
-void ing_walk_enter(ing_walk *walk, const ing_op *op);  // makes it the origin of new nodes and of errors
-ing_outcome ing_walk_op(ing_walk *walk, const ing_op *op);
+void ing_walk_enter(ing_walk *walk, const ing_operation *op);  // makes it the origin of new nodes and of errors
+ing_outcome ing_walk_op(ing_walk *walk, const ing_operation *op);
 
 // Whether a one-element integer or boolean tensor is a constant.
 bool ing_known_scalar(const ing_node *node, int64_t *out_value);
 int ing_checked_axis(ing_graph *graph, int64_t axis, int rank);
 
-ing_outcome ing_inline_if(ing_walk *walk, const ing_op *op);
-ing_outcome ing_unroll_loop(ing_walk *walk, const ing_op *op);
-ing_outcome ing_lower_sequence_op(ing_walk *walk, const ing_op *op);
+ing_outcome ing_inline_if(ing_walk *walk, const ing_operation *op);
+ing_outcome ing_unroll_loop(ing_walk *walk, const ing_operation *op);
+ing_outcome ing_lower_sequence_op(ing_walk *walk, const ing_operation *op);
 ing_node *ing_stack(ing_arena *arena, const ing_node_list *rows, int axis);

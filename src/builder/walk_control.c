@@ -13,7 +13,7 @@ static bool inline_block(ing_walk *walk, const ing_block *block) {
   return lowered;
 }
 
-ing_outcome ing_inline_if(ing_walk *walk, const ing_op *op) {
+ing_outcome ing_inline_if(ing_walk *walk, const ing_operation *op) {
   int64_t condition = 0;
   if (!ing_known_scalar(ing_walk_tensor(walk, op, 0), &condition)) return ING_FOR_HOST;
   const ing_block *branch = op->bodies[!condition];
@@ -42,7 +42,7 @@ typedef struct unrolling {
   int64_t keep_going;
 } unrolling;
 
-static bool take_turn(ing_walk *walk, const ing_op *op, unrolling *loop, int64_t turn) {
+static bool take_turn(ing_walk *walk, const ing_operation *op, unrolling *loop, int64_t turn) {
   ing_graph *graph = walk->lowerer.graph;
   const int *inputs = loop->body->inputs.items, *outputs = loop->body->outputs.items;
   ing_walk_set(walk, inputs[0], &(ing_item){.node = ing_number(graph, ING_I64, (double)turn)});
@@ -57,12 +57,12 @@ static bool take_turn(ing_walk *walk, const ing_op *op, unrolling *loop, int64_t
     if (!row) return false;
     ING_PUSH(walk->arena, loop->rows[i], row);
   }
-  if (ing_op_input(op, 1) < 0) return true;
+  if (ing_operation_input(op, 1) < 0) return true;
   const ing_node *condition = ing_walk_get(walk, outputs[0])->node;
   return condition && ing_known_scalar(condition, &loop->keep_going);
 }
 
-ing_outcome ing_unroll_loop(ing_walk *walk, const ing_op *op) {
+ing_outcome ing_unroll_loop(ing_walk *walk, const ing_operation *op) {
   const ing_node *trips = ing_walk_tensor(walk, op, 0), *condition = ing_walk_tensor(walk, op, 1);
   unrolling loop = {op->bodies[0], op->inputs.count - 2, .keep_going = 1};
   int64_t turns = 0;

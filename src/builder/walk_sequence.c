@@ -6,7 +6,7 @@
 // Each edit copies the list, so longer ones are left to the host.
 enum { LONGEST_EDITED = 256 };
 
-static ing_outcome give_sequence(ing_walk *walk, const ing_op *op, ing_node_list nodes, ing_dtype dtype) {
+static ing_outcome give_sequence(ing_walk *walk, const ing_operation *op, ing_node_list nodes, ing_dtype dtype) {
   for (int i = 0; i < nodes.count; i++) {
     if (nodes.items[i]->dtype == nodes.items[0]->dtype) continue;
     ing_graph_fail(walk->lowerer.graph, ING_INVALID_MODEL, NULL, "a sequence cannot hold both %s and %s",
@@ -16,13 +16,13 @@ static ing_outcome give_sequence(ing_walk *walk, const ing_op *op, ing_node_list
   return ing_walk_give(walk, op, item);
 }
 
-static ing_outcome construct(ing_walk *walk, const ing_op *op) {
+static ing_outcome construct(ing_walk *walk, const ing_operation *op) {
   ing_node_list nodes = {0};
   for (int i = 0; i < op->inputs.count; i++) {
     ing_node *node = ing_walk_tensor(walk, op, i);
     ING_PUSH(walk->arena, nodes, node);
   }
-  const int64_t dtype = op->dtype ? op->dtype : ing_op_attribute(op, "dtype", ING_F32);
+  const int64_t dtype = op->dtype ? op->dtype : ing_operation_attribute(op, "dtype", ING_F32);
   if (dtype > ING_DTYPE_COUNT || !ing_dtype_is_valid((int)dtype)) {
     ing_graph_fail(walk->lowerer.graph, ING_INVALID_MODEL, NULL, "there is no element type %" PRId64, dtype);
   }
@@ -32,7 +32,7 @@ static ing_outcome construct(ing_walk *walk, const ing_op *op) {
 typedef ING_LIST(ing_dim) dim_list;
 
 // The lengths of SplitToSequence's parts, if their number can be known.
-static bool find_parts(ing_walk *walk, const ing_op *op, ing_dim extent, dim_list *parts) {
+static bool find_parts(ing_walk *walk, const ing_operation *op, ing_dim extent, dim_list *parts) {
   ing_graph *graph = walk->lowerer.graph;
   ing_node *split = ing_walk_tensor(walk, op, 1);
   if (split && (split->shape.rank > 1 || (split->dtype != ING_I32 && split->dtype != ING_I64))) {
@@ -71,12 +71,12 @@ static bool find_parts(ing_walk *walk, const ing_op *op, ing_dim extent, dim_lis
   return true;
 }
 
-static ing_outcome split(ing_walk *walk, const ing_op *op) {
+static ing_outcome split(ing_walk *walk, const ing_operation *op) {
   ing_node *x = ing_walk_tensor(walk, op, 0);
-  const int axis = ing_checked_axis(x->graph, ing_op_attribute(op, "axis", 0), x->shape.rank);
+  const int axis = ing_checked_axis(x->graph, ing_operation_attribute(op, "axis", 0), x->shape.rank);
   dim_list parts = {0};
   if (!find_parts(walk, op, x->shape.dims[axis], &parts)) return ING_BLOCKED;
-  const bool drops_axis = ing_op_input(op, 1) < 0 && !ing_op_attribute(op, "keepdims", 1);
+  const bool drops_axis = ing_operation_input(op, 1) < 0 && !ing_operation_attribute(op, "keepdims", 1);
   ing_node_list nodes = {0};
   ing_dim start = ing_dim_const(x->graph, 0);
   for (int i = 0; i < parts.count; i++) {
@@ -88,17 +88,17 @@ static ing_outcome split(ing_walk *walk, const ing_op *op) {
   return give_sequence(walk, op, nodes, x->dtype);
 }
 
-static ing_outcome concatenate(ing_walk *walk, const ing_op *op, const ing_node_list *nodes) {
+static ing_outcome concatenate(ing_walk *walk, const ing_operation *op, const ing_node_list *nodes) {
   if (nodes->count == 0) return ING_FOR_HOST;
-  const bool stacks = ing_op_attribute(op, "new_axis", 0) != 0;
-  const int axis =
-      ing_checked_axis(walk->lowerer.graph, ing_op_attribute(op, "axis", 0), nodes->items[0]->shape.rank + stacks);
+  const bool stacks = ing_operation_attribute(op, "new_axis", 0) != 0;
+  const int axis = ing_checked_axis(walk->lowerer.graph, ing_operation_attribute(op, "axis", 0),
+                                    nodes->items[0]->shape.rank + stacks);
   ing_node *joined = stacks ? ing_stack(walk->arena, nodes, axis) : ing_concat(axis, nodes->count, nodes->items);
   return ing_walk_give(walk, op, (ing_item){.node = ing_abbreviate(joined)});
 }
 
 // A position that is out of range is left for the host to report.
-static ing_outcome edit_or_pick(ing_walk *walk, const ing_op *op, const ing_item *sequence) {
+static ing_outcome edit_or_pick(ing_walk *walk, const ing_operation *op, const ing_item *sequence) {
   const bool inserts = op->kind == ING_OP_SEQUENCE_INSERT;
   const int count = sequence->nodes.count, last = count - !inserts;
   const ing_node *given = ing_walk_tensor(walk, op, inserts ? 2 : 1);
@@ -119,13 +119,13 @@ static ing_outcome edit_or_pick(ing_walk *walk, const ing_op *op, const ing_item
   return give_sequence(walk, op, nodes, sequence->dtype);
 }
 
-ing_outcome ing_lower_sequence_op(ing_walk *walk, const ing_op *op) {
+ing_outcome ing_lower_sequence_op(ing_walk *walk, const ing_operation *op) {
   if (op->kind == ING_OP_SEQUENCE_EMPTY || op->kind == ING_OP_SEQUENCE_CONSTRUCT) return construct(walk, op);
   if (op->kind == ING_OP_SPLIT_TO_SEQUENCE) return split(walk, op);
   const ing_item *sequence = ing_walk_get(walk, op->inputs.items[0]);
   if (op->kind == ING_OP_ITEM && sequence->kind == INGOT_TENSOR) return ing_walk_give(walk, op, *sequence);
   if (sequence->kind != INGOT_SEQUENCE) {
-    ing_raise(walk->arena, ing_op_error(op, ING_INVALID_MODEL, "its first input must be a sequence"));
+    ing_raise(walk->arena, ing_operation_error(op, ING_INVALID_MODEL, "its first input must be a sequence"));
   }
   if (sequence->is_opaque) return ING_FOR_HOST;
   if (op->kind == ING_OP_CONCAT_FROM_SEQUENCE) return concatenate(walk, op, &sequence->nodes);

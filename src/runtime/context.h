@@ -89,7 +89,7 @@ ing_status ing_value_from_host(ingot_context *context, const ingot_value *host, 
                                ing_value **out_value);
 ing_status ing_value_view(ingot_context *context, ing_value *value, ingot_value *out_host);  // valid as long as `value`
 // The only element of an integer or boolean tensor, which is input `what` of `op`.
-ing_status ing_value_number(ingot_context *context, const ing_op *op, const char *what, ing_value *value,
+ing_status ing_value_number(ingot_context *context, const ing_operation *op, const char *what, ing_value *value,
                             int64_t *out_number);
 
 // interpret.c
@@ -99,16 +99,16 @@ ing_status ing_run_model(ingot_context *context);
 // Gives NULL if the profile has no first stage, or the inputs break its assumptions.
 ing_status ing_match_first_stage(ingot_context *context, ing_runner **out_runner);
 void ing_clear_frame(ingot_context *context);
-ing_value *ing_op_value(const ingot_context *context, const ing_op *op, int input);        // NULL if it is left out
-void ing_op_give(ingot_context *context, const ing_op *op, int output, ing_value *value);  // takes the reference
+ing_value *ing_op_value(const ingot_context *context, const ing_operation *op, int input);  // NULL if it is left out
+void ing_op_give(ingot_context *context, const ing_operation *op, int output, ing_value *value);  // takes the reference
 
 // plugin.c
-ing_status ing_run_plugin_op(ingot_context *context, const ing_op *op);
+ing_status ing_run_plugin_op(ingot_context *context, const ing_operation *op);
 
 // sequence.c
-ing_status ing_run_sequence_op(ingot_context *context, const ing_op *op);
+ing_status ing_run_sequence_op(ingot_context *context, const ing_operation *op);
 // Joins a sequence's items along an axis that they have, or along a new one.
-ing_status ing_concat_items(ingot_context *context, const ing_op *op, const ing_value *sequence, int64_t axis,
+ing_status ing_concat_items(ingot_context *context, const ing_operation *op, const ing_value *sequence, int64_t axis,
                             bool new_axis, ing_value **out_value);
 
 // specialize.c

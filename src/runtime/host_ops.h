@@ -7,7 +7,7 @@
 
 typedef struct ing_host_op {
   ing_arena *arena;
-  const ing_op *op;
+  const ing_operation *op;
   const ingot_value *inputs;
   ingot_value *outputs;
 } ing_host_op;

@@ -108,12 +108,12 @@ ing_status ing_value_view(ingot_context *context, ing_value *value, ingot_value 
   return value->dtype == ING_STRING ? view_strings(context, value, out_host) : ING_OK;
 }
 
-ing_status ing_value_number(ingot_context *context, const ing_op *op, const char *what, ing_value *value,
+ing_status ing_value_number(ingot_context *context, const ing_operation *op, const char *what, ing_value *value,
                             int64_t *out_number) {
-  if (value->kind != INGOT_TENSOR) return ing_op_error(op, ING_INVALID_MODEL, "its %s must be a tensor", what);
+  if (value->kind != INGOT_TENSOR) return ing_operation_error(op, ING_INVALID_MODEL, "its %s must be a tensor", what);
   if (ing_dtype_is_float(value->dtype) || ingot_shape_count(&value->shape) != 1) {
-    return ing_op_error(op, ING_INVALID_MODEL, "its %s must be one integer or boolean, not %s%s", what,
-                        ing_dtype_name(value->dtype), ing_label_shape(&value->shape).chars);
+    return ing_operation_error(op, ING_INVALID_MODEL, "its %s must be one integer or boolean, not %s%s", what,
+                               ing_dtype_name(value->dtype), ing_label_shape(&value->shape).chars);
   }
   if (!value->host) {
     ING_TRY(ing_value_to_host(&context->pool, value));

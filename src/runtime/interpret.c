@@ -2,12 +2,12 @@
 #include "runtime/host_ops.h"
 #include "runtime/runner.h"
 
-ing_value *ing_op_value(const ingot_context *context, const ing_op *op, int input) {
-  const int slot = ing_op_input(op, input);
+ing_value *ing_op_value(const ingot_context *context, const ing_operation *op, int input) {
+  const int slot = ing_operation_input(op, input);
   return slot < 0 ? NULL : context->frame[slot];
 }
 
-void ing_op_give(ingot_context *context, const ing_op *op, int output, ing_value *value) {
+void ing_op_give(ingot_context *context, const ing_operation *op, int output, ing_value *value) {
   if (output < op->outputs.count && op->outputs.items[output] >= 0) {
     ing_value_replace(&context->pool, &context->frame[op->outputs.items[output]], value);
   } else {
@@ -43,7 +43,7 @@ static ing_value *block_output(const ingot_context *context, const ing_block *bl
 
 static ing_status run_block(ingot_context *context, const ing_block *block, ing_runner *runner);
 
-static ing_status run_if(ingot_context *context, const ing_op *op) {
+static ing_status run_if(ingot_context *context, const ing_operation *op) {
   int64_t condition = 0;
   ING_TRY(ing_value_number(context, op, "condition", ing_op_value(context, op, 0), &condition));
   const ing_block *branch = op->bodies[!condition];
@@ -55,7 +55,7 @@ static ing_status run_if(ingot_context *context, const ing_op *op) {
 }
 
 typedef struct running_loop {
-  const ing_op *op;
+  const ing_operation *op;
   const ing_block *body;
   int state_count, count;  // the latter with the stacked outputs
   ing_value *holder;       // owns `values`
@@ -103,7 +103,7 @@ static ing_status place_counter(ingot_context *context, int64_t turn, ing_value 
 
 static ing_status take_turn(ingot_context *context, running_loop *loop, int64_t turn) {
   if (context->keep_going && !context->keep_going(context->poll_user)) {
-    return ing_op_error(loop->op, ING_CANCELLED, "the run was cancelled");
+    return ing_operation_error(loop->op, ING_CANCELLED, "the run was cancelled");
   }
   const ing_block *body = loop->body;
   ing_value **frame = context->frame;
@@ -124,7 +124,7 @@ static ing_status take_turn(ingot_context *context, running_loop *loop, int64_t 
     } else if (result->kind == INGOT_TENSOR) {
       ING_TRY(ing_value_append(&context->pool, loop->values[i], result));
     } else {
-      return ing_op_error(loop->op, ING_INVALID_MODEL, "output %d of its body must be a tensor", 1 + i);
+      return ing_operation_error(loop->op, ING_INVALID_MODEL, "output %d of its body must be a tensor", 1 + i);
     }
   }
   if (loop->tests_condition) {
@@ -145,7 +145,7 @@ static ing_status stack_nothing(ingot_context *context, const ing_onnx_type *row
 }
 
 static ing_status turn_and_finish(ingot_context *context, running_loop *loop) {
-  const ing_op *op = loop->op;
+  const ing_operation *op = loop->op;
   ING_TRY(start_loop(context, loop));
   for (int64_t turn = 0; turn < loop->trips && loop->keep_going; turn++) ING_TRY(take_turn(context, loop, turn));
   for (int i = 0; i < op->outputs.count; i++) {
@@ -162,7 +162,7 @@ static ing_status turn_and_finish(ingot_context *context, running_loop *loop) {
   return ING_OK;
 }
 
-static ing_status run_loop(ingot_context *context, const ing_op *op) {
+static ing_status run_loop(ingot_context *context, const ing_operation *op) {
   running_loop loop = {
       op, op->bodies[0], op->inputs.count - 2, op->bodies[0]->outputs.count - 1, .trips = INT64_MAX, .keep_going = 1};
   ing_status status = turn_and_finish(context, &loop);
@@ -174,7 +174,7 @@ static ing_status run_loop(ingot_context *context, const ing_op *op) {
 typedef struct host_call {
   ing_arena *arena;
   ingot_context *context;
-  const ing_op *op;
+  const ing_operation *op;
 } host_call;
 
 static void call_host_op(void *state) {
@@ -183,7 +183,7 @@ static void call_host_op(void *state) {
   for (int i = 0; i < call->op->inputs.count; i++) {
     ing_value *input = ing_op_value(call->context, call->op, i);
     if (input->kind != INGOT_TENSOR) {
-      ing_raise(call->arena, ing_op_error(call->op, ING_INVALID_MODEL, "input %d must be a tensor", i));
+      ing_raise(call->arena, ing_operation_error(call->op, ING_INVALID_MODEL, "input %d must be a tensor", i));
     }
     ing_raise_if(call->arena, ing_value_view(call->context, input, &inputs[i]));
   }
@@ -195,11 +195,11 @@ static void call_host_op(void *state) {
   }
 }
 
-static ing_status run_on_host(ingot_context *context, const ing_op *op) {
+static ing_status run_on_host(ingot_context *context, const ing_operation *op) {
   if (op->kind == ING_OP_PLUGIN) return ing_run_plugin_op(context, op);
   if (op->kind == ING_OP_IF) return run_if(context, op);
   if (op->kind == ING_OP_LOOP) return run_loop(context, op);
-  if (!ing_op_works_on_text(op)) return ing_run_sequence_op(context, op);
+  if (!ing_operation_works_on_text(op)) return ing_run_sequence_op(context, op);
   host_call call = {NULL, context, op};
   return ing_in_scratch_arena(&call.arena, call_host_op, &call);
 }
@@ -212,7 +212,7 @@ static ing_status run_block(ingot_context *context, const ing_block *block, ing_
     next = runner->stage->end;
     if (next == block->ops.count) return ING_OK;
     if (!runner->stage->host_follows) continue;
-    const ing_op *op = &block->ops.items[next++];
+    const ing_operation *op = &block->ops.items[next++];
     ING_TRY(run_on_host(context, op));
     drop_slots(context, &op->inputs, NULL);
     drop_slots(context, &op->dying, block);

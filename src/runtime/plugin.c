@@ -9,7 +9,7 @@ typedef struct plugin_run {
   ing_value *results[INGOT_PLUGIN_MAX_TENSORS], *workspace;
 } plugin_run;
 
-static ing_status take_inputs(ingot_context *context, const ing_op *op, plugin_run *run) {
+static ing_status take_inputs(ingot_context *context, const ing_operation *op, plugin_run *run) {
   for (int i = 0; i < op->inputs.count; i++) {
     const ing_value *value = ing_op_value(context, op, i);
     if (!value) continue;
@@ -43,7 +43,7 @@ static ing_status call_plugin(void *state) {
   return complaint ? ing_error(ING_FAULT, "its plugin failed: %s", complaint) : ING_OK;
 }
 
-static ing_status prepare_and_call(ingot_context *context, const ing_op *op, plugin_run *run) {
+static ing_status prepare_and_call(ingot_context *context, const ing_operation *op, plugin_run *run) {
   ing_device *device = run->pool->device;
   if (device->is_host && !run->op->run_cpu) return ing_error(ING_UNSUPPORTED, "its plugin runs only on a GPU");
   ING_TRY(take_inputs(context, op, run));
@@ -59,7 +59,7 @@ static ing_status prepare_and_call(ingot_context *context, const ing_op *op, plu
   return device->backend->call_within(device, call_plugin, run);
 }
 
-ing_status ing_run_plugin_op(ingot_context *context, const ing_op *op) {
+ing_status ing_run_plugin_op(ingot_context *context, const ing_operation *op) {
   plugin_run run = {&context->pool, op->plugin->op};
   run.on_host = !run.pool->device->is_host && !run.op->run_cuda;
   ing_status status = ing_at_node(op->node, prepare_and_call(context, op, &run));

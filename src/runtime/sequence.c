@@ -4,7 +4,7 @@
 #include "engine/types.h"
 #include "runtime/context.h"
 
-static ing_status find_joined_shape(const ing_op *op, const ing_value *sequence, int axis, bool new_axis,
+static ing_status find_joined_shape(const ing_operation *op, const ing_value *sequence, int axis, bool new_axis,
                                     ingot_shape *out_shape) {
   ing_value *const *items = ing_value_items(sequence);
   const ingot_shape *first = &items[0]->shape;
@@ -14,9 +14,9 @@ static ing_status find_joined_shape(const ing_op *op, const ing_value *sequence,
     extent += new_axis ? 1 : shape.dims[axis];
     if (!new_axis) shape.dims[axis] = first->dims[axis];
     if (!ing_sizes_equal(&shape, first) || items[i]->dtype != items[0]->dtype) {
-      return ing_op_error(op, ING_INVALID_ARGUMENT, "cannot join %s%s and %s%s", ing_dtype_name(items[0]->dtype),
-                          ing_label_shape(first).chars, ing_dtype_name(items[i]->dtype),
-                          ing_label_shape(&items[i]->shape).chars);
+      return ing_operation_error(op, ING_INVALID_ARGUMENT, "cannot join %s%s and %s%s", ing_dtype_name(items[0]->dtype),
+                                 ing_label_shape(first).chars, ing_dtype_name(items[i]->dtype),
+                                 ing_label_shape(&items[i]->shape).chars);
     }
   }
   out_shape->rank = first->rank + new_axis;
@@ -55,15 +55,15 @@ static ing_status copy_items(ing_value_pool *pool, const ing_value *sequence, in
   return ING_OK;
 }
 
-ing_status ing_concat_items(ingot_context *context, const ing_op *op, const ing_value *sequence, int64_t axis,
+ing_status ing_concat_items(ingot_context *context, const ing_operation *op, const ing_value *sequence, int64_t axis,
                             bool new_axis, ing_value **out_value) {
-  if (sequence->item_count == 0) return ing_op_error(op, ING_INVALID_ARGUMENT, "the sequence is empty");
+  if (sequence->item_count == 0) return ing_operation_error(op, ING_INVALID_ARGUMENT, "the sequence is empty");
   const ing_value *first = ing_value_items(sequence)[0];
   const int rank = first->shape.rank + new_axis;
   if (rank > INGOT_MAX_RANK)
-    return ing_op_error(op, ING_LIMIT, "the result has rank %d; the limit is %d", rank, INGOT_MAX_RANK);
+    return ing_operation_error(op, ING_LIMIT, "the result has rank %d; the limit is %d", rank, INGOT_MAX_RANK);
   if (axis < -rank || axis >= rank) {
-    return ing_op_error(op, ING_INVALID_MODEL, "axis %" PRId64 " is out of range for rank %d", axis, rank);
+    return ing_operation_error(op, ING_INVALID_MODEL, "axis %" PRId64 " is out of range for rank %d", axis, rank);
   }
   const int along = (int)(axis < 0 ? axis + rank : axis);
   ingot_shape shape = {0};
@@ -76,25 +76,26 @@ ing_status ing_concat_items(ingot_context *context, const ing_op *op, const ing_
   return status;
 }
 
-static ing_status find_position(ingot_context *context, const ing_op *op, int count, int *out_position) {
+static ing_status find_position(ingot_context *context, const ing_operation *op, int count, int *out_position) {
   const bool inserts = op->kind == ING_OP_SEQUENCE_INSERT;
   const int last = count - !inserts;
   ing_value *given = ing_op_value(context, op, inserts ? 2 : 1);
   int64_t position = last;
   if (given) ING_TRY(ing_value_number(context, op, "position", given, &position));
   if (position < -count || position > last) {
-    return ing_op_error(op, ING_INVALID_ARGUMENT, "position %" PRId64 " is out of range for a sequence of %d", position,
-                        count);
+    return ing_operation_error(op, ING_INVALID_ARGUMENT, "position %" PRId64 " is out of range for a sequence of %d",
+                               position, count);
   }
   *out_position = (int)(position < 0 ? position + count : position);
   return ING_OK;
 }
 
-static ing_status edit(ingot_context *context, const ing_op *op, const ing_value *sequence, int position,
+static ing_status edit(ingot_context *context, const ing_operation *op, const ing_value *sequence, int position,
                        ing_value **out_value) {
   ing_value *inserted = op->kind == ING_OP_SEQUENCE_INSERT ? ing_op_value(context, op, 1) : NULL;
   if (inserted && (inserted->kind != INGOT_TENSOR || (sequence->item_count && inserted->dtype != sequence->dtype))) {
-    return ing_op_error(op, ING_INVALID_MODEL, "only %s tensors can be inserted", ing_dtype_name(sequence->dtype));
+    return ing_operation_error(op, ING_INVALID_MODEL, "only %s tensors can be inserted",
+                               ing_dtype_name(sequence->dtype));
   }
   ING_TRY(ing_value_prefix(&context->pool, sequence, position, out_value));
   if (inserted) ING_TRY(ing_value_append(&context->pool, *out_value, inserted));
@@ -104,18 +105,18 @@ static ing_status edit(ingot_context *context, const ing_op *op, const ing_value
   return ING_OK;
 }
 
-static ing_status apply(ingot_context *context, const ing_op *op, ing_value *sequence, ing_value **out_value) {
+static ing_status apply(ingot_context *context, const ing_operation *op, ing_value *sequence, ing_value **out_value) {
   if (op->kind == ING_OP_ITEM && sequence->kind == INGOT_TENSOR) {
     *out_value = ing_value_retain(sequence);
     return ING_OK;
   }
   if (sequence->kind != INGOT_SEQUENCE)
-    return ing_op_error(op, ING_INVALID_MODEL, "its first input must be a sequence");
+    return ing_operation_error(op, ING_INVALID_MODEL, "its first input must be a sequence");
   if (op->kind == ING_OP_SEQUENCE_LENGTH)
     return ing_value_new_scalar(&context->pool, ING_I64, sequence->item_count, out_value);
   if (op->kind == ING_OP_CONCAT_FROM_SEQUENCE) {
-    return ing_concat_items(context, op, sequence, ing_op_attribute(op, "axis", 0),
-                            ing_op_attribute(op, "new_axis", 0) != 0, out_value);
+    return ing_concat_items(context, op, sequence, ing_operation_attribute(op, "axis", 0),
+                            ing_operation_attribute(op, "new_axis", 0) != 0, out_value);
   }
   int position = 0;
   ING_TRY(find_position(context, op, sequence->item_count, &position));
@@ -125,7 +126,7 @@ static ing_status apply(ingot_context *context, const ing_op *op, ing_value *seq
   return ING_OK;
 }
 
-ing_status ing_run_sequence_op(ingot_context *context, const ing_op *op) {
+ing_status ing_run_sequence_op(ingot_context *context, const ing_operation *op) {
   ing_value *result = NULL;
   ing_status status = apply(context, op, ing_op_value(context, op, 0), &result);
   ing_op_give(context, op, 0, result);

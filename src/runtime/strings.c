@@ -85,7 +85,7 @@ void ing_run_string_normalizer(const ing_host_op *call) {
                      ing_label_shape(&shape).chars);
   }
   const locale_t locale = neutral_locale(call);
-  const bool folds_case = !ing_op_attribute(call->op, "is_case_sensitive", 0);
+  const bool folds_case = !ing_operation_attribute(call->op, "is_case_sensitive", 0);
   const char *action = ing_host_op_text(call, "case_change_action", "NONE");
   const ing_onnx_attr *listed = ing_onnx_find_attr(call->op->node, "stopwords");
   ing_table stopwords = {.arena = call->arena};
@@ -142,7 +142,7 @@ void ing_run_string_split(const ing_host_op *call) {
   ingot_shape shape = call->inputs[0].shape;
   if (shape.rank == INGOT_MAX_RANK) ing_host_op_fail(call, ING_LIMIT, "the result's rank is over %d", INGOT_MAX_RANK);
   const char *delimiter = ing_host_op_text(call, "delimiter", "");
-  const int64_t most_splits = ing_op_attribute(call->op, "maxsplit", -1), count = ingot_shape_count(&shape);
+  const int64_t most_splits = ing_operation_attribute(call->op, "maxsplit", -1), count = ingot_shape_count(&shape);
   string_list *parts = ING_NEW(call->arena, string_list, count);
   int64_t *lengths = ing_host_op_output(call, 1, INGOT_INT64, &shape), longest = 0;
   for (int64_t i = 0; i < count; i++) {
@@ -227,7 +227,7 @@ void ing_run_string_cast(const ing_host_op *call) {
     cast_to_strings(call, locale);
     return;
   }
-  const int64_t to = call->op->inputs.count > 1 ? call->inputs[1].dtype : ing_op_attribute(call->op, "to", 0);
+  const int64_t to = call->op->inputs.count > 1 ? call->inputs[1].dtype : ing_operation_attribute(call->op, "to", 0);
   const size_t size = to > 0 && to < ING_DTYPE_COUNT ? ingot_dtype_size((ingot_dtype)to) : 0;
   if (!size) ing_host_op_fail(call, ING_INVALID_MODEL, "there is no element type %" PRId64, to);
   char *numbers = ing_host_op_output(call, 0, (ingot_dtype)to, &x->shape);

@@ -98,9 +98,9 @@ void ing_run_tfidf(const ing_host_op *call) {
   vectorizer job = {call,
                     need_ints(call, "ngram_indexes"),
                     {.arena = call->arena},
-                    ing_op_attribute(call->op, "min_gram_length", 0),
-                    ing_op_attribute(call->op, "max_gram_length", 0),
-                    ing_op_attribute(call->op, "max_skip_count", 0)};
+                    ing_operation_attribute(call->op, "min_gram_length", 0),
+                    ing_operation_attribute(call->op, "max_gram_length", 0),
+                    ing_operation_attribute(call->op, "max_skip_count", 0)};
   if (job.shortest < 1) ing_host_op_fail(call, ING_INVALID_MODEL, "'min_gram_length' must be at least 1");
   read_grams(&job);
   int64_t width = 0;

@@ -32,7 +32,7 @@ static int by_content_then_position(const void *left, const void *right, void *x
 // Without an axis, the input counts as flat.
 static int read_axis(const ing_host_op *call, ingot_shape *shape) {
   if (!ing_onnx_find_attr(call->op->node, "axis")) *shape = (ingot_shape){1, {ingot_shape_count(shape)}};
-  const int64_t axis = ing_op_attribute(call->op, "axis", 0);
+  const int64_t axis = ing_operation_attribute(call->op, "axis", 0);
   if (axis < -shape->rank || axis >= shape->rank) {
     ing_host_op_fail(call, ING_INVALID_MODEL, "its axis is out of range for rank %d", shape->rank);
   }

@@ -12,7 +12,8 @@ void ing_open_image_library(const ing_host_op *call, const char *name, const ing
   const bool is_usable = library && !ing_load_entry_points(library, entry_points, count, out_functions);
   if (library) dlclose(library);
   if (is_usable) return;
-  ing_status status = ing_op_error(call->op, ING_UNSUPPORTED, "an image of this format needs the library %s", name);
+  ing_status status =
+      ing_operation_error(call->op, ING_UNSUPPORTED, "an image of this format needs the library %s", name);
   ing_raise(call->arena, ing_with_remedy(status, "install it, or convert the image to PNG or JPEG"));
 }
 
