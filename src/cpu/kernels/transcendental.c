@@ -107,7 +107,8 @@ INLINE vf vector_pow(vf x, vf y) {
   const vd mantissa = TO_DOUBLES((vf)((vu)x - ((vu)exponent << 23)));
   const vd s = (mantissa - 1) / (mantissa + 1), t = s * s;
   const vd atanh = s * (1 + t * (1.0 / 3 + t * (1.0 / 5 + t * (1.0 / 7 + t * (1.0 / 9 + t * (1.0 / 11))))));
-  const vd product = TO_DOUBLES(y) * (TO_DOUBLES(exponent) + atanh * (2 * M_LOG2E));
+  const vf whole = __builtin_convertvector(exponent, vf);  // GCC 12 with sanitizers cannot go straight to doubles
+  const vd product = TO_DOUBLES(y) * (TO_DOUBLES(whole) + atanh * (2 * M_LOG2E));
   const vf rough = TO_FLOATS(product), n = round_to_even(at_most(at_least(rough, splat(-200)), splat(200)));
   const vf rest = at_most(at_least(TO_FLOATS((product - TO_DOUBLES(n)) * M_LN2), splat(-1)), splat(1));
   const vi is_zero = ((vi)x == 0) & (y > 0);
