@@ -351,3 +351,14 @@ def test_the_bias_makes_up_for_rounded_weights(device, layers, kind):
     assert drift(cache) < drift(plain) / 2
     corrected, uncorrected = (gpu_ir(g, calibration=scales, **{kind: True}) for scales in (cache, plain))
     assert re.findall("{.*}", "\n".join(corrected.lines)) == re.findall("{.*}", "\n".join(uncorrected.lines))
+
+
+@pytest.mark.parametrize("digits", ["", "7ff", "7fff" * 31, "7fff" * 33, "7ffg" * 32])
+def test_means_that_do_not_fit_are_skipped(device, digits):
+    g = Graph()
+    g.output(g.Gemm(g.input(random(4, 32), "x"), random(32, 8), random(8)), name="features")
+    plain = b"x: 3d000000\nfeatures: 3e000000\n"
+    caches = plain, plain + f"x[means {digits}]: 3f800000\n".encode()
+    np.testing.assert_array_equal(
+        *(build(g, device, int8=True, calibration=c).run(g.feeds)["features"] for c in caches)
+    )
