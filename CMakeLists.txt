@@ -24,7 +24,7 @@ target_include_directories(ingot PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/
                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/ingot>)
 target_link_options(ingot PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(ingot PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-set_target_properties(ingot PROPERTIES BUILD_RPATH "$ORIGIN")  # where scripts/setup.sh puts NVRTC
+ingot_set_library_path(ingot "$ORIGIN")  # where scripts/setup.sh puts NVRTC
 
 # What tests link, to reach the internals.
 add_library(ingot_static STATIC EXCLUDE_FROM_ALL)

@@ -28,6 +28,15 @@ if(INGOT_SANITIZE)
   add_link_options(-fsanitize=${INGOT_SANITIZE})
 endif()
 
+# Where a target that gets installed finds its libraries, there and in the build. With a path for each, CMake would pad
+# the build's with empty entries, which the loader takes for the current folder.
+function(ingot_set_library_path target path)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${path}")
+  if(NOT SKBUILD)
+    set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+  endif()
+endfunction()
+
 # With paths made relative to the checkout, several checkouts share ccache's hits.
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_C_COMPILER_LAUNCHER)

@@ -6,7 +6,6 @@
 set_property(TARGET ingot PROPERTY VERSION)
 set_property(TARGET ingot PROPERTY SOVERSION)
 set_target_properties(ingotrt PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
-set_target_properties(ingot PROPERTIES INSTALL_RPATH "$ORIGIN")
 set_target_properties(ingot_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 foreach(target ingotrt ingot ingot_cli)
   target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)

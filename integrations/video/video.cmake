@@ -31,16 +31,15 @@ add_library(gstingot MODULE ${video}/element/ingotinfer.c)
 target_compile_definitions(gstingot PRIVATE VID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gstingot PRIVATE video_common)
 set_target_properties(video_common gstingot PROPERTIES C_VISIBILITY_PRESET hidden)
-set_target_properties(gstingot PROPERTIES INSTALL_RPATH "$ORIGIN/..")
+ingot_set_library_path(gstingot "$ORIGIN/..;$ORIGIN")
 install(TARGETS gstingot DESTINATION ${CMAKE_INSTALL_LIBDIR}/gstreamer-1.0 COMPONENT video EXCLUDE_FROM_ALL)
 
 # GStreamer opens every library under GST_PLUGIN_PATH, so the element gets a folder to itself.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/gstreamer-1.0)
 file(CREATE_LINK ../libgstingot.so ${PROJECT_BINARY_DIR}/gstreamer-1.0/libgstingot.so SYMBOLIC)
-set_target_properties(gstingot PROPERTIES BUILD_RPATH "$ORIGIN/..")
 
 file(GLOB video_app_sources CONFIGURE_DEPENDS ${video}/app/*.c)
 add_executable(ingot-app ${video_app_sources})
 target_link_libraries(ingot-app PRIVATE video_common ingot_dependencies)
-set_target_properties(ingot-app PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+ingot_set_library_path(ingot-app "$ORIGIN;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 install(TARGETS ingot-app COMPONENT video EXCLUDE_FROM_ALL)  # a bundle must not need GStreamer

@@ -92,6 +92,13 @@ def test_the_installed_command_finds_the_installed_library(prefix):
     assert str(prefix) in next(line for line in run("ldd", prefix / "bin/ingot").splitlines() if "libingot" in line)
 
 
+def test_no_library_is_looked_for_in_the_current_folder(build_dir, prefix):
+    programs = [*build_dir.glob("lib*.so"), *build_dir.glob("ingot-[an]*"), build_dir / "ingot", prefix / "bin/ingot"]
+    for program in programs:
+        (path,) = dynamic_entries(program, "RUNPATH")
+        assert all(folder.startswith(("$ORIGIN", "/")) for folder in path.split(":")), program
+
+
 def small_network():
     g = Graph()
     features = g.Relu(g.Conv(g.input(random(2, 3, 20, 20)), random(24, 3, 3, 3), random(24)))
