@@ -13,11 +13,13 @@ step() {
 
 format_c() { git ls-files -z '*.[ch]' '*.cuh' '*.cu' '*.cpp' '*.hpp' | xargs -0 clang-format --dry-run --Werror; }
 
-# Each source that the build compiles, with the flags that it is compiled with.
+# Each source that the build compiles, with the flags that it is compiled with, less one that only GCC knows.
 tidy_c() {
+  mkdir -p "$BUILD/tidy"
+  sed 's/ -mstringop-strategy=[a-z]*//' "$BUILD/compile_commands.json" >"$BUILD/tidy/compile_commands.json"
   git ls-files '*.c' '*.cpp' | while read -r file; do
     if grep -qF "/$file\"" "$BUILD/compile_commands.json"; then echo "$file"; fi
-  done | xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p "$BUILD" --extra-arg=-w 2>&1 | sed '/warnings\? generated/d'
+  done | xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p "$BUILD/tidy" --extra-arg=-w 2>&1 | sed '/warnings\? generated/d'
 }
 
 step clang-format format_c
