@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from . import _native
 from ._dtypes import NAMES, STRING, numpy_dtype
 from ._errors import InvalidArgumentError
 from ._info import TensorInfo
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 # DLPack's device types.
 CPU, CUDA, PINNED = 1, 2, 3

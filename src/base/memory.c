@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define HUGE_PAGE ((size_t)2 << 20)
 
@@ -27,9 +28,12 @@ void *ing_aligned_alloc(size_t bytes) {
 
 void ing_free(void *block) { free(block); }
 
-void ing_prefer_huge_pages(void *memory, size_t bytes) {
-  const size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
-  if (bytes >= skipped + HUGE_PAGE) {
-    madvise((char *)memory + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-  }
+static void advise(void *memory, size_t bytes, size_t page, int advice) {
+  const size_t skipped = -(uintptr_t)memory % page;
+  if (bytes >= skipped + page) madvise((char *)memory + skipped, (bytes - skipped) / page * page, advice);
+}
+
+void ing_prefer_huge_pages(void *memory, size_t bytes) { advise(memory, bytes, HUGE_PAGE, MADV_HUGEPAGE); }
+void ing_discard_pages(void *memory, size_t bytes) {
+  advise(memory, bytes, (size_t)sysconf(_SC_PAGESIZE), MADV_DONTNEED);
 }

@@ -13,6 +13,8 @@ void ing_free(void *block);
 
 // Asks for huge pages within this memory. Filling it is otherwise mostly page faults, and reading it misses the TLB.
 void ing_prefer_huge_pages(void *memory, size_t bytes);
+// Gives the whole pages within this memory back to the system. Their contents are lost.
+void ing_discard_pages(void *memory, size_t bytes);
 
 // A new string on the heap, or NULL.
 char *ing_heap_format(const char *format, ...) ING_PRINTF(1, 2);

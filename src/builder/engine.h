@@ -58,7 +58,7 @@ void ing_engine_compile(ingot_engine *engine, const ingot_options *caller_option
 ing_status ing_build_engine(ingot_device *device, ingot_model *model, const ingot_options *options,
                             const ing_model_edit *edit, ingot_engine **out_engine);
 // Ends a load. Raises.
-void ing_keep_source_for_runs(const ingot_engine *engine);
+void ing_keep_source_for_runs(const ingot_engine *engine, bool is_large);
 
 // A build that starts with the engine's plan, and must end with its inputs and outputs.
 ing_status ing_refit_engine(const ingot_engine *engine, ingot_model *model, const ingot_options *options,

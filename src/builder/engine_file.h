@@ -20,7 +20,8 @@ enum {
   ING_SECTION_PACKED = 10,
 };
 
-// A model of up to this size is copied into memory as its engine is loaded. A larger one stays in the file.
+// A model of up to this size is copied into memory as its engine is loaded. A larger one stays in the file; so may
+// one of an eighth of this, under a lease.
 #define ING_LARGEST_COPIED_MODEL ((size_t)32 << 20)
 
 // ingot_engine_load, with another such size.

@@ -2,10 +2,13 @@
 // timed, no device code is made and nothing is packed.
 //
 // Runs use only memory of the engine's own. A large source stays in the file as a sparse copy: where the packed weights
-// suit the device only its outline is read, and elsewhere it is mapped for as long as the load takes.
+// suit the device only its outline is read, and elsewhere it is mapped for as long as the load takes. A lease on the
+// file lets the engine read the rest before anyone overwrites it.
 #include <pthread.h>
 #include <string.h>
 
+#include "base/lease.h"
+#include "base/memory.h"
 #include "builder/engine_file.h"
 #include "engine/source_index.h"
 
@@ -35,7 +38,8 @@ typedef struct load_job {
   ing_blob source_index, packed_keys;
   const char *built_for;
   ing_sparse_copy *sparse;
-  bool leaves_source;  // in the file
+  bool is_large, leaves_source;  // in the file
+  ing_lease *lease;
   background_check check;
 } load_job;
 
@@ -152,6 +156,17 @@ static void take_packed_weights(load_job *job) {
   table->came_with_file = true;
 }
 
+// Some layers are packed differently for another number of threads.
+static void drop_unused_weights(const load_job *job) {
+  ingot_engine *engine = job->engine;
+  const ing_key *keys = job->packed_keys.bytes;
+  for (int i = 0; engine->packed.came_with_file && i < job->packed.count; i++) {
+    if (ing_table_find(&engine->used_keys, &keys[i + 1], sizeof *keys)) continue;
+    *ing_table_slot(&engine->packed.items, &keys[i + 1], sizeof *keys) = NULL;
+    ing_discard_pages((void *)job->packed.items[i].content.bytes, job->packed.items[i].content.size);
+  }
+}
+
 static void copy_source(const load_job *job) {
   ing_container_allocate(job->arena, job->source);
   for (int i = 0; i < job->source.count; i++) {
@@ -175,17 +190,29 @@ static void make_sparse_source(load_job *job) {
   }
 }
 
+static void check_in_place(const load_job *job) {
+  ing_raise_if(job->arena, ing_sparse_map(job->sparse));
+  ing_raise_if(job->arena, ing_container_check(&ing_engine_format, NULL, job->source));
+  ing_raise_if(job->arena, ing_sparse_empty(job->sparse));
+}
+
+// With packed weights at hand, even a model of middling size is not worth a copy, if a lease keeps it safe.
 static void read_source(load_job *job) {
   const size_t bytes = total_size(job->source);
-  job->leaves_source = !job->reader->bytes && bytes > job->largest_copied;
-  if (bytes > 0 && job->engine->packed.came_with_file) {
-    make_sparse_source(job);
+  const bool is_in_file = !job->reader->bytes, has_packed = bytes > 0 && job->engine->packed.came_with_file;
+  job->is_large = is_in_file && bytes > job->largest_copied;
+  if (job->is_large || has_packed) make_sparse_source(job);
+  if (job->is_large || (has_packed && is_in_file && bytes > job->largest_copied / 8)) {
+    job->lease = ing_lease_take(job->arena, job->reader->descriptor);
+  }
+  job->leaves_source = job->is_large || job->lease;
+  if (has_packed) {
+    if (job->lease && !job->is_large) check_in_place(job);
     ing_raise_if(job->arena,
                  job->leaves_source ? ing_sparse_need_outline(job->sparse) : ing_sparse_need_all(job->sparse));
     return;
   }
-  if (job->leaves_source) {
-    make_sparse_source(job);
+  if (job->is_large) {
     ing_raise_if(job->arena, ing_sparse_map(job->sparse));
   } else {
     copy_source(job);
@@ -259,6 +286,8 @@ static void read_engine(void *state) {
   compile(job);
 }
 
+static void read_whole_source(void *sparse) { ing_status_free(ing_sparse_need_all(sparse)); }
+
 static void load(void *state) {
   load_job *job = state;
   ing_status status = ing_catch(job->arena, read_engine, job);
@@ -267,9 +296,11 @@ static void load(void *state) {
     status = job->check.failure;
   }
   ing_raise_if(job->arena, status);
+  drop_unused_weights(job);
   if (!job->leaves_source) return;
   ing_raise_if(job->arena, ing_sparse_empty(job->sparse));
-  ing_keep_source_for_runs(job->engine);
+  ing_keep_source_for_runs(job->engine, job->is_large);
+  if (job->lease) ing_lease_serve(job->lease, read_whole_source, job->sparse);
 }
 
 static void load_file(void *state) {

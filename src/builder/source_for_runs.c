@@ -1,5 +1,5 @@
-// Reads, as a load ends, the parts of the source from which a run might have to compile a stage. Runs then never depend
-// on the engine's file.
+// Reads, as a load ends, the parts of the source from which a run might have to compile a stage, so that runs do not
+// depend on the engine's file.
 #include "builder/engine.h"
 
 typedef struct keeper {
@@ -47,20 +47,24 @@ static bool assumes_anything(const ing_stage *stage) {
   return false;
 }
 
-// A first stage that assumes nothing suits all the inputs that its profile allows.
-static int first_unsettled_op(const ingot_engine *engine) {
-  int first = engine->flow->main->ops.count + 1;
+// A first stage that assumes nothing suits all the inputs that its profile allows. One that covers a large model is
+// trusted anyway: most decoders have assumptions that no sensible input breaks, and their weights would take twice the
+// memory.
+static int first_unsettled_op(const ingot_engine *engine, bool is_large) {
+  const int count = engine->flow->main->ops.count;
+  int first = count + 1;
   for (int p = 0; p < engine->info.profile_count; p++) {
     const ing_stage *stage = engine->profiles[p].first_stage;
-    if (!stage || assumes_anything(stage) || engine->device->is_reference) return 0;
-    if (stage->end < engine->flow->main->ops.count && stage->end < first) first = stage->end;
+    if (!stage || engine->device->is_reference) return 0;
+    if (assumes_anything(stage) && (stage->end < count || !is_large)) return 0;
+    if (stage->end < count && stage->end < first) first = stage->end;
   }
   return first;
 }
 
-void ing_keep_source_for_runs(const ingot_engine *engine) {
+void ing_keep_source_for_runs(const ingot_engine *engine, bool is_large) {
   const ing_flow *flow = engine->flow;
-  const int first = first_unsettled_op(engine);
+  const int first = first_unsettled_op(engine, is_large);
   if (!engine->source.sparse || first > flow->main->ops.count) return;
   keeper job = {engine->arena, flow, engine->source.sparse, ING_NEW(engine->arena, bool, flow->slots.count)};
   ing_raise_if(job.arena, first == 0 ? ing_sparse_need_all(job.source) : ing_sparse_need_outline(job.source));

@@ -84,7 +84,11 @@ static ing_tensor eval_node(ing_evaluation e, ing_arena *home) {
     case ING_SIZE: e.result.data = e.out ? copy_into(e.out, &e.inputs[0]) : dense_data(home, &e.inputs[0]); break;
     default:
       e.result.data = e.out = e.out ? memset(e.out, 0, size_of(&e.result)) : allocate(home, &e.result);
-      ing_eval_primitive(&e);
+      if (e.node->prim == ING_MAP && e.node->shortcut) {
+        e.node->shortcut(e.node, dense_data(e.arena, &e.inputs[0]), e.out);
+      } else {
+        ing_eval_primitive(&e);
+      }
   }
   return e.result;
 }
@@ -100,7 +104,8 @@ typedef struct folding {
 static const void *known_data(const ing_node *node) { return node->prim == ING_CONSTANT ? node->data : node->folded; }
 
 static ing_node *skip_deferral(ing_node *node) {
-  return node->prim == ING_CONSTANT && node->recipe ? node->recipe : node;
+  while (node->prim == ING_CONSTANT && node->recipe) node = node->recipe;
+  return node;
 }
 
 static int by_serial(const void *a, const void *b) {

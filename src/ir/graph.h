@@ -104,6 +104,8 @@ typedef struct ing_node {
     struct {  // ING_VIEW: source index a = starts[a] + the sum over axes k of steps[k * source rank + a] * i[k]
       const ing_dim *starts, *steps;
     } view;
+    // ING_MAP of one input: NULL, or a faster way than the evaluator's to its elements, from that input's dense ones.
+    void (*shortcut)(const struct ing_node *map, const void *input, void *out);
     const ing_dim *pad_before;  // ING_PAD
     int axis;                   // ING_CONCAT
     uint32_t axes;              // ING_REDUCE: a bit for each reduced axis

@@ -53,8 +53,16 @@ static ing_node *parameter(ing_node *alias, const ing_expr *part, uint32_t axes)
   repeats found = {map, (1U << map->shape.rank) - 1};
   ing_x_rewrite(part, keep_repeats, &found);
   ing_node **inputs = ING_NEW(map->graph->arena, ing_node *, map->input_count);
-  for (int i = 0; i < map->input_count; i++) inputs[i] = ing_first_along(map->inputs[i], found.axes);
-  ing_node *small = ing_map(part->dtype, &inputs[0]->shape, part, map->input_count, inputs);
+  // Slicing the codes too would read them, which a load can otherwise do without.
+  const ing_expr_list parts = ing_x_flatten(map->graph->arena, 1, &part);
+  for (int i = 0; i < parts.count; i++) {
+    const ing_expr *x = parts.items[i];
+    if (x->op == ING_X_ARG || x->op == ING_X_LOAD) inputs[x->slot] = ing_first_along(map->inputs[x->slot], found.axes);
+  }
+  ing_shape shape = map->shape;
+  for (int k = 0; k < shape.rank; k++)
+    shape.dims[k] = found.axes >> k & 1 ? ing_dim_const(map->graph, 1) : shape.dims[k];
+  ing_node *small = ing_map(part->dtype, &shape, part, map->input_count, inputs);
   if (found.axes == (1U << map->shape.rank) - 1) {
     return ing_unsqueeze(ing_squeeze(small, found.axes), (1U << alias->shape.rank) - 1);
   }

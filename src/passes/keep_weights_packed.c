@@ -21,6 +21,7 @@ typedef struct piece {
 typedef struct weights {
   int count;
   piece pieces[MOST_PIECES];
+  bool defers;  // their folding
 } weights;
 
 // Splits a float that stands for code - zero.
@@ -74,34 +75,42 @@ static ing_node *sample_blocks(const piece *p, const ing_expr *x) {
   return ing_map(ING_F32, &shape, x, p->map->input_count, inputs);
 }
 
+static void split_bytes(const ing_node *map, const void *bytes, void *codes) {
+  const int64_t length = ing_dim_value(map->shape.dims[1]), pitch = ing_dim_value(map->inputs[0]->shape.dims[1]);
+  for (int64_t row = 0; row < ing_dim_value(map->shape.dims[0]); row++) {
+    const uint8_t *from = (const uint8_t *)bytes + row * pitch;
+    uint8_t *to = (uint8_t *)codes + row * length;
+    for (int64_t k = 0; k < length / 2; k++) {
+      to[2 * k] = from[k] & 15;
+      to[2 * k + 1] = from[k] >> 4;
+    }
+    if (length % 2) to[length - 1] = from[length / 2] & 15;
+  }
+}
+
 // MatMulNBits holds two codes in a byte, the first in the low half. The evaluator would take seconds over a model's
-// worth of them, so they are split here. NULL for any other codes.
-static ing_node *split_bytes(const ing_node *map, const ing_expr *code) {
+// worth of them.
+static bool only_splits_bytes(const ing_node *map, const ing_expr *code) {
   ing_graph *graph = map->graph;
   const ing_expr *load = code->op == ING_X_AND && code->args[0]->op == ING_X_SHR ? code->args[0]->args[0] : code;
-  if (load->op != ING_X_LOAD || load->arg_count != 2 || load->dtype != ING_I32) return NULL;
+  if (load->op != ING_X_LOAD || load->arg_count != 2 || load->dtype != ING_I32) return false;
   const ing_expr *depth = ing_x_index(graph, 1);
   const ing_expr *two = ing_x_int(graph, 2);
   const ing_expr *shift = ing_x_cast(ing_x_mul(ing_x_binary(ING_X_REM, depth, two), ing_x_int(graph, 4)), ING_I32);
-  ing_node *bytes = map->inputs[load->slot];
-  const int64_t rows = ing_dim_value(map->shape.dims[0]);
-  const int64_t length = ing_dim_value(map->shape.dims[1]);
-  if (code != ing_x_binary(ING_X_AND, ing_x_binary(ING_X_SHR, load, shift), ing_x_like(load, 15)) ||
-      load->args[0] != ing_x_index(graph, 0) || load->args[1] != ing_x_div(depth, two) || bytes->dtype != ING_U8 ||
-      !ing_is_constant(bytes) || bytes->shape.dims[0] != map->shape.dims[0] ||
-      2 * ing_dim_value(bytes->shape.dims[1]) < length) {
-    return NULL;
+  const ing_node *bytes = map->inputs[load->slot];
+  return code == ing_x_binary(ING_X_AND, ing_x_binary(ING_X_SHR, load, shift), ing_x_like(load, 15)) &&
+         load->args[0] == ing_x_index(graph, 0) && load->args[1] == ing_x_div(depth, two) && bytes->dtype == ING_U8 &&
+         bytes->shape.dims[0] == map->shape.dims[0] &&
+         2 * ing_dim_value(bytes->shape.dims[1]) >= ing_dim_value(map->shape.dims[1]);
+}
+
+static ing_node *make_codes(const ing_node *map, ing_dtype dtype, const ing_expr *code) {
+  ing_node *codes = ing_map(dtype, &map->shape, code, map->input_count, map->inputs);
+  if (codes->prim == ING_MAP && codes->input_count == 1 && ing_is_constant(codes) && codes->expr->op == ING_X_CAST &&
+      only_splits_bytes(codes, codes->expr->args[0]) && dtype == ING_U4) {
+    codes->shortcut = split_bytes;
   }
-  const uint8_t *from = ing_node_data(bytes);
-  uint8_t *codes = ING_NEW(graph->arena, uint8_t, rows * length + 1);
-  for (int64_t row = 0; row < rows; row++, from += ing_dim_value(bytes->shape.dims[1])) {
-    uint8_t *to = codes + row * length;
-    for (int64_t k = 0; k < length; k += 2) {
-      to[k] = from[k / 2] & 15;
-      to[k + 1] = from[k / 2] >> 4;
-    }
-  }
-  return ing_constant(graph, ING_U4, &map->shape, codes);
+  return codes;
 }
 
 static bool match_piece(ing_node *matrix, piece *p) {
@@ -120,8 +129,7 @@ static bool match_piece(ing_node *matrix, piece *p) {
   if (range.upper - range.lower > UINT8_MAX || (p->block < depth && p->block % BLOCK_GRAIN != 0)) return false;
   const ing_dtype dtype = range.upper - range.lower < 16 ? ING_U4 : ING_U8;
   code = ing_x_sub(code, ing_x_like(code, range.lower));
-  p->parts[CODES] = split_bytes(map, code);
-  if (!p->parts[CODES]) p->parts[CODES] = ing_map(dtype, &map->shape, code, map->input_count, map->inputs);
+  p->parts[CODES] = make_codes(map, dtype, code);
   p->parts[SCALES] = sample_blocks(p, product->args[1]);
   p->parts[ZEROS] = sample_blocks(p, ing_x_sub(zero, ing_x_like(zero, range.lower)));
   return ing_is_constant(p->parts[CODES]) && ing_is_constant(p->parts[SCALES]) && ing_is_constant(p->parts[ZEROS]);
@@ -147,16 +155,21 @@ static bool match_weights(const ing_node *node, weights *w) {
 }
 
 // Back ends need constants, also where all the values are one, which folding would leave as a map.
+static ing_node *as_constant(ing_node *node, bool defers) {
+  return defers ? ing_deferred_constant(node, &node->shape)
+                : ing_constant(node->graph, node->dtype, &node->shape, ing_node_data(node));
+}
+
 static ing_node *join(const weights *w, int part) {
   ing_node *matrices[MOST_PIECES];
   for (int i = 0; i < w->count; i++) {
     ing_node *node = w->pieces[i].parts[part];
-    node = ing_constant(node->graph, node->dtype, &node->shape, ing_node_data(node));
+    node = as_constant(node, w->defers);
     matrices[i] = ing_move_axis(node, w->pieces[i].depth_axis, 0);
   }
   if (w->count == 1) return matrices[0];
   ing_node *joined = ing_concat(1, w->count, matrices);
-  return ing_constant(joined->graph, joined->dtype, &joined->shape, ing_node_data(joined));
+  return as_constant(joined, w->defers);
 }
 
 static ing_node *replace(void *state, ing_node *node, const ing_node *old) {
@@ -170,12 +183,12 @@ void ing_keep_weights_packed(ing_graph *graph, const ing_pass_options *options) 
   weights **found = ING_NEW(graph->arena, weights *, count);
   ing_node_list wanted = {0};
   for (int id = 0; id < count; id++) {
-    weights w;
+    weights w = {.defers = options->defers_folding};
     if (!match_weights(graph->nodes.items[id], &w)) continue;
     found[id] = ing_arena_copy(graph->arena, &w, 1, sizeof w);
     for (int i = 0; i < w.count * PARTS; i++) ING_PUSH(graph->arena, wanted, w.pieces[i / PARTS].parts[i % PARTS]);
   }
-  ing_fold_large_nodes(graph->arena, &wanted);
+  if (!options->defers_folding) ing_fold_large_nodes(graph->arena, &wanted);
   // Matching made nodes, which a rewrite drops.
   ing_graph_rewrite(graph, wanted.count > 0 ? replace : NULL, found);
 }

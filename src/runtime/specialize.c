@@ -128,6 +128,7 @@ static ing_status compile_variant(ingot_context *context, const ing_block *block
                                .log = &log,
                                .assumes_nothing = relies != ON_ASSUMPTIONS,
                                .packed = &engine->packed};
+  ING_TRY(ing_sparse_need_outline(engine->source.sparse));
   ING_TRY(ing_store_create(engine->store, engine->options->values[INGOT_OPTION_DISK_CACHE], &request.store));
   ing_status status = ing_compile_stage(&request, out_stage);
   if (status) {

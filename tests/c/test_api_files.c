@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "api_models.h"
@@ -185,7 +186,15 @@ TEST(a_failed_save_leaves_the_old_file_and_nothing_else) {
   ingot_engine_destroy(engine);
 }
 
-static void check_replacing(int padding, bool stays_in_file) {
+static bool grants_leases(const char *path) {
+  const int file = open(path, O_RDONLY | O_CLOEXEC);
+  const bool is_granted = fcntl(file, F_SETLEASE, F_RDLCK) == 0;
+  close(file);
+  return is_granted;
+}
+
+// A file that someone has open for writing cannot be leased.
+static void check_replacing(int padding, bool has_writer) {
   ingot_engine *engine = NULL;
   save_scaling("b.engine", 2, padding, NULL);
   assert_ok(ingot_engine_load(cpu, "b.engine", NULL, &engine));
@@ -193,18 +202,22 @@ static void check_replacing(int padding, bool stays_in_file) {
   assert_ok(ingot_engine_save(engine, "b.engine"));
   ingot_engine_destroy(engine);
 
+  FILE *writer = has_writer ? fopen("b.engine", "ae") : NULL;
+  const bool loses_model = padding * sizeof(float) > ING_LARGEST_COPIED_MODEL && !grants_leases("b.engine");
   ingot_device *reference = NULL;
   ingot_engine *evaluated = NULL;
   assert_ok(ingot_device_open("reference", 1, &reference));
   assert_ok(ingot_engine_load(reference, "b.engine", NULL, &evaluated));
   assert_ok(ingot_engine_load(cpu, "b.engine", NULL, &engine));
   overwrite_in_place("b.engine");
+  if (writer) fclose(writer);
   assert_scales(engine, 2);
   assert_scales(evaluated, 2);
   ingot_error *error = ingot_engine_save(engine, "c.engine");
-  if (stays_in_file) {
+  if (loses_model) {
     assert_fails(error, ING_FILE_ERROR, "was rewritten");
   } else {
+    assert_ok(error);
     assert_file_scales("c.engine", NULL, 2);
   }
   ingot_engine_destroy(engine);
@@ -213,8 +226,40 @@ static void check_replacing(int padding, bool stays_in_file) {
 }
 
 TEST(replacing_the_file_leaves_a_loaded_engine_alone) {
-  check_replacing(0, false);
-  check_replacing(9 << 20, true);
+  for (int has_writer = 0; has_writer < 2; has_writer++) {
+    check_replacing(0, has_writer);
+    check_replacing(2 << 20, has_writer);
+    check_replacing(9 << 20, has_writer);
+  }
+}
+
+static volatile sig_atomic_t signal_count;
+static void count_signal(int number) { signal_count += number > 0; }
+
+TEST(a_lease_outlasts_a_child_ends_with_its_engine_and_disturbs_no_handler) {
+  save_scaling("b.engine", 2, 2 << 20, NULL);
+  signal(SIGURG, count_signal);
+  signal(SIGIO, count_signal);
+  ingot_engine *engine = NULL;
+  assert_ok(ingot_engine_load(cpu, "b.engine", NULL, &engine));
+  const pid_t child = fork();
+  if (child == 0) {
+    assert_scales(engine, 2);
+    ingot_engine_destroy(engine);
+    _exit(0);
+  }
+  int status = -1;
+  assert_int_equal(waitpid(child, &status, 0), child);
+  assert_int_equal(status, 0);
+  assert_int_equal(truncate("b.engine", 0), 0);
+  assert_ok(ingot_engine_save(engine, "b.engine"));
+  ingot_engine_destroy(engine);
+
+  assert_file_scales("b.engine", NULL, 2);
+  const int file = open("b.engine", O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+  assert_true(file >= 0);
+  close(file);
+  assert_int_equal(signal_count, 0);
 }
 
 TEST(a_refit_changes_the_weights_and_nothing_else) {
@@ -338,6 +383,7 @@ int main(void) {
       cmocka_unit_test(a_timing_cache_of_format_1_opens),
       cmocka_unit_test(a_failed_save_leaves_the_old_file_and_nothing_else),
       cmocka_unit_test(replacing_the_file_leaves_a_loaded_engine_alone),
+      cmocka_unit_test(a_lease_outlasts_a_child_ends_with_its_engine_and_disturbs_no_handler),
       cmocka_unit_test(a_refit_changes_the_weights_and_nothing_else),
       cmocka_unit_test(the_disk_cache_is_private_checked_and_bounded),
       cmocka_unit_test(a_timing_cache_keeps_choices_and_winning_code),

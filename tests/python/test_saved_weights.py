@@ -1,5 +1,7 @@
 """A CPU engine's file holds its packed weights, and a large model stays in that file. No change to it reaches a run."""
 
+import contextlib
+import fcntl
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -159,16 +161,37 @@ def broken_assumption(g, x):
     return random(1, WIDE)
 
 
+def grants_leases(path):
+    with path.open("rb") as file, contextlib.suppress(OSError):
+        return fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK) == 0
+    return False
+
+
 @pytest.mark.parametrize("loaded_on", ["cpu", "portable"])
-@pytest.mark.parametrize("add_layers", [later_stage, broken_assumption])
-def test_a_run_compiles_what_it_needs_after_the_file_is_overwritten(tmp_path, add_layers, loaded_on):
+@pytest.mark.parametrize(("add_layers", "needs_lease"), [(later_stage, False), (broken_assumption, True)])
+def test_a_run_compiles_what_it_needs_after_the_file_is_overwritten(tmp_path, add_layers, needs_lease, loaded_on):
     g = Graph()
     other = add_layers(g, g.input(random(2, WIDE), "x", ["n", WIDE]))
     path = large_engine(g, tmp_path)
-    engine = ingotrt.load(path, device=loaded_on)
+    if needs_lease and not grants_leases(path):
+        pytest.skip("this file system grants no leases")
+    with path.open("rb" if needs_lease else "ab"):  # a file that is open for writing cannot be leased
+        engine = ingotrt.load(path, device=loaded_on)
     path.write_bytes(b"something else")
     for feeds in g.feeds, {**g.feeds, "other": other}:
         assert_close(engine.run(feeds), expected(g, feeds))
+
+
+def test_without_a_lease_weights_that_were_overwritten_are_never_used(tmp_path):
+    g = Graph()
+    broken_assumption(g, g.input(random(2, WIDE), "x", ["n", WIDE]))
+    path = large_engine(g, tmp_path)
+    with path.open("r+b") as file:
+        engine = ingotrt.load(path, device="cpu")
+        file.truncate(0)
+    with pytest.raises(ingotrt.FileError, match="was rewritten"):
+        engine.run({"x": random(100, WIDE), "other": random(1, WIDE)})
+    assert_close(engine.run(g.feeds), expected(g, g.feeds))
 
 
 def test_external_data_may_be_shared_with_a_tensor_of_another_type(tmp_path):
