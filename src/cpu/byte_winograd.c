@@ -7,6 +7,7 @@
 #include "cpu/boxes.h"
 #include "cpu/epilogue.h"
 #include "cpu/narrow_panels.h"
+#include "cpu/tiling.h"
 #include "schedule/access.h"
 #define SIDE ING_CPU_BYTE_WINOGRAD_SIDE
 #define SPAN (SIDE + 2)
@@ -35,23 +36,13 @@ typedef struct bound_byte_winograd {
   ing_cpu_epilogue epilogue;
   ing_cpu_view x;
   ing_cpu_sweep down, across;
-  int64_t tiles_down, tiles_across, tiles, block_tiles, job_panels, panel_ranges;
+  ing_cpu_tiling tiles;
+  int64_t block_tiles, job_panels, panel_ranges;
   ing_cpu_block inputs, sums;  // with no addresses: a row is a point, and a column a tile
   const int64_t *tile_offsets;
   int64_t sums_at, spare_at, terms_at;
   bool is_large;  // what it reads and writes is worth fetching ahead
 } bound_byte_winograd;
-
-// Tiles that lie side by side.
-typedef struct tile_run {
-  int64_t item, top, left, count;
-} tile_run;
-
-static tile_run find_run(const bound_byte_winograd *conv, int64_t tile, int64_t end) {
-  const int64_t row = tile / conv->tiles_across, col = tile % conv->tiles_across;
-  return (tile_run){row / conv->tiles_down, row % conv->tiles_down * SIDE, col * SIDE,
-                    ing_min(end - tile, conv->tiles_across - col)};
-}
 
 static void spread_block(const bound_byte_winograd *conv, const ing_cpu_worker *worker, int64_t first, int64_t end) {
   ing_cpu_byte_tile tile = {.row_stride = conv->down.distance,
@@ -63,7 +54,7 @@ static void spread_block(const bound_byte_winograd *conv, const ing_cpu_worker *
                             .points = worker->scratch,
                             .point_stride = conv->inputs.pitch};
   for (int64_t number = first; number < end;) {
-    const tile_run run = find_run(conv, number, end);
+    const ing_cpu_tile_run run = ing_cpu_find_run(&conv->tiles, number, end);
     tile.image = ing_cpu_address(worker, &conv->x) + run.item * conv->x.strides[0];
     tile.top = run.top - conv->down.padding;
     for (int64_t i = 0; i < run.count; i++, number++, tile.points += conv->inputs.step) {
@@ -121,7 +112,8 @@ static void gather_block(const bound_byte_winograd *conv, ing_cpu_worker *worker
   const ing_cpu_panels *panels = &conv->plan->panels;
   const int64_t pitch = ing_cpu_panel_pitch(panels, panel), line = conv->across.outputs;
   for (int64_t tile = first; tile < end;) {
-    const tile_run run = find_run(conv, tile, conv->epilogue.requantizer ? end : ing_min(tile + RUN_TILES, end));
+    const ing_cpu_tile_run run =
+        ing_cpu_find_run(&conv->tiles, tile, conv->epilogue.requantizer ? end : ing_min(tile + RUN_TILES, end));
     ing_cpu_region region = {(run.item * conv->down.outputs + run.top) * line + run.left,
                              ing_min(line - run.left, run.count * SIDE), panel * panels->width,
                              ing_cpu_panel_cols(panels, panel)};
@@ -147,18 +139,16 @@ static void gather_block(const bound_byte_winograd *conv, ing_cpu_worker *worker
 static void add_fetches(const bound_byte_winograd *conv, const ing_cpu_worker *worker, int64_t first,
                         ing_cpu_fetcher *fetcher) {
   const ing_cpu_sweep *down = &conv->down, *across = &conv->across;
-  for (int64_t tile = first, end = ing_min(first + conv->block_tiles, conv->tiles), count = 0; tile < end;
-       tile += count) {
-    const int64_t row = tile / conv->tiles_across, item = row / conv->tiles_down;
-    const int64_t top = row % conv->tiles_down * SIDE, left = tile % conv->tiles_across * SIDE;
-    count = ing_min(end - tile, conv->tiles_across - left / SIDE);
-    const int64_t width = ing_min(across->outputs - left, count * SIDE);
-    const char *image = ing_cpu_address(worker, &conv->x) + item * conv->x.strides[0] + left * across->distance;
-    for (int64_t y = top; y < ing_min(top + SIDE, down->outputs); y++) {
+  for (int64_t tile = first, end = ing_min(first + conv->block_tiles, conv->tiles.count); tile < end;) {
+    const ing_cpu_tile_run run = ing_cpu_find_run(&conv->tiles, tile, end);
+    tile += run.count;
+    const int64_t width = ing_min(across->outputs - run.left, run.count * SIDE);
+    const char *image = ing_cpu_address(worker, &conv->x) + run.item * conv->x.strides[0] + run.left * across->distance;
+    for (int64_t y = run.top; y < ing_min(run.top + SIDE, down->outputs); y++) {
       // The two rows above these came with the tiles above.
       ing_cpu_add_fetch(fetcher, image + (y + 2 - down->padding) * down->distance, width, across->distance,
                         conv->plan->channels);
-      const ing_cpu_region region = {(item * down->outputs + y) * across->outputs + left, width, 0,
+      const ing_cpu_region region = {(run.item * down->outputs + y) * across->outputs + run.left, width, 0,
                                      conv->plan->panels.cols};
       ing_cpu_fetch_output(&conv->epilogue, worker, &region, fetcher);
     }
@@ -168,7 +158,7 @@ static void add_fetches(const bound_byte_winograd *conv, const ing_cpu_worker *w
 static void run_byte_winograd(const void *state, ing_cpu_worker *worker, int64_t job) {
   const bound_byte_winograd *conv = state;
   const int64_t block = job / conv->panel_ranges, first_panel = job % conv->panel_ranges * conv->job_panels;
-  const int64_t first = block * conv->block_tiles, end = ing_min(first + conv->block_tiles, conv->tiles);
+  const int64_t first = block * conv->block_tiles, end = ing_min(first + conv->block_tiles, conv->tiles.count);
   if (worker->prepared != block) {
     spread_block(conv, worker, first, end);
   }
@@ -205,14 +195,14 @@ static void cut_blocks(ing_cpu_binder *binder, bound_byte_winograd *conv, int64_
   // Weights that do not stay in the cache need enough rows to pay for their fetching.
   const bool is_heavy = panels->matrix_bytes > LIGHT_BYTES;
   const int64_t sharers = ing_min(wanted, binder->threads);
-  const int64_t least_blocks = ing_divide_up(conv->tiles, is_heavy ? HEAVY_BLOCK_TILES : LIGHT_BLOCK_TILES);
+  const int64_t least_blocks = ing_divide_up(conv->tiles.count, is_heavy ? HEAVY_BLOCK_TILES : LIGHT_BLOCK_TILES);
   const int64_t even_blocks = is_heavy && least_blocks < 2 * sharers
                                   ? ing_max(least_blocks, ing_divide_up(sharers, panels->count))
                                   : ing_round_up(least_blocks, sharers);
   // Products in pairs are as quick with any number of tiles.
   const int64_t unit = conv->plan->pairs ? 1 : binder->kernels->tile_heights[panels->width / panels->lanes];
-  conv->block_tiles = ing_min(ing_round_up(ing_divide_up(conv->tiles, even_blocks), unit), conv->tiles);
-  const int64_t blocks = ing_divide_up(conv->tiles, conv->block_tiles);
+  conv->block_tiles = ing_min(ing_round_up(ing_divide_up(conv->tiles.count, even_blocks), unit), conv->tiles.count);
+  const int64_t blocks = ing_divide_up(conv->tiles.count, conv->block_tiles);
   conv->job_panels = ing_divide_up(panels->count, ing_divide_up(wanted, blocks));
   conv->panel_ranges = ing_divide_up(panels->count, conv->job_panels);
 
@@ -263,17 +253,15 @@ static void bind_byte_winograd(ing_cpu_binder *binder, const void *state) {
   ing_cpu_find_sweeps(binder, task, &conv.x, sweeps);
   conv.down = sweeps[1];
   conv.across = sweeps[2];
-  conv.tiles_down = ing_divide_up(conv.down.outputs, SIDE);
-  conv.tiles_across = ing_divide_up(conv.across.outputs, SIDE);
-  conv.tiles = sweeps[0].outputs * conv.tiles_down * conv.tiles_across;
-  if (conv.tiles == 0) {
+  conv.tiles = ing_cpu_cut_tiles(SIDE, sweeps[0].outputs, conv.down.outputs, conv.across.outputs);
+  if (conv.tiles.count == 0) {
     return;
   }
-  conv.is_large = conv.tiles * SIDE * SIDE * (plan->channels + plan->panels.cols) > ING_CPU_FETCH_THRESHOLD;
+  conv.is_large = conv.tiles.count * SIDE * SIDE * (plan->channels + plan->panels.cols) > ING_CPU_FETCH_THRESHOLD;
   conv.epilogue = ing_cpu_bind_epilogue(binder, &plan->epilogue, ING_I32);
   const double cycles = estimate_cycles(binder->kernels, task, binder->symbols, false);
   cut_blocks(binder, &conv, ing_cpu_job_target(binder, cycles));
-  const int64_t jobs = ing_divide_up(conv.tiles, conv.block_tiles) * conv.panel_ranges;
+  const int64_t jobs = ing_divide_up(conv.tiles.count, conv.block_tiles) * conv.panel_ranges;
   ing_cpu_add_phase(binder,
                     (ing_cpu_phase){run_byte_winograd, ing_arena_copy(binder->arena, &conv, 1, sizeof conv), jobs,
                                     foresee_byte_winograd},

@@ -175,12 +175,14 @@ typedef struct ing_cpu_kernels {
   void (*chain)(const ing_cpu_link *links, const ing_cpu_block *blocks, int64_t rows, int64_t cols);
   // Adds index * stride to each offset, and sets it to -1 where the index is not in 0..extent-1 or it is -1 already.
   void (*locate)(int32_t *offsets, const int64_t *indices, int64_t count, int64_t extent, int32_t stride);
-  // Takes the 32-bit elements at these offsets, which count elements, and 0 for an offset of -1.
-  void (*gather)(char *to, const char *from, const int32_t *offsets, int64_t count);
+  // Each row takes the 32-bit elements at these offsets from from[row]. An offset of -1, or a NULL row, gives 0.
+  void (*gather)(char *to, int64_t pitch, const char *const *from, int64_t rows, const int32_t *offsets, int64_t cols);
   // Fills columns low..high-1 of each row with the 32-bit elements at from[row]. The rest, and NULL rows, become 0.
   void (*gather_rows)(ing_cpu_block to, const char *const *from, int64_t rows, int64_t cols, int64_t low, int64_t high);
-  // Each row of ING_I64 begins with that row's `start`, and grows by `slope`.
-  void (*spread)(ing_cpu_block out, ing_cpu_block start, int64_t slope, int64_t rows, int64_t cols);
+  // Each row of ING_I64 in blocks[0] begins with that row's value in blocks[1], and grows by `slope`.
+  void (*spread)(const ing_cpu_block *blocks, int64_t slope, int64_t rows, int64_t cols);
+  // Sets blocks[0] to whether a + gain * column is less than b, where a and b are the row's ING_I64 in the next two.
+  void (*compare_runs)(const ing_cpu_block *blocks, int gain, bool or_equal, int64_t rows, int64_t cols);
   bool (*any_outside)(const int64_t *indices, int64_t count, int64_t extent);
 
   // These three take ING_F32. A search updates the positions in blocks[0] and the records in blocks[1], which go by

@@ -83,10 +83,12 @@ static void make_row(const bound_slide *slide, ing_cpu_worker *worker, const pat
     const int32_t *sources = slide->plan->sources + at->block * slide->plan->blocks.width;
     from -= at->block * slide->plan->blocks.width * 4;
     for (int64_t i = 0; i < high - low; i++, from += x->strides[2]) {
+      const char *versions[MAX_HEIGHT];
       for (int64_t version = 0; version < slide->plan->versions; version++) {
-        slide->kernels->gather(to.data + version * slide->version_bytes + i * to.pitch, from + version * 4, sources,
-                               at->channels);
+        versions[version] = from + version * 4;
       }
+      slide->kernels->gather(to.data + i * to.pitch, slide->version_bytes, versions, slide->plan->versions, sources,
+                             at->channels);
     }
     return;
   }

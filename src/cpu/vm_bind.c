@@ -159,6 +159,22 @@ static int emit_operation(vm_builder *builder, const ing_cpu_node *node, ing_cpu
   return emit(builder, operation);
 }
 
+// Returns -1 unless the node compares two indices that pass each other along the columns, as a mask's or a border's do.
+static int emit_comparison(vm_builder *builder, const ing_cpu_node *node) {
+  const ing_expr *x = node->expr;
+  if ((x->op != ING_X_LT && x->op != ING_X_LE) || x->args[0]->dtype != ING_I64) {
+    return -1;
+  }
+  const int left = builder->values[node->args[0]], right = builder->values[node->args[1]];
+  const ing_cpu_form form = at(builder, left)->form | at(builder, right)->form;
+  const int64_t gain = at(builder, left)->slope - at(builder, right)->slope;
+  if ((form & ING_CPU_BY_COL) || llabs(gain) != 1) {
+    return -1;
+  }
+  return emit(builder, (instruction){VM_COMPARE, form | ING_CPU_BY_COL, x->dtype, .slot = (int)gain, .arg_count = 2,
+                                     .args = {left, right}, .expr = x});
+}
+
 static int emit_copy(vm_builder *builder, int value, ing_dtype to, ing_dtype from, ing_cpu_form form) {
   return emit(builder, (instruction){VM_OPERATE, form, to, .arg_count = 1, .args = {value},
                                      .op = ing_cpu_find_copy(builder->binder->kernels, to, from)});
@@ -183,8 +199,13 @@ static int emit_node(vm_builder *builder, const ing_cpu_node *node) {
       return emit_copy(builder, bits, x->dtype, x->target, at(builder, bits)->form);
     }
     case ING_X_CHECK: return at(builder, emit_operation(builder, node, NULL, ING_I64))->args[0];
-    default:
-      return emit_operation(builder, node, ing_cpu_find_op(kernels, x->op, x->args[x->arg_count - 1]->dtype), x->dtype);
+    default: {
+      const int comparison = emit_comparison(builder, node);
+      return comparison >= 0
+                 ? comparison
+                 : emit_operation(builder, node, ing_cpu_find_op(kernels, x->op, x->args[x->arg_count - 1]->dtype),
+                                  x->dtype);
+    }
   }
 }
 
@@ -260,8 +281,8 @@ static void drop_unused_values(ing_arena *arena, ing_cpu_vm *vm) {
 }
 
 static bool needs_register(const instruction *x) {
-  return x->kind == VM_INDEX || x->kind == VM_SPREAD || x->kind == VM_READ || (x->kind == VM_LOAD && !x->target) ||
-         (x->kind == VM_OPERATE && !x->view && !x->replaces_result);
+  return x->kind == VM_INDEX || x->kind == VM_SPREAD || x->kind == VM_COMPARE || x->kind == VM_READ ||
+         (x->kind == VM_LOAD && !x->target) || (x->kind == VM_OPERATE && !x->view && !x->replaces_result);
 }
 
 // Registers are handed out from a stack, so the one that an operation reads last is the one that it overwrites.

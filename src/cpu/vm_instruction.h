@@ -7,10 +7,11 @@
 
 typedef enum instruction_kind {
   VM_CONSTANT,
-  VM_INDEX,   // the position along walked axis `slot`
-  VM_SPREAD,  // gives an operand that has a slope a value for each column
-  VM_VIEW,    // a tensor's elements where they lie
-  VM_READ,    // a tensor's elements, converted into a register
+  VM_INDEX,    // the position along walked axis `slot`
+  VM_SPREAD,   // gives an operand that has a slope a value for each column
+  VM_COMPARE,  // of two indices, of which the first gains `slot`, 1 or -1, on the second with each column
+  VM_VIEW,     // a tensor's elements where they lie
+  VM_READ,     // a tensor's elements, converted into a register
   VM_RESULT,
   VM_OPERATE,
   VM_CHECK,

@@ -5,6 +5,7 @@
 
 #define BATCH 128
 #define GATHER_BATCH 1024
+#define ROWS_GATHERED_TOGETHER 8  // whose lines stay in the L1 cache, however they lie
 #define FAR_AWAY ((int64_t)1 << 61)
 #define OUTSIDE INT64_MIN
 
@@ -143,24 +144,18 @@ static void gather_tile(const ing_cpu_vm *vm, const instruction *load, const ing
     at.cols = ing_min(cols - at.col, GATHER_BATCH);
     memset(shared, 0, (size_t)at.cols * 4);
     add_indices(vm, load, values, ING_CPU_BY_COL, at, shared);
-    const char *before = NULL, *starts[BATCH];
-    for (at.row = 0; at.row < rows; at.row++) {
-      if (at.row % BATCH == 0) {
-        find_rows(vm, load, values, source, at.row, ing_min(rows - at.row, BATCH), starts);
+    for (int64_t top = 0; top < rows; top += BATCH) {
+      const char *starts[BATCH];
+      const int64_t count = ing_min(rows - top, BATCH), together = has_full_index ? 1 : ROWS_GATHERED_TOGETHER;
+      find_rows(vm, load, values, source, top, count, starts);
+      for (int64_t row = 0; row < count; row += together) {
+        at.row = top + row;
+        if (has_full_index) {
+          add_indices(vm, load, values, ING_CPU_FULL, at, memcpy(own, shared, (size_t)at.cols * 4));
+        }
+        vm->kernels->gather(out.data + at.row * out.pitch + at.col * 4, out.pitch, starts + row,
+                            ing_min(count - row, together), has_full_index ? own : shared, at.cols);
       }
-      const char *from = starts[at.row % BATCH];
-      char *to = out.data + at.row * out.pitch + at.col * 4;
-      if (has_full_index) {
-        add_indices(vm, load, values, ING_CPU_FULL, at, memcpy(own, shared, (size_t)at.cols * 4));
-      }
-      if (!from) {
-        memset(to, 0, (size_t)at.cols * 4);
-      } else if (from == before && !has_full_index) {
-        memcpy(to, to - out.pitch, (size_t)at.cols * 4);  // as happens where an image is enlarged
-      } else {
-        vm->kernels->gather(to, from, has_full_index ? own : shared, at.cols);
-      }
-      before = from;
     }
   }
 }

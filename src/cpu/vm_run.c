@@ -3,7 +3,9 @@
 
 #include "cpu/vm_instruction.h"
 
-static ing_cpu_block block_of_view(const ing_cpu_worker *worker, const ing_cpu_view *view, const ing_cpu_tile *tile) {
+static inline __attribute__((always_inline)) ing_cpu_block block_of_view(const ing_cpu_worker *worker,
+                                                                         const ing_cpu_view *view,
+                                                                         const ing_cpu_tile *tile) {
   const int64_t pitch = view->shape[0], step = view->shape[1];
   int64_t offset = tile->position[view->rank] * pitch + tile->position[view->rank + 1] * step;
   for (int axis = 0; axis < view->rank; axis++) {
@@ -15,6 +17,11 @@ static ing_cpu_block block_of_view(const ing_cpu_worker *worker, const ing_cpu_v
 static ing_cpu_block block_of_register(const ing_cpu_worker *worker, const instruction *x, int64_t cols) {
   return (ing_cpu_block){worker->registers + x->offset, x->form & ING_CPU_BY_ROW ? cols * x->size : 0,
                          x->form & ING_CPU_BY_COL ? x->size : 0};
+}
+
+// Copied whole, a block would be read in wider pieces than it was just written in, and so wait for all earlier stores.
+static ing_cpu_block read_block(const volatile ing_cpu_block *block) {
+  return (ing_cpu_block){block->data, block->pitch, block->step};
 }
 
 // Runs a kernel on lines that are as long as they can be.
@@ -102,20 +109,24 @@ void ing_cpu_run_tile(const ing_cpu_vm *vm, ing_cpu_worker *worker, const ing_cp
     ing_cpu_block out = block_of_register(worker, x, cols), blocks[MAX_OPERANDS + 1];
     switch (x->kind) {
       case VM_CONSTANT: out.data = (char *)&x->constant; break;
-      case VM_INDEX:
-        vm->kernels->spread(out, (ing_cpu_block){(char *)&tile->position[x->slot], 0, 0}, 1, 1, rows);
-        break;
+      case VM_INDEX: vm->kernels->spread((ing_cpu_block[]){out, {(char *)&tile->position[x->slot]}}, 1, 1, rows); break;
       case VM_SPREAD:
-        vm->kernels->spread(out, values[x->args[0]], vm->instructions[x->args[0]].slope, rows, cols);
+        vm->kernels->spread((ing_cpu_block[]){out, read_block(&values[x->args[0]])}, vm->instructions[x->args[0]].slope,
+                            rows, cols);
+        break;
+      case VM_COMPARE:
+        vm->kernels->compare_runs(
+            (ing_cpu_block[]){out, read_block(&values[x->args[0]]), read_block(&values[x->args[1]])}, x->slot,
+            x->expr->op == ING_X_LE, rows, cols);
         break;
       case VM_VIEW: out = block_of_view(worker, x->view, tile); break;
       case VM_READ: call(vm, (ing_cpu_block[]){out, block_of_view(worker, x->view, tile)}, 2, x, rows, cols); break;
-      case VM_RESULT: out = tile->results[x->slot]; break;
+      case VM_RESULT: out = read_block(&tile->results[x->slot]); break;
       case VM_OPERATE:
         out = x->view ? block_of_view(worker, x->view, tile) : x->replaces_result ? tile->results[0] : out;
         blocks[0] = out;
         for (int k = 0; k < x->arg_count; k++) {
-          blocks[k + 1] = values[x->args[k]];
+          blocks[k + 1] = read_block(&values[x->args[k]]);
         }
         call(vm, blocks, x->arg_count + 1, x, rows, cols);
         break;
@@ -125,10 +136,13 @@ void ing_cpu_run_tile(const ing_cpu_vm *vm, ing_cpu_worker *worker, const ing_cp
         ing_cpu_run_load(vm, x, values, ing_cpu_address(worker, x->view), out, rows, cols);
         break;
       case VM_WRITE:
-        call(vm, (ing_cpu_block[]){block_of_view(worker, x->view, tile), values[x->args[0]]}, 2, x, rows, cols);
+        call(vm, (ing_cpu_block[]){block_of_view(worker, x->view, tile), read_block(&values[x->args[0]])}, 2, x, rows,
+             cols);
         break;
-      case VM_KEEP: call(vm, (ing_cpu_block[]){tile->results[0], values[x->args[0]]}, 2, x, rows, cols); break;
-      case VM_FOLD: fold(x, values[x->args[0]], tile); break;
+      case VM_KEEP:
+        call(vm, (ing_cpu_block[]){read_block(tile->results), read_block(&values[x->args[0]])}, 2, x, rows, cols);
+        break;
+      case VM_FOLD: fold(x, read_block(&values[x->args[0]]), tile); break;
       case VM_SEARCH: search(vm, x, values[x->args[0]], tile); break;
     }
     values[i] = out;

@@ -12,6 +12,7 @@
 #include "cpu/epilogue.h"
 #include "cpu/narrow_panels.h"
 #include "cpu/panels.h"
+#include "cpu/tiling.h"
 #include "schedule/access.h"
 
 #define FEWEST_CHANNELS 16
@@ -52,7 +53,8 @@ typedef struct bound_winograd {
   ing_cpu_epilogue epilogue;
   ing_cpu_view x;
   ing_cpu_sweep down, across;
-  int64_t tiles_down, tiles_across, tiles, block_tiles;
+  ing_cpu_tiling tiles;
+  int64_t block_tiles;
   int64_t job_panels, panel_ranges;
   ing_cpu_winograd_tiles inputs, sums;  // with no addresses
   const int64_t *tile_offsets;
@@ -60,17 +62,6 @@ typedef struct bound_winograd {
   int64_t sums_at, spare_at, wild_at, patch_at, chunk_at;
   bool is_large;  // what it reads and writes is worth fetching ahead
 } bound_winograd;
-
-// Tiles that lie side by side.
-typedef struct tile_run {
-  int64_t item, top, left, count;
-} tile_run;
-
-static tile_run find_run(const bound_winograd *conv, int64_t tile, int64_t end) {
-  const int64_t row = tile / conv->tiles_across, col = tile % conv->tiles_across;
-  return (tile_run){row / conv->tiles_down, row % conv->tiles_down * conv->plan->side, col * conv->plan->side,
-                    ing_min(end - tile, conv->tiles_across - col)};
-}
 
 static const char *find_image(const bound_winograd *conv, const ing_cpu_worker *worker, int64_t item) {
   return ing_cpu_address(worker, &conv->x) + ing_cpu_offset(item, conv->x.shape, conv->x.strides, conv->x.rank - 3);
@@ -81,7 +72,7 @@ static void transform_inputs(const bound_winograd *conv, const ing_cpu_worker *w
                                   .height = conv->down.inputs, .width = conv->across.inputs};
 
   for (int64_t tile = first; tile < end; tile += input.tiles.count) {
-    const tile_run run = find_run(conv, tile, end);
+    const ing_cpu_tile_run run = ing_cpu_find_run(&conv->tiles, tile, end);
     input.tiles.points = worker->scratch + (tile - first) * input.tiles.tile_stride;
     input.tiles.count = run.count;
     input.is_wild = (bool *)worker->scratch + conv->wild_at + (tile - first);
@@ -160,8 +151,8 @@ static void multiply_panel(const bound_winograd *conv, const ing_cpu_worker *wor
 }
 
 // Does what the output transform would, for a run of one tile, straight from the image.
-static void convolve_directly(const bound_winograd *conv, const ing_cpu_worker *worker, tile_run run, int64_t panel,
-                              const ing_cpu_winograd_output *output) {
+static void convolve_directly(const bound_winograd *conv, const ing_cpu_worker *worker, ing_cpu_tile_run run,
+                              int64_t panel, const ing_cpu_winograd_output *output) {
   const int64_t pixel = conv->plan->channels * 4, side = conv->plan->side + 2;
   const char *image = find_image(conv, worker, run.item);
   char *patch = worker->scratch + conv->patch_at;
@@ -198,7 +189,7 @@ static void transform_sums(const bound_winograd *conv, ing_cpu_worker *worker, i
   output.tiles.channels = cols;
 
   for (int64_t tile = first; tile < end; tile += output.tiles.count) {
-    tile_run run = find_run(conv, tile, end);
+    ing_cpu_tile_run run = ing_cpu_find_run(&conv->tiles, tile, end);
     const char *flags = worker->scratch + conv->wild_at + (tile - first);
     const char *wild = *plan->weights->is_wild ? flags : memchr(flags, true, (size_t)run.count);
     run.count = wild ? ing_max(wild - flags, 1) : run.count;
@@ -228,7 +219,7 @@ static void add_fetches(const bound_winograd *conv, const ing_cpu_worker *worker
                         int64_t panel, ing_cpu_fetcher *fetcher) {
   const winograd_plan *plan = conv->plan;
   for (int64_t tile = first; tile < end;) {
-    const tile_run run = find_run(conv, tile, end);
+    const ing_cpu_tile_run run = ing_cpu_find_run(&conv->tiles, tile, end);
     const char *input = find_image(conv, worker, run.item) + (run.left - conv->across.padding) * conv->across.distance;
     const int64_t width = ing_min(conv->across.outputs - run.left, run.count * plan->side);
     for (int64_t y = run.top; panel < 0 && y < run.top + plan->side + 2; y++) {
@@ -248,7 +239,7 @@ static void run_winograd(const void *state, ing_cpu_worker *worker, int64_t job)
   const bound_winograd *conv = state;
   const ing_cpu_panels *panels = &conv->plan->panels;
   const int64_t block = job / conv->panel_ranges, first_panel = job % conv->panel_ranges * conv->job_panels;
-  const int64_t first = block * conv->block_tiles, end = ing_min(first + conv->block_tiles, conv->tiles);
+  const int64_t first = block * conv->block_tiles, end = ing_min(first + conv->block_tiles, conv->tiles.count);
   const int64_t end_panel = ing_min(first_panel + conv->job_panels, panels->count);
   ing_cpu_fetcher fetcher;
   if (worker->prepared != block) {
@@ -261,7 +252,7 @@ static void run_winograd(const void *state, ing_cpu_worker *worker, int64_t job)
       add_fetches(conv, worker, first, end, panel, &fetcher);
     }
     if (conv->is_large && panel + 1 == panels->count) {
-      add_fetches(conv, worker, end, ing_min(end + conv->block_tiles, conv->tiles), -1, &fetcher);
+      add_fetches(conv, worker, end, ing_min(end + conv->block_tiles, conv->tiles.count), -1, &fetcher);
     }
     multiply_panel(conv, worker, end - first, panel, &fetcher);
     transform_sums(conv, worker, first, end, panel);
@@ -284,11 +275,11 @@ static void cut_blocks(ing_cpu_binder *binder, bound_winograd *conv, int64_t wan
   // Weights that do not stay in the cache need enough rows to pay for their fetching.
   const bool is_heavy = panels->matrix_bytes > BLOCK_BYTES;
   int64_t most = ing_cpu_clamp(fitting, is_heavy ? FEWEST_HEAVY_TILES : height, 40);
-  most = is_heavy && conv->tiles <= 64 ? conv->tiles : most;
-  most = ing_min(most, is_heavy ? ing_divide_up(conv->tiles * panels->count, ing_min(wanted, binder->threads))
-                                : ing_divide_up(conv->tiles, wanted));
-  conv->block_tiles = ing_min(ing_round_up(ing_cpu_even_part(conv->tiles, most), height), conv->tiles);
-  const int64_t blocks = ing_divide_up(conv->tiles, conv->block_tiles);
+  most = is_heavy && conv->tiles.count <= 64 ? conv->tiles.count : most;
+  most = ing_min(most, is_heavy ? ing_divide_up(conv->tiles.count * panels->count, ing_min(wanted, binder->threads))
+                                : ing_divide_up(conv->tiles.count, wanted));
+  conv->block_tiles = ing_min(ing_round_up(ing_cpu_even_part(conv->tiles.count, most), height), conv->tiles.count);
+  const int64_t blocks = ing_divide_up(conv->tiles.count, conv->block_tiles);
   conv->job_panels = ing_divide_up(panels->count, ing_divide_up(wanted, blocks));
   conv->panel_ranges = ing_divide_up(panels->count, conv->job_panels);
 
@@ -348,13 +339,11 @@ static void bind_winograd(ing_cpu_binder *binder, const void *state) {
   conv->is_large = ing_cpu_product(extents, 3) * (plan->channels + extents[3]) * 4 > ING_CPU_FETCH_THRESHOLD;
   conv->down = sweeps[rank - 2];
   conv->across = sweeps[rank - 1];
-  conv->tiles_down = ing_divide_up(extents[1], plan->side);
-  conv->tiles_across = ing_divide_up(extents[2], plan->side);
-  conv->tiles = extents[0] * conv->tiles_down * conv->tiles_across;
+  conv->tiles = ing_cpu_cut_tiles(plan->side, extents[0], extents[1], extents[2]);
 
   const double cycles = estimate_cycles(binder->kernels->lanes, plan->weights->method, extents, plan->channels);
   cut_blocks(binder, conv, ing_min(ing_cpu_job_target(binder, cycles), 2 * binder->threads - 1));
-  const int64_t jobs = ing_divide_up(conv->tiles, conv->block_tiles) * conv->panel_ranges;
+  const int64_t jobs = ing_divide_up(conv->tiles.count, conv->block_tiles) * conv->panel_ranges;
   ing_cpu_add_phase(binder, (ing_cpu_phase){run_winograd, conv, jobs}, cycles);
 }
 

@@ -498,3 +498,11 @@ def test_float16_conversions_are_exact(device, count):
     g.output(narrow, g.Neg(g.Cast(narrow, to=1)), g.Cast(g.input(halves), to=1))
     for got, each in zip(build(g, device).run(g.feeds).values(), (want, -want, halves), strict=True):
         np.testing.assert_array_equal(got, each)
+
+
+@pytest.mark.parametrize("diagonal", [-(2**62), -70, -3, 0, 5, 2**62])
+def test_masks_from_positions(device, diagonal):
+    g = Graph()
+    x = g.input(random(2, 37, 2100))
+    g.output(*(g.Trilu(x, np.int64(diagonal), upper=upper) for upper in (0, 1)))
+    check(g, device)

@@ -4,7 +4,7 @@
 
 #define MOST_VECTORS (REGISTERS / 2)
 
-#define FETCH_AHEAD 8192
+#define FETCH_AHEAD 2048
 
 // A group is some vectors that lie a row or a vector apart.
 typedef struct group {
@@ -48,7 +48,7 @@ INLINE void run_group(const ing_cpu_link *links, const ing_cpu_block *blocks, gr
       case ING_LINK_LOAD:
         // The loads come in bursts, between which the processor stops fetching a long row from memory.
         if (vectors == MOST_VECTORS && distance == VECTOR_BYTES && g.has_long_rows) {
-          EACH(__builtin_prefetch(at + FETCH_AHEAD + i * VECTOR_BYTES, 0, 2))
+          EACH(__builtin_prefetch(at + FETCH_AHEAD + i * VECTOR_BYTES))
         }
         COMBINE(y) break;
       case ING_LINK_LOAD_U8: EACH(values[i] = load_bytes(at, g.count, false); at += distance) break;
@@ -92,7 +92,7 @@ void KERNEL(chain)(const ing_cpu_link *links, const ing_cpu_block *blocks, int64
   // Groups go along the rows as far as those fill them, and down the columns that are left.
   const int64_t unit = rows >= MOST_VECTORS ? MOST_VECTORS * LANES : rows >= 4 ? 4 * LANES : LANES;
   const int64_t along = cols / unit * unit;
-  for (group g = {.count = LANES, .has_long_rows = cols * 4 >= FETCH_AHEAD}; g.row < rows && along > 0; g.row++) {
+  for (group g = {.count = LANES, .has_long_rows = cols * 4 >= 2 * FETCH_AHEAD}; g.row < rows && along > 0; g.row++) {
     for (g.col = 0; g.col < along;) {
       g.col += LANES * run_some(links, blocks, &g, (along - g.col) / LANES);
     }

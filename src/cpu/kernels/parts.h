@@ -23,10 +23,12 @@ void KERNEL(pair_rows)(const ing_cpu_gemm *from, const float *factors, ing_cpu_b
 ing_cpu_gemm_kernel KERNEL(paired_gemm), KERNEL(dot_gemm), KERNEL(unpacked_gemm);
 extern const ing_cpu_narrow_kernels KERNEL(narrow_kernels);
 void KERNEL(locate)(int32_t *offsets, const int64_t *indices, int64_t count, int64_t extent, int32_t stride);
-void KERNEL(gather)(char *to, const char *from, const int32_t *offsets, int64_t count);
+void KERNEL(gather)(char *to, int64_t pitch, const char *const *from, int64_t rows, const int32_t *offsets,
+                    int64_t cols);
 void KERNEL(gather_rows)(ing_cpu_block to, const char *const *from, int64_t rows, int64_t cols, int64_t low,
                          int64_t high);
-void KERNEL(spread)(ing_cpu_block out, ing_cpu_block start, int64_t slope, int64_t rows, int64_t cols);
+void KERNEL(spread)(const ing_cpu_block *blocks, int64_t slope, int64_t rows, int64_t cols);
+void KERNEL(compare_runs)(const ing_cpu_block *blocks, int gain, bool or_equal, int64_t rows, int64_t cols);
 bool KERNEL(any_outside)(const int64_t *indices, int64_t count, int64_t extent);
 void KERNEL(search)(const ing_cpu_block *blocks, int64_t rows, int64_t cols, bool wants_maximum, int64_t first);
 int64_t KERNEL(sift)(const char *x, int64_t count, float bar, bool wants_large, int32_t *positions);

@@ -19,6 +19,7 @@ const ing_cpu_kernels KERNEL(kernels) = {
     .gather = KERNEL(gather),
     .gather_rows = KERNEL(gather_rows),
     .spread = KERNEL(spread),
+    .compare_runs = KERNEL(compare_runs),
     .any_outside = KERNEL(any_outside),
     .search = KERNEL(search),
     .sift = KERNEL(sift),
