@@ -88,7 +88,12 @@ def _compile_native(program: str) -> Path:
 
 
 def _native_command(program: str, threads: int, case: Case, folder: Path) -> Command:
-    command = [_compile_native(program), folder / f"{program}.saved", str(threads), folder / f"{program}.result"]
+    command: list[str | Path] = [
+        _compile_native(program),
+        folder / f"{program}.saved",
+        str(threads),
+        folder / f"{program}.result",
+    ]
     for index, (name, x) in enumerate(case.inputs.items()):
         x.tofile(folder / f"input_{index}")
         command += [
