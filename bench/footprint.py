@@ -26,7 +26,7 @@ from .results import INGOT, markdown_table
 from .workloads import Case
 
 HERE = Path(__file__).resolve().parent
-ROUNDS = 9
+ROUNDS = 11
 BARE = "nothing"  # Python, NumPy and the inputs, which every program's figures from Python include
 MB = 1e6
 ENVIRONMENT = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}

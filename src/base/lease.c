@@ -11,6 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/parallel.h"
+
 #define NOTICE SIGURG  // a process ignores it by default
 
 struct ing_lease {
@@ -61,21 +63,12 @@ static void end(void *resource) {
   pthread_join(lease->thread, NULL);
 }
 
-static bool start_thread(ing_lease *lease) {
-  sigset_t all, usual;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &usual);
-  const bool has_started = pthread_create(&lease->thread, NULL, hold, lease) == 0;
-  pthread_sigmask(SIG_SETMASK, &usual, NULL);
-  return has_started;
-}
-
 ing_lease *ing_lease_take(ing_arena *arena, int descriptor) {
   ing_lease *lease = ING_NEW(arena, ing_lease, 1);
   *lease = (ing_lease){descriptor, getpid()};
   sem_init(&lease->has_asked, 0, 0);
   sem_init(&lease->may_serve, 0, 0);
-  if (!start_thread(lease)) return NULL;
+  if (!ing_start_quiet_thread(&lease->thread, hold, lease)) return NULL;
   await(&lease->has_asked);
   if (!lease->is_granted) {
     pthread_join(lease->thread, NULL);

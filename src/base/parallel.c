@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -80,6 +81,15 @@ size_t ing_usable_memory(void) {
 int ing_threads_for(size_t work, size_t share) {
   const size_t shares = work / share;
   return shares < 2 ? 1 : smaller(shares < INT_MAX ? (int)shares : INT_MAX, ing_usable_cores());
+}
+
+bool ing_start_quiet_thread(pthread_t *out_thread, void *(*run)(void *state), void *state) {
+  sigset_t all, usual;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &usual);
+  const bool has_started = pthread_create(out_thread, NULL, run, state) == 0;
+  pthread_sigmask(SIG_SETMASK, &usual, NULL);
+  return has_started;
 }
 
 typedef struct loop {

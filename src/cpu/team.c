@@ -13,12 +13,12 @@
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/parallel.h"
 #define SPINS_BEFORE_YIELDING 1000
 // How long a helper waits for work before it sleeps, in milliseconds. The second covers the gap between the steps of a
 // loop, or between calls made one after another.
@@ -315,15 +315,11 @@ static void start_helpers(ing_cpu_team *team) {
   }
   team->owner = process;
   team->sleepers = team->helpers = 0;
-  sigset_t all, usual;  // the program's signals are for its own threads
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &usual);
   for (member *next = team->members + 1; team->helpers + 1 < team->threads; next++, team->helpers++) {
-    if (pthread_create(&next->thread, NULL, help, next) != 0) {
+    if (!ing_start_quiet_thread(&next->thread, help, next)) {
       break;
     }
   }
-  pthread_sigmask(SIG_SETMASK, &usual, NULL);
 }
 
 void ing_cpu_team_run(ing_cpu_team *team, const ing_cpu_work *work) {
