@@ -1,6 +1,8 @@
 // Fuzzes ONNX files through reading, building and running. The CPU's results must be the reference device's. Some
 // inputs go instead to the GPU's planner, through the model tools or through a network, or have one of their
 // allocations refused.
+#include <string.h>
+
 #include "fuzz.h"
 #include "heap.h"
 #include "ingot_network.h"
@@ -83,6 +85,14 @@ static void build_and_run(ingot_model *model, const char *device, ingot_model *o
   ingot_options_destroy(options);
 }
 
+// Two engines draw different numbers, and a few draws can repeat often enough to pass for a stable result.
+static bool may_be_random(const uint8_t *data, size_t size) {
+  static const char *const operators[] = {"Bernoulli", "Dropout", "Multinomial", "Random"};
+  bool found = false;
+  for (int i = 0; i < ING_COUNT_OF(operators); i++) found |= !!memmem(data, size, operators[i], strlen(operators[i]));
+  return found;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static const struct {
     const char *device;
@@ -104,7 +114,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (!succeeds(ingot_model_parse(data, size, NULL, &model))) return 0;
   const uint64_t way = draw(&state, ING_COUNT_OF(ways));
   ingot_model *rewritten = ways[way].rewrite ? ways[way].rewrite(model) : NULL;
-  build_and_run(rewritten ? rewritten : model, ways[way].device, ways[way].compares ? model : NULL, state);
+  const bool compares = ways[way].compares && !may_be_random(data, size);
+  build_and_run(rewritten ? rewritten : model, ways[way].device, compares ? model : NULL, state);
   ingot_model_destroy(rewritten);
   ingot_model_destroy(model);
   return 0;
