@@ -152,8 +152,10 @@ int cuMemFree_v2(void *memory) {
   return munmap((char *)memory - header[-1], header[-2]);
 }
 
+// The hollow GPU fills only the end of a large block, so that gigabytes of its memory take little of the host's.
 int cuMemsetD32Async(void *to, unsigned value, size_t count, UNUSED void *stream) {
-  for (size_t i = 0; i < count; i++) {
+  const size_t most = is_hollow() ? 1 << 20 : count;
+  for (size_t i = count > most ? count - most : 0; i < count; i++) {
     ((unsigned *)to)[i] = value;
   }
   return 0;
