@@ -11,7 +11,8 @@ typedef struct simulator_controls {
   _Atomic long requests;      // for memory, modules, graphs, streams and events, so far
   _Atomic long live_objects;  // of those kinds
   _Atomic size_t live_bytes;
-  long refused;  // the request of this number runs out of memory; -1 for none
+  long refused;       // the request of this number runs out of memory; -1 for none
+  size_t most_bytes;  // that may be live; 0 for all of its memory
 } simulator_controls;
 
 extern simulator_controls simulator;

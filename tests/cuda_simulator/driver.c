@@ -132,7 +132,8 @@ int cuDeviceGetAttribute(int *out, int which, UNUSED int device) {
 
 int cuMemAlloc_v2(void **out, size_t bytes) {
   if (!context) return INVALID_VALUE;
-  if (bytes > MEMORY_BYTES || simulator.live_bytes > MEMORY_BYTES - bytes || !is_granted()) return ING_CU_OUT_OF_MEMORY;
+  const size_t most = simulator.most_bytes ? simulator.most_bytes : MEMORY_BYTES;
+  if (bytes > most || simulator.live_bytes > most - bytes || !is_granted()) return ING_CU_OUT_OF_MEMORY;
   bytes = (bytes + 255) / 256 * 256;
   const size_t open = (bytes + 2 * sizeof(size_t) + PAGE - 1) / PAGE * PAGE;
   char *start = mmap(NULL, open + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -152,10 +153,8 @@ int cuMemFree_v2(void *memory) {
   return munmap((char *)memory - header[-1], header[-2]);
 }
 
-// The hollow GPU fills only the end of a large block, so that gigabytes of its memory take little of the host's.
 int cuMemsetD32Async(void *to, unsigned value, size_t count, UNUSED void *stream) {
-  const size_t most = is_hollow() ? 1 << 20 : count;
-  for (size_t i = count > most ? count - most : 0; i < count; i++) {
+  for (size_t i = 0; i < count; i++) {
     ((unsigned *)to)[i] = value;
   }
   return 0;

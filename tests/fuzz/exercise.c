@@ -15,6 +15,7 @@ enum { MOST_INPUT_ELEMENTS = 1 << 15, MOST_POLLS = 300, MOST_WORK = 4 << 20, HEA
 
 __attribute__((constructor)) static void set_up(void) {
   heap.most_bytes = HEAP_BYTES;
+  simulator.most_bytes = (size_t)256 << 20;  // it is the host's memory, which libFuzzer limits
   use_hollow_gpu();
 }
 
