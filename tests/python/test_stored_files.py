@@ -1,4 +1,4 @@
-"""Files that release 0.1.0 saved on an H100 serve on any device, though its kernels may have changed since."""
+"""Files that release 0.1.0 saved, on an H100 or a CPU, serve on any device, though its kernels may have changed since."""
 
 import shutil
 from pathlib import Path
@@ -18,6 +18,12 @@ X = np.array([[1, -2, 3, 4], [0.5, 0, -1, 2]], np.float32)
 def test_an_engine_runs(name, device):
     (y,) = ingotrt.load(DATA / name, device=device).run([X]).values()
     assert np.array_equal(y, 3 * X.clip(0))
+
+
+@pytest.mark.devices("cpu", "gpu")
+def test_an_engine_with_packed_weights_runs(device):
+    (y,) = ingotrt.load(DATA / "format_1_packed.engine", device=device).run([X]).values()
+    assert np.array_equal(y, np.tile(3 * X.clip(0), 300))
 
 
 @pytest.mark.devices("cpu", "gpu")
