@@ -1,4 +1,4 @@
-"""Files that release 0.1.0 saved, on an H100 or a CPU, serve on any device, though its kernels may have changed since."""
+"""Files that release 0.1.0 saved serve on any device, though its kernels may have changed since."""
 
 import shutil
 from pathlib import Path
